@@ -1,0 +1,37 @@
+"""The command line. Commands import the heavy libraries when they run, so that `--help` is instant."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from probe.cli.output import show_warnings, stderr
+from probe.errors import ProbeError
+
+# Each is a module of this package that holds a function of the same name.
+COMMANDS = [
+    "tasks",
+]
+
+app = typer.Typer(
+    help="Will this learned representation transfer, and why?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for name in COMMANDS:
+    app.command(name)(getattr(import_module(f"probe.cli.{name}"), name))
+
+
+@app.callback()
+def _start() -> None:
+    show_warnings()
+
+
+def main() -> None:
+    try:
+        app(prog_name="probe")
+    except ProbeError as error:
+        stderr.print(f"Error: {error}", style="red")
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Environments: the maze, its tasks, and transitions to measure on."""

@@ -1,0 +1,1 @@
+"""The compiled loops. Each is tested against `probe.training.plain`."""

@@ -1,0 +1,1 @@
+"""Encoders, activations and value heads, in PyTorch."""

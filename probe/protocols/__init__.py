@@ -1,0 +1,1 @@
+"""What is done with a finished representation: measuring it and transferring it."""

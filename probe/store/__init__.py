@@ -1,0 +1,1 @@
+"""The file formats, and the atomic writes under them."""

@@ -1,0 +1,1 @@
+"""Study files, planning and executors."""

@@ -1,0 +1,1 @@
+"""DQN, on three interchangeable engines."""
