@@ -11,6 +11,7 @@ from probe.errors import ProbeError
 # Each is a module of this package that holds a function of the same name.
 COMMANDS = [
     "tasks",
+    "measure",
 ]
 
 app = typer.Typer(

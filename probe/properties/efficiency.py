@@ -1,0 +1,27 @@
+"""Efficiency: how redundant are the features? (Section 3.2 of the thesis.)"""
+
+import numpy as np
+
+from probe.properties.sample import Sample
+
+
+def _directions(features: np.ndarray) -> np.ndarray:
+    rows = features.astype(np.float64)
+    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+    return np.divide(rows, norms, out=rows, where=norms > 0)
+
+
+def orthogonality(sample: Sample) -> float:
+    """1 − the mean over pairs i < j of |cos(φᵢ, φⱼ)| (Eq. 3.8). A zero vector has cosine 0 with everything."""
+    features, pairs, n = sample.features, sample.pairs, len(sample.features)
+    repeats = pairs.counts[features.any(axis=1)[pairs.distinct]]
+    total = (repeats * (repeats - 1) / 2).sum()
+    for block in pairs.blocks():
+        cosines = _directions(features[block.left]) @ _directions(features[block.right]).T
+        total += np.vdot(block.weights, np.minimum(np.abs(cosines), 1))
+    return float(1 - total / (n * (n - 1) / 2))
+
+
+def sparsity(sample: Sample) -> float:
+    """The share of features that are exactly 0 (Eq. 3.9)."""
+    return float(1 - np.count_nonzero(sample.features) / sample.features.size)

@@ -1,0 +1,37 @@
+"""Format versions, library versions and content digests."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from probe.errors import ProbeError
+
+FORMAT_VERSION = 1
+
+
+def check_version(path: Path, found: object) -> None:
+    if not isinstance(found, int | np.integer) or found < 1:
+        raise ProbeError(f"{path} is damaged: it has no format version.")
+    if found > FORMAT_VERSION:
+        raise ProbeError(
+            f"{path} has format version {found}, and this release reads up to {FORMAT_VERSION}. Upgrade probe."
+        )
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("probe-rl", "torch", "numpy", "numba")}
+
+
+def digest(settings: object, arrays: Mapping[str, np.ndarray] | None = None) -> str:
+    """16 hex digits that stand for JSON-like settings and the content of some arrays."""
+    hashed = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    for name, array in sorted((arrays or {}).items()):
+        hashed.update(f"{name}{array.dtype.str}{array.shape}".encode())
+        hashed.update(np.ascontiguousarray(array))
+    return hashed.hexdigest()[:16]
