@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probe.constants import GAMMA
 from probe.envs.maze import Maze
 from probe.errors import ProbeError
-
-GAMMA = 0.99
 
 
 class Task(NamedTuple):

@@ -1,0 +1,21 @@
+"""The thesis's DQN settings, shared by every engine."""
+
+GAMMA = 0.99
+BATCH = 32
+REPLAY_CAPACITY = 100_000
+TARGET_PERIOD = 64
+EPSILON = 0.1
+ANNEALING_STEPS = 100_000  # over which ε falls from 1, in transfer with a linear head
+RECENT_EPISODES = 100  # the return is the share of these that reached the goal
+LOG_PERIOD = 10_000
+TRAINING_STEPS = 300_000
+TRANSFER_STEPS = 100_000
+MAX_STEPS = 100_000_000
+
+# Each step takes one row of 32-bit random draws. These are its columns.
+EXPLORE_DRAW, ACTION_DRAW, START_DRAW, FIRST_BATCH_DRAW = 0, 1, 2, 4
+DRAWS_PER_STEP = FIRST_BATCH_DRAW + BATCH
+
+# An observation is `state + states × shift`, where shift 0 leaves the state's image where it is.
+MAX_SHIFT = 4
+SHIFT_SIDE = 2 * MAX_SHIFT + 1

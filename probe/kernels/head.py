@@ -1,0 +1,141 @@
+"""The value head. A row of 64 units is one vector, and inputs that are 0 cost nothing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from probe.kernels import kernel
+from probe.kernels.vectors import (
+    add_to,
+    load,
+    multiply_add,
+    nonzero_bits,
+    pop_bit,
+    relu,
+    store,
+    total,
+    where_positive,
+    zeros,
+)
+
+ROW = 64
+
+
+class HeadWeights(NamedTuple):
+    """Hidden layers are (inputs, 64), and empty in a linear head. The output layer is (actions, inputs)."""
+
+    hidden1: np.ndarray
+    bias1: np.ndarray
+    hidden2: np.ndarray
+    bias2: np.ndarray
+    output: np.ndarray
+    output_bias: np.ndarray
+
+
+class Layers(NamedTuple):
+    """One row per slot: the activations, or their gradients. `features` is padded to a multiple of 64."""
+
+    features: np.ndarray
+    hidden1: np.ndarray
+    hidden2: np.ndarray
+    q: np.ndarray
+
+
+@kernel
+def hidden_forward(
+    x: np.ndarray, weights: np.ndarray, bias: np.ndarray, out: np.ndarray, slots: range
+) -> None:
+    for slot in slots:
+        row = load(bias, (0,), ROW)
+        for start in range(0, x.shape[1], ROW):
+            active = nonzero_bits(load(x, (slot, start), ROW))
+            while active:
+                k, active = pop_bit(active)
+                row = multiply_add(x[slot, start + k], load(weights, (start + k, 0), ROW), row)
+        store(out, (slot, 0), relu(row))
+
+
+@kernel
+def output_forward(x: np.ndarray, weights: np.ndarray, bias: np.ndarray, q: np.ndarray, slots: range) -> None:
+    for slot in slots:
+        for action in range(len(weights)):
+            row = load(x, (slot, 0), ROW) * load(weights, (action, 0), ROW)
+            for start in range(ROW, x.shape[1], ROW):
+                row = multiply_add(load(x, (slot, start), ROW), load(weights, (action, start), ROW), row)
+            q[slot, action] = total(row) + bias[action]
+
+
+@kernel
+def head_forward(head: HeadWeights, layers: Layers, first: int, stop: int) -> None:
+    slots, top = range(first, stop), layers.features
+    if len(head.hidden2):
+        hidden_forward(layers.features, head.hidden1, head.bias1, layers.hidden1, slots)
+        hidden_forward(layers.hidden1, head.hidden2, head.bias2, layers.hidden2, slots)
+        top = layers.hidden2
+    output_forward(top, head.output, head.output_bias, layers.q, slots)
+
+
+@kernel
+def output_backward(
+    x: np.ndarray, head: HeadWeights, gradient: HeadWeights, d_q: np.ndarray, d_x: np.ndarray, count: int
+) -> None:
+    """Only the actions that were taken have a gradient."""
+    for slot in range(count):
+        d_values = load(d_q, (slot, 0), 4)
+        add_to(gradient.output_bias, (0,), d_values)
+        for start in range(0, x.shape[1], ROW):
+            inputs, d_inputs, taken = load(x, (slot, start), ROW), zeros(ROW), nonzero_bits(d_values)
+            while taken:
+                action, taken = pop_bit(taken)
+                add_to(gradient.output, (action, start), inputs * d_q[slot, action])
+                d_inputs = multiply_add(d_q[slot, action], load(head.output, (action, start), ROW), d_inputs)
+            store(d_x, (slot, start), where_positive(inputs, d_inputs))
+        store(d_q, (slot, 0), zeros(4))
+
+
+@kernel
+def weights_backward(
+    x: np.ndarray, d_out: np.ndarray, d_weights: np.ndarray, d_bias: np.ndarray, count: int
+) -> None:
+    for slot in range(count):
+        delta = load(d_out, (slot, 0), ROW)
+        if not nonzero_bits(delta):
+            continue
+        add_to(d_bias, (0,), delta)
+        for start in range(0, x.shape[1], ROW):
+            active = nonzero_bits(load(x, (slot, start), ROW))
+            while active:
+                k, active = pop_bit(active)
+                at = (start + k, 0)
+                store(d_weights, at, multiply_add(x[slot, start + k], delta, load(d_weights, at, ROW)))
+
+
+@kernel
+def inputs_backward(
+    x: np.ndarray, d_out: np.ndarray, weights: np.ndarray, d_x: np.ndarray, count: int
+) -> None:
+    """An input that is 0 passes no gradient on, whether it came from ReLU or FTA."""
+    for slot in range(count):
+        delta = load(d_out, (slot, 0), ROW)
+        for start in range(0, x.shape[1], ROW):
+            store(d_x, (slot, start), zeros(ROW))
+            active = nonzero_bits(load(x, (slot, start), ROW)) if nonzero_bits(delta) else 0
+            while active:
+                k, active = pop_bit(active)
+                d_x[slot, start + k] = total(delta * load(weights, (start + k, 0), ROW))
+
+
+@kernel
+def head_backward(
+    head: HeadWeights, gradient: HeadWeights, layers: Layers, d: Layers, count: int, into_features: bool
+) -> None:
+    """Add to `gradient` what `d.q` asks for, and clear `d.q`."""
+    if not len(head.hidden2):
+        output_backward(layers.features, head, gradient, d.q, d.features, count)
+        return
+    output_backward(layers.hidden2, head, gradient, d.q, d.hidden2, count)
+    weights_backward(layers.hidden1, d.hidden2, gradient.hidden2, gradient.bias2, count)
+    inputs_backward(layers.hidden1, d.hidden2, head.hidden2, d.hidden1, count)
+    weights_backward(layers.features, d.hidden1, gradient.hidden1, gradient.bias1, count)
+    if into_features:
+        inputs_backward(layers.features, d.hidden1, head.hidden1, d.features, count)

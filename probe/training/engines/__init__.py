@@ -1,0 +1,1 @@
+"""Interchangeable implementations of the same DQN."""

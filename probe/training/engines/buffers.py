@@ -1,0 +1,132 @@
+"""The arrays that the kernels work in, allocated once per run."""
+
+import numpy as np
+
+from probe.constants import BATCH, RECENT_EPISODES
+from probe.envs.maze import Maze
+from probe.kernels.adam import Adam
+from probe.kernels.experience import STATE, Experience, Slots
+from probe.kernels.head import HeadWeights
+from probe.kernels.network import Canvas, Gradient, Network, restart
+from probe.kernels.products import SparseRow
+from probe.kernels.scene import EncoderWeights, Scene
+from probe.kernels.windows import Windows
+from probe.networks.agent import Encoder, QNetwork
+from probe.networks.fta import BIN_EDGES, FTA
+from probe.training.engines.geometry import Geometry, geometry
+from probe.training.engines.layout import (
+    aligned,
+    encoder_shapes,
+    encoder_views,
+    fill,
+    flat_views,
+    head_shapes,
+    head_views,
+    layers,
+)
+from probe.training.run import Run
+
+MAX_SHIFTED = 16 * BATCH  # images in one update
+
+
+def weights_of(network: QNetwork) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
+
+
+def new_adam(weights: np.ndarray, step_size: float) -> Adam:
+    return Adam(aligned(len(weights)), aligned(len(weights)), float(step_size))
+
+
+def new_slots(n_states: int, capacity: int) -> Slots:
+    return Slots(np.zeros(capacity + 1, np.int64), np.zeros(n_states, np.int64), np.zeros(1, np.int64))
+
+
+def new_experience(run: Run, first_state: int) -> Experience:
+    clock = np.zeros(4, np.int64)
+    clock[STATE] = first_state
+    return Experience(
+        next_state=run.maze.next_state.ravel(),
+        goal=run.goal,
+        episode_cap=run.maze.episode_cap,
+        annealed=run.annealed,
+        clock=clock,
+        moves=np.zeros(run.capacity, np.int16),
+        episodes=np.zeros(run.capacity, np.int32),
+        episode_ends=np.zeros(run.capacity, np.int32),
+        successes=np.zeros(RECENT_EPISODES, bool),
+        batch=np.zeros(BATCH, np.int64),
+    )
+
+
+def _new_scene(tables: Geometry, units: int) -> Scene:
+    cells, spots = tables.real.shape[1], tables.n_spots + 1
+    patches = aligned(4, cells, 48)
+    patches[...] = tables.background_patches
+    return Scene(
+        real=tables.real,
+        spots=tables.spots,
+        patches=patches,
+        pre1=aligned(4, cells, 32),
+        act1=aligned(4, cells, 32),
+        spread=aligned(4, cells, 64),
+        pre2=aligned(spots, 16),
+        z=aligned(units),
+        d_act1=aligned(cells, 32),
+        d_pre1=aligned(4, cells, 32),
+        d_pre2=aligned(spots, 16),
+        entries=SparseRow(np.zeros(16 * spots, np.int64), aligned(16 * spots), aligned(16 * spots)),
+    )
+
+
+def network_views(network: Network, width: int) -> dict[str, np.ndarray]:
+    return encoder_views(network.encoder) | head_views(network.head, width)
+
+
+def new_network(maze: Maze, source: QNetwork) -> Network:
+    """A compiled network with the weights of `source`, ready for `forward`."""
+    encoder, tables, slots = source.encoder, geometry(maze), maze.n_states + MAX_SHIFTED
+    assert isinstance(encoder, Encoder)
+    units, inputs = encoder.linear.weight.shape
+    flat, views = flat_views(
+        encoder_shapes(units, inputs) + head_shapes(encoder.width, len(source.head) == 1)
+    )
+    fta = encoder.activation if isinstance(encoder.activation, FTA) else None
+    window_tables = tables.window_cells, tables.window_taps, tables.window_corners, tables.window_spots
+    window_room = (
+        aligned(4, 4 * slots, 32),
+        aligned(4, 4 * slots, 64),
+        aligned(slots, 16, 16),
+        aligned(16, 16),
+    )
+    network = Network(
+        weights=flat,
+        encoder=EncoderWeights(*views[:6]),
+        head=HeadWeights(*views[6:]),
+        bin_edges=BIN_EDGES if fta else BIN_EDGES[:0],
+        eta=float(fta.eta) if fta else 0.0,
+        background=_new_scene(tables, units),
+        windows=Windows(*window_tables, *window_room),
+        canvas=Canvas(
+            tables.images, aligned(maze.shape[0] + 2, 3 * (maze.shape[1] + 2)), _new_scene(tables, units)
+        ),
+        slots=new_slots(maze.n_states, slots),
+        z=aligned(slots, units),
+        layers=layers(slots, encoder.width),
+    )
+    fill(network_views(network, encoder.width), weights_of(source))
+    restart(network)
+    return network
+
+
+def new_gradient(network: Network) -> Gradient:
+    flat, views = flat_views([array.shape for array in (*network.encoder, *network.head)])
+    return Gradient(
+        flat=flat,
+        encoder=EncoderWeights(*views[:6]),
+        head=HeadWeights(*views[6:]),
+        layers=layers(*network.layers.features.shape),
+        outside=aligned(*network.layers.features.shape),
+        z=aligned(*network.z.shape),
+        z_total=aligned(network.z.shape[1]),
+        conv2_transposed=aligned(4, 64, 32),
+    )

@@ -1,0 +1,71 @@
+"""How every engine treats a run's auxiliary losses."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from probe.envs.maze import network_input
+from probe.errors import ProbeError
+from probe.training.auxiliary.base import AuxiliaryLoss
+from probe.training.auxiliary.batch import UNIFORMS_PER_STEP, Batch, World
+from probe.training.run import Run, generator
+
+
+class Objective(nn.Module):
+    """`joint` losses are added to the TD loss. Each `separate` one has its own Adam, and updates after it."""
+
+    def __init__(self, losses: Sequence[AuxiliaryLoss]) -> None:
+        super().__init__()
+        self.all = nn.ModuleList(losses)
+        self.joint = [loss for loss in losses if "step_size" not in loss.settings]
+        self.separate = [loss for loss in losses if "step_size" in loss.settings]
+        self.uses_td = not any(loss.replaces_td for loss in losses)
+        self.momentum = next(
+            (loss.settings["momentum"] for loss in losses if "momentum" in loss.settings), None
+        )
+
+    def refresh_targets(self) -> None:
+        for loss in self.joint + self.separate:
+            loss.refresh_targets()
+
+    def after_update(self) -> None:
+        for loss in self.joint + self.separate:
+            loss.after_update()
+
+
+def weighted_sum(losses: Sequence[AuxiliaryLoss], batch: Batch) -> Tensor:
+    terms = []
+    for loss in losses:
+        value = loss(batch)
+        if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
+            raise ProbeError(
+                f"{type(loss).__name__}.forward must return one number, as a tensor with a gradient. "
+                f"It returned {value!r:.80}."
+            )
+        terms.append(value * loss.settings["weight"])
+    return sum(terms[1:], terms[0])
+
+
+def trainable(modules: Sequence[nn.Module]) -> list[nn.Parameter]:
+    return [parameter for module in modules for parameter in module.parameters() if parameter.requires_grad]
+
+
+def world_of(run: Run, device: torch.device | str = "cpu") -> World:
+    next_state = torch.tensor(run.maze.next_state.ravel(), device=device)
+    return World(next_state, torch.tensor(network_input(run.maze.images), device=device), run.goal)
+
+
+def no_momentum() -> ProbeError:
+    return ProbeError('A loss asked for the "momentum" network. Add "momentum": 0.01 to its defaults.')
+
+
+class Uniforms:
+    """The losses' random numbers: a stream of their own, so that adding a loss leaves the DQN's alone."""
+
+    def __init__(self, run: Run) -> None:
+        self._random = generator(run.stream, "losses")
+
+    def take(self, steps: int) -> np.ndarray:
+        return self._random.random((steps, UNIFORMS_PER_STEP))
