@@ -12,6 +12,8 @@ from probe.errors import ProbeError
 COMMANDS = [
     "tasks",
     "measure",
+    "correlate",
+    "report",
 ]
 
 app = typer.Typer(

@@ -1,0 +1,87 @@
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from probe.cli.options import ANALYSIS, Json
+from probe.cli.output import print_json, print_table, stderr, stdout
+
+if TYPE_CHECKING:
+    from probe.stats.analysis import Analysis
+
+log = logging.getLogger(__name__)
+
+
+def correlate(
+    source: Annotated[
+        Path,
+        Argument(
+            metavar="[DIR|TABLE]", help="A results folder, or a CSV file with a row per representation."
+        ),
+    ] = ANALYSIS,
+    target: Annotated[
+        str | None,
+        Option(
+            metavar="COL",
+            help="The scores: a table's column, or a folder's auc, near, far or relative_to_scratch.",
+            show_default="auc",
+        ),
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COL", help="What the seeds of one method share.", show_default="spec")
+    ] = None,
+    within: Annotated[
+        str | None,
+        Option(
+            metavar="COL",
+            help="A category to hold fixed, as it may drive both sides.",
+            show_default="activation",
+        ),
+    ] = None,
+    properties: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COL,COL", help="The properties. May repeat.", show_default="the other numeric columns"
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Find which properties go with transfer, and whether they predict it."""
+    from threadpoolctl import threadpool_limits
+
+    from probe.report.contents import load_sample
+    from probe.stats.analysis import analyse, to_json
+
+    names = [name for given in properties or () for name in given.split(",") if name.strip()]
+    sample = load_sample(source, target, group, within, names)
+    (stderr if as_json else stdout).print(
+        f"Target: {sample.target}. Properties: {', '.join(sample.properties)}."
+        + f" Not used: {', '.join(sample.ignored)}." * bool(sample.ignored)
+    )
+    with stderr.status("Fitting"), threadpool_limits(1):
+        analysis = analyse(sample)
+    for note in analysis.notes:
+        log.warning(note)
+    if as_json:
+        print_json(to_json(analysis))
+    else:
+        _print_analysis(analysis)
+
+
+def _print_analysis(analysis: "Analysis") -> None:
+    from probe.report.property_findings import property_findings
+    from probe.report.tables import analysis_tables
+    from probe.report.wording import counted
+
+    sample = analysis.sample
+    grouped = f" in {counted(analysis.n_groups, 'groups')} by {sample.group_column}" * bool(
+        sample.group_column
+    )
+    stdout.print(f"{counted(len(sample.y), 'rows')}{grouped}. Brackets hold 95% intervals.")
+    for table in analysis_tables(analysis):
+        stdout.print(f"\n{table.title}. {table.caption}", style="bold")
+        print_table(table.columns, table.cells())
+    stdout.print("\nFindings", style="bold")
+    for finding in property_findings(analysis):
+        stdout.print(f"- {finding}")

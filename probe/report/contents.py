@@ -1,0 +1,82 @@
+"""From files to statistics: what `correlate` and the page draw on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from probe.errors import ProbeError, unknown
+from probe.stats.analysis import Analysis, analyse
+from probe.stats.comparisons import against_scratch, compare_protocols, step_size_choices, summarise_specs
+from probe.stats.sample import Sample, choose_sample
+from probe.stats.study import Study
+from probe.store.results_reader import Results, read_results
+from probe.store.table_reader import column_key, read_table
+
+MOST_SPECS_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Contents:
+    study: Study
+    training: pd.DataFrame
+    specs: pd.DataFrame
+    scratch: pd.DataFrame
+    step_sizes: pd.DataFrame
+    protocols: pd.DataFrame
+    analysis: Analysis | None
+    why_no_analysis: str
+    chosen: Sequence[str]
+
+    @property
+    def learned_specs(self) -> pd.DataFrame:
+        """`specs` without the baselines."""
+        return self.specs if self.specs.empty else self.specs[self.specs["kind"] == "representation"]
+
+    @property
+    def panel_key(self) -> str:
+        """A few specs are shown one by one; many, by activation."""
+        return "spec" if len(self.learned_specs) <= MOST_SPECS_NAMED else "activation"
+
+
+def gather(results: Results, chosen: Sequence[str] = ()) -> Contents:
+    study = Study(results.representations, results.runs, results.tasks)
+    measured = list(study.representations["spec"].unique())
+    for spec in chosen:
+        if spec not in measured:
+            raise unknown("spec", spec, measured)
+    try:
+        sample, why_not = study.sample(), ""
+    except ProbeError as error:  # half a study still gets a report
+        sample, why_not = None, str(error)
+    return Contents(
+        study,
+        results.training,
+        summarise_specs(study),
+        against_scratch(study),
+        step_size_choices(study),
+        compare_protocols(study),
+        analyse(sample) if sample else None,
+        why_not,
+        list(dict.fromkeys(chosen)),
+    )
+
+
+def load_sample(
+    source: Path,
+    target: str | None = None,
+    group: str | None = None,
+    within: str | None = None,
+    properties: Sequence[str] = (),
+) -> Sample:
+    """The sample in a results folder or in any table. Columns match whatever their letter case and spacing."""
+    target, group, within = (name and column_key(name) for name in (target, group, within))
+    properties = [column_key(name) for name in properties]
+    if source.is_file() or (source.suffix and not source.is_dir()):
+        table = read_table(source, text={"name", group or "spec", within or "activation"} - {target})
+        return choose_sample(table.rows, target, group, within, properties, table.unreadable)
+    results = read_results(source)
+    return Study(results.representations, results.runs, results.tasks).sample(
+        target, group, within, properties
+    )

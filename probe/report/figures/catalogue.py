@@ -1,0 +1,63 @@
+"""The figures in the order of the page, and how they are saved."""
+
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import matplotlib.style
+
+from probe.report.contents import Contents
+from probe.report.figures import learning, maze, properties, transfer
+from probe.report.figures.style import RC, Drawn
+
+DPI = 200
+
+FIGURES: dict[str, tuple[str, Callable[[Contents], Drawn | str]]] = {
+    "transfer-by-rank": ("Transfer by goal rank", transfer.transfer_by_rank),
+    "transfer-map": ("Transfer on the maze", maze.transfer_map),
+    "spread": ("Spread by spec", transfer.spread_by_spec),
+    "heads": ("Linear and nonlinear heads", transfer.heads),
+    "transfer-by-property": ("Transfer against each property", properties.transfer_by_property),
+    "predicted": ("Predicted against actual transfer", properties.predicted_against_actual),
+    "compared-specs": ("Properties by spec", properties.compared_specs),
+    "property-pairs": ("Property against property", properties.property_pairs),
+    "properties-over-training": ("Properties over training", learning.properties_over_training),
+    "training-curves": ("Learning curves in training", learning.training_curves),
+    "transfer-curves": ("Learning curves in transfer", learning.transfer_learning_curves),
+    "maze": ("The ranked maze", maze.ranked_maze),
+}
+FORMATS = ["png", "pdf"]
+
+
+@dataclass(frozen=True)
+class Rendered:
+    slug: str
+    title: str
+    caption: str  # for a figure that was left out, the reason
+    files: dict[str, bytes] = field(default_factory=dict)
+    inches: float = 0
+
+
+def render_figures(contents: Contents) -> Iterator[Rendered]:
+    for slug, (title, draw) in FIGURES.items():
+        # From the defaults, so that a user's matplotlibrc (usetex, say) cannot reinterpret names.
+        with matplotlib.style.context(["default", RC]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            drawn = draw(contents)
+            if isinstance(drawn, str):
+                rendered = Rendered(slug, title, drawn)
+            else:
+                rendered = Rendered(slug, title, drawn.caption, _save(drawn), drawn.figure.get_figwidth())
+        yield rendered
+
+
+def _save(drawn: Drawn) -> dict[str, bytes]:
+    files = {}
+    for suffix in FORMATS:
+        buffer = io.BytesIO()
+        # With no date, the same tables give the same bytes.
+        drawn.figure.savefig(buffer, format=suffix, dpi=DPI, metadata={"CreationDate": None})
+        drawn.figure.set_layout_engine("none")  # laying out is the slow part, and once is enough
+        files[suffix] = buffer.getvalue()
+    return files

@@ -1,0 +1,79 @@
+"""Figures drawn on the maze."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.image import AxesImage
+
+from probe.report.contents import Contents
+from probe.report.figures.style import SCORE, Drawn, canvas, in_order, panels, short
+from probe.stats.profiles import goal_means
+
+WALL, NOT_RUN = "#4a4a4a", "#f0f0f0"
+LARGEST_SIDE = 128
+NO_MAZE = "There is no maze in the results. `probe transfer --goals all` writes it."
+
+
+def ranked_maze(contents: Contents) -> Drawn | str:
+    tasks = contents.study.tasks
+    if not _drawable(tasks):
+        return NO_MAZE
+    height, width = _shape(tasks)
+    cell = min(0.3, 6 / max(height, width))
+    figure = canvas(max(height * cell, 1.5) + 0.4, max(width * cell, 1.5) + 1.3)
+    axes = figure.subplots()
+    image = _paint(axes, tasks, tasks, "rank", cmap="cividis_r")
+    if cell > 0.15:
+        for row, col, rank in tasks[["row", "col", "rank"]].to_numpy(int):
+            ink = "white" if rank > 0.45 * tasks["rank"].max() else "black"
+            axes.text(col, row, rank, ha="center", va="center", color=ink, size=25 * cell)
+    axes.set(xlabel="column", ylabel="row")
+    axes.locator_params(integer=True)
+    figure.colorbar(image, label="rank", shrink=0.8)
+    return Drawn(
+        figure, "Every free cell is a goal, ranked by similarity to the training goal, which is rank 0."
+    )
+
+
+def transfer_map(contents: Contents) -> Drawn | str:
+    study = contents.study
+    if study.learned.empty or not _drawable(study.tasks):
+        return "`probe transfer --goals all` supplies the scores and the maze."
+    means = goal_means(study, contents.panel_key)
+    labels = in_order(means[contents.panel_key])[:6]
+    figure, all_axes = panels(len(labels), height=2.0 if len(labels) in (3, 5, 6) else 2.8)
+    limits = {"vmin": min(means["auc"].min(), 0), "vmax": means["auc"].max() or 1}
+    for axes, label in zip(all_axes, labels, strict=True):
+        image = _paint(axes, study.tasks, means[means[contents.panel_key] == label], "auc", **limits)
+        trained = study.tasks[study.tasks["rank"] == 0]
+        axes.plot(trained["col"], trained["row"], "o", color="white", markeredgecolor="black")
+        axes.set(title=short(label), xticks=[], yticks=[])
+    figure.colorbar(image, ax=all_axes, label=SCORE, shrink=0.85)
+    return Drawn(
+        figure,
+        f"The mean score for each goal, by {contents.panel_key}. The dot is the training goal. Walls are "
+        "hatched, and pale cells were not run.",
+    )
+
+
+def _drawable(tasks: pd.DataFrame) -> bool:
+    return len(tasks) > 0 and bool(tasks[["row", "col"]].isin(range(LARGEST_SIDE)).all(axis=None))
+
+
+def _shape(tasks: pd.DataFrame) -> tuple[int, int]:
+    return int(tasks["row"].max()) + 1, int(tasks["col"].max()) + 1
+
+
+def _paint(axes: Axes, tasks: pd.DataFrame, cells: pd.DataFrame, value: str, **scale: object) -> AxesImage:
+    height, width = _shape(tasks)
+
+    def grid(table: pd.DataFrame, column: str) -> np.ndarray:
+        values = table.groupby(["row", "col"])[column].mean().unstack()
+        return values.reindex(index=range(height), columns=range(width)).to_numpy(float)
+
+    # Hatched, since any plain shade would pass for a value on the colour scale.
+    axes.patch.set(facecolor=WALL, hatch="/////", edgecolor="#8a8a8a", linewidth=0)
+    axes.imshow(grid(tasks, "rank"), cmap=ListedColormap([NOT_RUN]), interpolation="none")
+    axes.spines[:].set_visible(True)
+    return axes.imshow(grid(cells, value), interpolation="none", **scale)  # type: ignore[arg-type]

@@ -1,0 +1,176 @@
+"""Figures of the properties, and of how they go with transfer."""
+
+from math import ceil
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from probe.report.contents import Contents
+from probe.report.figures import style
+from probe.report.figures.style import INK, MOST_PANELS, SCORE, Drawn
+from probe.report.wording import with_interval
+from probe.stats.correlation import MIN_POINTS
+from probe.stats.intervals import MIN_GROUPS
+from probe.stats.models import YARDSTICK
+from probe.stats.profiles import property_means
+from probe.stats.relations import Relation
+
+NOT_MEASURED = "There are no properties. Run `probe measure`."
+MOST_COMPARED = 12
+MOST_PAIRED = 6
+_STAR = {"marker": "*", "markersize": 11, "color": "none", "markeredgecolor": "black", "linestyle": ""}
+
+
+def transfer_by_property(contents: Contents) -> Drawn | str:
+    analysis = contents.analysis
+    if analysis is None:
+        return contents.why_no_analysis
+    sample = analysis.sample
+    names = list(sample.properties)[:MOST_PANELS]
+    columns = min(len(names), 3)
+    rows = ceil(len(names) / columns)
+    figure = style.canvas(2.45 * rows + 0.4)
+    grid = figure.add_gridspec(2 * rows, columns, height_ratios=[5, 1] * rows)
+    # Among a handful, stars on three would mark nearly all.
+    best = np.argsort(-sample.y, kind="stable")[: 3 if len(sample.y) > 5 else 0]
+    first = None
+    for index, name in enumerate(names):
+        row, column = divmod(index, columns)
+        axes = figure.add_subplot(grid[2 * row, column], sharey=first)
+        first = first or axes
+        x = sample.properties[name].to_numpy()
+        style.scatter(axes, x, sample.y, sample.strata, size=14 if len(x) > 30 else 28)
+        axes.plot(x[best], sample.y[best], zorder=5, **_STAR)  # type: ignore[arg-type]
+        _draw_fit(axes, analysis.relations[name])
+        axes.tick_params(labelbottom=False, labelleft=column == 0)
+        axes.set_ylabel(SCORE if column == 0 else "")
+        _histogram(figure.add_subplot(grid[2 * row + 1, column], sharex=axes), name, x, sample.strata)
+    if first and np.ptp(sample.y):  # a wide band must not flatten the points
+        first.set_ylim(sample.y.min() - 0.1 * np.ptp(sample.y), sample.y.max() + 0.1 * np.ptp(sample.y))
+
+    curves = [relation.curve for relation in analysis.relations.values() if relation.curve]
+    keys = style.activation_keys(sample.strata) + [style.key("best three", **_STAR)] * bool(len(best))
+    style.add_legend(figure, keys + [style.key("spline", color=INK)] * bool(curves))
+    caption = "One point per representation, with a histogram of the property below."
+    if any(curve.draws is not None for curve in curves):
+        caption += " The band is the spline's interval over specs, and a dotted line marks a clear optimum."
+    elif curves:
+        caption += " With so few specs the spline only guides the eye."
+    return Drawn(figure, caption)
+
+
+def _draw_fit(axes: Axes, relation: Relation) -> None:
+    if relation.curve:
+        axes.plot(relation.curve.x, relation.curve.y, color=INK)
+        if (band := relation.curve.band) is not None:
+            axes.fill_between(relation.curve.x, band[0], band[1], color=INK, alpha=0.13, linewidth=0)
+    if relation.optimum:
+        axes.axvline(relation.optimum.value, color=INK, linestyle=":", linewidth=1)
+    if not np.isnan((spearman := relation.correlations["spearman"]).value):
+        axes.set_title(f"Spearman {with_interval(spearman, bounded=True)}", size=8)
+
+
+def _histogram(axes: Axes, name: str, x: np.ndarray, strata: np.ndarray) -> None:
+    known = ~np.isnan(x)
+    if known.any():
+        reach = np.ptp(x[known]) or abs(x[known][0]) / 10 or 1
+        edges = x[known].min() + reach * np.linspace(-0.025, 1.025, 22)
+        order = style.in_order(strata)
+        values = [x[known & (strata == stratum)] for stratum in order]
+        axes.hist(
+            values, list(edges), stacked=True, histtype="stepfilled", color=list(map(style.colour, order))
+        )
+    axes.set(xlabel=style.short(name), yticks=[])
+    axes.spines["left"].set_visible(False)
+    axes.locator_params(axis="x", nbins=4)
+
+
+def compared_specs(contents: Contents) -> Drawn | str:
+    table, names = contents.study.representations, contents.study.properties[:MOST_PANELS]
+    if not names:
+        return NOT_MEASURED
+    specs, choice = _specs_to_compare(contents)
+    table = table[table["spec"].isin(specs)]
+    at = table["spec"].map({spec: index for index, spec in enumerate(specs)}).to_numpy()
+    figure, all_axes = style.panels(len(names), height=0.22 * len(specs) + 0.65, sharey=True)
+    for axes, name in zip(all_axes, names, strict=True):
+        style.scatter(axes, table[name].to_numpy(), at, table["activation"].to_numpy(), size=24)
+        means = property_means(table, name).reindex(specs)
+        rows = np.arange(len(specs))
+        axes.hlines(rows + 0.3, means["mean_low"], means["mean_high"], color=INK, linewidth=0.8)
+        if len(table) > len(specs):
+            axes.plot(means["mean"], rows + 0.3, "|", color=INK, markersize=5)
+        axes.set_xlabel(style.short(name))
+        axes.locator_params(axis="x", nbins=3)
+        style.label_rows(axes, specs)
+    style.add_legend(figure, style.activation_keys(table["activation"]))
+    means_note = " Below the seeds is their mean, with its interval." * (len(table) > len(specs))
+    return Drawn(figure, f"One point per representation.{means_note}{choice}")
+
+
+def _specs_to_compare(contents: Contents) -> tuple[list[str], str]:
+    if contents.chosen:
+        return list(contents.chosen), ""
+    table = contents.study.representations
+    specs = table.groupby("spec").agg(
+        activation=("activation", "first"), aux=("aux", "first"), auc=("auc", "mean")
+    )
+    by_activation = [
+        specs[specs["activation"] == name].sort_values("auc", ascending=False, kind="stable")
+        for name in style.in_order(specs["activation"])
+    ]
+    if len(specs) <= MOST_COMPARED:
+        return [spec for own in by_activation for spec in own.index], ""
+    picked = [
+        spec
+        for own in by_activation
+        for spec in [own.index[0], *own.index[own["aux"] == "none"][:1], own.index[-1]]
+    ]
+    which = "the best and the worst spec" if specs["auc"].notna().any() else "two specs"
+    return list(dict.fromkeys(picked))[:MOST_COMPARED], (
+        f" For each activation: {which}, and the one with no auxiliary loss. "
+        "`probe report --compare SPEC` chooses others."
+    )
+
+
+def property_pairs(contents: Contents) -> Drawn | str:
+    table, names = contents.study.representations, contents.study.properties[:MOST_PAIRED]
+    if len(names) < 2 or len(table) < MIN_POINTS:
+        return f"It takes {MIN_POINTS} measured representations. Run `probe train --seeds 0-4`, then `probe measure`."
+    side = len(names) - 1
+    figure = style.canvas(min(style.WIDTH, 1.4 * side + 1.5), min(style.WIDTH, 1.4 * side + 1.5))
+    grid = figure.subplots(side, side, sharex="col", sharey="row", squeeze=False)
+    for (row, column), axes in np.ndenumerate(grid):
+        if column > row:
+            axes.remove()
+            continue
+        across, up = names[column], names[row + 1]
+        style.scatter(
+            axes, table[across].to_numpy(), table[up].to_numpy(), table["activation"].to_numpy(), 10
+        )
+        axes.locator_params(nbins=3)
+        axes.set_xlabel(style.short(across, 22) if row == side - 1 else "", size=8)
+        axes.set_ylabel(style.short(up, 22) if column == 0 else "", size=8)
+    figure.align_labels()
+    figure.legend(handles=style.activation_keys(table["activation"]), loc="upper right")
+    rest = f" Only the first {MOST_PAIRED} are drawn." * (len(contents.study.properties) > MOST_PAIRED)
+    return Drawn(figure, f"Each pair of properties, one point per representation.{rest}")
+
+
+def predicted_against_actual(contents: Contents) -> Drawn | str:
+    analysis = contents.analysis
+    if analysis is None or not analysis.joint.models:
+        return f"It takes {MIN_GROUPS} specs with properties and scores. `probe study` runs more."
+    joint, sample = analysis.joint, analysis.sample
+    actual, strata = sample.y[joint.rows], sample.strata[joint.rows]
+    figure, all_axes = style.panels(len(joint.models), 4, height=2.1, sharex=True, sharey=True)
+    for axes, (name, held) in zip(all_axes, joint.models.items(), strict=True):
+        axes.plot(*[[actual.min(), actual.max()]] * 2, color="#999999", linewidth=0.8, zorder=0)
+        style.scatter(axes, actual, held.predicted, strata, size=10)
+        title = "activation only" if name == YARDSTICK else name
+        axes.set(title=f"{title}\nR² {with_interval(held.r2, bounded=True)}", xlabel="actual score")
+    all_axes[0].set_ylabel("predicted score")
+    style.add_legend(figure, style.activation_keys(strata))
+    return Drawn(
+        figure, "Each prediction is by a model that never saw that spec. Perfect ones lie on the line."
+    )

@@ -1,0 +1,122 @@
+"""What every figure shares: sizes, colours, legends."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+WIDTH = 7.0  # inches: the text width of a two-column paper
+SCORE = "transfer score (AUC)"
+INK = "#222222"
+MOST_PANELS = 24
+
+RC: Any = {
+    "text.parse_math": False,  # a name such as a$b$ stays text
+    "font.size": 8.5,
+    "axes.titlesize": 9,
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-4, 6),
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+}
+
+# Okabe and Ito's palette, each colour with its own marker so that greyscale works too.
+_ACTIVATIONS = {"relu": ("#0072B2", "o"), "relu-l": ("#009E73", "s"), "fta": ("#D55E00", "^")}
+_SPARE = [("#CC79A7", "D"), ("#E69F00", "v"), ("#56B4E9", "P")]
+BASELINES: dict[str, dict[str, Any]] = {
+    "scratch": {"color": "black", "linestyle": "--"},
+    "random": {"color": "#777777", "linestyle": ":"},
+    "input": {"color": "#999999", "linestyle": "-."},
+}
+
+
+@dataclass(frozen=True)
+class Drawn:
+    figure: Figure
+    caption: str
+
+
+def look(activation: str) -> dict[str, Any]:
+    """An activation's colour and marker, the same in every figure and every report."""
+    colour, marker = _ACTIVATIONS.get(activation) or _SPARE[zlib.crc32(activation.encode()) % len(_SPARE)]
+    return {"color": colour, "marker": marker}
+
+
+def colour(activation: str) -> str:
+    return look(activation)["color"]
+
+
+def in_order(activations: Iterable[str]) -> list[str]:
+    present = set(activations)
+    return [name for name in _ACTIVATIONS if name in present] + sorted(present - set(_ACTIVATIONS))
+
+
+def short(name: str, most: int = 32) -> str:
+    """A label that leaves room for the plot. The tables keep the whole name."""
+    name = " ".join(name.split())
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
+
+
+def canvas(height: float, width: float = WIDTH) -> Figure:
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def panels(n: int, columns: int = 3, height: float = 2.1, **sharing: Any) -> tuple[Figure, list[Axes]]:
+    columns = 2 if n == 4 and columns == 3 else min(n, columns)
+    rows = ceil(n / columns)
+    figure = canvas(rows * height + 0.4)
+    axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    for unused in axes[n:]:
+        unused.remove()
+    return figure, axes[:n]
+
+
+def key(label: str, **style: Any) -> Line2D:
+    return Line2D([], [], label=short(label), **style)
+
+
+def activation_keys(activations: Iterable[str], lines: bool = False) -> list[Line2D]:
+    if lines:
+        return [key(name, color=colour(name)) for name in in_order(activations)[:8]]
+    return [key(name, linestyle="", **look(name)) for name in in_order(activations)[:8]]
+
+
+def add_legend(figure: Figure, keys: Sequence[Line2D]) -> None:
+    figure.legend(handles=keys, loc="outside upper center", ncols=min(len(keys), 6))
+
+
+def scatter(axes: Axes, x: np.ndarray, y: np.ndarray, activations: np.ndarray, size: float = 14) -> None:
+    crowded = len(x) > 500
+    for name in in_order(activations):
+        own = activations == name
+        axes.scatter(
+            x[own],
+            y[own],
+            s=size / (1 + 2 * crowded),
+            alpha=0.75,
+            linewidths=0,
+            rasterized=crowded,
+            **look(name),
+        )
+
+
+def label_rows(axes: Axes, names: Sequence[str]) -> None:
+    """Name the rows of a horizontal plot, from the top."""
+    axes.set_yticks(range(len(names)), [short(name) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(axis="x", color="#e6e6e6")
+    axes.set_axisbelow(True)

@@ -1,0 +1,159 @@
+"""What the properties say about the target, in sentences no stronger than the numbers."""
+
+from collections.abc import Iterator
+from math import isfinite
+
+from probe.report.wording import TARGET_NAMES, counted, fixed, listed, number, with_interval
+from probe.stats.analysis import Analysis
+from probe.stats.correlation import MIN_POINTS
+from probe.stats.intervals import ALPHA, MIN_GROUPS
+from probe.stats.models import MODELS, YARDSTICK
+from probe.stats.relations import Relation
+
+FEW_GROUPS = 15
+NEAR_DUPLICATE = 0.9
+
+
+def property_findings(analysis: Analysis) -> list[str]:
+    correlated = {
+        name: relation
+        for name, relation in analysis.relations.items()
+        if isfinite(relation.correlations["pearson"].value)
+    }
+    if not correlated:
+        n = len(analysis.sample.y)
+        if n < MIN_POINTS:
+            return [
+                f"With {counted(n, 'representations')}, nothing can be said about which properties go with "
+                f"{_target(analysis)}. A correlation needs {MIN_POINTS}, and a test needs {MIN_GROUPS} "
+                f"{analysis.sample.unit}."
+            ]
+        return [f"No property can be related to {_target(analysis)}: values are constant or missing."]
+    if analysis.n_groups < MIN_GROUPS:
+        return list(_described(analysis, correlated))
+    return [
+        *_tested(analysis, correlated),
+        *_prediction(analysis),
+        *_duplicates(analysis),
+        "These are associations. They do not show that changing a property would change the score.",
+    ]
+
+
+def _target(analysis: Analysis) -> str:
+    return TARGET_NAMES.get(analysis.sample.target, analysis.sample.target)
+
+
+def _described(analysis: Analysis, relations: dict[str, Relation]) -> Iterator[str]:
+    sample = analysis.sample
+    yield (
+        f"With only {counted(analysis.n_groups, sample.unit)}, these results cannot show which properties go "
+        f"with {_target(analysis)}. Tests and intervals need {MIN_GROUPS} {sample.unit}, and a moderate "
+        "relation takes about 30 to find."
+    )
+    name = max(relations, key=lambda name: abs(relations[name].correlations["spearman"].value))
+    yield (
+        f"As a description only, the largest rank correlation is that of {name} "
+        f"({fixed(relations[name].correlations['spearman'].value)}). Chance alone often gives large ones "
+        f"among so few {sample.unit}."
+    )
+    flipped = [name for name, r in relations.items() if r.linear.term.value * r.within_stratum.term.value < 0]
+    if flipped:
+        yield (
+            f"For {listed(flipped)}, the slope changes sign once {sample.stratum_column} is held fixed, so the "
+            f"pooled correlation may reflect only the {sample.stratum_column}."
+        )
+
+
+def _tested(analysis: Analysis, relations: dict[str, Relation]) -> Iterator[str]:
+    sample, target = analysis.sample, _target(analysis)
+    if analysis.n_groups < FEW_GROUPS:
+        yield f"With only {analysis.n_groups} {sample.unit}, only very strong relations can show."
+    unclear, untested = [], []
+    for name, relation in sorted(relations.items(), key=lambda item: -abs(item[1].linear.r2)):
+        sentences = [*_shape(analysis, name, relation), *_reversal(analysis, name, relation)]
+        if sentences:
+            yield " ".join(sentences)
+        else:
+            (unclear if isfinite(relation.p_holm) else untested).append(name)
+    if unclear:
+        allowance = f", allowing for the {len(relations)} properties tried" * (len(relations) > 1)
+        yield (
+            f"No clear relation to {target} was found for {listed(unclear, 12)}{allowance}. "
+            "That does not show that there is none."
+        )
+    if untested:
+        yield f"Too few {sample.unit} differ in {listed(untested)} for a test."
+
+
+def _shape(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
+    target, stratum = _target(analysis), analysis.sample.stratum_column
+    within = relation.within_stratum.term
+    holds_within = relation.p_holm_within_stratum < ALPHA
+    if relation.optimum:
+        yield (
+            f"Middling {name} does best: {target} rises to a peak near {with_interval(relation.optimum)} "
+            "and falls beyond it."
+        )
+        bend = relation.quadratic_within_stratum.term
+        if isfinite(bend.value) and not bend.high < 0:
+            yield f"The bend is not clear with {stratum} held fixed, so it may reflect the {stratum}."
+    elif relation.p_holm < ALPHA:
+        direction = "higher" if relation.linear.term.value > 0 else "lower"
+        pearson = with_interval(relation.correlations["pearson"], bounded=True)
+        yield f"Higher {name} goes with {direction} {target} (Pearson {pearson})."
+        if relation.p_holm_quadratic < ALPHA:
+            yield "The relation is curved, with no clear peak inside the range."
+        if isfinite(within.value) and "stratum" not in relation.reversals:
+            yield (
+                f"This holds with {stratum} held fixed too."
+                if holds_within and within.value * relation.linear.term.value > 0
+                else f"It is not clear with {stratum} held fixed, so it may reflect the {stratum}."
+            )
+    elif relation.p_holm_quadratic < ALPHA:
+        yield f"The relation of {target} to {name} is curved, with no clear trend or peak."
+    elif holds_within and "stratum" not in relation.reversals:
+        yield (
+            f"With {stratum} held fixed, higher {name} goes with {'higher' if within.value > 0 else 'lower'} "
+            f"{target} (slope {with_interval(within)}). Pooled, there is no clear trend."
+        )
+
+
+def _reversal(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
+    columns = {"stratum": analysis.sample.stratum_column, "group": analysis.sample.group_column}
+    inner = [
+        f"{number(relation.inner_slopes[at].value)} within one {columns[at]}" for at in relation.reversals
+    ]
+    if inner:
+        yield (
+            f"The slope of {name} reverses (Simpson's paradox): it is {number(relation.linear.term.value)} "
+            f"pooled, but {listed(inner)}."
+        )
+
+
+def _prediction(analysis: Analysis) -> Iterator[str]:
+    joint, sample = analysis.joint, analysis.sample
+    if not joint.models:
+        return
+    best = joint.models[joint.best]
+    score = f"R² {with_interval(best.r2, bounded=True)} for the {joint.best} model, the best of {len(MODELS)}"
+    predicts = best.r2.low > 0
+    verdict = "predict" if predicts else "do not clearly predict"
+    sentence = f"Together, the properties {verdict} {_target(analysis)} for held-out {sample.unit}: {score}."
+    if YARDSTICK in joint.models:
+        sentence += f" The {sample.stratum_column} alone gives {fixed(joint.models[YARDSTICK].r2.value)}"
+        gain = with_interval(best.gain, bounded=True)
+        if not predicts:
+            sentence += "."
+        elif best.gain.low > 0:
+            sentence += f", so the properties add {gain}."
+        else:
+            sentence += f", and the properties do not clearly beat that (difference {gain})."
+    yield sentence
+
+
+def _duplicates(analysis: Analysis) -> Iterator[str]:
+    pairs = [
+        f"{a} with {b} (r = {fixed(r)})" for a, b, r in analysis.collinearity.pairs_above(NEAR_DUPLICATE)
+    ]
+    if pairs:
+        yield f"Some properties move together too closely to tell their effects apart: {listed(pairs, 4)}."

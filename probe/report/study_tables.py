@@ -1,0 +1,50 @@
+"""The tables of a results folder, in the order of the page."""
+
+from probe.report.contents import Contents
+from probe.report.tables import Table, analysis_tables
+from probe.stats.study import TARGETS
+
+SLUGS = [
+    *["specs", "scratch", "step-sizes", "protocols", "representations"],
+    *["correlations", "slopes", "shapes", "models", "importance", "correlation-matrix"],
+]
+
+
+def study_tables(contents: Contents) -> list[Table]:
+    study = contents.study
+    tables = [
+        Table(
+            "specs",
+            "Specs",
+            "Mean and interquartile mean of the score, with intervals over seeds. A baseline that ran on fewer "
+            "goals is not comparable here.",
+            contents.specs.drop(columns="kind", errors="ignore"),
+        ),
+        Table(
+            "scratch",
+            "Against Scratch",
+            "On the goals that both ran. The probability is that one seed beats one Scratch seed on a goal; the "
+            "share is of goals on which the mean does.",
+            contents.scratch,
+        ),
+        Table(
+            "step-sizes",
+            "Step sizes",
+            "The score when each goal's step size is chosen on the seeds reported, and on the other seeds.",
+            contents.step_sizes,
+        ),
+        Table(
+            "protocols",
+            "Protocols",
+            "Specs that ran with several heads, encoders or lengths, on the goals common to them.",
+            contents.protocols,
+        ),
+        *(analysis_tables(contents.analysis) if contents.analysis else []),
+        Table(
+            "representations",
+            "Representations",
+            "The properties and the scores of each one.",
+            study.representations[["name", "activation", *study.properties, *TARGETS]],
+        ),
+    ]
+    return [table for table in tables if len(table.data)]

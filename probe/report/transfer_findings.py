@@ -1,0 +1,102 @@
+"""How well the specs transfer, in sentences no stronger than the numbers."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from probe.report.contents import Contents
+from probe.report.wording import counted, listed, number, with_interval
+from probe.stats.comparisons import clearly_below
+from probe.stats.intervals import ALPHA, Estimate
+
+
+def scope(contents: Contents) -> str:
+    """What the study holds."""
+    study = contents.study
+    if study.protocol is None:
+        return f"{counted(len(study.representations), 'representations')} measured, with no transfer runs."
+    head, encoder, steps = study.protocol
+    return (
+        f"{counted(study.learned['name'].nunique(), 'representations')} from "
+        f"{counted(study.learned['spec'].nunique(), 'specs')}, compared on "
+        f"{counted(study.shared.shape[1], 'goals')}: {encoder} encoder, {head} head, {steps:,} steps a run. "
+        f"{counted(len(study.all_runs), 'transfer runs')} in all."
+    )
+
+
+def transfer_findings(contents: Contents) -> list[str]:
+    if contents.learned_specs.empty or contents.study.shared.empty:
+        return []
+    return [*_best(contents), *_reach(contents), *_scratch(contents), *_step_sizes(contents.step_sizes)]
+
+
+def _best(contents: Contents) -> Iterator[str]:
+    specs = contents.learned_specs
+    best, worst = specs.iloc[0], specs.iloc[-1]
+    score = with_interval(Estimate(best["mean"], best["mean_low"], best["mean_high"]))
+    if len(specs) == 1:
+        yield f"The mean transfer score of {best['spec']} is {score}."
+        return
+    if best["mean"] == worst["mean"]:
+        yield f"Every spec has the same mean transfer score, {number(best['mean'])}."
+        return
+    sentence = (
+        f"The highest mean transfer score is {score}, for {best['spec']}; "
+        f"the lowest is {number(worst['mean'])}, for {worst['spec']}."
+    )
+    below = clearly_below(contents.study, best["spec"])
+    if best["seeds"] == 1 or (specs["seeds"].iloc[1:] == 1).all():
+        yield f"{sentence} With a single seed there is no telling whether another would keep that order."
+    elif len(below) == len(specs) - 1:
+        yield f"{sentence} Its lead over every other spec is beyond the spread between seeds."
+    elif below:
+        yield f"{sentence} The best is clearly ahead of {len(below)} of the other {len(specs) - 1} specs."
+    else:
+        yield f"{sentence} With these seeds, the best is not clearly ahead of any other spec."
+
+
+def _reach(contents: Contents) -> Iterator[str]:
+    means = contents.learned_specs.groupby(contents.panel_key)[["near", "far"]].mean().dropna()
+    if len(means):
+        near, far = contents.study.reach.values()
+        changes = [f"from {number(m.near)} to {number(m.far)} for {label}" for label, m in means.iterrows()]
+        yield (
+            f"From near goals (ranks up to {near[-1]}) to far ones ({far[0]} and up), the mean score goes "
+            f"{listed(changes)}."
+        )
+
+
+def _scratch(contents: Contents) -> Iterator[str]:
+    table = contents.scratch
+    if table.empty:
+        yield (
+            "There is no Scratch baseline to compare with, so these scores do not show whether transfer beats "
+            "learning each goal afresh. `probe transfer --baselines` adds it."
+        )
+        return
+    goals = " or ".join(map(str, sorted(set(table["goals"]))))
+    sentence = (
+        f"On the goals where Scratch was run ({goals}), {(table['difference'] > 0).sum()} of "
+        f"{counted(len(table), 'specs')} scored above Scratch with the same activation."
+    )
+    clear = table[table["p_holm"] < ALPHA]
+    sides = {"better": clear[clear["difference"] > 0], "worse": clear[clear["difference"] < 0]}
+    verdicts = [f"Clearly {side}: {listed(list(rows['spec']))}." for side, rows in sides.items() if len(rows)]
+    if table["p_holm"].isna().all():
+        verdicts = ["Testing that takes two seeds or more on each side."]
+    yield " ".join([sentence, *(verdicts or ["No difference is clear with this many seeds."])])
+
+
+def _step_sizes(table: pd.DataFrame) -> Iterator[str]:
+    if table.empty:
+        return
+    both = table.dropna(subset="chosen_on_other_seeds")
+    sentence = "Step sizes were chosen for each goal on the runs reported, as in the thesis, which flatters."
+    if len(both):
+        sentence += (
+            f" Choosing them on the other seeds takes the mean score from "
+            f"{number(both['chosen_on_same_seeds'].mean())} to {number(both['chosen_on_other_seeds'].mean())}."
+        )
+    if at_edge := list(table.loc[table["share_at_grid_edge"] > 0.5, "spec"]):
+        sentence += f" For {listed(at_edge)}, most winners lie at the grid's edge: a wider one may do better."
+    yield sentence

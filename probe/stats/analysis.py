@@ -1,0 +1,104 @@
+"""Everything that `probe correlate` finds, and its JSON form."""
+
+from dataclasses import dataclass
+from math import isfinite, isinf, nan
+from typing import Any
+
+from probe.stats.correlation import MIN_POINTS, Collinearity, variance_inflation
+from probe.stats.intervals import Estimate, count
+from probe.stats.models import MODELS, YARDSTICK, JointFit, complete_cases, fit_jointly
+from probe.stats.relations import Relation, relate_all
+from probe.stats.sample import Sample
+
+
+@dataclass(frozen=True)
+class Analysis:
+    sample: Sample
+    relations: dict[str, Relation]
+    joint: JointFit
+    collinearity: Collinearity
+
+    @property
+    def n_groups(self) -> int:
+        return count(self.sample.groups)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was dropped or could not be done, with a note that several properties share given once."""
+        owners: dict[str, list[str]] = {}
+        for name, relation in self.relations.items():
+            for note in relation.notes:
+                owners.setdefault(note, []).append(name)
+        shared = [
+            note if len(names) == len(self.relations) > 1 else f"{', '.join(names)}: {note}"
+            for note, names in owners.items()
+        ]
+        return [*self.sample.notes, *shared, *self.joint.notes]
+
+
+def analyse(sample: Sample) -> Analysis:
+    matrix = sample.properties.corr(min_periods=MIN_POINTS)
+    collinearity = Collinearity(matrix, variance_inflation(complete_cases(sample.properties)))
+    return Analysis(sample, relate_all(sample), fit_jointly(sample), collinearity)
+
+
+def to_json(analysis: Analysis) -> dict[str, Any]:
+    sample, joint = analysis.sample, analysis.joint
+    has_yardstick = len(set(sample.strata)) > 1
+    models = {name: joint.models.get(name) for name in [*[YARDSTICK] * has_yardstick, *MODELS]}
+    document = {
+        "target": sample.target,
+        "group": sample.group_column,
+        "within": sample.stratum_column,
+        "n": len(sample.y),
+        "n_groups": analysis.n_groups,
+        "properties": {name: _property_json(analysis, name) for name in analysis.relations},
+        "models": {
+            name: _with_interval("r2_heldout", held.r2 if held else Estimate())
+            for name, held in models.items()
+        },
+        "correlation_matrix": analysis.collinearity.matrix.to_dict(),
+        "notes": analysis.notes,
+    }
+    return _strict(document)
+
+
+def _property_json(analysis: Analysis, name: str) -> dict[str, Any]:
+    relation = analysis.relations[name]
+    estimates = {
+        **relation.correlations,
+        "slope": relation.linear.term,
+        "slope_within": relation.within_stratum.term,
+        "slope_within_group": relation.within_group,
+        "quadratic": relation.quadratic.term,
+        "optimum": relation.optimum or Estimate(),
+    }
+    vif = float(analysis.collinearity.vif.get(name, nan))
+    return {
+        "n": relation.n,
+        **{key: value for label, e in estimates.items() for key, value in _with_interval(label, e).items()},
+        "p_value": relation.linear.term.p,
+        "p_holm": relation.p_holm,
+        "quadratic_p_value": relation.quadratic.term.p,
+        "quadratic_p_holm": relation.p_holm_quadratic,
+        "r2": {
+            "linear": relation.linear.r2,
+            "quadratic": relation.quadratic.r2,
+            "spline": relation.curve.r2 if relation.curve else nan,
+        },
+        "reversal": bool(relation.reversals),
+        "importance": analysis.joint.importance.get(name),
+        "vif": vif,
+        "notes": relation.notes + ["The other properties determine it: its VIF is infinite."] * isinf(vif),
+    }
+
+
+def _with_interval(key: str, estimate: Estimate) -> dict[str, Any]:
+    interval = [estimate.low, estimate.high] if isfinite(estimate.low) else None
+    return {key: estimate.value, f"{key}_interval": interval}
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not isfinite(value) else value

@@ -1,0 +1,64 @@
+"""Correlations with the target, and among the properties."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import nan
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from probe.stats.intervals import MIN_GROUPS, Estimate, count, jackknife_interval, varies
+
+# Two points always lie on a line, so their correlation of ±1 says nothing.
+MIN_POINTS = 3
+
+
+def _pearson(x: np.ndarray, y: np.ndarray) -> float:
+    return np.corrcoef(x, y)[0, 1]
+
+
+COEFFICIENTS: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
+    "pearson": _pearson,
+    "spearman": lambda x, y: _pearson(stats.rankdata(x), stats.rankdata(y)),
+    "kendall": lambda x, y: stats.kendalltau(x, y, method="asymptotic").statistic,
+}
+
+
+def correlation(kind: str, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Estimate:
+    """The coefficient over all rows. Its interval is a jackknife over groups, on Fisher's z scale."""
+
+    def coefficient(keep: np.ndarray) -> float:
+        defined = keep.sum() >= MIN_POINTS and varies(x[keep]) and varies(y[keep])
+        return float(COEFFICIENTS[kind](x[keep], y[keep])) if defined else nan
+
+    value = coefficient(np.ones(len(x), dtype=bool))
+    if count(groups) < MIN_GROUPS or not abs(value) < 1 - 1e-9:
+        return Estimate(value)
+    z = jackknife_interval(lambda keep: np.arctanh(np.clip(coefficient(keep), -0.999999, 0.999999)), groups)
+    return Estimate(value, float(np.tanh(z.low)), float(np.tanh(z.high)))
+
+
+@dataclass(frozen=True)
+class Collinearity:
+    matrix: pd.DataFrame  # Pearson, for each pair over the rows that have both
+    vif: pd.Series  # infinite for a property that the others determine
+
+    def pairs_above(self, level: float) -> list[tuple[str, str, float]]:
+        names = list(self.matrix)
+        pairs = [(a, b, float(self.matrix.loc[a, b])) for i, a in enumerate(names) for b in names[i + 1 :]]
+        return sorted((pair for pair in pairs if abs(pair[2]) >= level), key=lambda pair: -abs(pair[2]))
+
+
+def variance_inflation(properties: pd.DataFrame) -> pd.Series:
+    """1 / (1 − R²) of each column on the others. Empty unless rows outnumber columns by two."""
+    if len(properties) < properties.shape[1] + 2:
+        return pd.Series(dtype=float)
+    matrix = properties.corr().to_numpy()
+    inflation = []
+    for column in range(len(matrix)):
+        others = np.arange(len(matrix)) != column
+        weights = np.linalg.lstsq(matrix[others][:, others], matrix[others, column], rcond=1e-12)[0]
+        unexplained = 1 - weights @ matrix[others, column]
+        inflation.append(1 / unexplained if unexplained > 1e-9 else np.inf)
+    return pd.Series(inflation, index=properties.columns, dtype=float)

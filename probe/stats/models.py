@@ -1,0 +1,175 @@
+"""Do the properties together predict the target for a group that the model has not seen?"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from sklearn import config_context
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import MinMaxScaler, SplineTransformer, StandardScaler
+
+from probe.stats.intervals import MIN_GROUPS, Estimate, blocks, bootstrap_counts, central, count, varies
+from probe.stats.sample import Sample
+
+MOST_LEFT_OUT_SINGLY = 60
+FOLDS = 20
+MOST_ROWS = 3000
+MOST_REFITTED = 20
+PENALTIES = np.logspace(2, -3.5, 12)  # per row
+
+Predictor = Callable[[np.ndarray], np.ndarray]
+Model = Callable[[np.ndarray, np.ndarray, np.ndarray], Predictor]  # fitted on (x, y, groups)
+
+
+def fit_ridge(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:
+    """Ridge regression, its penalty chosen on folds of whole groups. RidgeCV's folds would split them."""
+    folds = blocks(groups, 4)
+    errors = np.zeros(len(PENALTIES))
+    for fold in range(count(folds)):
+        held = folds == fold
+        # One copy of y per penalty fits them all in one call.
+        copies = np.tile(y[~held, None], len(PENALTIES))
+        fitted = Ridge(alpha=PENALTIES * len(copies)).fit(x[~held], copies)
+        errors += np.square(fitted.predict(x[held]) - y[held, None]).sum(axis=0)
+    return Ridge(alpha=PENALTIES[errors.argmin()] * len(y)).fit(x, y).predict
+
+
+def fit_linear(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:
+    scaler = StandardScaler().fit(x)
+    predict = fit_ridge(scaler.transform(x), y, groups)
+    return lambda new: predict(scaler.transform(new))
+
+
+def fit_additive(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:
+    """One quadratic spline per property, level beyond the range seen."""
+    scaler = MinMaxScaler(clip=True).fit(x)
+    splines = SplineTransformer(degree=2, knots=np.linspace(0, [1] * x.shape[1], 4))
+    predict = fit_ridge(splines.fit_transform(scaler.transform(x)), y, groups)
+    return lambda new: predict(splines.transform(scaler.transform(new)))
+
+
+def fit_forest(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:
+    # Trees work in single precision and ignore tiny differences, so the units must not matter.
+    scaler = StandardScaler().fit(x)
+    forest = ExtraTreesRegressor(n_estimators=50, min_samples_leaf=3, random_state=0)
+    forest.fit(scaler.transform(x), (y - y.mean()) / (y.std() or 1))
+    return lambda new: forest.predict(scaler.transform(new)) * y.std() + y.mean()
+
+
+def fit_stratum_means(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:
+    """The yardstick: each stratum's mean, or the overall one for a stratum not seen. `x` holds labels."""
+    means = pd.Series(y).groupby(x[:, 0]).mean()
+    return lambda new: means.reindex(new[:, 0]).fillna(y.mean()).to_numpy()
+
+
+MODELS: dict[str, Model] = {"linear": fit_linear, "additive": fit_additive, "forest": fit_forest}
+YARDSTICK = "activation"
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    predicted: np.ndarray
+    r2: Estimate
+    gain: Estimate  # in R², over the yardstick
+
+
+@dataclass
+class JointFit:
+    properties: list[str]
+    rows: np.ndarray  # positions in the sample
+    models: dict[str, HeldOut] = field(default_factory=dict)
+    importance: dict[str, float] = field(default_factory=dict)  # the additive model's loss of R² without it
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def best(self) -> str:
+        return max(MODELS, key=lambda name: self.models[name].r2.value)
+
+
+def predict_held_out(model: Model, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each row's prediction by a model fitted without that row's group."""
+    folds = blocks(groups, MOST_LEFT_OUT_SINGLY if count(groups) <= MOST_LEFT_OUT_SINGLY else FOLDS)
+    predicted = np.empty(len(y))
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        for fold in range(count(folds)):
+            held = folds == fold
+            predicted[held] = model(x[~held], y[~held], groups[~held])(x[held])
+    return predicted
+
+
+def r2_gain(
+    y: np.ndarray, groups: np.ndarray, predicted: np.ndarray, rival: np.ndarray | None = None
+) -> Estimate:
+    """R² of `predicted` less that of `rival` (by default the mean, whose R² is 0), resampled over groups."""
+    codes = blocks(groups, 200)
+    weights = np.vstack([np.ones(count(codes)), bootstrap_counts(count(codes))])
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return weights @ np.bincount(codes, values)
+
+    centred = y - y.mean()
+    spread = total(centred**2) - total(centred) ** 2 / total(np.ones(len(y)))
+    saved = (spread if rival is None else total((y - rival) ** 2)) - total((y - predicted) ** 2)
+    usable = spread > 1e-9 * spread[0]
+    gains = saved[usable] / spread[usable]
+    return Estimate(float(gains[0]), *central(gains[1:]).tolist())
+
+
+def complete_cases(properties: pd.DataFrame) -> pd.DataFrame:
+    """Rows without gaps, giving up the patchiest properties until four rows in five remain."""
+    names = [name for name in properties if varies(properties[name].dropna().to_numpy())]
+    while names and properties[names].notna().all(axis="columns").mean() < 0.8:
+        names.remove(properties[names].count().idxmin())
+    complete = properties[names].dropna()
+    return complete[[name for name in names if varies(complete[name].to_numpy())]]
+
+
+def fit_jointly(sample: Sample) -> JointFit:
+    complete = complete_cases(sample.properties)
+    joint = JointFit(list(complete), complete.index.to_numpy())
+    if len(complete) > MOST_ROWS:
+        joint.rows = np.sort(np.random.default_rng(0).choice(joint.rows, MOST_ROWS, replace=False))
+    x, y, groups = complete.loc[joint.rows].to_numpy(), sample.y[joint.rows], sample.groups[joint.rows]
+    if count(groups) < MIN_GROUPS:
+        joint.notes.append(f"Held-out prediction needs {MIN_GROUPS} {sample.unit} or more.")
+        return joint
+    if not joint.properties or not varies(y):
+        joint.notes.append(
+            "Held-out prediction needs a target and a property that vary and are mostly known."
+        )
+        return joint
+
+    yardstick = predict_held_out(fit_stratum_means, sample.strata[joint.rows, None], y, groups)
+    predictions = {name: predict_held_out(model, x, y, groups) for name, model in MODELS.items()}
+    score = partial(r2_gain, y, groups)
+    if len(set(sample.strata[joint.rows])) > 1:
+        joint.models[YARDSTICK] = HeldOut(yardstick, score(yardstick), Estimate())
+    for name, predicted in predictions.items():
+        gain = score(predicted, yardstick) if YARDSTICK in joint.models else Estimate()
+        joint.models[name] = HeldOut(predicted, score(predicted), gain)
+    if len(joint.properties) <= MOST_REFITTED:
+        for column, name in enumerate(joint.properties):
+            rest = np.delete(x, column, axis=1)
+            model = fit_additive if rest.size else fit_stratum_means
+            without = predict_held_out(model, rest if rest.size else np.zeros_like(x), y, groups)
+            joint.importance[name] = score(predictions["additive"], without).value
+    joint.notes += _shortcuts(sample, joint, len(complete))
+    return joint
+
+
+def _shortcuts(sample: Sample, joint: JointFit, n_complete: int) -> list[str]:
+    left_out = [name for name in sample.properties if name not in joint.properties]
+    n = len(sample.y)
+    notes = {
+        f"The joint models leave out {', '.join(left_out)}: constant, or too often missing.": bool(left_out),
+        f"The joint models drop {n - n_complete} of {n} rows for a missing property.": n_complete < n,
+        f"The joint models use {MOST_ROWS:,} rows, drawn at random.": n_complete > MOST_ROWS,
+        f"With over {MOST_LEFT_OUT_SINGLY} {sample.unit}, they are held out in {FOLDS} folds, not singly.": (
+            count(sample.groups[joint.rows]) > MOST_LEFT_OUT_SINGLY
+        ),
+        f"Importance needs {MOST_REFITTED} properties or fewer: use --properties.": not joint.importance,
+    }
+    return [note for note, applies in notes.items() if applies]

@@ -1,0 +1,101 @@
+"""How the target goes with each property, one property at a time."""
+
+from dataclasses import dataclass, field
+from math import isnan, nan
+
+import numpy as np
+
+from probe.stats.correlation import COEFFICIENTS, MIN_POINTS, correlation
+from probe.stats.curves import Curve, find_peak, fit_curve
+from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate, count, holm, varies
+from probe.stats.regression import Fit, polynomial, slope_within_groups
+from probe.stats.sample import Sample
+
+
+@dataclass
+class Relation:
+    n: int
+    n_groups: int
+    correlations: dict[str, Estimate] = field(default_factory=lambda: dict.fromkeys(COEFFICIENTS, Estimate()))
+    linear: Fit = field(default_factory=Fit)
+    quadratic: Fit = field(default_factory=Fit)
+    within_stratum: Fit = field(default_factory=Fit)
+    quadratic_within_stratum: Fit = field(default_factory=Fit)
+    within_group: Estimate = field(default_factory=Estimate)
+    curve: Curve | None = None
+    peak: Estimate | None = None
+    # Corrected over the properties; the three are separate families.
+    p_holm: float = nan
+    p_holm_quadratic: float = nan
+    p_holm_within_stratum: float = nan
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def optimum(self) -> Estimate | None:
+        """The peak, if the bend also survives the correction for trying every property."""
+        bends_down = self.quadratic.term.value < 0 and self.p_holm_quadratic < ALPHA
+        return self.peak if bends_down else None
+
+    @property
+    def inner_slopes(self) -> dict[str, Estimate]:
+        return {"stratum": self.within_stratum.term, "group": self.within_group}
+
+    @property
+    def reversals(self) -> list[str]:
+        """The levels at which the slope opposes the pooled one, both beyond chance (Simpson's paradox)."""
+        pooled = self.linear.term
+        return [
+            level
+            for level, slope in self.inner_slopes.items()
+            if pooled.significant and slope.significant and pooled.value * slope.value < 0
+        ]
+
+
+def relate_all(sample: Sample) -> dict[str, Relation]:
+    relations = {name: relate(sample, name) for name in sample.properties}
+    found = list(relations.values())
+    families = zip(
+        holm([relation.linear.term.p for relation in found]),
+        holm([relation.quadratic.term.p for relation in found]),
+        holm([relation.within_stratum.term.p for relation in found]),
+        strict=True,
+    )
+    for relation, corrected in zip(found, families, strict=True):
+        relation.p_holm, relation.p_holm_quadratic, relation.p_holm_within_stratum = corrected
+    return relations
+
+
+def relate(sample: Sample, name: str) -> Relation:
+    known = sample.properties[name].notna().to_numpy()
+    x, y, groups = sample.properties[name].to_numpy()[known], sample.y[known], sample.groups[known]
+    relation = Relation(len(x), count(groups))
+    if not known.all():
+        relation.notes.append(f"Dropped {np.sum(~known)} of {len(known)} rows for a missing value.")
+    if len(x) < MIN_POINTS:
+        relation.notes.append(f"A correlation needs {MIN_POINTS} rows or more.")
+        return relation
+    if not (varies(x) and varies(y)):
+        relation.notes.append(
+            f"{'The target' if varies(x) else 'It'} is constant, so nothing can go with it."
+        )
+        return relation
+
+    relation.correlations = {kind: correlation(kind, x, y, groups) for kind in COEFFICIENTS}
+    relation.linear = polynomial(x, y, groups)
+    relation.quadratic = polynomial(x, y, groups, degree=2)
+    relation.within_group = slope_within_groups(x, y, groups)
+    strata = np.unique(sample.strata[known], return_inverse=True)[1]
+    if count(strata) > 1:
+        relation.within_stratum = polynomial(x, y, groups, strata=strata)
+        relation.quadratic_within_stratum = polynomial(x, y, groups, degree=2, strata=strata)
+    relation.curve = fit_curve(x, y, groups)
+    if relation.curve:
+        relation.peak = find_peak(x, y, groups, relation.curve)
+
+    if relation.n_groups < MIN_GROUPS:
+        relation.notes.append(f"Intervals and tests need {MIN_GROUPS} {sample.unit} or more.")
+    elif isnan(relation.linear.term.p):
+        relation.notes.append(f"It is constant in all {sample.unit} but one, so its slope cannot be tested.")
+    if relation.curve is None:
+        relation.notes.append("Too few distinct values to fit a curve.")
+    return relation

@@ -1,0 +1,183 @@
+"""The rows and columns that an analysis runs on, chosen from a table."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from probe.errors import ProbeError, unknown
+
+MOST_ROWS = 100_000
+MOST_PROPERTIES = 100
+MOST_STRATA = 200
+NO_STRATUM = "other"
+
+# Each normalised score is a linear function of a raw one, so only one of a pair is used.
+NORMALISED = {"lipschitz": "complexity_reduction", "interference": "non_interference"}
+_IDENTIFIER = re.compile(
+    r"(.*_)?(seed|id|idx|index|lr|step_?size|learning_?rate|sd|std|sem|stderr)|(seed|lr)_.*|unnamed.*"
+    r"|(run|trial|rep|replicate|fold)(_(no|num|number))?|(n_|num_|total_)?(time_?)?steps?|epoch|iteration"
+    r"|name|spec|aux|layer|default_layer|fingerprint|saved_at|converged|transitions|row|col|timestamp"
+)
+# Columns of probe's own tables that, in someone else's, could well be properties.
+_OURS = {"width", "rank", "auc", "return", "relative_to_scratch"}
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One row per representation. Rows of one group are not independent; rows of different groups are."""
+
+    target: str
+    y: np.ndarray
+    properties: pd.DataFrame
+    groups: np.ndarray  # integer codes
+    strata: np.ndarray  # labels, such as the activation
+    group_column: str | None
+    stratum_column: str | None
+    ignored: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def unit(self) -> str:
+        """What to call the independent units, in the plural."""
+        return {"spec": "specs", None: "rows"}.get(self.group_column, "groups")
+
+
+def property_columns(table: pd.DataFrame) -> list[str]:
+    """The numeric columns that hold something and identify nothing, with one of each normalised pair."""
+    ours = _OURS if {"name", "spec"} <= set(table) else set()
+    names = [
+        name
+        for name in table.select_dtypes("number")
+        if table[name].notna().any() and name not in ours and not is_identifier(name)
+    ]
+    for raw, normalised in NORMALISED.items():
+        if raw in names and normalised in names:
+            names.remove(raw if table[normalised].count() >= table[raw].count() else normalised)
+    return names
+
+
+def is_identifier(column: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(re.sub(r"[\W_]+", "_", column).strip("_") or "unnamed"))
+
+
+def default_layers(table: pd.DataFrame) -> pd.DataFrame:
+    """Where a representation was measured at several layers, the row of its default one."""
+    if "default_layer" not in table or "name" not in table:
+        return table
+    is_default = table["default_layer"].astype(str).str.lower().isin(["true", "1", "1.0"])
+    return (
+        table.loc[is_default.sort_values(ascending=False, kind="stable").index]
+        .drop_duplicates("name")
+        .sort_index()
+    )
+
+
+def choose_sample(
+    table: pd.DataFrame,
+    target: str | None = None,
+    group: str | None = None,
+    within: str | None = None,
+    properties: Sequence[str] = (),
+    unreadable: Mapping[str, str] | None = None,
+) -> Sample:
+    """`unreadable` says why a column that looks numeric could not be read. That matters if it is needed."""
+    unreadable = unreadable or {}
+    table = default_layers(table)
+    if len(table) > MOST_ROWS:
+        raise ProbeError(
+            f"The table has {len(table):,} rows, and the limit is {MOST_ROWS:,}. "
+            "Average over tasks first, to one row per representation."
+        )
+    numeric = list(table.select_dtypes("number"))
+    if target is None and "auc" not in table:
+        raise ProbeError(f"Name the column of scores with --target. Numeric columns: {_listed(numeric)}.")
+    target = _column(table, target or "auc", "--target")
+    group = _column(table, group, "--group") if group else "spec" if "spec" in table else None
+    within = _column(table, within, "--within") if within else _default_stratum(table, target)
+    if target in (group, within):
+        raise ProbeError(f"{target!r} cannot be the target and a grouping. Change --group or --within.")
+
+    roles = {target, group, within}
+    if properties:
+        names = list(dict.fromkeys(_column(table, name, "--properties") for name in properties))
+        if target in names:
+            raise ProbeError(f"{target!r} is the target. Leave it out of --properties.")
+    else:
+        candidates = [*property_columns(table), *(name for name in unreadable if not is_identifier(name))]
+        names = [name for name in candidates if name not in roles]
+    for name in [target, *names]:
+        if name not in numeric:
+            raise ProbeError(
+                unreadable.get(name, f"Column {name!r} holds text, not numbers. Choose another.")
+            )
+    if not 0 < len(names) <= MOST_PROPERTIES:
+        raise ProbeError(
+            f"Found {len(names)} properties, and from 1 to {MOST_PROPERTIES} are needed. "
+            f"Name them with --properties. Numeric columns: {_listed(numeric)}."
+        )
+
+    table, notes = _drop_incomplete(table, [target, *([group] if group else [])])
+    groups = pd.factorize(table[group], sort=True)[0] if group else np.arange(len(table))
+    strata = strata_of(table, within)
+    if len(set(strata)) > MOST_STRATA:
+        raise ProbeError(f"{within!r} has over {MOST_STRATA} values. Give --within a column of categories.")
+    notes += _grouping_doubts(table, group)
+    ignored = [name for name in numeric if name not in {*names, *roles} and table[name].notna().any()]
+    values = table[names].astype(float).reset_index(drop=True)
+    return Sample(
+        target, table[target].to_numpy(float), values, groups, strata, group, within, ignored, notes
+    )
+
+
+def strata_of(table: pd.DataFrame, column: str | None = "activation") -> np.ndarray:
+    if column not in table:
+        return np.full(len(table), NO_STRATUM, dtype=object)
+    return table[column].astype(object).fillna(NO_STRATUM).astype(str).to_numpy(object)
+
+
+def _default_stratum(table: pd.DataFrame, target: str) -> str | None:
+    holds_labels = "activation" in table and "activation" not in table.select_dtypes("number")
+    return "activation" if holds_labels and target != "activation" else None
+
+
+def _column(table: pd.DataFrame, name: str, flag: str) -> str:
+    if name not in table:
+        raise unknown(f"{flag} column", name, table.columns)
+    return name
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:40]) + (", ..." if len(names) > 40 else "") or "none"
+
+
+def _drop_incomplete(table: pd.DataFrame, needed: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    notes = []
+    for column in needed:
+        missing = int(table[column].isna().sum())
+        if missing == len(table):
+            raise ProbeError(f"No row has a value for {column!r}. Fill it in, or choose another column.")
+        if missing:
+            notes.append(f"Dropped {missing} of {len(table)} rows for a missing {column}.")
+        table = table.dropna(subset=column)
+    return table, notes
+
+
+def _grouping_doubts(table: pd.DataFrame, group: str | None) -> list[str]:
+    if group is None:
+        repeats = [name for name in table.select_dtypes(exclude="number") if table[name].duplicated().any()]
+        example = f" (such as --group {repeats[0]})" if repeats else ""
+        return [
+            "Every row counts as independent. If several are seeds of one method, the intervals are too "
+            f"narrow: name the column that tells methods apart with --group{example}."
+        ]
+    doubts = []
+    labels = pd.Series(table[group].unique()).astype(str)
+    twins = labels[labels.str.lower().duplicated(keep=False)].sort_values(key=lambda text: text.str.lower())
+    if len(twins):
+        doubts.append(f"{twins.iloc[0]!r} and {twins.iloc[1]!r} count as different values of {group}.")
+    if "name" in table and table["name"].dropna().duplicated().any():
+        doubts.append("Some names have several rows. Each row counts as one representation.")
+    return doubts

@@ -1,0 +1,142 @@
+"""A results folder's tables, joined: which goals count, and what each representation scored on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from probe.errors import ProbeError, unknown
+from probe.stats.sample import Sample, choose_sample, default_layers, property_columns, strata_of
+from probe.stats.scores import GOAL, Protocol, at_best_step_size, main_protocol, under
+
+TARGETS = ["auc", "near", "far", "relative_to_scratch"]
+_HOW_TO_GET = {
+    "near": "probe transfer --goals spread:12",
+    "far": "probe transfer --goals spread:12",
+    "relative_to_scratch": "probe transfer --goals spread:4 --baselines",
+}
+
+
+def replicate_scores(runs: pd.DataFrame) -> pd.DataFrame:
+    """One row per replicate and goal, at the best step size, for one protocol's runs."""
+    keys = ["kind", "spec", "activation", "name", "replicate", *GOAL, "rank"]
+    return at_best_step_size(runs).groupby(keys, as_index=False)["auc"].mean()
+
+
+def by_goal(scores: pd.DataFrame, unit: str) -> pd.DataFrame:
+    """Units by ranks, for the goals that every unit has."""
+    return scores.groupby([unit, "rank"])["auc"].mean().unstack().dropna(axis="columns")
+
+
+@dataclass(frozen=True)
+class Study:
+    measured: pd.DataFrame  # representations.csv
+    all_runs: pd.DataFrame  # transfer.csv
+    tasks: pd.DataFrame
+
+    @cached_property
+    def protocol(self) -> Protocol | None:
+        return main_protocol(self.all_runs)
+
+    @cached_property
+    def labelled_runs(self) -> pd.DataFrame:
+        """The runs, each with an activation and a `replicate`: the independent unit within its spec.
+
+        That is the representation, or the run's seed if the spec is a single set of weights.
+        """
+        runs = self.all_runs
+        alone = runs.groupby("spec")["name"].transform("nunique") == 1
+        units = runs.assign(seed=runs["seed"].where(alone)).groupby(["name", "seed"], dropna=False)
+        return runs.assign(activation=strata_of(runs), replicate=units.ngroup())
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """The main protocol's runs, with its baselines."""
+        return under(self.labelled_runs, self.protocol) if self.protocol else self.labelled_runs.iloc[:0]
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        return replicate_scores(self.runs)
+
+    @cached_property
+    def learned(self) -> pd.DataFrame:
+        """`scores` without the baselines."""
+        return self.scores[self.scores["kind"] == "representation"]
+
+    @cached_property
+    def shared(self) -> pd.DataFrame:
+        """Names by ranks, for the goals that every representation has."""
+        return by_goal(self.learned, "name")
+
+    @cached_property
+    def reach(self) -> dict[str, range]:
+        """The ranks that count as near and as far: the first and the last third of the maze's."""
+        n_goals = int(max([0, *self.tasks["rank"].dropna(), *self.all_runs["rank"].dropna().unique()])) + 1
+        third = max(n_goals // 3, 1)
+        return {"near": range(third), "far": range(max(n_goals - third, third), n_goals)}
+
+    @cached_property
+    def representations(self) -> pd.DataFrame:
+        """One row per measured representation, with a column for each target."""
+        table = default_layers(self.measured).reset_index(drop=True)
+        table = table.assign(activation=strata_of(table), spec=table["spec"].fillna(table["name"]))
+        if self.all_runs.empty and "auc" in table:
+            return table.assign(**dict.fromkeys(TARGETS[1:], np.nan))
+        return table.assign(
+            **{name: table["name"].map(score).astype(float) for name, score in self.targets.items()}
+        )
+
+    @cached_property
+    def properties(self) -> list[str]:
+        return property_columns(self.representations.drop(columns=TARGETS))
+
+    @cached_property
+    def targets(self) -> pd.DataFrame:
+        """Names by `TARGETS`."""
+        columns = {"auc": self.shared.mean(axis="columns")}
+        for name, ranks in self.reach.items():
+            columns[name] = self.shared.loc[:, self.shared.columns.isin(ranks)].mean(axis="columns")
+        return pd.DataFrame({**columns, "relative_to_scratch": self._ratio_to_scratch()}, dtype=float)
+
+    def _ratio_to_scratch(self) -> pd.Series:
+        """A ratio of means: a mean of ratios would be ruled by the goals on which Scratch barely learns."""
+        task = ["activation", "rank"]
+        scratch = self.scores[self.scores["kind"] == "scratch"].groupby(task)["auc"].mean()
+        matched = self.learned.join(scratch.rename("scratch"), on=task, how="inner")
+        own = by_goal(matched, "name").mean(axis="columns")
+        reference = by_goal(matched.assign(auc=matched["scratch"]), "name").mean(axis="columns")
+        return own / reference.where(reference > 0)
+
+    def sample(
+        self,
+        target: str | None = None,
+        group: str | None = None,
+        within: str | None = None,
+        properties: Sequence[str] = (),
+    ) -> Sample:
+        table = self.representations
+        target = "auc" if not target or target == "all" else target
+        if not self.properties:
+            raise ProbeError("No representation has been measured. Run `probe measure` first.")
+        if target not in table:
+            raise unknown("target", target, [*TARGETS, *self.properties])
+        if target in TARGETS and table[target].isna().all():
+            raise ProbeError(self._why_unscored(target))
+        unused = [name for name in TARGETS if name != target]
+        sample = choose_sample(table.drop(columns=unused), target, group, within, properties)
+        notes = list(sample.notes)
+        if unmeasured := sorted(set(self.learned["name"]) - set(table["name"])):
+            some = ", ".join(unmeasured[:3]) + (f" and {len(unmeasured) - 3} more" * (len(unmeasured) > 3))
+            notes.append(f"Transferred but not measured, so left out: {some}. Run `probe measure`.")
+        return replace(sample, notes=notes)
+
+    def _why_unscored(self, target: str) -> str:
+        if self.representations["auc"].notna().any():
+            return (
+                f"No goal that all the representations share gives {target!r}. Run `{_HOW_TO_GET[target]}`."
+            )
+        if len(self.learned) and self.shared.empty:
+            return "The representations share no finished goal. Run `probe transfer` on all with one --goals."
+        return "No measured representation has a transfer score. Run `probe transfer --goals all`."

@@ -1,0 +1,96 @@
+"""A results folder's tables, as `correlate` and `report` read them. Any of them may be absent."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probe.errors import ProbeError
+from probe.store.provenance import check_version
+from probe.store.table_reader import read_table
+
+_TEXT = {
+    "name",
+    "spec",
+    "activation",
+    "aux",
+    "layer",
+    "fingerprint",
+    "kind",
+    "head",
+    "encoder",
+    "error",
+    "curve",
+}
+_LABELS = ["name", "spec", "activation", "aux", "seed"]
+_RUN_KEYS = ["name", "spec", "kind", "head", "encoder", "steps", "row", "col", "rank", "step_size"]
+
+
+@dataclass(frozen=True)
+class Results:
+    representations: pd.DataFrame
+    runs: pd.DataFrame
+    training: pd.DataFrame
+    tasks: pd.DataFrame
+    summary: dict[str, Any]
+
+
+def read_results(folder: Path) -> Results:
+    if not folder.is_dir():
+        cause = "is a file, not a results folder" if folder.exists() else "does not exist"
+        raise ProbeError(f"{folder} {cause}. Run `probe measure` and `probe transfer`, or name their folder.")
+    results = Results(
+        _read(folder / "representations.csv", ["name"], _LABELS),
+        _read(folder / "transfer.csv", _RUN_KEYS, [*_LABELS, "auc", "error", "curve"]),
+        _read(folder / "training.csv", ["name", "step"], [*_LABELS, "return"]),
+        _read(folder / "tasks.csv", ["row", "col", "rank"], []),
+        _read_summary(folder / "summary.json"),
+    )
+    if results.representations.empty and results.runs.empty and results.training.empty:
+        raise ProbeError(f"{folder} holds no results. Run `probe measure` and `probe transfer` first.")
+    return results
+
+
+def _read(path: Path, keys: list[str], optional: list[str]) -> pd.DataFrame:
+    """Every row must have all of `keys`. `optional` columns that the file lacks are added, empty."""
+    rows = pd.DataFrame()
+    if path.exists() and path.stat().st_size > len("\r\n"):
+        table = read_table(path, _TEXT)
+        rows = table.rows
+        for problem in table.unreadable.values():
+            raise ProbeError(problem)
+    expected = list(dict.fromkeys([*keys, *optional]))
+    for name in expected if len(rows) else []:
+        if name in keys and (name not in rows or rows[name].isna().any()):
+            place = f"line {rows[name].isna().idxmax()} has no" if name in rows else "there is no column"
+            problem = f"{place} {name!r}"
+        elif name in rows and name not in _TEXT and rows[name].dtype != float:
+            problem = f"column {name!r} holds text, not numbers"
+        else:
+            continue
+        raise ProbeError(f"{path}: {problem}. Repeat `probe measure` or `probe transfer` to rewrite it.")
+    for name in expected:
+        if name not in rows or rows.empty:
+            rows[name] = pd.Series(np.nan, index=rows.index, dtype=object if name in _TEXT else float)
+    return rows.reset_index(drop=True)
+
+
+def _read_summary(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    shapes = {"settings": dict, "versions": dict, "unfinished": list, "failed": list}
+    try:
+        summary = json.loads(path.read_text(encoding="utf-8-sig"))
+        if not isinstance(summary, dict) or not all(
+            isinstance(summary.get(k, t()), t) for k, t in shapes.items()
+        ):
+            raise ValueError("it is not a summary that probe wrote")
+    except (OSError, ValueError, RecursionError) as error:
+        raise ProbeError(
+            f"Cannot read {path}: {error}. Delete it, or repeat the command that wrote it."
+        ) from error
+    check_version(path, summary.get("format_version"))
+    return summary
