@@ -1,4 +1,4 @@
-"""Time and memory of `probe correlate` and `probe report`, on a made-up study of the thesis's size and ten times it."""
+"""Time and memory of `correlate` and `report`, on made-up studies of one and ten times the thesis's size."""
 
 import os
 import subprocess

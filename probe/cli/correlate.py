@@ -48,19 +48,17 @@ def correlate(
     as_json: Json = False,
 ) -> None:
     """Find which properties go with transfer, and whether they predict it."""
-    from threadpoolctl import threadpool_limits
-
-    from probe.report.contents import load_sample
-    from probe.stats.analysis import analyse, to_json
+    from probe.report.correlate import correlate as analyse_source
+    from probe.stats.analysis import to_json
 
     names = [name for given in properties or () for name in given.split(",") if name.strip()]
-    sample = load_sample(source, target, group, within, names)
+    with stderr.status("Fitting"):
+        analysis = analyse_source(source, target=target, group=group, within=within, properties=names)
+    sample = analysis.sample
     (stderr if as_json else stdout).print(
         f"Target: {sample.target}. Properties: {', '.join(sample.properties)}."
         + f" Not used: {', '.join(sample.ignored)}." * bool(sample.ignored)
     )
-    with stderr.status("Fitting"), threadpool_limits(1):
-        analysis = analyse(sample)
     for note in analysis.notes:
         log.warning(note)
     if as_json:

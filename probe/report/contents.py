@@ -1,18 +1,15 @@
-"""From files to statistics: what `correlate` and the page draw on."""
+"""Every statistic that the page draws on, computed once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import pandas as pd
 
 from probe.errors import ProbeError, unknown
 from probe.stats.analysis import Analysis, analyse
 from probe.stats.comparisons import against_scratch, compare_protocols, step_size_choices, summarise_specs
-from probe.stats.sample import Sample, choose_sample
 from probe.stats.study import Study
-from probe.store.results_reader import Results, read_results
-from probe.store.table_reader import column_key, read_table
+from probe.store.results_reader import Results
 
 MOST_SPECS_NAMED = 4
 
@@ -60,23 +57,4 @@ def gather(results: Results, chosen: Sequence[str] = ()) -> Contents:
         analyse(sample) if sample else None,
         why_not,
         list(dict.fromkeys(chosen)),
-    )
-
-
-def load_sample(
-    source: Path,
-    target: str | None = None,
-    group: str | None = None,
-    within: str | None = None,
-    properties: Sequence[str] = (),
-) -> Sample:
-    """The sample in a results folder or in any table. Columns match whatever their letter case and spacing."""
-    target, group, within = (name and column_key(name) for name in (target, group, within))
-    properties = [column_key(name) for name in properties]
-    if source.is_file() or (source.suffix and not source.is_dir()):
-        table = read_table(source, text={"name", group or "spec", within or "activation"} - {target})
-        return choose_sample(table.rows, target, group, within, properties, table.unreadable)
-    results = read_results(source)
-    return Study(results.representations, results.runs, results.tasks).sample(
-        target, group, within, properties
     )

@@ -26,7 +26,7 @@ MOST_ROWS_SHOWN = 2000
 
 
 def write_report(folder: Path, *, out: Path | None = None, compare: Sequence[str] = ()) -> Path:
-    """Report on the tables in `folder`, and return the page's path. `compare` names specs to set side by side."""
+    """Report on the tables in `folder`; return the page's path. `compare` names specs to set side by side."""
     results = read_results(folder)
     out = out or folder
     prepare_folder(out)
@@ -117,8 +117,8 @@ def _gaps(contents: Contents) -> list[str]:
     n_goals, n_shared = study.learned["rank"].nunique(), study.shared.shape[1]
     if n_shared < n_goals:
         gaps.append(
-            f"{n_goals - n_shared} of {counted(n_goals, 'goals')} lack a score for some representation, so they "
-            "are left out of the means that compare representations."
+            f"{n_goals - n_shared} of {counted(n_goals, 'goals')} lack some representation's score, so "
+            "they are left out of the means that compare representations."
         )
     table = study.representations
     if "converged" in table:

@@ -59,8 +59,8 @@ def _described(analysis: Analysis, relations: dict[str, Relation]) -> Iterator[s
     flipped = [name for name, r in relations.items() if r.linear.term.value * r.within_stratum.term.value < 0]
     if flipped:
         yield (
-            f"For {listed(flipped)}, the slope changes sign once {sample.stratum_column} is held fixed, so the "
-            f"pooled correlation may reflect only the {sample.stratum_column}."
+            f"For {listed(flipped)}, the slope changes sign once {sample.stratum_column} is held fixed, "
+            f"so the pooled correlation may reflect only the {sample.stratum_column}."
         )
 
 

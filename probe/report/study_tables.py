@@ -16,15 +16,15 @@ def study_tables(contents: Contents) -> list[Table]:
         Table(
             "specs",
             "Specs",
-            "Mean and interquartile mean of the score, with intervals over seeds. A baseline that ran on fewer "
-            "goals is not comparable here.",
+            "Mean and interquartile mean of the score, with intervals over seeds. A baseline that ran on "
+            "fewer goals is not comparable here.",
             contents.specs.drop(columns="kind", errors="ignore"),
         ),
         Table(
             "scratch",
             "Against Scratch",
-            "On the goals that both ran. The probability is that one seed beats one Scratch seed on a goal; the "
-            "share is of goals on which the mean does.",
+            "On the goals that both ran. The probability is that one seed beats one Scratch seed on a "
+            "goal; the share is of goals on which the mean does.",
             contents.scratch,
         ),
         Table(

@@ -138,7 +138,8 @@ def analysis_tables(analysis: Analysis) -> list[Table]:
         (
             "importance",
             "Importance and overlap",
-            "Importance is the held-out R² that the additive model loses without the property. A VIF over 10 means that the others nearly determine it.",
+            "Importance is the held-out R² that the additive model loses without the property. "
+            "A VIF over 10 means that the others nearly determine it.",
             overlap,
         ),
         ("correlation-matrix", "Correlation matrix", "Pearson's r between properties.", pairs),

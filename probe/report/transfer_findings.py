@@ -70,8 +70,8 @@ def _scratch(contents: Contents) -> Iterator[str]:
     table = contents.scratch
     if table.empty:
         yield (
-            "There is no Scratch baseline to compare with, so these scores do not show whether transfer beats "
-            "learning each goal afresh. `probe transfer --baselines` adds it."
+            "There is no Scratch baseline to compare with, so these scores do not show whether transfer "
+            "beats learning each goal afresh. `probe transfer --baselines` adds it."
         )
         return
     goals = " or ".join(map(str, sorted(set(table["goals"]))))
@@ -95,7 +95,8 @@ def _step_sizes(table: pd.DataFrame) -> Iterator[str]:
     if len(both):
         sentence += (
             f" Choosing them on the other seeds takes the mean score from "
-            f"{number(both['chosen_on_same_seeds'].mean())} to {number(both['chosen_on_other_seeds'].mean())}."
+            f"{number(both['chosen_on_same_seeds'].mean())} "
+            f"to {number(both['chosen_on_other_seeds'].mean())}."
         )
     if at_edge := list(table.loc[table["share_at_grid_edge"] > 0.5, "spec"]):
         sentence += f" For {listed(at_edge)}, most winners lie at the grid's edge: a wider one may do better."

@@ -102,7 +102,7 @@ def clearly_below(study: Study, best: str) -> list[str]:
 
 
 def step_size_choices(study: Study) -> pd.DataFrame:
-    """For each swept spec: its score at the best step sizes, and at those that its other seeds would choose."""
+    """Each swept spec's score at the best step sizes, and at those that its other seeds would choose."""
     runs = study.runs[study.runs["auc"].notna()]
     swept = runs.groupby(["spec", "rank"])["step_size"].transform("nunique") > 1
     rows = []
@@ -137,7 +137,7 @@ def _chosen_on_other_seeds(table: pd.DataFrame) -> float:
 
 
 def compare_protocols(study: Study) -> pd.DataFrame:
-    """The specs that ran under several protocols: each one's score under each, on the goals common to them."""
+    """For a spec that ran under several protocols, its score under each, on the goals common to them."""
     runs = study.labelled_runs[study.labelled_runs["auc"].notna()]
     keys = list(Protocol._fields)
     protocols = [

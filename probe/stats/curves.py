@@ -15,6 +15,10 @@ MIN_GROUPS_FOR_SHAPE = 2 * MIN_GROUPS_PER_SIDE
 KNOTS = 7
 PENALTIES = np.logspace(1, -3.5, 10)  # per row; the first is all but a straight line
 DEFAULT_PENALTY = 0.01
+# Smoothing pulls a peak aside, which no resample can see. Less of it in the resamples restores coverage.
+UNDERSMOOTHING = 10
+# Stricter than 5%, because the point between the two lines is chosen from the data.
+SIDE_ALPHA = 0.025
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,9 @@ def fit_curve(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Curve | None:
     penalty = min(PENALTIES, key=heldout_error) if enough else DEFAULT_PENALTY
     coefficients = solve(np.ones(len(members)), penalty)
     on_grid = splines.transform(unit)
-    draws = solve(bootstrap_counts(len(members)), penalty) @ on_grid.T + y.mean() if enough else None
+    draws = None
+    if enough:
+        draws = solve(bootstrap_counts(len(members)), penalty / UNDERSMOOTHING) @ on_grid.T + y.mean()
     r2 = 1 - np.square(basis @ coefficients - centred).sum() / (centred @ centred)
     return Curve(x.min() + np.ptp(x) * unit[:, 0], on_grid @ coefficients + y.mean(), float(r2), draws)
 
@@ -77,7 +83,7 @@ def find_peak(x: np.ndarray, y: np.ndarray, groups: np.ndarray, curve: Curve) ->
         polynomial(x[side], y[side], groups[side], min_groups=MIN_GROUPS_PER_SIDE).term
         for side in (x <= peak, x >= peak)
     )
-    if not (rise.low > 0 > fall.high):
+    if not (rise.value > 0 > fall.value and rise.p < SIDE_ALPHA and fall.p < SIDE_ALPHA):
         return None
     low, high = central(curve.x[curve.draws.argmax(axis=1)]).tolist()
-    return Estimate(peak, min(low, peak), max(high, peak), max(rise.p, fall.p))
+    return Estimate(peak, min(low, peak), max(high, peak))

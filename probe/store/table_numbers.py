@@ -35,7 +35,7 @@ def parse(cell: str, decimal: str) -> float | None:
 
 
 def marks_shown(cells: Iterable[str]) -> dict[str, str]:
-    """A cell for each decimal mark that the cells prove. Under "?" is one, like 1,234, that could be either."""
+    """A cell for each decimal mark that the cells prove, and under "?" an ambiguous one such as 1,234."""
     shown: dict[str, str] = {}
     for cell in cells:
         marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(_plain(cell))]

@@ -35,7 +35,7 @@ def column_key(header: str) -> str:
 
 
 def read_table(path: Path, text: Collection[str] = ()) -> Table:
-    """Headers become lower case with underscores. Columns of numbers become floats, unless named in `text`."""
+    """Headers become `column_key`s. Columns of numbers become floats, unless named in `text`."""
     cells, delimiter = _read_cells(path)
     # Each distinct cell is read once, which keeps a table of a million runs quick.
     columns = {name: _distinct(cells.pop(name)) for name in list(cells)}

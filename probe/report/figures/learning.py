@@ -82,8 +82,8 @@ def transfer_learning_curves(contents: Contents) -> Drawn | str:
     style.add_legend(figure, keys)
     return Drawn(
         figure,
-        "Mean return while learning a new goal, by activation; the score is the sum of a curve's points. Where "
-        "Scratch ran on only some goals, all the curves are for those.",
+        "Mean return while learning a new goal, by activation; the score is the sum of a curve's points. "
+        "Where Scratch ran on only some goals, all the curves are for those.",
     )
 
 

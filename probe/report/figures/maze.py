@@ -23,10 +23,10 @@ def ranked_maze(contents: Contents) -> Drawn | str:
     cell = min(0.3, 6 / max(height, width))
     figure = canvas(max(height * cell, 1.5) + 0.4, max(width * cell, 1.5) + 1.3)
     axes = figure.subplots()
-    image = _paint(axes, tasks, tasks, "rank", cmap="cividis_r")
+    image = _paint(axes, tasks, tasks, "rank", cmap="YlGnBu")
     if cell > 0.15:
         for row, col, rank in tasks[["row", "col", "rank"]].to_numpy(int):
-            ink = "white" if rank > 0.45 * tasks["rank"].max() else "black"
+            ink = "white" if rank > 0.55 * tasks["rank"].max() else "black"
             axes.text(col, row, rank, ha="center", va="center", color=ink, size=25 * cell)
     axes.set(xlabel="column", ylabel="row")
     axes.locator_params(integer=True)
@@ -43,7 +43,7 @@ def transfer_map(contents: Contents) -> Drawn | str:
     means = goal_means(study, contents.panel_key)
     labels = in_order(means[contents.panel_key])[:6]
     figure, all_axes = panels(len(labels), height=2.0 if len(labels) in (3, 5, 6) else 2.8)
-    limits = {"vmin": min(means["auc"].min(), 0), "vmax": means["auc"].max() or 1}
+    limits = {"vmin": means["auc"].min(), "vmax": max(means["auc"].max(), means["auc"].min() + 0.1)}
     for axes, label in zip(all_axes, labels, strict=True):
         image = _paint(axes, study.tasks, means[means[contents.panel_key] == label], "auc", **limits)
         trained = study.tasks[study.tasks["rank"] == 0]

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from probe.report.contents import Contents
 from probe.report.figures import style
 from probe.report.figures.style import INK, MOST_PANELS, SCORE, Drawn
-from probe.report.wording import with_interval
+from probe.report.wording import fixed, with_interval
 from probe.stats.correlation import MIN_POINTS
 from probe.stats.intervals import MIN_GROUPS
 from probe.stats.models import YARDSTICK
@@ -29,7 +29,7 @@ def transfer_by_property(contents: Contents) -> Drawn | str:
     names = list(sample.properties)[:MOST_PANELS]
     columns = min(len(names), 3)
     rows = ceil(len(names) / columns)
-    figure = style.canvas(2.45 * rows + 0.4)
+    figure = style.canvas(2.6 * rows + 0.4)
     grid = figure.add_gridspec(2 * rows, columns, height_ratios=[5, 1] * rows)
     # Among a handful, stars on three would mark nearly all.
     best = np.argsort(-sample.y, kind="stable")[: 3 if len(sample.y) > 5 else 0]
@@ -136,7 +136,7 @@ def _specs_to_compare(contents: Contents) -> tuple[list[str], str]:
 def property_pairs(contents: Contents) -> Drawn | str:
     table, names = contents.study.representations, contents.study.properties[:MOST_PAIRED]
     if len(names) < 2 or len(table) < MIN_POINTS:
-        return f"It takes {MIN_POINTS} measured representations. Run `probe train --seeds 0-4`, then `probe measure`."
+        return f"It takes {MIN_POINTS} representations. Run `probe train --seeds 0-4`, then `probe measure`."
     side = len(names) - 1
     figure = style.canvas(min(style.WIDTH, 1.4 * side + 1.5), min(style.WIDTH, 1.4 * side + 1.5))
     grid = figure.subplots(side, side, sharex="col", sharey="row", squeeze=False)
@@ -149,6 +149,8 @@ def property_pairs(contents: Contents) -> Drawn | str:
             axes, table[across].to_numpy(), table[up].to_numpy(), table["activation"].to_numpy(), 10
         )
         axes.locator_params(nbins=3)
+        if contents.analysis and {across, up} <= set(matrix := contents.analysis.collinearity.matrix):
+            axes.set_title(f"r = {fixed(matrix.loc[across, up])}", size=8, pad=2)
         axes.set_xlabel(style.short(across, 22) if row == side - 1 else "", size=8)
         axes.set_ylabel(style.short(up, 22) if column == 0 else "", size=8)
     figure.align_labels()

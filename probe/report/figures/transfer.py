@@ -103,8 +103,8 @@ def spread_by_spec(contents: Contents) -> Drawn | str:
     style.add_legend(figure, [*style.activation_keys(rows["activation"], lines=True), mean])
     return Drawn(
         figure,
-        "Scores over all seeds and shared goals, best mean first. A box spans the quartiles, and whiskers reach "
-        "1.5 times as far." + f" Only the best and the worst {MOST_ROWS // 2} specs are shown." * cut,
+        "Scores over all seeds and shared goals, best mean first. A box spans the quartiles; whiskers reach "
+        "up to 1.5 box lengths." + f" Only the best and the worst {MOST_ROWS // 2} specs are shown." * cut,
     )
 
 
