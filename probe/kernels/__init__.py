@@ -19,3 +19,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(
         function, cache=True, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True
     )
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A part of a kernel that takes or returns vectors, which must stay in registers."""
+    return numba.njit(function, inline="always")

@@ -1,11 +1,11 @@
 """Adam with PyTorch's defaults, over one flat vector whose length is a multiple of 64."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from probe.constants import TARGET_PERIOD
-from probe.kernels import kernel
+from probe.kernels import inlined, kernel
 from probe.kernels.vectors import load, multiply_add, nonzero_bits, square_root, store, where_positive, zeros
 
 BETA1, BETA2, EPS = 0.9, 0.999, 1e-8
@@ -28,20 +28,35 @@ def flush_moments(adam: Adam) -> None:
         store(adam.second, (at,), where_positive(second - 1e-32, second))
 
 
-@kernel
-def adam_step(adam: Adam, weights: np.ndarray, gradient: np.ndarray, step: int) -> None:
-    """Apply update number `step`, counted from 1, and clear `gradient` for the next."""
+@inlined
+def bias_corrections(adam: Adam, step: int) -> tuple[np.float32, np.float32]:
+    """For update number `step`, counted from 1: the factors on the step, and on the second moment's root."""
     rate = np.float32(-adam.step_size / (1 - BETA1 ** float(step)))
-    unbias = np.float32((1 - BETA2 ** float(step)) ** -0.5)
-    for at in range(0, len(weights), 32):
-        slope, first = load(gradient, (at,), 32), load(adam.first, (at,), 32)
-        second = multiply_add(slope * (1 - BETA2), slope, load(adam.second, (at,), 32) * BETA2)
-        store(adam.second, (at,), second)
-        if nonzero_bits(slope) | nonzero_bits(first):  # else the step is 0, and the costly division is spared
-            first = multiply_add(slope - first, 1 - BETA1, first)
-            direction = first / multiply_add(square_root(second), unbias, EPS)
-            store(weights, (at,), multiply_add(direction, rate, load(weights, (at,), 32)))
-            store(adam.first, (at,), first)
-            store(gradient, (at,), zeros(32))
+    return rate, np.float32((1 - BETA2 ** float(step)) ** -0.5)
+
+
+@inlined
+def adam_row(adam: Adam, weights: np.ndarray, at: int, slope: Any, rate: float, unbias: float) -> None:
+    """Update the 64 weights from `at` on."""
+    first = load(adam.first, (at,), 64)
+    first = multiply_add(slope - first, 1 - BETA1, first)
+    second = multiply_add(slope * (1 - BETA2), slope, load(adam.second, (at,), 64) * BETA2)
+    direction = first / multiply_add(square_root(second), unbias, EPS)
+    store(weights, (at,), multiply_add(direction, rate, load(weights, (at,), 64)))
+    store(adam.first, (at,), first)
+    store(adam.second, (at,), second)
+
+
+@kernel
+def adam_step(adam: Adam, weights: np.ndarray, gradient: np.ndarray, step: int, start: int) -> None:
+    """Update the weights from `start` on, and clear `gradient` for the next update."""
+    rate, unbias = bias_corrections(adam, step)
+    for at in range(start, len(weights), 64):
+        slope = load(gradient, (at,), 64)
+        if nonzero_bits(slope) or nonzero_bits(load(adam.first, (at,), 64)):
+            adam_row(adam, weights, at, slope, rate, unbias)
+            store(gradient, (at,), zeros(64))
+        else:  # the step is 0, which spares the costly division
+            store(adam.second, (at,), load(adam.second, (at,), 64) * BETA2)
     if step % TARGET_PERIOD == 0:
         flush_moments(adam)

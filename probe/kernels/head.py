@@ -1,10 +1,10 @@
 """The value head. A row of 64 units is one vector, and inputs that are 0 cost nothing."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from probe.kernels import kernel
+from probe.kernels import inlined, kernel
 from probe.kernels.vectors import (
     add_to,
     load,
@@ -39,20 +39,21 @@ class Layers(NamedTuple):
     hidden1: np.ndarray
     hidden2: np.ndarray
     q: np.ndarray
+    users: np.ndarray  # scratch: for each input of a layer, a bit per slot
 
 
 @kernel
 def hidden_forward(
     x: np.ndarray, weights: np.ndarray, bias: np.ndarray, out: np.ndarray, slots: range
 ) -> None:
-    for slot in slots:
-        row = load(bias, (0,), ROW)
-        for start in range(0, x.shape[1], ROW):
+    for start in range(0, x.shape[1], ROW):  # 64 rows of weights stay in the first-level cache
+        for slot in slots:
+            row = load(out, (slot, 0), ROW) if start else load(bias, (0,), ROW)
             active = nonzero_bits(load(x, (slot, start), ROW))
             while active:
                 k, active = pop_bit(active)
                 row = multiply_add(x[slot, start + k], load(weights, (start + k, 0), ROW), row)
-        store(out, (slot, 0), relu(row))
+            store(out, (slot, 0), relu(row) if start + ROW == x.shape[1] else row)
 
 
 @kernel
@@ -94,20 +95,37 @@ def output_backward(
 
 
 @kernel
+def mark_users(x: np.ndarray, d_out: np.ndarray, d_bias: np.ndarray, users: np.ndarray, slots: range) -> None:
+    """Note which of up to 32 slots give each input a gradient, and add the bias's own."""
+    for k in range(x.shape[1]):
+        users[k] = 0
+    for slot in slots:
+        delta, inputs, bit = load(d_out, (slot, 0), ROW), x[slot], np.uint32(1 << (slot - slots.start))
+        if nonzero_bits(delta):
+            add_to(d_bias, (0,), delta)
+            for k in range(len(inputs)):
+                users[k] |= bit if inputs[k] != 0 else np.uint32(0)
+
+
+@inlined
+def row_gradient(x: np.ndarray, d_out: np.ndarray, users: np.ndarray, first: int, k: int) -> Any:
+    """Of the weights from input `k`: summed in registers, over the slots that use it."""
+    row, active = zeros(ROW), np.int64(users[k])
+    while active:
+        user, active = pop_bit(active)
+        row = multiply_add(x[first + user, k], load(d_out, (first + user, 0), ROW), row)
+    return row
+
+
+@kernel
 def weights_backward(
-    x: np.ndarray, d_out: np.ndarray, d_weights: np.ndarray, d_bias: np.ndarray, count: int
+    x: np.ndarray, d_out: np.ndarray, d_weights: np.ndarray, d_bias: np.ndarray, users: np.ndarray, count: int
 ) -> None:
-    for slot in range(count):
-        delta = load(d_out, (slot, 0), ROW)
-        if not nonzero_bits(delta):
-            continue
-        add_to(d_bias, (0,), delta)
-        for start in range(0, x.shape[1], ROW):
-            active = nonzero_bits(load(x, (slot, start), ROW))
-            while active:
-                k, active = pop_bit(active)
-                at = (start + k, 0)
-                store(d_weights, at, multiply_add(x[slot, start + k], delta, load(d_weights, at, ROW)))
+    for first in range(0, count, 32):
+        mark_users(x, d_out, d_bias, users, range(first, min(first + 32, count)))
+        for k in range(len(d_weights)):
+            if users[k]:
+                add_to(d_weights, (k, 0), row_gradient(x, d_out, users, first, k))
 
 
 @kernel
@@ -126,16 +144,20 @@ def inputs_backward(
 
 
 @kernel
-def head_backward(
-    head: HeadWeights, gradient: HeadWeights, layers: Layers, d: Layers, count: int, into_features: bool
-) -> None:
-    """Add to `gradient` what `d.q` asks for, and clear `d.q`."""
+def upper_backward(head: HeadWeights, gradient: HeadWeights, layers: Layers, d: Layers, count: int) -> None:
+    """Add to `gradient` what `d.q` asks of the layers above the first hidden one, and clear `d.q`."""
     if not len(head.hidden2):
         output_backward(layers.features, head, gradient, d.q, d.features, count)
         return
     output_backward(layers.hidden2, head, gradient, d.q, d.hidden2, count)
-    weights_backward(layers.hidden1, d.hidden2, gradient.hidden2, gradient.bias2, count)
+    weights_backward(layers.hidden1, d.hidden2, gradient.hidden2, gradient.bias2, d.users, count)
     inputs_backward(layers.hidden1, d.hidden2, head.hidden2, d.hidden1, count)
-    weights_backward(layers.features, d.hidden1, gradient.hidden1, gradient.bias1, count)
-    if into_features:
+
+
+@kernel
+def head_backward(head: HeadWeights, gradient: HeadWeights, layers: Layers, d: Layers, count: int) -> None:
+    """`upper_backward`, and on down to `d.features`."""
+    upper_backward(head, gradient, layers, d, count)
+    if len(head.hidden2):
+        weights_backward(layers.features, d.hidden1, gradient.hidden1, gradient.bias1, d.users, count)
         inputs_backward(layers.features, d.hidden1, head.hidden1, d.features, count)

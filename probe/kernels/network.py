@@ -134,7 +134,7 @@ def backward(network: Network, d: Gradient) -> None:
                 d.conv2_transposed[parity, j, i] = encoder.conv2[parity, i, j]
     for unit in range(len(d.z_total)):
         d.z_total[unit] = 0
-    head_backward(network.head, d.head, network.layers, d.layers, len(held), np.bool_(True))
+    head_backward(network.head, d.head, network.layers, d.layers, len(held))
     for slot, observation in enumerate(held):
         for k in range(0, d.outside.shape[1], 32):
             add_to(d.layers.features, (slot, k), load(d.outside, (slot, k), 32))

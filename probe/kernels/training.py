@@ -32,7 +32,7 @@ def begin_step(
 @kernel
 def update(network: Network, gradient: Gradient, adam: Adam, step: int) -> None:
     backward(network, gradient)
-    adam_step(adam, network.weights, gradient.flat, step)
+    adam_step(adam, network.weights, gradient.flat, step, np.int64(0))
     restart(network)
 
 

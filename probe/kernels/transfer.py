@@ -6,7 +6,7 @@ import numpy as np
 
 from probe.constants import BATCH, TARGET_PERIOD
 from probe.kernels import kernel
-from probe.kernels.adam import Adam, adam_step
+from probe.kernels.adam import Adam, adam_row, adam_step, bias_corrections
 from probe.kernels.experience import (
     STEP,
     Experience,
@@ -17,7 +17,7 @@ from probe.kernels.experience import (
     td_errors,
     td_targets,
 )
-from probe.kernels.head import ROW, HeadWeights, Layers, head_backward, head_forward
+from probe.kernels.head import ROW, HeadWeights, Layers, head_forward, mark_users, row_gradient, upper_backward
 from probe.kernels.vectors import load, store
 
 
@@ -52,6 +52,21 @@ def refresh_targets(agent: FrozenAgent, experience: Experience) -> None:
 
 
 @kernel
+def update(agent: FrozenAgent, step: int) -> None:
+    """The first layer holds most of the weights, so its gradient goes to Adam without passing through memory."""
+    features, d = agent.layers.features, agent.d_layers
+    count = min(agent.slots.count[0], BATCH)  # a slot beyond the batch's is only for acting
+    upper_backward(agent.head, agent.d_head, agent.layers, d, count)
+    if len(agent.head.hidden2):
+        mark_users(features, d.hidden1, agent.d_head.bias1, d.users, range(count))
+    rate, unbias = bias_corrections(agent.adam, step)
+    adam, weights, d_out, users = agent.adam, agent.weights, d.hidden1, d.users
+    for k in range(len(agent.head.hidden1)):
+        adam_row(adam, weights, k * ROW, row_gradient(features, d_out, users, 0, k), rate, unbias)
+    adam_step(adam, weights, agent.gradient, step, agent.head.hidden1.size)
+
+
+@kernel
 def run_frozen(agent: FrozenAgent, experience: Experience, draws: np.ndarray) -> None:
     """One step and one update for each row of `draws`."""
     slots, layers = agent.slots, agent.layers
@@ -63,7 +78,6 @@ def run_frozen(agent: FrozenAgent, experience: Experience, draws: np.ndarray) ->
         head_forward(agent.head, layers, 0, slots.count[0])
         act(experience, layers.q[agent.batch_slots[BATCH]], step_draws)
         td_errors(experience, agent.batch_slots, agent.targets, layers.q, agent.d_layers.q)
-        head_backward(agent.head, agent.d_head, layers, agent.d_layers, slots.count[0], np.bool_(False))
-        adam_step(agent.adam, agent.weights, agent.gradient, experience.clock[STEP])
+        update(agent, experience.clock[STEP])
         if experience.clock[STEP] % TARGET_PERIOD == 0:
             refresh_targets(agent, experience)

@@ -69,9 +69,9 @@ class Draws:
         )
 
 
-def log_steps(steps: int) -> list[int]:
-    """Every 10,000 steps; a run too short for ten such points logs ten evenly spaced ones."""
-    if steps >= 10 * LOG_PERIOD:
+def log_steps(steps: int, fewest: int) -> list[int]:
+    """Every 10,000 steps; a run too short for `fewest` such points logs ten evenly spaced ones."""
+    if steps >= fewest * LOG_PERIOD:
         return sorted({*range(LOG_PERIOD, steps + 1, LOG_PERIOD), steps})
     return sorted({steps * point // 10 for point in range(1, 11)} - {0})
 

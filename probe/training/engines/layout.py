@@ -35,9 +35,8 @@ def flat_views(shapes: Sequence[Shape]) -> tuple[np.ndarray, list[np.ndarray]]:
 
 
 def layers(slots: int, width: int) -> Layers:
-    return Layers(
-        aligned(slots, padded(width)), aligned(slots, ROW), aligned(slots, ROW), aligned(slots, ACTIONS)
-    )
+    rows = (aligned(slots, size) for size in (padded(width), ROW, ROW, ACTIONS))
+    return Layers(*rows, aligned(padded(width)).view(np.uint32))  # type: ignore[call-arg]
 
 
 def head_shapes(width: int, linear: bool) -> list[Shape]:

@@ -125,12 +125,12 @@ class PlainDQN:
         uniforms = torch.from_numpy(self.uniforms.take(1)[0]) if self.run.losses else torch.empty(0)
         batch = Batch(self.networks, self.world, self.replay, places, uniforms)
         loss = self._td_loss(batch) if self.objective.uses_td else torch.tensor(0.0)
-        _descend(
+        descend(
             self.adam, loss + weighted_sum(self.objective.joint, batch) if self.objective.joint else loss
         )
         self.networks.shared = None
         for adam, separate in zip(self.own_adams, self.objective.separate, strict=True):
-            _descend(adam, weighted_sum([separate], batch))
+            descend(adam, weighted_sum([separate], batch))
         if self.networks.momentum is not None and self.objective.momentum is not None:
             follow(self.networks.momentum, self.networks.online, self.objective.momentum)
         self.objective.after_update()
@@ -145,7 +145,7 @@ class PlainDQN:
         return {name: tensor.numpy().copy() for name, tensor in self.networks.online.state_dict().items()}
 
 
-def _descend(adam: torch.optim.Adam, loss: Tensor) -> None:
+def descend(adam: torch.optim.Adam, loss: Tensor) -> None:
     adam.zero_grad()
     loss.backward()
     adam.step()

@@ -1,0 +1,79 @@
+"""What every engine offers, and which one a device stands for."""
+
+import re
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from probe.constants import BATCH
+from probe.errors import ProbeError, unknown
+from probe.training.engines.compiled import CompiledHead, CompiledNetwork
+from probe.training.engines.stacked import StackedDQN
+from probe.training.engines.with_losses import CompiledWithLosses
+from probe.training.run import Run
+
+COMPILED = "cpu"
+_CPU_STACK_BYTES = 2**28
+_LARGEST_STACK = 8192  # beyond it a GPU gains nothing, and an interruption loses more
+
+
+class Agent(Protocol):
+    def successes(self) -> list[bool]:
+        """Whether each of the last 100 episodes reached the goal."""
+
+    def target_values(self) -> np.ndarray:
+        """(states, 4): the target network's."""
+
+    def weights(self) -> dict[str, np.ndarray]: ...
+
+
+class Engine(Protocol):
+    """Some runs, advancing together."""
+
+    @property
+    def agents(self) -> Sequence[Agent]: ...
+
+    def advance(self, steps: int) -> None: ...
+
+    def keep(self, places: list[int]) -> None:
+        """Go on with these of `agents` only; there must be at least one."""
+
+
+class _OneByOne:
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.agents = [CompiledNetwork(run) if run.table is None else CompiledHead(run) for run in runs]
+
+    def advance(self, steps: int) -> None:
+        for agent in self.agents:
+            agent.advance(steps)
+
+    def keep(self, places: list[int]) -> None:
+        self.agents = [self.agents[place] for place in places]
+
+
+def open_engine(runs: Sequence[Run], device: str) -> Engine:
+    if device != COMPILED:
+        return StackedDQN(runs, torch.device(device.removesuffix("-stacked")))
+    return CompiledWithLosses(runs) if runs[0].losses else _OneByOne(runs)
+
+
+def check_device(device: str) -> None:
+    if device in (COMPILED, "cpu-stacked"):
+        return
+    if not (match := re.fullmatch(r"cuda(?::(\d{1,3}))?", device)):
+        raise unknown("device", device, [COMPILED, "cuda", "cuda:0", "cpu-stacked"])
+    if int(match[1] or 0) >= (found := torch.cuda.device_count()):
+        cause = f"finds {found} GPU(s)" if torch.version.cuda else "was built without CUDA"
+        raise ProbeError(f"Cannot use {device}: PyTorch {torch.__version__} {cause}. Use --device cpu.")
+
+
+def stack_size(run: Run, device: str) -> int:
+    """How many runs like `run` fit in half of the device's free memory, rounded down to a power of two."""
+    weights = sum(weight.numel() for module in (run.network, *run.losses) for weight in module.parameters())
+    per_input = 2 * run.table.shape[1] + 512 if run.table is not None else 128 * run.maze.background[..., 0].size
+    activations = (BATCH + 1) * per_input * (1 + 3 * len(run.losses))
+    needed = 4 * (8 * weights + 2 * activations) + 10 * run.capacity
+    room = torch.cuda.mem_get_info(device)[0] // 2 if device.startswith("cuda") else _CPU_STACK_BYTES
+    return min(1 << max(room // needed, 1).bit_length() - 1, _LARGEST_STACK)

@@ -1,0 +1,109 @@
+"""Compiled networks with auxiliary losses in PyTorch. The agents share each call to PyTorch."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probe.constants import TARGET_PERIOD
+from probe.kernels.adam import Adam
+from probe.kernels.network import restart
+from probe.kernels.training import begin_step, update
+from probe.networks.stacking import stack_modules
+from probe.training.auxiliary.base import AuxiliaryLoss
+from probe.training.auxiliary.batch import Batch, Replay
+from probe.training.engines import buffers
+from probe.training.engines.bridge import KernelNetworks
+from probe.training.engines.compiled import CompiledNetwork
+from probe.training.engines.flat import FlatParameters
+from probe.training.engines.objective import Objective, Uniforms, trainable, weighted_sum, world_of
+from probe.training.run import Run
+
+_SHARED = ("moves", "episodes", "episode_ends", "batch")  # what the losses read of each agent's experience
+
+
+class _Agent(CompiledNetwork):
+    def __init__(self, run: Run, objective: Objective) -> None:
+        super().__init__(run)
+        self.uniforms = Uniforms(run)
+        self.momentum = None if objective.momentum is None else buffers.new_network(run.maze, run.network)
+        own_step_sizes = [loss.settings["step_size"] for loss in objective.separate]
+        self.adams: list[Adam] = [self.learner.adam]
+        self.adams += [buffers.new_adam(self.online.weights, size) for size in own_step_sizes]
+        self.td_gradient = self.gradient.layers.q if objective.uses_td else np.zeros_like(self.gradient.layers.q)
+
+
+class CompiledWithLosses:
+    """Seeds of one spec. If a loss does not stack, there is one, and tensors have no axis of agents."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._stacked = all(loss.stacks for loss in runs[0].losses)
+        assert self._stacked or len(runs) == 1
+        each_loss = zip(*(run.losses for run in runs), strict=True)
+        self.objective = Objective([stack_modules(s) if self._stacked else copy.deepcopy(s[0]) for s in each_loss])
+        self.agents = [_Agent(run, self.objective) for run in runs]
+        self._world = world_of(runs[0])
+        self._updates: list[list[AuxiliaryLoss]] = [self.objective.joint, *([s] for s in self.objective.separate)]
+        self._heads = [
+            FlatParameters(trainable(losses), len(runs) if self._stacked else None, adam.step_size)
+            for losses, adam in zip(self._updates, self.agents[0].adams, strict=True)
+        ]
+        self._period_tables: dict[object, Tensor] = {}
+        self._connect()
+
+    def _tensor(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(rows if self._stacked else rows[0])
+
+    def _connect(self) -> None:
+        """Move the agents' replay buffers side by side, where the losses see them as tensors."""
+        shared = {name: np.stack([getattr(a.experience, name) for a in self.agents]) for name in _SHARED}
+        for i, agent in enumerate(self.agents):
+            agent.experience = agent.experience._replace(**{name: rows[i] for name, rows in shared.items()})
+        moves, episodes, ends, self._places = map(self._tensor, shared.values())
+        self._replay = Replay(moves, episodes, ends, torch.tensor(0))
+        self._networks = KernelNetworks(self.agents, self._world.images)
+
+    def advance(self, steps: int) -> None:
+        while steps:
+            stretch = min(steps, TARGET_PERIOD - self.agents[0].step % TARGET_PERIOD)
+            draws = np.stack([agent.draws.take(stretch) for agent in self.agents], axis=1)
+            uniforms = np.stack([agent.uniforms.take(stretch) for agent in self.agents], axis=1)
+            for step_draws, step_uniforms in zip(draws, uniforms, strict=True):
+                self._step(step_draws, self._tensor(step_uniforms))
+            steps -= stretch
+            if self.agents[0].step % TARGET_PERIOD == 0:
+                for agent in self.agents:
+                    agent.refresh_target()
+                self.objective.refresh_targets()
+                self._period_tables.clear()
+
+    def _step(self, draws: np.ndarray, uniforms: Tensor) -> None:
+        for agent, own_draws in zip(self.agents, draws, strict=True):
+            begin_step(agent.online, agent.td_gradient, agent.learner, agent.experience, own_draws)
+        step = self.agents[0].step
+        self._replay.steps.fill_(step)
+        batch = Batch(self._networks, self._world, self._replay, self._places, uniforms, self._period_tables)
+        for i, (losses, heads) in enumerate(zip(self._updates, self._heads, strict=True)):
+            if losses:
+                weighted_sum(losses, batch).backward()
+                self._networks.give_back_gradients()
+                heads.step(step)
+            for agent in self.agents:
+                update(agent.online, agent.gradient, agent.adams[i], step)
+        for agent in self.agents:
+            if agent.momentum is not None and (rate := self.objective.momentum) is not None:
+                torch.from_numpy(agent.momentum.weights).lerp_(torch.from_numpy(agent.online.weights), rate)
+                restart(agent.momentum)
+        self.objective.after_update()
+
+    def keep(self, places: list[int]) -> None:
+        self.agents = [self.agents[place] for place in places]
+        for heads in self._heads:
+            heads.keep(places)
+        for parameter in self.objective.parameters():
+            if not parameter.requires_grad:
+                parameter.data = parameter.data[places]
+        self._period_tables = {function: table[places] for function, table in self._period_tables.items()}
+        self._connect()
