@@ -1,5 +1,21 @@
 """Tells whether a learned representation will transfer, and why."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from probe.errors import ProbeError
 
-__all__ = ["ProbeError"]
+if TYPE_CHECKING:
+    from probe.api import measure
+    from probe.report.correlate import correlate
+
+__all__ = ["ProbeError", "correlate", "measure"]
+# Imported on first use, so that `probe --help` needs no torch.
+_HOMES = {"measure": "probe.api", "correlate": "probe.report.correlate"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'probe' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)

@@ -14,6 +14,9 @@ COMMANDS = [
     "measure",
     "correlate",
     "report",
+    "inspect",
+    "collect",
+    "play",
 ]
 
 app = typer.Typer(

@@ -1,13 +1,33 @@
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from probe.cli.options import ANALYSIS, CHECKPOINTS, Json, Results
-from probe.cli.output import print_json, print_table, stderr, stdout
+from probe.cli.importing import (
+    COLLECTING_EPSILON,
+    TRANSITIONS,
+    Assume,
+    Data,
+    Env,
+    EpisodeCap,
+    Epsilon,
+    Model,
+    ObservationKey,
+    Policy,
+    Trust,
+    load_options,
+    track,
+)
+from probe.cli.options import ANALYSIS, CHECKPOINTS, Json, MazeFile, Results, Seed
+from probe.cli.output import print_json, stdout
 
-_COLUMNS_AT_MOST = 4  # with more representations than this, each takes a row instead
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from probe.protocols.measure import Measurement
+
+_FURTHER = "Further measures"
 
 
 class Normalization(StrEnum):
@@ -20,6 +40,14 @@ def measure(
         list[Path] | None,
         Argument(help="Checkpoints, features files, or folders of them.", show_default="checkpoints"),
     ] = None,
+    layer: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="A layer that `probe inspect` lists, or all.",
+            show_default="the representation, or the last hidden layer",
+        ),
+    ] = None,
     normalization: Annotated[
         Normalization | None,
         Option(
@@ -28,38 +56,109 @@ def measure(
             show_default="thesis in its maze, else population",
         ),
     ] = None,
+    data: Data = None,
+    env: Env = None,
+    maze_file: MazeFile = None,
+    count: Annotated[
+        int,
+        Option(
+            "--transitions",
+            min=2,
+            max=100_000,
+            metavar="N",
+            help="How many to draw.",
+            rich_help_panel=TRANSITIONS,
+        ),
+    ] = 1000,
+    policy: Policy = None,
+    epsilon: Epsilon = COLLECTING_EPSILON,
+    episode_cap: EpisodeCap = None,
+    observation_key: ObservationKey = None,
+    assume: Assume = None,
+    model: Model = None,
+    trust: Trust = False,
+    labels: Annotated[
+        list[str] | None,
+        Option(
+            "--label",
+            metavar="NAME",
+            help="Probe a label of the data, or all. May repeat.",
+            rich_help_panel=_FURTHER,
+        ),
+    ] = None,
+    vs_random: Annotated[
+        bool,
+        Option("--vs-random", help="Also measure the same architecture untrained.", rich_help_panel=_FURTHER),
+    ] = False,
+    td_interference: Annotated[
+        bool,
+        Option(
+            "--td-interference",
+            help="Estimate interference by TD updates on a copy.",
+            rich_help_panel=_FURTHER,
+        ),
+    ] = False,
+    resamples: Annotated[
+        int | None,
+        Option(
+            min=0,
+            max=1000,
+            metavar="N",
+            help="For each spread; 0 for none.",
+            show_default="20",
+            rich_help_panel=_FURTHER,
+        ),
+    ] = None,
+    seed: Seed = 0,
     out: Results = ANALYSIS,
     as_json: Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV instead of a table.")] = False,
 ) -> None:
     """Compute the properties of each representation, exactly over all pairs of transitions."""
-    import pandas as pd
-
-    from probe.protocols import measure as measuring
-    from probe.protocols.representation import load_representations
-    from probe.protocols.tables import write_tables
+    from probe.cli import measure_output as output
+    from probe.envs.maze import load_maze
+    from probe.importers.datasets.dataset import ReadOptions
+    from probe.protocols.measure import normalize
+    from probe.protocols.representation import find_sources
+    from probe.protocols.sampling import Sampling, sampled
+    from probe.protocols.scoring import Request, Scorer
     from probe.store.atomic import prepare_folder
     from probe.store.spreadsheet import csv_text
 
-    raw = [measuring.measure(one, normalization) for one in load_representations(paths or [CHECKPOINTS])]
+    options = load_options(assume, trust, model)
+    sources = find_sources(paths or ([] if model else [CHECKPOINTS]), options)
+    maze, reading = load_maze(maze_file) if maze_file else None, ReadOptions(episode_cap, observation_key)
+    sampling = Sampling(data, env, maze, count, seed, reading, policy, epsilon)
+    request = Request(layer, normalization, labels or (), vs_random, td_interference, resamples, seed)
+    files = [source.origin for source in sources if isinstance(source.origin, Path)]
     prepare_folder(out)
-    for measurement in raw:
-        measuring.save_measurement(out, measurement)
-    write_tables(out)
+    with sampled(sampling.suited_to(files, options), track) as transitions:
+        measurements = normalize(_keep(Scorer(transitions, options, request, track).score(sources), out))
 
-    measurements = measuring.normalize(raw)
     if as_json:
-        print_json([{**m.row(), "notes": m.notes} for m in measurements])
+        print_json([measurement.document() for measurement in measurements])
     elif as_csv:
-        print(csv_text(pd.DataFrame([m.row() for m in measurements])), end="")
+        print(csv_text(output.csv_rows(measurements)), end="")
     else:
-        names = list(measurements[0].values)
-        rows = [[m.label.name, *(m.values[name] for name in names), m.normalization] for m in measurements]
-        table = [["name", *names, "normalization"], *rows]
-        header, *body = zip(*table, strict=True) if len(rows) <= _COLUMNS_AT_MOST else table
-        print_table([str(title) for title in header], body)
-    for m in measurements:
-        for name, note in m.notes.items():
-            stderr.print(f"{m.label.name}, {name}: {note}.")
+        output.print_properties(measurements)
+        output.print_cka(measurements)
+    output.print_notes(measurements)
     if not (as_json or as_csv):
         stdout.print(f"\nSaved in {out / 'representations.csv'}")
+
+
+def _keep(measurements: "Iterable[Measurement]", out: Path) -> "list[Measurement]":
+    """Save whatever is finished, even if a later file is refused."""
+    from probe.protocols.measure import save_measurement
+    from probe.protocols.tables import write_tables
+
+    finished = []
+    try:
+        for measurement in measurements:
+            finished.append(measurement)
+    finally:
+        for measurement in finished:
+            save_measurement(out, measurement)
+        if finished:
+            write_tables(out)
+    return finished

@@ -8,7 +8,7 @@ from probe.properties.sample import Sample, Undefined
 
 
 def lipschitz(sample: Sample) -> float:
-    """The mean over pairs i < j of maxₐ|Qᵢₐ − Qⱼₐ| / ‖φᵢ − φⱼ‖ (Eq. 3.4). A pair at distance 0 counts as 0."""
+    """The mean over pairs i < j of maxₐ|Qᵢₐ − Qⱼₐ| / ‖φᵢ − φⱼ‖ (Eq. 3.4). A pair at distance 0 adds 0."""
     q, n = sample.require_q_values(), len(sample.features)
     total = 0.0
     for block, distances in sample.pairs.distances():

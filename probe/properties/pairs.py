@@ -1,7 +1,7 @@
 """Sums over all pairs of rows: exact, and a block at a time so that memory stays small."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,11 @@ class Block(NamedTuple):
     left: np.ndarray
     right: np.ndarray
     weights: np.ndarray
+
+    def both(self, rows: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """`rows` of each side: one array if they are the same, which halves the work of their product."""
+        left = rows(self.left)
+        return left, left if self.left[0] == self.right[0] else rows(self.right)
 
 
 class Pairs:
@@ -37,7 +42,7 @@ class Pairs:
         for first in range(0, len(self.distinct), BLOCK):
             for second in range(first, len(self.distinct), BLOCK):
                 left, right = slice(first, first + BLOCK), slice(second, second + BLOCK)
-                weights = np.outer(self.counts[left], self.counts[right]).astype(np.float64)
+                weights = np.outer(self.counts[left].astype(np.float64), self.counts[right])
                 yield Block(
                     self.distinct[left],
                     self.distinct[right],
@@ -53,10 +58,15 @@ class Pairs:
             yield block, distances
 
     def _distances(self, block: Block) -> np.ndarray:
-        left, right = self.features[block.left] - self._centre, self.features[block.right] - self._centre
+        left, right = block.both(lambda rows: self.features[rows] - self._centre)
         norms = np.einsum("ij,ij->i", left, left)[:, None] + np.einsum("ij,ij->i", right, right)
-        squared = norms - 2 * (left @ right.T)
-        close = squared <= _CANCELLATION * norms
+        squared = left @ right.T
+        squared *= -2
+        squared += norms
+        close = squared <= np.multiply(norms, _CANCELLATION, out=norms)
+        if left is right:
+            np.fill_diagonal(close, False)
+            np.fill_diagonal(squared, 0)
         for row in np.flatnonzero(close.any(axis=1)):
             differences = (
                 self.features[block.right[close[row]]].astype(np.float64) - self.features[block.left[row]]

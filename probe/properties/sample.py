@@ -6,9 +6,11 @@ import numpy as np
 
 from probe.errors import ProbeError
 from probe.properties.pairs import Pairs
+from probe.properties.spectrum import Spectrum
 
 MAX_ROWS = 100_000
 MAX_VALUES = 400_000_000
+MAX_SPECTRUM = 6000
 
 
 class Undefined(Exception):
@@ -70,6 +72,16 @@ class Sample:
     @cached_property
     def pairs(self) -> Pairs:
         return Pairs(self.features, self.q_values)
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        if min(len(self.pairs.distinct), self.features.shape[1]) > MAX_SPECTRUM:
+            raise Undefined(f"needs at most {MAX_SPECTRUM:,} features, or at most that many distinct states")
+        return Spectrum(self.features, self.pairs.distinct, self.pairs.counts)
+
+    def subset(self, rows: np.ndarray) -> "Sample":
+        arrays = (self.next_features, self.q_values)
+        return Sample(self.features[rows], *(None if array is None else array[rows] for array in arrays))
 
     def require_q_values(self) -> np.ndarray:
         if self.q_values is None:

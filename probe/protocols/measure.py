@@ -1,6 +1,6 @@
 """Measuring: from a representation to its properties, and keeping them in a results folder."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -8,7 +8,8 @@ from typing import Any
 
 from probe.envs.maze import thesis_maze
 from probe.errors import ProbeError
-from probe.properties import compute_properties
+from probe.networks.conventions import Convention
+from probe.properties import ALL_PROPERTIES, THRESHOLDS, compute_properties
 from probe.properties.normalization import (
     RAW_OF,
     SMALLEST_POPULATION,
@@ -16,6 +17,7 @@ from probe.properties.normalization import (
     normalized,
     population_maxima,
 )
+from probe.properties.spread import PATIENT_SIDE, QUICK_SIDE, spreads
 from probe.protocols.representation import Label, Representation
 from probe.store.provenance import digest
 from probe.store.records import Document, Records
@@ -23,7 +25,11 @@ from probe.store.records import Document, Records
 
 @dataclass(frozen=True)
 class Measurement:
-    """`values` are raw until `normalize` adds the two relative scores. `facts` are further table columns."""
+    """`values` are raw until `normalize` adds the two relative scores. `facts` are further table columns.
+
+    `spreads` are standard deviations over resampled transitions, which `data` stands for. `details` do not
+    fit in a table: the conventions, CKA, the probes' baselines, and the untrained twin's values.
+    """
 
     label: Label
     layer: str
@@ -32,23 +38,42 @@ class Measurement:
     notes: dict[str, str]
     facts: dict[str, Any] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)
+    spreads: dict[str, float | None] = field(default_factory=dict)
+    data: str = ""
+    default_layer: bool = True
+    details: dict[str, Any] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
-        return digest([self.label.fingerprint, self.layer])
+        return digest([self.label.fingerprint, self.layer, *filter(None, [self.data])])
+
+    @property
+    def population(self) -> tuple[str, str, str]:
+        """Scores are relative to others of the same transitions, and of a like layer."""
+        return self.normalization, self.data, "" if self.default_layer else self.layer
 
     def row(self) -> dict[str, Any]:
-        label = asdict(self.label)
         return {
-            **label,
+            **asdict(self.label),
             "layer": self.layer,
+            "default_layer": self.default_layer,
             **self.facts,
             "normalization": self.normalization,
             **self.values,
+            **{f"{name}_sd": spread for name, spread in self.spreads.items()},
         }
 
+    def document(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {**self.row(), **self.details, "thresholds": THRESHOLDS, "notes": self.notes}
 
-def measure(representation: Representation, normalization: str | None = None) -> Measurement:
+
+def measure(
+    representation: Representation,
+    normalization: str | None = None,
+    resamples: int | None = None,
+    seed: int = 0,
+) -> Measurement:
     """`normalization` is `thesis` or `population`; by default, `thesis` in the thesis's maze."""
     in_thesis_maze = representation.maze == thesis_maze()
     if normalization == "thesis" and not in_thesis_maze:
@@ -56,10 +81,20 @@ def measure(representation: Representation, normalization: str | None = None) ->
             f"The thesis's maxima hold only in its maze, and {representation.label.name} is from elsewhere. "
             "Use --normalize population."
         )
-    values, notes = compute_properties(representation.sample)
+    values, notes = compute_properties(representation.sample, ALL_PROPERTIES)
+    # Beside loading and running a network, a second or two more is not felt.
+    side = PATIENT_SIDE if representation.details else QUICK_SIDE
+    deviations, spread_notes = spreads(representation.sample, resamples, seed, side)
     facts: dict[str, Any] = dict(
         zip(("transitions", "width"), representation.sample.features.shape, strict=True)
     )
+    details = dict(representation.details)
+    if details and not (representation.checkpoint and representation.maze):
+        facts |= {"format": details["format"], "source": details["source"]}
+        facts["conventions"] = "; ".join(
+            f"{name}={Convention(**one).text} ({one['source']})"
+            for name, one in details["conventions"].items()
+        )
     training = representation.checkpoint.training if representation.checkpoint else None
     if training:
         facts |= {"saved_at": training.saved_at, "converged": training.converged}
@@ -70,26 +105,44 @@ def measure(representation: Representation, normalization: str | None = None) ->
         notes["interference"] = (
             "the representation has collapsed"
             if representation.sample.collapsed
-            else "is recorded during `probe train`, every 64 steps, and there is no such record"
+            else "is recorded during `probe train`, and there is no such record"
+            + "; --td-interference gives an estimate"
+            * (bool(details) and representation.sample.q_values is not None)
         )
     return Measurement(
         representation.label,
         representation.layer,
         normalization or ("thesis" if in_thesis_maze else "population"),
         values,
-        notes,
+        notes | spread_notes,
         facts,
         training.history if training else [],
+        deviations,
+        representation.data,
+        representation.default_layer,
+        details,
     )
 
 
 def normalize(measurements: Sequence[Measurement]) -> list[Measurement]:
-    """Add complexity reduction and non-interference, to the values and to the history."""
+    """Add complexity reduction and non-interference, and leave each set of weights one default row."""
     populations = defaultdict(list)
     for measurement in measurements:
-        populations[measurement.normalization].append(measurement.values)
-    maxima = {"thesis": THESIS_MAXIMA, "population": population_maxima(populations["population"])}
-    return [_with_scores(measurement, maxima[measurement.normalization]) for measurement in measurements]
+        populations[measurement.population].append(measurement.values)
+    maxima = {
+        key: THESIS_MAXIMA if key[0] == "thesis" else population_maxima(values)
+        for key, values in populations.items()
+    }
+    return _one_default_each([_with_scores(one, maxima[one.population]) for one in measurements])
+
+
+def _one_default_each(measurements: list[Measurement]) -> list[Measurement]:
+    """Of weights measured on several sets of transitions, the set that most representations share."""
+    defaults = [one for one in measurements if one.default_layer]
+    shared = Counter(one.data for one in defaults)
+    ranked = sorted(defaults, key=lambda one: (shared[one.data], not one.data, one.data))
+    chosen = {one.label.fingerprint: one for one in ranked}
+    return [replace(one, default_layer=chosen.get(one.label.fingerprint) is one) for one in measurements]
 
 
 def _with_scores(measurement: Measurement, maxima: dict[str, float]) -> Measurement:
@@ -99,7 +152,12 @@ def _with_scores(measurement: Measurement, maxima: dict[str, float]) -> Measurem
         if values[score] is None:
             notes[score] = notes[raw] if values[raw] is None else f"{too_few}; see {raw}"
     history = [normalized(row, maxima) for row in measurement.history]
-    return replace(measurement, values=values, notes=notes, history=history)
+    deviations = dict(measurement.spreads)
+    for score, raw in RAW_OF.items():
+        if raw in deviations:
+            deviation = deviations[raw]
+            deviations[score] = deviation / maxima[raw] if deviation is not None and raw in maxima else None
+    return replace(measurement, values=values, notes=notes, history=history, spreads=deviations)
 
 
 def measurement_records(folder: Path) -> Records:
@@ -107,11 +165,14 @@ def measurement_records(folder: Path) -> Records:
 
 
 def save_measurement(folder: Path, measurement: Measurement) -> None:
-    """Keep it in the results folder, in place of an earlier one of the same weights and layer."""
+    """Keep it in the results folder, in place of an earlier one of the same weights, layer and data."""
     records = measurement_records(folder)
     records.write(measurement.key, asdict(measurement), superseding=records.read(measurement.key).paths)
 
 
 def measurement_from(document: Document) -> Measurement:
-    fields = {name: document[name] for name in Measurement.__dataclass_fields__ if name in document}
-    return Measurement(**fields | {"label": Label(**document["label"])})
+    fields: dict[str, Any] = {
+        name: document[name] for name in Measurement.__dataclass_fields__ if name in document
+    }
+    fields["label"] = Label(**document["label"])
+    return Measurement(**fields)

@@ -8,7 +8,23 @@ from typing import Literal
 
 from probe.errors import ProbeError
 
-Container = Literal["hdf5", "npz", "torch", "other"]
+Container = Literal[
+    "hdf5",
+    "npz",
+    "npy",
+    "torch",
+    "legacy",
+    "pickle",
+    "safetensors",
+    "sb3",
+    "torchscript",
+    "pt2",
+    "onnx",
+    "other",
+]
+_LEGACY_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+# ONNX has no magic number, but starts with its IR version, and then the tag of one of its other fields.
+_ONNX_SECOND_FIELDS = b"\x12\x1a\x22\x28\x32\x3a\x42"
 
 
 @contextmanager
@@ -19,14 +35,25 @@ def reading(path: Path) -> Iterator[None]:
     except ProbeError as error:
         if str(path) in str(error):
             raise
-        raise ProbeError(f"{path}: {error}") from error
+        raise type(error)(f"{path}: {error}") from error
     except FileNotFoundError as error:
         raise ProbeError(f"{path} does not exist.") from error
-    except (PermissionError, IsADirectoryError) as error:
+    except (PermissionError, IsADirectoryError, NotADirectoryError) as error:
         raise ProbeError(f"Cannot read {path}: {error.strerror}.") from error
     except Exception as error:
-        detail = " ".join(str(error).split())[:200]
+        detail = " ".join(str(error).split())[:200] or type(error).__name__
         raise ProbeError(f"{path} is truncated or damaged ({detail}). Copy or write it again.") from error
+
+
+def _zip_container(members: list[str]) -> Container:
+    inner = {member.partition("/")[2] for member in members}
+    if {"data", "policy.pth"} <= set(members):
+        return "sb3"
+    if inner & {"archive_format", "models/model.json"} or "serialized_exported_program.json" in members:
+        return "pt2"
+    if "data.pkl" in inner:
+        return "torchscript" if "constants.pkl" in inner else "torch"
+    return "npz" if all(member.endswith(".npy") for member in members) else "other"
 
 
 def container_of(path: Path) -> Container:
@@ -37,12 +64,15 @@ def container_of(path: Path) -> Container:
             raise ProbeError(f"{path} is empty.")
         if start.startswith(b"version https://git-lfs"):
             raise ProbeError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
-        if start.startswith(b"\x89HDF"):
-            return "hdf5"
-        if not start.startswith(b"PK"):
-            return "other"
-        with zipfile.ZipFile(path) as archive:
-            members = archive.namelist()
-    if any(member.endswith("/data.pkl") for member in members):
-        return "torch"
-    return "npz" if all(member.endswith(".npy") for member in members) else "other"
+        if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            with zipfile.ZipFile(path) as archive:
+                return _zip_container(archive.namelist())
+    signatures: dict[Container, bool] = {
+        "hdf5": start.startswith(b"\x89HDF"),
+        "npy": start.startswith(b"\x93NUMPY"),
+        "safetensors": start[4:9] == b"\0\0\0\0{",
+        "legacy": _LEGACY_TORCH_MAGIC in start,
+        "pickle": start[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),
+        "onnx": len(start) > 2 and start[0] == 8 and start[1] < 64 and start[2] in _ONNX_SECOND_FIELDS,
+    }
+    return next((container for container, matches in signatures.items() if matches), "other")

@@ -1,56 +1,52 @@
 """Plain features files: any `.npz` or `.h5` with `features`, and perhaps `next_features` and `q_values`."""
 
-import zipfile
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-import h5py
 import numpy as np
 
 from probe.errors import ProbeError
 from probe.properties.sample import Sample, check_size
-from probe.store.containers import container_of, reading
+from probe.store.arrays import open_arrays
+from probe.store.columns import Column, row_bytes
+from probe.store.containers import reading
 
 ARRAYS = ("features", "next_features", "q_values")
+_MOST_LABEL_BYTES = 8192  # per row
 
 
-def _present(path: Path, names: Iterable[str]) -> list[str]:
-    held = list(names)
-    if "features" not in held:
-        raise ProbeError(
-            f"{path} has no array named `features`. It holds: {', '.join(held[:12]) or 'nothing'}."
-        )
-    return [name for name in ARRAYS if name in held]
+class Features(NamedTuple):
+    """`others` are the small arrays with as many rows: labels, `episodes`, or a table's `cells`."""
+
+    sample: Sample
+    others: dict[str, np.ndarray]
 
 
-def _read_npz(path: Path) -> dict[str, np.ndarray]:
-    arrays = {}
-    with zipfile.ZipFile(path) as archive:
-        for name in _present(path, (member.removesuffix(".npy") for member in archive.namelist())):
-            with archive.open(f"{name}.npy") as member:
-                old_header = np.lib.format.read_magic(member) == (1, 0)
-                header = (
-                    np.lib.format.read_array_header_1_0 if old_header else np.lib.format.read_array_header_2_0
-                )
-                shape, _, dtype = header(member)
-                if dtype.hasobject:
-                    raise ProbeError(f"`{name}` holds Python objects. Save it as one array of numbers.")
-                check_size(name, shape)
-                member.seek(0)
-                arrays[name] = np.lib.format.read_array(member)
-    return arrays
+def listing(names: Collection[str]) -> str:
+    return ", ".join([*names][:12]) + (", ..." if len(names) > 12 else "") or "nothing"
 
 
-def _read_hdf5(path: Path) -> dict[str, np.ndarray]:
-    with h5py.File(path, "r", locking=False) as file:
-        names = _present(path, file)
-        for name in names:
-            check_size(name, getattr(file[name], "shape", None) or ())
-        return {name: file[name][()] for name in names}
+def is_label(column: Column) -> bool:
+    return column.dtype.kind in "biufSU" and row_bytes(column) <= _MOST_LABEL_BYTES
 
 
-def read_features(path: Path) -> Sample | None:
-    """The arrays in `path`, or None if it is neither an npz nor an HDF5 file."""
-    reader = {"npz": _read_npz, "hdf5": _read_hdf5}.get(container_of(path))
-    with reading(path):
-        return None if reader is None else Sample(**reader(path))
+def features_in(columns: Mapping[str, Column]) -> Features:
+    if "features" not in columns:
+        hint = " For a dataset, name a network and pass this with --data." * ("observations" in columns)
+        raise ProbeError(f"There is no array named `features`. It holds: {listing(columns)}.{hint}")
+    names = [name for name in ARRAYS if name in columns]
+    for name in names:
+        check_size(name, columns[name].shape)
+    sample = Sample(**{name: columns[name][:] for name in names})
+    others = {
+        name: column[:]
+        for name, column in columns.items()
+        if name not in ARRAYS and column.shape[:1] == sample.features.shape[:1] and is_label(column)
+    }
+    return Features(sample, others)
+
+
+def read_features(path: Path) -> Features:
+    with open_arrays(path) as columns, reading(path):
+        return features_in(columns)

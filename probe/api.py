@@ -1,0 +1,129 @@
+"""The Python API: what the commands do, for live modules and arrays. It writes no files."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from torch import Tensor
+
+from probe.errors import ProbeError
+from probe.importers.checkpoints import LoadOptions
+from probe.importers.datasets import dataset_in
+from probe.importers.datasets.dataset import ReadOptions, Transitions
+from probe.networks.network import ALL_LAYERS
+from probe.protocols.measure import normalize
+from probe.protocols.representation import Source
+from probe.protocols.sampling import TRANSITIONS, Sampling, sampled
+from probe.protocols.scoring import Request, Scorer
+from probe.store.features import features_in
+
+Array: TypeAlias = np.ndarray | Tensor
+File: TypeAlias = str | PathLike[str]
+Encoder: TypeAlias = Callable[..., Any] | Array | Mapping[str, Array] | File
+Data: TypeAlias = Mapping[str, Array] | tuple[Array, Array] | Array | File
+Result: TypeAlias = dict[str, Any]
+
+
+def _numpy(array: object) -> np.ndarray:
+    if isinstance(array, Tensor):
+        array = array.detach().cpu()
+        return (array.float() if array.is_floating_point() and array.element_size() < 4 else array).numpy()
+    try:
+        return np.asarray(array)
+    except ValueError as error:
+        raise ProbeError(f"Expected an array with rows of one shape: {error}") from error
+
+
+def _columns(arrays: Mapping[str, Array]) -> dict[str, np.ndarray]:
+    return {str(name): _numpy(array) for name, array in arrays.items()}
+
+
+@contextmanager
+def _transitions(
+    data: Data | None, count: int, seed: int, options: LoadOptions
+) -> Iterator[Transitions | None]:
+    if data is None:
+        yield None
+    elif isinstance(data, str | PathLike):
+        is_env = isinstance(data, str) and re.search(r"-v\d+$", data) and not Path(data).exists()
+        sampling = Sampling(
+            None if is_env else Path(data), str(data) if is_env else None, count=count, seed=seed
+        )
+        with sampled(sampling.suited_to([], options)) as transitions:
+            yield transitions
+    else:
+        if isinstance(data, tuple) and len(data) == 2:
+            data = {"observations": data[0], "next_observations": data[1]}
+        columns = _columns(data) if isinstance(data, Mapping) else {"observations": _numpy(data)}
+        yield dataset_in(columns, ReadOptions()).draw("the given transitions", count, seed)
+
+
+def _source(encoder: Encoder) -> Source:
+    if isinstance(encoder, str | PathLike):
+        return Source(Path(encoder).stem, Path(encoder))
+    if callable(encoder):
+        return Source(getattr(encoder, "__name__", type(encoder).__name__), encoder)
+    return Source(
+        "features", features_in(_columns(encoder if isinstance(encoder, Mapping) else {"features": encoder}))
+    )
+
+
+def _looked_up(encoder: Encoder, transitions: Transitions | None) -> Encoder:
+    """An array has a row for each stored observation, so the transitions pick and pair its rows."""
+    if transitions is None or transitions.maze or callable(encoder) or isinstance(encoder, str | PathLike):
+        return encoder
+    arrays = _columns(encoder if isinstance(encoder, Mapping) else {"features": encoder})
+    rows, next_rows = transitions.rows, transitions.next_rows
+    apart = 0 if next_rows is None else int(next_rows[0] - rows[0])
+    stored = (
+        apart if apart > 1 else transitions.observations.shape[0]
+    )  # next observations are stored after all
+    for name, array in arrays.items():
+        if array.shape[:1] != (stored,):
+            raise ProbeError(
+                f"`{name}` has shape {array.shape}, but the transitions have {stored:,} observations."
+            )
+    picked = {name: read() for name, read in transitions.columns.items()} | {"episodes": transitions.episodes}
+    if apart == 1 and "features" in arrays:
+        picked["next_features"] = arrays["features"][rows + 1]
+    return picked | {name: array[rows] for name, array in arrays.items()}
+
+
+def measure(
+    encoder: Encoder,
+    transitions: Data | None = None,
+    *,
+    layer: str | None = None,
+    assume: Mapping[str, object] | None = None,
+    labels: Sequence[str] = (),
+    vs_random: bool = False,
+    td_interference: bool = False,
+    count: int = TRANSITIONS,
+    resamples: int | None = None,
+    seed: int = 0,
+    trust: bool = False,
+) -> Result:
+    """The properties of a representation, under the keys of `probe measure --json`.
+
+    `encoder` is a module, a function of a float32 tensor, a checkpoint's path, or features. A module's mode,
+    device, hooks and gradients are left as they were. `transitions` is a dataset's path, an environment's ID,
+    a dict of arrays, or (observations, next observations); by default, the maze's. Up to `count` are drawn.
+    With `layer="all"`, the result is the default layer's, and its key "layers" holds each layer's.
+    """
+    for name, value, low in (("count", count, 2), ("resamples", resamples or 0, 0), ("seed", seed, 0)):
+        if not isinstance(value, int | np.integer) or value < low:
+            raise ProbeError(f"`{name}` must be a whole number from {low}, and not {value!r}.")
+    labels = [labels] if isinstance(labels, str) else labels
+    options = LoadOptions(assume or {}, trust)
+    request = Request(layer, None, labels, vs_random, td_interference, resamples, seed)
+    with _transitions(transitions, count, seed, options) as drawn:
+        sources = [_source(_looked_up(encoder, drawn))]
+        results = [one.document() for one in normalize(list(Scorer(drawn, options, request).score(sources)))]
+    if layer != ALL_LAYERS:
+        return results[0]
+    default = next(result for result in results if result["default_layer"])
+    return default | {"layers": {result["layer"]: result for result in results}}

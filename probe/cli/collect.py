@@ -1,0 +1,51 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from probe.cli.importing import (
+    COLLECTING_EPSILON,
+    Assume,
+    Epsilon,
+    Model,
+    Policy,
+    RequiredEnv,
+    Trust,
+    load_options,
+    track,
+)
+from probe.cli.options import Json, MazeFile, Seed
+from probe.cli.output import print_json, stdout
+from probe.errors import ProbeError
+
+
+def collect(
+    env: RequiredEnv,
+    out: Annotated[Path, Option(metavar="FILE.h5", help="A new file to write.", show_default=False)],
+    steps: Annotated[
+        int, Option(min=2, max=10_000_000, metavar="N", help="Transitions to collect.")
+    ] = 10_000,
+    policy: Policy = None,
+    epsilon: Epsilon = COLLECTING_EPSILON,
+    maze_file: MazeFile = None,
+    assume: Assume = None,
+    model: Model = None,
+    trust: Trust = False,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Collect transitions to measure on, with a random policy or a checkpoint's."""
+    from probe.envs.maze import load_maze
+    from probe.protocols import playing
+    from probe.store.atomic import prepare_folder
+
+    prepare_folder(out.parent)
+    if out.exists():
+        raise ProbeError(f"{out} already exists, and is kept. Remove it, or choose another name with --out.")
+    options = load_options(assume, trust, model)
+    actor = playing.Actor(env, policy, options, epsilon, load_maze(maze_file) if maze_file else None)
+    lengths = playing.collect(actor, steps, seed, out, track)
+    if as_json:
+        print_json({"path": str(out), "episodes": len(lengths), "steps": sum(lengths)})
+    else:
+        stdout.print(f"Saved {sum(lengths):,} steps of {len(lengths):,} episode(s) in {out}")

@@ -1,0 +1,74 @@
+import logging
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from probe.cli.importing import Assume, Data, Env, EpisodeCap, Model, ObservationKey, Trust, load_options
+from probe.cli.options import Json, MazeFile
+from probe.cli.output import print_json, print_table, stdout
+from probe.errors import ProbeError
+
+log = logging.getLogger(__name__)
+
+
+def inspect(
+    path: Annotated[
+        Path | None, Argument(metavar="FILE", help="A checkpoint or a dataset.", show_default=False)
+    ] = None,
+    assume: Assume = None,
+    model: Model = None,
+    trust: Trust = False,
+    data: Data = None,
+    env: Env = None,
+    maze_file: MazeFile = None,
+    episode_cap: EpisodeCap = None,
+    observation_key: ObservationKey = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a checkpoint or dataset is, its layers, and what was read or assumed."""
+    from probe.envs.maze import load_maze
+    from probe.importers.datasets.dataset import ReadOptions
+    from probe.protocols.inspection import describe
+    from probe.protocols.sampling import Sampling
+
+    if not (path or model):
+        raise ProbeError("Name a file to inspect, or a factory with --model FILE.py:FACTORY.")
+    maze = load_maze(maze_file) if maze_file else None
+    sampling = Sampling(data, env, maze, reading=ReadOptions(episode_cap, observation_key))
+    found = describe(path, load_options(assume, trust, model), sampling)
+    for note in found["notes"].values():
+        log.warning(f"{note}.")
+    if as_json:
+        print_json(found)
+    elif found["kind"] == "network":
+        _print_network(found)
+    else:
+        for key, value in found.items():
+            if key not in ("kind", "notes"):
+                text = ", ".join(value) or "none" if key == "labels" else _text(value)
+                stdout.print(f"{key.replace('_', ' ').capitalize()}: {text}")
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list):
+        return " × ".join(map(str, value)) or "1"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _print_network(found: dict[str, Any]) -> None:
+    from probe.importers.checkpoints.weights import some
+    from probe.networks.conventions import Convention
+
+    stdout.print(f"Format: {found['format']}\nInput: {_text(found['input_shape'])}\n")
+    layers = ((one["name"], _text(one["shape"]), "default" * one["default"]) for one in found["layers"])
+    print_table(["layer", "shape", ""], layers)
+    stdout.print()
+    conventions = (
+        (name, Convention(**one).text, one["source"]) for name, one in found["conventions"].items()
+    )
+    print_table(["convention", "value", "source"], conventions)
+    if found["set_aside"]:
+        stdout.print(f"\nSet aside: {some(found['set_aside'])}")
+    if any(one["source"] == "assumed" for one in found["conventions"].values()):
+        stdout.print("\nChange what was assumed with --assume NAME=VALUE, and check it with `probe play`.")

@@ -1,0 +1,104 @@
+"""How `probe measure` shows its results."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from probe.cli.output import cell, print_table, stderr, stdout
+from probe.networks.conventions import Convention
+from probe.properties import THRESHOLDS
+from probe.protocols.measure import Measurement
+
+_SIDE_BY_SIDE = 4
+_COLUMNS_AT_MOST = 16  # with more representations than this, each takes a row instead
+_CKA_AT_MOST = 12
+_OTHER_NOTES = ("spread", "untrained", "cka", "cka_unbiased")
+
+
+def _titles(measurements: Sequence[Measurement]) -> list[str]:
+    plain = all(one.default_layer for one in measurements)
+    return [one.label.name if plain else f"{one.label.name}:{one.layer}" for one in measurements]
+
+
+def _with_spread(value: float | None, spread: float | None) -> str:
+    return cell(value) if value is None or spread is None else f"{cell(value)} ± {spread:.2g}"
+
+
+def csv_rows(measurements: Sequence[Measurement]) -> pd.DataFrame:
+    """An untrained twin follows its network, as a row of its own."""
+    rows: list[dict[str, Any]] = []
+    for one in measurements:
+        rows.append(one.row())
+        if "untrained" in one.details:
+            rows.append(
+                {"name": f"{one.label.name} untrained", "layer": one.layer, **one.details["untrained"]}
+            )
+    return pd.DataFrame(rows)
+
+
+def print_properties(measurements: Sequence[Measurement]) -> None:
+    names = list(dict.fromkeys(name for one in measurements for name in one.values))
+    rows = []
+    for one in measurements:
+        values = [_with_spread(one.values.get(name), one.spreads.get(name)) for name in names]
+        rows.append([one.label.name, one.layer, *values, one.normalization])
+        if untrained := one.details.get("untrained"):
+            rows.append(["untrained", one.layer, *(cell(untrained.get(name)) for name in names), ""])
+    header = ["name", "layer", *names, "normalization"]
+    if len(rows) > _COLUMNS_AT_MOST:
+        print_table(header, rows)
+        stdout.print()
+    else:
+        for start in range(0, len(rows), _SIDE_BY_SIDE):
+            first, *lines = zip(header, *rows[start : start + _SIDE_BY_SIDE], strict=True)
+            print_table(first, lines)
+            stdout.print()
+    stdout.print("± is the standard deviation over resampled transitions.")
+    stdout.print("Thresholds: " + "; ".join(f"{name}, {text}" for name, text in THRESHOLDS.items()) + ".")
+    probes = {name: score for one in measurements for name, score in one.details.get("probes", {}).items()}
+    for name, score in probes.items():
+        stdout.print(
+            f"probe_{name} is the held-out {score['metric']}; without features, {score['baseline']:.3g}."
+        )
+
+
+def print_cka(measurements: Sequence[Measurement]) -> None:
+    groups = defaultdict(list)
+    for one in measurements:
+        if "cka" in one.details:
+            groups[tuple(one.details["cka"])].append(one.details["cka"].values())
+    for names, rows in groups.items():
+        if len(names) <= _CKA_AT_MOST:
+            stdout.print()
+            numbered = enumerate(zip(names, rows, strict=True), 1)
+            print_table(
+                ["CKA", *map(str, range(1, len(names) + 1))],
+                ([f"{n} {name}", *row] for n, (name, row) in numbered),
+            )
+        else:
+            stdout.print(f"\nCKA between the {len(names)} representations is printed with --json.")
+
+
+def print_notes(measurements: Sequence[Measurement]) -> None:
+    """What was assumed, and why values are missing. A note that several share is given once."""
+    assumed = {}
+    owners: dict[str, tuple[dict[str, None], dict[str, None]]] = defaultdict(lambda: ({}, {}))
+    for title, one in zip(_titles(measurements), measurements, strict=True):
+        conventions = {
+            name: Convention(**found) for name, found in one.details.get("conventions", {}).items()
+        }
+        guesses = [f"{name}={c.text}" for name, c in conventions.items() if c.source == "assumed" and c.value]
+        if guesses:
+            assumed[one.label.name] = (
+                f"{one.label.name} is read as {one.details['format']}, assuming {' '.join(guesses)}."
+            )
+        for name, note in one.notes.items():
+            if name in (*one.values, *_OTHER_NOTES):  # doubts about a network were given as it was loaded
+                owners[note][0][title] = owners[note][1][name] = None
+    for line in assumed.values():
+        stderr.print(line)
+    for note, (titles, names) in owners.items():
+        who = "" if len(titles) == len(measurements) else f" of {', '.join(titles)}"
+        stderr.print(f"{', '.join(names)}{who}: {note}.")

@@ -1,0 +1,1 @@
+"""Other people's checkpoints and datasets, one format per file."""

@@ -1,0 +1,56 @@
+"""Mistakes that raise nothing: a network with a memory or with noise, and a wrong input scale."""
+
+import numpy as np
+import torch
+
+from probe.errors import ProbeError
+from probe.networks.inputs import DIMMEST_PIXELS, Example, prepare
+from probe.networks.network import OUTPUT, Agent
+
+_FAINTEST_RESPONSE = 1e-3  # the features' change between observations, as a share of their size
+
+
+def _differ(first: dict[str, np.ndarray], second: dict[str, np.ndarray], tolerance: float) -> bool:
+    return any(
+        (np.abs(first[name] - second[name]) > tolerance * np.abs(first[name]).max()).any() for name in first
+    )
+
+
+def check_repeatable(agent: Agent, example: Example) -> None:
+    observations, layers = example.observations, {agent.network.default_layer, OUTPUT}
+    first = agent.run(observations, layers)
+    if _differ(first, agent.run(observations, layers), 1e-5):
+        raise ProbeError(
+            "The network answers differently twice for the same observations: it keeps a recurrent state, or "
+            "draws noise or dropout in evaluation mode. Wrap it so that it starts from a fixed state, "
+            "without noise, and pass that with --model."
+        )
+    # Rounding differs with the batch, far more so in half precision, and a step activation amplifies it.
+    half = (len(observations) + 1) // 2
+    whole, part = first[OUTPUT][:half], agent.run(observations[:half])[OUTPUT]
+    if (
+        half > 1
+        and np.median(np.linalg.norm(whole - part, axis=1) - 0.02 * np.linalg.norm(whole, axis=1)) > 0
+    ):
+        raise ProbeError(
+            "The network answers differently for an observation depending on the others in its batch. "
+            "Put its batch normalisation in evaluation mode."
+        )
+
+
+def scale_doubt(agent: Agent, example: Example) -> str | None:
+    """Judged by the pixels that reach the first layer, and by whether the features respond to them."""
+    if not example.white:
+        return None
+    advice = f"Check the input scale, now {agent.conventions['scale']:g}, and set it with --assume scale=N"
+    with torch.no_grad():
+        first = agent.network.first_input(prepare(example.observations, agent.conventions))
+    if first is not None:
+        peak = float(first.abs().max())
+        if not 1 / DIMMEST_PIXELS < peak / agent.white <= DIMMEST_PIXELS:
+            return f"the first layer gets pixels up to {peak:.3g}, not about {agent.white}. {advice}"
+    features = agent.run(example.observations, [layer := agent.network.default_layer])[layer]
+    varied = example.observations.std(axis=0).mean() > 0.01 * example.observations.mean()
+    if varied and 0 < features.std(axis=0).mean() < _FAINTEST_RESPONSE * np.abs(features).mean():
+        return f"the features hardly change from one observation to another. {advice}"
+    return None

@@ -1,0 +1,117 @@
+"""The one architecture that imported weights are loaded into: a trunk, perhaps two streams, and a readout."""
+
+import copy
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from probe.networks.agent import seeded
+from probe.networks.network import JOINED, OUTPUT, Network, Shape
+
+VALUE, ADVANTAGE, POLICY = "value", "advantage", "policy"
+
+
+class Layer(nn.Module):
+    def __init__(self, name: str, affine: nn.Conv2d | nn.Linear, activation: nn.Module | None) -> None:
+        super().__init__()
+        self.name = name
+        self.affine = affine
+        self.activation = activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.affine(x.flatten(1) if isinstance(self.affine, nn.Linear) else x)
+        return y if self.activation is None else self.activation(y)
+
+
+class Readout(nn.Module):
+    """From the last layer's numbers to one per action: the mean of a categorical or quantile distribution."""
+
+    support: Tensor | None
+
+    def __init__(self, atoms: int = 1, support: Tensor | None = None, atoms_first: bool = False) -> None:
+        super().__init__()
+        self.atoms = atoms
+        self.atoms_first = atoms_first
+        self.register_buffer("support", support)
+
+    def logits(self, last: Tensor, value: Tensor | None) -> Tensor:
+        """(N, actions, atoms). With a `value` v, `last` is the advantage a: v + a − the mean of a."""
+        x = (
+            last.unflatten(1, (self.atoms, -1)).mT
+            if self.atoms_first
+            else last.unflatten(1, (-1, self.atoms))
+        )
+        return x if value is None else value.unsqueeze(1) + x - x.mean(dim=1, keepdim=True)
+
+    def forward(self, last: Tensor, value: Tensor | None = None) -> Tensor:
+        logits = self.logits(last, value)
+        return logits.mean(dim=2) if self.support is None else logits.softmax(dim=2) @ self.support
+
+
+class Chain(nn.Module, Network):
+    """`streams` are `value` and either `advantage` (a dueling network) or `policy` (an actor-critic)."""
+
+    def __init__(
+        self,
+        input_shape: Shape,
+        trunk: Sequence[Layer],
+        streams: Mapping[str, Sequence[Layer]],
+        readout: Readout,
+        default_layer: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.input_shape = input_shape
+        self.trunk = nn.Sequential(*trunk)
+        self.streams = nn.ModuleDict({name: nn.Sequential(*layers) for name, layers in streams.items()})
+        self.readout = readout
+
+        def hidden(layers: Sequence[Layer]) -> list[str]:
+            return [layer.name for layer in layers if layer.activation is not None]
+
+        shared = hidden(trunk)
+        last = {name: (shared + hidden(streams.get(name, [])))[-1:] for name in (VALUE, ADVANTAGE, POLICY)}
+        joins = last[VALUE] + last[ADVANTAGE] if ADVANTAGE in streams else []
+        self.joins = joins if len(set(joins)) == 2 else []
+        self.default_layer = default_layer or (
+            JOINED if self.joins else (joins or last[POLICY] or [OUTPUT])[0]
+        )
+        self.profile = shared + [name for layers in streams.values() for name in hidden(layers)]
+        if self.default_layer not in self.profile:
+            self.profile.append(self.default_layer)
+        with torch.no_grad():
+            found = self.run(torch.zeros(1, *input_shape), [*self.profile, OUTPUT])
+        self.shapes = {name: tuple(tensor.shape[1:]) for name, tensor in found.items()}
+
+    def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
+        found = {}
+
+        def through(stack: nn.Module, x: Tensor) -> Tensor:
+            for layer in stack.children():
+                x = found[str(layer.name)] = layer(x)
+            return x
+
+        shared = through(self.trunk, inputs)
+        ends = {name: through(stream, shared) for name, stream in self.streams.items()}
+        if ADVANTAGE in ends:
+            found[OUTPUT] = self.readout(ends[ADVANTAGE], ends[VALUE])
+        else:
+            found[OUTPUT] = self.readout(ends.get(POLICY, shared).flatten(1))
+        if JOINED in layers:
+            found[JOINED] = torch.cat([found[name].flatten(1) for name in self.joins], dim=1)
+        return {name: found[name] for name in layers}
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.run(inputs, [OUTPUT])[OUTPUT]
+
+    def untrained(self, seed: int) -> "Chain":
+        twin = copy.deepcopy(self)
+        with seeded(seed):
+            for module in twin.modules():
+                if isinstance(module, Layer):
+                    module.affine.reset_parameters()
+        return twin
+
+    def trainable_copy(self) -> tuple[Callable[[Tensor], Tensor], Sequence[Tensor]]:
+        twin = copy.deepcopy(self)
+        return twin, list(twin.parameters())

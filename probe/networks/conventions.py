@@ -1,0 +1,135 @@
+"""What a network's weights do not say about it, and where each answer came from."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from torch import nn
+
+from probe.errors import ProbeError, unknown
+
+ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "selu": nn.SELU,
+    "mish": nn.Mish,
+    "leakyrelu": nn.LeakyReLU,
+    "sigmoid": nn.Sigmoid,
+}
+# What a network's output is. `features` have been through an activation, and an `embedding` has not.
+OUTPUTS = ("q-values", "logits", "actions", "value", "features", "embedding")
+Q_VALUES, LOGITS, ACTIONS, STATE_VALUE, FEATURES, EMBEDDING = OUTPUTS
+ATARI_FRAMES = ("deepmind", "kaixhin", "rgb")
+# These change what is done with a network, and not what it computes from an observation.
+OUTSIDE_THE_FUNCTION = ("gamma", "atari", "part")
+
+
+class _Syntax(NamedTuple):
+    """`parse` raises ValueError for text that is not as `expected`."""
+
+    expected: str
+    parse: Callable[[str], Any]
+
+
+def _choice(*choices: str) -> _Syntax:
+    return _Syntax(f"one of {', '.join(choices)}", lambda text: choices[choices.index(text.lower())])
+
+
+def _numbers(expected: str, kind: type, low: float, high: float, count: int | None = None) -> _Syntax:
+    def parse(text: str) -> Any:
+        numbers = [kind(part) for part in text.split(",")]
+        if count not in (None, len(numbers)) or not all(low <= number <= high for number in numbers):
+            raise ValueError(text)
+        return numbers[0] if count == 1 else numbers
+
+    return _Syntax(expected, parse)
+
+
+_SYNTAX = {
+    "scale": _numbers("a positive number to divide observations by, such as 255", float, 1e-9, 1e9, 1),
+    "mean": _numbers("one number, or one per channel", float, -1e30, 1e30),
+    "std": _numbers("one positive number, or one per channel", float, 1e-30, 1e30),
+    "clip": _numbers("the largest size of a standardised value, such as 10", float, 1e-30, 1e30, 1),
+    "one-hot": _numbers("the number of discrete observations, up to 100000", int, 2, 100_000, 1),
+    "channels": _numbers("the observation's channels in the order wanted, such as 2,1,0", int, 0, math.inf),
+    "layout": _choice("chw", "hwc"),
+    "resize": _numbers("a height and a width up to 1024, such as 224,224", int, 1, 1024, 2),
+    "strides": _numbers("one stride from 1 to 64 per convolution, such as 4,2,1", int, 1, 64),
+    "padding": _numbers("one padding from 0 to 64 per convolution, such as 1,0,0", int, 0, 64),
+    "activation": _choice(*ACTIVATIONS),
+    "atoms": _numbers("the number of atoms per action, such as 51", int, 1, 100_000, 1),
+    "support": _numbers("the lowest and the highest atom, such as -10,10", float, -1e30, 1e30, 2),
+    "noise": _choice("off", "saved"),
+    "output": _choice(*OUTPUTS),
+    "gamma": _numbers("a discount from 0 to 1", float, 0, 1, 1),
+    "atari": _choice(*ATARI_FRAMES),
+    "part": _Syntax("the start of the keys to load", str),
+}
+
+
+class Convention(NamedTuple):
+    value: Any
+    source: Literal["read", "assumed", "given"]
+
+    @property
+    def text(self) -> str:
+        """The value as `--assume` takes it."""
+        return "none" if self.value is None else _as_text(self.value, ".7g")
+
+
+def _as_text(value: object, precision: str = "") -> str:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return ",".join(_as_text(part, precision) for part in value)
+    return format(value, precision) if isinstance(value, float) else str(value)
+
+
+def parse_overrides(overrides: Mapping[str, object]) -> dict[str, Any]:
+    """Check the user's values, given as text or as Python numbers and lists."""
+    parsed = {}
+    for name, value in overrides.items():
+        if name not in _SYNTAX:
+            raise unknown("convention", name, _SYNTAX)
+        try:
+            parsed[name] = _SYNTAX[name].parse(_as_text(value).strip())
+        except ValueError:
+            raise ProbeError(f"Cannot assume {name}={value}: it takes {_SYNTAX[name].expected}.") from None
+    return parsed
+
+
+class Conventions:
+    """The first answer for each name stands, and the user's stands above it."""
+
+    def __init__(self, overrides: Mapping[str, object] | None = None) -> None:
+        self.given = parse_overrides(overrides or {})
+        self.settled: dict[str, Convention] = {}
+
+    def read(self, name: str, value: Any) -> Any:
+        return self._settle(name, Convention(value, "read"))
+
+    def assume(self, name: str, value: Any) -> Any:
+        return self._settle(name, Convention(value, "assumed"))
+
+    def _settle(self, name: str, found: Convention) -> Any:
+        chosen = Convention(self.given[name], "given") if name in self.given else found
+        return self.settled.setdefault(name, chosen).value
+
+    def __getitem__(self, name: str) -> Any:
+        """The value so far, or None."""
+        return self.settled[name].value if name in self.settled else self.given.get(name)
+
+    def listed(self) -> dict[str, Convention]:
+        return {name: self.settled[name] for name in _SYNTAX if name in self.settled}
+
+    def document(self) -> dict[str, dict[str, Any]]:
+        return {name: convention._asdict() for name, convention in self.listed().items()}
+
+    def identity(self) -> dict[str, str]:
+        """What, beside the weights, makes two networks the same function."""
+        return {
+            name: _as_text(convention.value).replace(".0,", ",").removesuffix(".0")
+            for name, convention in self.listed().items()
+            if name not in OUTSIDE_THE_FUNCTION
+        }

@@ -1,0 +1,128 @@
+"""From stored observations to what a network takes."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from probe.errors import ProbeError
+from probe.networks.conventions import Conventions
+
+EXAMPLE_ROWS = 16
+MAX_OBSERVATION = 4_000_000
+DIMMEST_PIXELS = 32  # below this peak, an image's values are codes or shares and not 0 to 255
+
+
+class ShapeMismatch(ProbeError):
+    """The network cannot take these observations."""
+
+
+def check_observations(shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if dtype.kind not in "biuf":
+        raise ProbeError(f"Observations must be arrays of real numbers, and these hold {dtype}.")
+    if not 0 < math.prod(shape) <= MAX_OBSERVATION:
+        raise ProbeError(f"One observation has shape {shape}. The limit is 1 to {MAX_OBSERVATION:,} values.")
+
+
+def stored_layout(shape: tuple[int, ...]) -> str:
+    """Of one image: the channels are its short end."""
+    return "hwc" if len(shape) == 3 and shape[2] < shape[0] else "chw"
+
+
+@dataclass(frozen=True)
+class Example:
+    """A few of the observations that a network is to be fitted to, and what is known of the actions."""
+
+    observations: np.ndarray
+    action_count: int | None = None  # of discrete actions
+    action_width: int | None = None  # of a continuous action
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.observations.shape[1:]
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3 or (len(self.shape) == 2 and self.observations.dtype == np.uint8)
+
+    @property
+    def layout(self) -> str | None:
+        return stored_layout(self.shape) if len(self.shape) == 3 else None
+
+    @property
+    def white(self) -> int | None:
+        """The value of a white pixel, 1 or 255, where the observations are plainly such images."""
+        low, high = self.observations.min(), self.observations.max()
+        if not self.is_image or low < 0 or high == 0:
+            return None
+        return 1 if high <= 1 else 255 if DIMMEST_PIXELS < high <= 255 else None
+
+
+def settle_inputs(conventions: Conventions, scale: float, layout: str | None) -> None:
+    """Whatever a format has not settled: observations go in as they are, apart from `scale` and `layout`."""
+    for name, value in {"scale": scale, "mean": [0], "std": [1]}.items():
+        conventions.assume(name, value)
+    if layout:
+        conventions.assume("layout", layout)
+        conventions.assume("channels", None)
+        conventions.assume("resize", None)
+    for name in conventions.given.keys() & {"channels", "clip", "one-hot"}:
+        conventions.assume(name, None)
+
+
+def _per_channel(name: str, values: list[float], x: Tensor) -> Tensor:
+    if len(values) not in (1, x.shape[1]):
+        raise ProbeError(
+            f"`{name}` has {len(values)} values for {x.shape[1]} channels. Give one, or one each."
+        )
+    return torch.tensor(values).view(-1, *[1] * (x.ndim - 2))
+
+
+def _one_hot(x: Tensor, size: int) -> Tensor:
+    if x.numel() != len(x) or (x % 1).any() or x.min() < 0 or x.max() >= size:
+        raise ShapeMismatch(f"The network takes observations that are whole numbers from 0 to {size - 1}.")
+    return functional.one_hot(x.flatten().long(), size).float()
+
+
+def prepare(observations: np.ndarray, conventions: Conventions) -> Tensor:
+    """Pick the channels, resize, take (x / scale − mean) / std, and lay images out as the network does."""
+    x = torch.from_numpy(np.array(observations, np.float32))
+    layout = conventions["layout"]
+    if size := conventions["one-hot"]:
+        x = _one_hot(x, size)
+    elif x.ndim == 1 or (layout and x.ndim == 3):
+        x = x.unsqueeze(1)
+    elif x.ndim == 4 and stored_layout(x.shape[1:]) == "hwc":
+        x = x.permute(0, 3, 1, 2)
+    if channels := conventions["channels"]:
+        if max(channels) >= x.shape[1]:
+            raise ProbeError(
+                f"There is no channel {max(channels)}: the observations have 0 to {x.shape[1] - 1}."
+            )
+        x = x[:, channels]
+    if conventions["resize"] and x.ndim == 4:
+        x = functional.interpolate(x, conventions["resize"], mode="bilinear", antialias=True)
+    if (scale := conventions["scale"]) not in (None, 1):
+        x /= scale
+    if (mean := conventions["mean"]) not in (None, [0]):
+        x -= _per_channel("mean", mean, x)
+    if (std := conventions["std"]) not in (None, [1]):
+        x /= _per_channel("std", std, x)
+    if clip := conventions["clip"]:
+        x.clamp_(-clip, clip)
+    return (x.permute(0, 2, 3, 1) if layout == "hwc" and x.ndim == 4 else x).contiguous()
+
+
+def shape_mismatch(example: Example, wanted: str) -> ShapeMismatch:
+    hint = (
+        " Images can be fitted with --assume resize=H,W and --assume channels=0,1,2."
+        if example.is_image
+        else ""
+    )
+    return ShapeMismatch(
+        f"The observations have shape {example.shape}, but the network {wanted}. "
+        f"Use the environment or the data that it was trained on.{hint}"
+    )

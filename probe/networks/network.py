@@ -1,0 +1,118 @@
+"""What measuring needs of a network, whatever runs it."""
+
+import hashlib
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probe.errors import ProbeError, unknown
+from probe.networks.conventions import Q_VALUES, Conventions
+from probe.networks.inputs import prepare
+from probe.store.provenance import digest
+
+log = logging.getLogger(__name__)
+OUTPUT = "output"
+JOINED = "joined"
+ALL_LAYERS = "all"
+Shape = tuple[int, ...]
+
+
+class Network(ABC):
+    """`shapes` has every layer that can be asked for; `profile` names the hidden ones, by depth."""
+
+    input_shape: Shape
+    shapes: dict[str, Shape]
+    profile: list[str]
+    default_layer: str
+
+    def choose_default(self, layer: str) -> None:
+        self.default_layer = layer
+        self.profile = [name for name in self.profile if name not in (OUTPUT, layer)] + [layer]
+
+    @abstractmethod
+    def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
+        """Each of `layers` after its activation, with one row per input."""
+
+    @abstractmethod
+    def untrained(self, seed: int) -> "Network":
+        """The same architecture with new random weights."""
+
+    def trainable_copy(self) -> tuple[Callable[[Tensor], Tensor], Sequence[Tensor]] | None:
+        """A differentiable copy, from inputs to the output, and its weights."""
+        return None
+
+    def first_input(self, inputs: Tensor) -> Tensor | None:
+        """What the first layer gets, after any scaling that the network does itself; None if unknown."""
+        return inputs
+
+
+def in_fixed_batches(
+    run: Callable[[Tensor], dict[str, Tensor]], inputs: Tensor, size: int
+) -> dict[str, Tensor]:
+    """For a network that takes exactly `size` rows at a time."""
+    padded = torch.cat([inputs, inputs[-1:].expand(-len(inputs) % size, *inputs.shape[1:])])
+    parts = [run(batch) for batch in padded.split(size)]
+    return {name: torch.cat([part[name] for part in parts])[: len(inputs)] for name in parts[0]}
+
+
+@dataclass(frozen=True)
+class Agent:
+    """A network with the conventions that make it a function of stored observations.
+
+    `set_aside` names what the file holds beside it, and `doubts` says, by topic, what may be wrong.
+    """
+
+    format: str
+    network: Network
+    conventions: Conventions
+    fingerprint: str
+    set_aside: list[str] = field(default_factory=list)
+    doubts: dict[str, str] = field(default_factory=dict)
+    white: int = 1  # the pixel value that the first layer is thought to expect for white
+
+    @property
+    def has_q_values(self) -> bool:
+        return bool(self.conventions["output"] == Q_VALUES)
+
+    def warn(self, name: str) -> None:
+        for doubt in self.doubts.values():
+            log.warning(f"{name}: {doubt}.")
+
+    def select(self, layer: str | None) -> list[str]:
+        """The layers that a user's choice stands for."""
+        if layer == ALL_LAYERS:
+            return self.network.profile
+        if layer is not None and layer not in self.network.shapes:
+            raise unknown("layer", layer, [ALL_LAYERS, *self.network.shapes])
+        return [layer or self.network.default_layer]
+
+    def run(self, observations: np.ndarray, layers: Collection[str] = (OUTPUT,)) -> dict[str, np.ndarray]:
+        """Each of `layers`, as one flat row per observation."""
+        with torch.no_grad():
+            inputs = prepare(observations, self.conventions)
+            try:
+                results = self.network.run(inputs, layers)
+            except ProbeError:
+                raise
+            except Exception as error:  # the user's own code may raise anything
+                raise ProbeError(f"The network failed: {last_line(error)}") from error
+            return {name: results[name].reshape(len(inputs), -1).float().cpu().numpy() for name in layers}
+
+
+def fingerprint_of(kind: object, tensors: Iterable[Tensor], conventions: Conventions) -> str:
+    """Stands for the function, whatever the file's container and key names."""
+    hashed = hashlib.sha256()
+    for tensor in tensors:
+        hashed.update(tensor.detach().cpu().float().contiguous().flatten().numpy().data)
+    return digest([kind, hashed.hexdigest(), conventions.identity()])
+
+
+def last_line(error: Exception) -> str:
+    """TorchScript and ONNX errors start with a traceback of their own."""
+    lines = str(error).strip().splitlines() or [""]
+    return f"{type(error).__name__}: {lines[-1].removeprefix(f'{type(error).__name__}: ')[:300]}"

@@ -1,0 +1,139 @@
+"""An ONNX model as a network with layers, run by onnxruntime."""
+
+import copy
+import math
+from collections.abc import Collection
+from functools import partial
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from onnx import numpy_helper
+from torch import Tensor
+
+from probe.errors import ProbeError
+from probe.networks.graph import Kind, Operation, find_layers
+from probe.networks.network import OUTPUT, Network, in_fixed_batches
+
+_WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "RNN"}
+_SQUASHES = {"Tanh", "Softmax", "LogSoftmax"}
+_KINDS: dict[Kind, set[str]] = {
+    "activation": _SQUASHES
+    | {"Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Celu", "Gelu", "Sigmoid", "Softplus", "Mish", "Clip"}
+    | {"HardSwish", "HardSigmoid", "Swish", "Erf"},
+    "pointwise": {"Add", "Sub", "Mul", "Div", "Neg", "Pow", "Abs"},
+    "norm": {"BatchNormalization", "LayerNormalization", "GroupNormalization", "InstanceNormalization"},
+    "view": {"Flatten", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Cast", "Dropout"},
+}
+
+
+def model_input(model: onnx.ModelProto) -> onnx.ValueInfoProto:
+    constants = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in constants]
+    if len(inputs) != 1:
+        raise ProbeError(
+            f"The model has {len(inputs)} inputs ({', '.join(value.name for value in inputs)}), "
+            "and not just the observation. Wrap it in a function that supplies the others, for --model."
+        )
+    return inputs[0]
+
+
+def declared_shape(model: onnx.ModelProto) -> tuple[int | None, ...]:
+    """The input's, batch first, with None where any size will do."""
+    return tuple(dim.dim_value or None for dim in model_input(model).type.tensor_type.shape.dim)
+
+
+def _operations(model: onnx.ModelProto) -> list[Operation]:
+    dependent, operations = {model_input(model).name}, list[Operation]()
+    for node in model.graph.node:
+        inputs = tuple(value for value in node.input if value in dependent)
+        if not inputs or node.op_type == "Shape":
+            continue
+        dependent.update(node.output)
+        kind: Kind = next((kind for kind, types in _KINDS.items() if node.op_type in types), "other")
+        layer = ""
+        if node.op_type in _WEIGHTED and node.input[1] not in dependent:
+            weight = node.input[1]
+            kind, layer = (
+                "weighted",
+                weight.removesuffix(".weight") if weight.endswith(".weight") else node.name,
+            )
+        layer = layer or node.output[0]
+        operations.append(Operation(kind, inputs, tuple(node.output), layer, node.op_type in _SQUASHES))
+    return operations
+
+
+class OnnxNetwork(Network):
+    """`inputs` must be a batch that the model takes."""
+
+    def __init__(self, model: onnx.ModelProto, inputs: Tensor) -> None:
+        self.model, self.input_shape = model, tuple(inputs.shape[1:])
+        self.layers = find_layers(_operations(model))
+        self.returns_several = len(model.graph.output) > 1
+        self.default_layer, self.profile = self.layers.default, self.layers.profile
+        self._input, self._fixed = model_input(model), (declared_shape(model) or [None])[0]
+        self._values = self.layers.values | {OUTPUT: (model.graph.output[0].name,)}
+        self._session = self._start()
+        self.shapes = {name: tuple(value.shape[1:]) for name, value in self.run(inputs, self._values).items()}
+
+    def _start(self) -> onnxruntime.InferenceSession:
+        """Hidden values can be fetched only if they are outputs of the graph."""
+        opened = copy.deepcopy(self.model)
+        wanted = {value for values in self._values.values() for value in values} | {self.layers.first_input}
+        for name in sorted(
+            filter(None, wanted - {self._input.name, *(one.name for one in opened.graph.output)})
+        ):
+            opened.graph.output.add(name=name)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+        return onnxruntime.InferenceSession(opened.SerializeToString(), options, ["CPUExecutionProvider"])
+
+    def _run_batch(self, inputs: Tensor, layers: dict[str, tuple[str, ...]]) -> dict[str, Tensor]:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(self._input.type.tensor_type.elem_type)
+        found = {self._input.name: inputs.numpy().astype(dtype, copy=False)}
+        if names := list({value for values in layers.values() for value in values} - set(found)):
+            found |= zip(names, self._session.run(names, found), strict=True)
+
+        def join(values: tuple[str, ...]) -> np.ndarray:
+            if len(values) == 1 and found[values[0]].shape[:1] == (len(inputs),):
+                return found[values[0]]
+            return np.concatenate([found[value].reshape(len(inputs), -1) for value in values], axis=1)
+
+        return {name: torch.from_numpy(join(values)) for name, values in layers.items()}
+
+    def _fetch(self, inputs: Tensor, layers: dict[str, tuple[str, ...]]) -> dict[str, Tensor]:
+        run = partial(self._run_batch, layers=layers)
+        return in_fixed_batches(run, inputs, self._fixed) if self._fixed else run(inputs)
+
+    def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
+        return self._fetch(inputs, {name: self._values[name] for name in layers})
+
+    def first_input(self, inputs: Tensor) -> Tensor | None:
+        value = self.layers.first_input
+        return None if value is None else self._fetch(inputs, {value: (value,)})[value]
+
+    def untrained(self, seed: int) -> "OnnxNetwork":
+        """Weights and biases uniform within ±1/√fan-in, as PyTorch draws them."""
+        twin, random = copy.copy(self), np.random.default_rng(seed)
+        twin.model = copy.deepcopy(self.model)
+        constants = {tensor.name: tensor for tensor in twin.model.graph.initializer}
+        bounds: dict[str, float] = {}
+        for node in twin.model.graph.node:
+            if node.op_type in _WEIGHTED:
+                if node.input[1] not in constants:
+                    raise ProbeError(f"An untrained twin cannot be drawn: {node.name} computes its weights.")
+                dims = constants[node.input[1]].dims
+                transposed = any(one.name == "transB" and one.i for one in node.attribute)
+                inputs_first = node.op_type == "MatMul" or (node.op_type == "Gemm" and not transposed)
+                bound = bounds[node.output[0]] = (dims[0] if inputs_first else math.prod(dims[1:])) ** -0.5
+            elif node.op_type == "Add" and (after := bounds.keys() & set(node.input)):
+                bound = bounds[after.pop()]
+            else:
+                continue
+            for tensor in (constants[name] for name in node.input if name in constants):
+                old = numpy_helper.to_array(tensor)
+                new = random.uniform(-bound, bound, old.shape).astype(old.dtype)
+                tensor.CopyFrom(numpy_helper.from_array(new, tensor.name))
+        twin._session = twin._start()
+        return twin

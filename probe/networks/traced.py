@@ -1,0 +1,187 @@
+"""Any PyTorch module or Python function as a network with layers. It is left exactly as it was found."""
+
+import copy
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from probe.errors import ProbeError
+from probe.networks.agent import seeded
+from probe.networks.graph import Layers, find_layers
+from probe.networks.network import OUTPUT, Network, in_fixed_batches
+from probe.networks.recording import Capture, Recording, tensors_in
+
+Function = Callable[[Tensor], Any]
+FEATURES_KEY, Q_VALUES_KEY = "features", "q_values"
+
+
+def module_of(function: object) -> nn.Module:
+    """The module behind a module or one of its methods; for a plain function, an empty one."""
+    owner = getattr(function, "__self__", function)
+    return owner if isinstance(owner, nn.Module) else nn.Module()
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode for a while. Each submodule gets its own mode back: some may be frozen on purpose."""
+    modes = [(part, part.training) for part in module.modules() if hasattr(part, "training")]
+    try:
+        for part, _ in modes:
+            part.training = False
+        with torch.jit.optimized_execution(False):  # fusing would hide TorchScript's layers
+            yield
+    finally:
+        for part, training in modes:
+            part.training = training
+
+
+def _results(returned: Any, rows: int) -> dict[str, Tensor]:
+    """A dict may name its `features` and `q_values`. Otherwise the first array returned is the output."""
+    if isinstance(returned, Mapping) and FEATURES_KEY in returned:
+        named = {
+            FEATURES_KEY: returned[FEATURES_KEY],
+            OUTPUT: returned.get(Q_VALUES_KEY, returned[FEATURES_KEY]),
+        }
+    else:
+        several = list(returned.values()) if isinstance(returned, Mapping) else returned
+        named = {OUTPUT: several[0] if isinstance(several, list | tuple) and several else several}
+    for name, value in named.items():
+        if getattr(value, "shape", ())[:1] != (rows,):
+            found = f"shape {tuple(value.shape)}" if hasattr(value, "shape") else type(value).__name__
+            raise ValueError(
+                f"it returned {found} for {rows} observations, and not an array with a row for each"
+            )
+        named[name] = value if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
+    return named
+
+
+class Traced(Network):
+    """`inputs` must be a batch that `function` takes. With `fixed`, it takes no other number of rows."""
+
+    def __init__(self, function: Function, inputs: Tensor, fixed: bool = False) -> None:
+        self.function = function
+        self.input_shape = tuple(inputs.shape[1:])
+        self._fixed = len(inputs) if fixed else None
+        module = module_of(function)
+        weights = {
+            weight: name.rpartition(".")[0] or name
+            for name, weight in module.named_parameters()
+            if weight.ndim > 1
+        }
+        placed = self._placed(inputs)
+        recording, outputs = Recording(placed, weights), dict[str, str]()
+
+        def note(name: str, _module: nn.Module, _inputs: object, output: object) -> None:
+            if (tensors := tensors_in(output)) and tensors[0] in recording.value_of:
+                outputs[name] = recording.value_of[tensors[0]]
+
+        with ExitStack() as hooks, evaluating(module), torch.no_grad():
+            for name, part in module.named_modules():
+                if name and not isinstance(part, torch.jit.ScriptModule):
+                    hooks.enter_context(part.register_forward_hook(partial(note, name)))
+            with recording:
+                returned = function(placed)
+        results = _results(returned, len(inputs))
+        self.layers = find_layers(recording.operations, outputs)
+        if not weights:
+            self.layers = Layers(first_input=self.layers.first_input)
+        self.names_features = FEATURES_KEY in results
+        self.names_q_values = self.names_features and Q_VALUES_KEY in returned
+        self.returns_several = len(tensors_in(returned)) > 1
+        self.shapes = {
+            name: _row_shape([recording.shapes[value] for value in values], len(inputs))
+            for name, values in self.layers.values.items()
+        } | {name: tuple(tensor.shape[1:]) for name, tensor in results.items()}
+        self._returned = set(results)
+        self.default_layer, self.profile = self.layers.default, self.layers.profile
+        if self.names_features or function is not module:
+            self.choose_default(FEATURES_KEY if self.names_features else OUTPUT)
+
+    def _placed(self, inputs: Tensor) -> Tensor:
+        """Inputs go to the module, never the module to the inputs."""
+        weight = next((w for w in module_of(self.function).parameters() if w.is_floating_point()), None)
+        return inputs.clone() if weight is None else inputs.to(weight, copy=True)
+
+    def _call(self, inputs: Tensor) -> dict[str, Tensor]:
+        with evaluating(module_of(self.function)):
+            return _results(self.function(inputs), len(inputs))
+
+    def _run_batch(self, inputs: Tensor, layers: Mapping[str, tuple[str, ...]]) -> dict[str, Tensor]:
+        inputs = self._placed(inputs)
+        if not layers:
+            return self._call(inputs)
+        with Capture({value for values in layers.values() for value in values}, inputs) as capture:
+            results = self._call(inputs)
+        if len(capture.values) < len(capture.wanted):
+            raise ProbeError(
+                "The network's operations change from batch to batch. Only --layer output is fixed."
+            )
+        return results | {
+            name: torch.cat([capture.values[value].reshape(len(inputs), -1) for value in values], dim=1)
+            for name, values in layers.items()
+        }
+
+    def values(self, inputs: Tensor, layers: Mapping[str, tuple[str, ...]]) -> dict[str, Tensor]:
+        run = partial(self._run_batch, layers=layers)
+        # PyTorch picks other operations for a single row than those that were recorded.
+        size = self._fixed or (2 if layers and len(inputs) == 1 else None)
+        return in_fixed_batches(run, inputs, size) if size else run(inputs)
+
+    def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
+        return self.values(inputs, {name: self.layers.values[name] for name in set(layers) - self._returned})
+
+    def first_input(self, inputs: Tensor) -> Tensor | None:
+        value = self.layers.first_input
+        return None if value is None else self.values(inputs, {value: (value,)})[value]
+
+    def _copy(self) -> "Traced":
+        twin = copy.copy(self)
+        try:
+            twin.function = copy.deepcopy(self.function)
+        except Exception as error:
+            raise ProbeError(f"The network cannot be copied ({error}).") from error
+        return twin
+
+    def untrained(self, seed: int) -> "Traced":
+        if not list(module_of(self.function).parameters()):
+            raise ProbeError(
+                "An untrained twin needs a torch.nn.Module with weights, and this has none to draw."
+            )
+        twin = self._copy()
+        device = next(module_of(twin.function).parameters()).device
+        with seeded(seed), torch.no_grad():
+            for part in module_of(twin.function).cpu().modules():
+                _reset(part)
+        module_of(twin.function).to(device)
+        return twin
+
+    def trainable_copy(self) -> tuple[Callable[[Tensor], Tensor], Sequence[Tensor]] | None:
+        twin = self._copy()
+        weights = [w.requires_grad_() for w in module_of(twin.function).parameters() if w.is_floating_point()]
+        return (lambda inputs: twin.run(inputs, [OUTPUT])[OUTPUT].float().cpu(), weights) if weights else None
+
+
+def _row_shape(shapes: list[tuple[int, ...]], rows: int) -> tuple[int, ...]:
+    if len(shapes) == 1 and shapes[0][:1] == (rows,):
+        return shapes[0][1:]
+    return (sum(map(math.prod, shapes)) // rows,)
+
+
+def _reset(module: Any) -> None:
+    """The module's own initialisation. A saved program has lost it, and gets that of PyTorch's layers."""
+    if hasattr(module, "reset_parameters"):
+        module.reset_parameters()
+        return
+    for name, tensor in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
+        if tensor.ndim > 1 and isinstance(tensor, nn.Parameter) | tensor.requires_grad:
+            nn.init.kaiming_uniform_(tensor, a=math.sqrt(5))
+        elif "bias" in name or name == "running_mean":
+            tensor.zero_()
+        elif name in ("weight", "running_var"):
+            tensor.fill_(1)
