@@ -68,18 +68,18 @@ def correlate(
 
 
 def _print_analysis(analysis: "Analysis") -> None:
+    from probe.report.analysis_tables import analysis_tables, values_table
     from probe.report.property_findings import property_findings
-    from probe.report.tables import analysis_tables
     from probe.report.wording import counted
 
     sample = analysis.sample
-    grouped = f" in {counted(analysis.n_groups, 'groups')} by {sample.group_column}" * bool(
-        sample.group_column
-    )
-    stdout.print(f"{counted(len(sample.y), 'rows')}{grouped}. Brackets hold 95% intervals.")
-    for table in analysis_tables(analysis):
+    size = counted(len(sample.y), "rows")
+    if sample.group_column:
+        size += f" in {counted(analysis.n_groups, 'groups')} by {sample.group_column}"
+    stdout.print(f"{size}." + " Brackets hold 95% intervals." * analysis.tested)
+    for table in filter(None, [values_table(sample), *analysis_tables(analysis)]):
         stdout.print(f"\n{table.title}. {table.caption}", style="bold")
-        print_table(table.columns, table.cells())
+        print_table(table.header, table.cells)
     stdout.print("\nFindings", style="bold")
     for finding in property_findings(analysis):
         stdout.print(f"- {finding}")

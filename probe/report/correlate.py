@@ -34,7 +34,8 @@ def correlate(
     if isinstance(source, pd.DataFrame):
         sample = choose_sample(_as_if_read(source), target, group, within, names)
     elif (path := Path(source)).is_file() or (path.suffix and not path.is_dir()):
-        table = read_table(path, text={"name", group or "spec", within or "activation"} - {target})
+        labels = [name for name in ("name", group or "spec", within) if name and name != target]
+        table = read_table(path, text=labels)
         sample = choose_sample(table.rows, target, group, within, names, table.unreadable)
     else:
         results = read_results(path)

@@ -6,7 +6,7 @@ from math import isfinite
 from probe.report.wording import TARGET_NAMES, counted, fixed, listed, number, with_interval
 from probe.stats.analysis import Analysis
 from probe.stats.correlation import MIN_POINTS
-from probe.stats.intervals import ALPHA, MIN_GROUPS
+from probe.stats.intervals import MIN_GROUPS
 from probe.stats.models import MODELS, YARDSTICK
 from probe.stats.relations import Relation
 
@@ -29,7 +29,7 @@ def property_findings(analysis: Analysis) -> list[str]:
                 f"{analysis.sample.unit}."
             ]
         return [f"No property can be related to {_target(analysis)}: values are constant or missing."]
-    if analysis.n_groups < MIN_GROUPS:
+    if not analysis.tested:
         return list(_described(analysis, correlated))
     return [
         *_tested(analysis, correlated),
@@ -88,7 +88,7 @@ def _tested(analysis: Analysis, relations: dict[str, Relation]) -> Iterator[str]
 def _shape(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
     target, stratum = _target(analysis), analysis.sample.stratum_column
     within = relation.within_stratum.term
-    holds_within = relation.p_holm_within_stratum < ALPHA
+    holds_within = relation.trends_within_stratum
     if relation.optimum:
         yield (
             f"Middling {name} does best: {target} rises to a peak near {with_interval(relation.optimum)} "
@@ -97,11 +97,11 @@ def _shape(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
         bend = relation.quadratic_within_stratum.term
         if isfinite(bend.value) and not bend.high < 0:
             yield f"The bend is not clear with {stratum} held fixed, so it may reflect the {stratum}."
-    elif relation.p_holm < ALPHA:
+    elif relation.trends:
         direction = "higher" if relation.linear.term.value > 0 else "lower"
         pearson = with_interval(relation.correlations["pearson"], bounded=True)
         yield f"Higher {name} goes with {direction} {target} (Pearson {pearson})."
-        if relation.p_holm_quadratic < ALPHA:
+        if relation.bends:
             yield "The relation is curved, with no clear peak inside the range."
         if isfinite(within.value) and "stratum" not in relation.reversals:
             yield (
@@ -109,7 +109,7 @@ def _shape(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
                 if holds_within and within.value * relation.linear.term.value > 0
                 else f"It is not clear with {stratum} held fixed, so it may reflect the {stratum}."
             )
-    elif relation.p_holm_quadratic < ALPHA:
+    elif relation.bends:
         yield f"The relation of {target} to {name} is curved, with no clear trend or peak."
     elif holds_within and "stratum" not in relation.reversals:
         yield (
@@ -145,7 +145,7 @@ def _prediction(analysis: Analysis) -> Iterator[str]:
         if not predicts:
             sentence += "."
         elif best.gain.low > 0:
-            sentence += f", so the properties add {gain}."
+            sentence += f", and the properties beat that by {gain}."
         else:
             sentence += f", and the properties do not clearly beat that (difference {gain})."
     yield sentence

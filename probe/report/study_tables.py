@@ -1,7 +1,8 @@
 """The tables of a results folder, in the order of the page."""
 
+from probe.report.analysis_tables import analysis_tables
 from probe.report.contents import Contents
-from probe.report.tables import Table, analysis_tables
+from probe.report.tables import Table
 from probe.stats.study import TARGETS
 
 SLUGS = [
@@ -16,8 +17,8 @@ def study_tables(contents: Contents) -> list[Table]:
         Table(
             "specs",
             "Specs",
-            "Mean and interquartile mean of the score, with intervals over seeds. A baseline that ran on "
-            "fewer goals is not comparable here.",
+            "Mean and interquartile mean of the score, with intervals where there are several seeds. "
+            "A baseline that ran on fewer goals is not comparable here.",
             contents.specs.drop(columns="kind", errors="ignore"),
         ),
         Table(

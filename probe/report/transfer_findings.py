@@ -69,21 +69,23 @@ def _reach(contents: Contents) -> Iterator[str]:
 def _scratch(contents: Contents) -> Iterator[str]:
     table = contents.scratch
     if table.empty:
+        missing = "for these activations and goals" if contents.study.rivals else "to compare with"
         yield (
-            "There is no Scratch baseline to compare with, so these scores do not show whether transfer "
-            "beats learning each goal afresh. `probe transfer --baselines` adds it."
+            f"There is no Scratch baseline {missing}, so these scores do not show whether transfer "
+            "beats learning each goal afresh. `probe transfer --goals spread:4 --baselines` adds it."
         )
         return
-    goals = " or ".join(map(str, sorted(set(table["goals"]))))
+    fewest, most = table["goals"].min(), table["goals"].max()
+    goals = f"{fewest} to " * bool(fewest < most) + counted(most, "goals")
     sentence = (
-        f"On the goals where Scratch was run ({goals}), {(table['difference'] > 0).sum()} of "
-        f"{counted(len(table), 'specs')} scored above Scratch with the same activation."
+        f"On the {goals} where Scratch was run, {(table['difference'] > 0).sum()} of "
+        f"{counted(len(table), 'specs')} scored above it."
     )
     clear = table[table["p_holm"] < ALPHA]
     sides = {"better": clear[clear["difference"] > 0], "worse": clear[clear["difference"] < 0]}
     verdicts = [f"Clearly {side}: {listed(list(rows['spec']))}." for side, rows in sides.items() if len(rows)]
     if table["p_holm"].isna().all():
-        verdicts = ["Testing that takes two seeds or more on each side."]
+        verdicts = ["To tell that from chance takes two seeds or more on each side."]
     yield " ".join([sentence, *(verdicts or ["No difference is clear with this many seeds."])])
 
 
@@ -91,10 +93,10 @@ def _step_sizes(table: pd.DataFrame) -> Iterator[str]:
     if table.empty:
         return
     both = table.dropna(subset="chosen_on_other_seeds")
-    sentence = "Step sizes were chosen for each goal on the runs reported, as in the thesis, which flatters."
+    sentence = "As in the thesis, each goal's step size was chosen on the runs reported, which flatters them."
     if len(both):
         sentence += (
-            f" Choosing them on the other seeds takes the mean score from "
+            f" Choosing it on the other seeds takes the mean score from "
             f"{number(both['chosen_on_same_seeds'].mean())} "
             f"to {number(both['chosen_on_other_seeds'].mean())}."
         )

@@ -5,7 +5,7 @@ from math import isfinite, isinf, nan
 from typing import Any
 
 from probe.stats.correlation import MIN_POINTS, Collinearity, variance_inflation
-from probe.stats.intervals import Estimate, count
+from probe.stats.intervals import MIN_GROUPS, Estimate, count
 from probe.stats.models import MODELS, YARDSTICK, JointFit, complete_cases, fit_jointly
 from probe.stats.relations import Relation, relate_all
 from probe.stats.sample import Sample
@@ -21,6 +21,11 @@ class Analysis:
     @property
     def n_groups(self) -> int:
         return count(self.sample.groups)
+
+    @property
+    def tested(self) -> bool:
+        """Whether there are enough groups for more than a description."""
+        return self.n_groups >= MIN_GROUPS
 
     @property
     def notes(self) -> list[str]:

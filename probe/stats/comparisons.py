@@ -13,14 +13,10 @@ from probe.stats.intervals import (
     holm,
     jackknife_interval,
     mean_interval,
+    spread_out,
 )
 from probe.stats.scores import Protocol, under
 from probe.stats.study import Study, by_goal, replicate_scores
-
-
-def spread_out(name: str, estimate: Estimate) -> dict[str, float]:
-    """An estimate as three columns of a table."""
-    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
 
 
 def interquartile_mean(scores: np.ndarray) -> Estimate:
@@ -61,14 +57,14 @@ def summarise_specs(study: Study) -> pd.DataFrame:
 
 
 def against_scratch(study: Study) -> pd.DataFrame:
-    """Each spec beside Scratch with the same activation, on the goals that both have."""
+    """Each spec beside its Scratch, on the goals that both have."""
     runs = study.scores[study.scores["kind"] == "scratch"]
-    scratch = {activation: by_goal(own, "replicate") for activation, own in runs.groupby("activation")}
+    scratch = {spec: by_goal(own, "replicate") for spec, own in runs.groupby("spec")}
     rows = []
     for (spec, activation), own in study.learned.groupby(["spec", "activation"]):
-        if activation not in scratch:
+        if (rival := study.rivals.get(activation)) is None:
             continue
-        pair = by_goal(own, "replicate").align(scratch[activation], join="inner", axis="columns")
+        pair = by_goal(own, "replicate").align(scratch[rival], join="inner", axis="columns")
         ours, theirs = (table.to_numpy() for table in pair)
         if not ours.size:
             continue
@@ -76,6 +72,7 @@ def against_scratch(study: Study) -> pd.DataFrame:
         rows.append(
             {
                 "spec": spec,
+                "against": rival,
                 "goals": ours.shape[1],
                 "ratio": ours.mean() / theirs.mean() if theirs.mean() > 0 else nan,
                 **spread_out("difference", difference),

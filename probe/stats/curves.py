@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.preprocessing import SplineTransformer
 
-from probe.stats.intervals import Estimate, blocks, bootstrap_counts, central, count, varies
+from probe.stats.intervals import ALPHA, Estimate, blocks, bootstrap_counts, count, t_quantile, varies
 from probe.stats.regression import polynomial
 
 MIN_POINTS = 8
@@ -15,7 +15,7 @@ MIN_GROUPS_FOR_SHAPE = 2 * MIN_GROUPS_PER_SIDE
 KNOTS = 7
 PENALTIES = np.logspace(1, -3.5, 10)  # per row; the first is all but a straight line
 DEFAULT_PENALTY = 0.01
-# Smoothing pulls a peak aside, which no resample can see. Less of it in the resamples restores coverage.
+# Smoothing biases a curve, which no resample can see. Less of it in the resamples restores coverage.
 UNDERSMOOTHING = 10
 # Stricter than 5%, because the point between the two lines is chosen from the data.
 SIDE_ALPHA = 0.025
@@ -26,11 +26,9 @@ class Curve:
     x: np.ndarray
     y: np.ndarray
     r2: float
-    draws: np.ndarray | None  # (resamples, len(x)): the curve refitted on resampled groups
-
-    @property
-    def band(self) -> np.ndarray | None:
-        return None if self.draws is None else central(self.draws)
+    # With too few groups to resample, these two are None.
+    margin: np.ndarray | None = None  # half the width of the interval around each y
+    resampled_peaks: np.ndarray | None = None
 
 
 def fit_curve(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Curve | None:
@@ -60,15 +58,18 @@ def fit_curve(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Curve | None:
         without_own_group = solve(1 - np.eye(len(members)), penalty)[codes]
         return float(np.square((basis * without_own_group).sum(axis=1) - centred).sum())
 
-    enough = len(members) >= MIN_GROUPS_FOR_SHAPE
+    n_groups = len(members)
+    enough = n_groups >= MIN_GROUPS_FOR_SHAPE
     penalty = min(PENALTIES, key=heldout_error) if enough else DEFAULT_PENALTY
-    coefficients = solve(np.ones(len(members)), penalty)
-    on_grid = splines.transform(unit)
-    draws = None
-    if enough:
-        draws = solve(bootstrap_counts(len(members)), penalty / UNDERSMOOTHING) @ on_grid.T + y.mean()
-    r2 = 1 - np.square(basis @ coefficients - centred).sum() / (centred @ centred)
-    return Curve(x.min() + np.ptp(x) * unit[:, 0], on_grid @ coefficients + y.mean(), float(r2), draws)
+    coefficients = solve(np.ones(n_groups), penalty)
+    grid, on_grid = x.min() + np.ptp(x) * unit[:, 0], splines.transform(unit)
+    fitted = on_grid @ coefficients + y.mean()
+    r2 = float(1 - np.square(basis @ coefficients - centred).sum() / (centred @ centred))
+    if not enough:
+        return Curve(grid, fitted, r2)
+    draws = solve(bootstrap_counts(n_groups), penalty / UNDERSMOOTHING) @ on_grid.T
+    error = draws.std(axis=0) * np.sqrt(n_groups / (n_groups - 1))
+    return Curve(grid, fitted, r2, t_quantile(n_groups - 1) * error, grid[draws.argmax(axis=1)])
 
 
 def find_peak(x: np.ndarray, y: np.ndarray, groups: np.ndarray, curve: Curve) -> Estimate | None:
@@ -76,7 +77,7 @@ def find_peak(x: np.ndarray, y: np.ndarray, groups: np.ndarray, curve: Curve) ->
 
     A quadratic alone will not do: it bends down to fit a curve that only levels off.
     """
-    if curve.draws is None:
+    if curve.resampled_peaks is None:
         return None
     peak = float(curve.x[curve.y.argmax()])
     rise, fall = (
@@ -85,5 +86,6 @@ def find_peak(x: np.ndarray, y: np.ndarray, groups: np.ndarray, curve: Curve) ->
     )
     if not (rise.value > 0 > fall.value and rise.p < SIDE_ALPHA and fall.p < SIDE_ALPHA):
         return None
-    low, high = central(curve.x[curve.draws.argmax(axis=1)]).tolist()
-    return Estimate(peak, min(low, peak), max(high, peak))
+    # Symmetric about the peak: plain percentiles of the resampled peaks cover too seldom.
+    reach = float(np.quantile(np.abs(curve.resampled_peaks - peak), 1 - ALPHA))
+    return Estimate(peak, max(peak - reach, float(x.min())), min(peak + reach, float(x.max())))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
-from statsmodels.stats.multitest import multipletests
 
 ALPHA = 0.05
 
@@ -26,6 +25,11 @@ class Estimate(NamedTuple):
 
     def scaled(self, factor: float) -> "Estimate":
         return Estimate(self.value * factor, self.low * factor, self.high * factor, self.p)
+
+
+def spread_out(name: str, estimate: Estimate) -> dict[str, float]:
+    """An estimate as three columns of a table."""
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
 
 
 def varies(values: np.ndarray) -> bool:
@@ -50,8 +54,13 @@ def blocks(groups: np.ndarray, most: int) -> np.ndarray:
     return codes if len(labels) <= most else np.random.default_rng(0).permutation(len(labels))[codes] % most
 
 
+def t_quantile(freedom: float) -> float:
+    """How many standard errors an interval reaches to either side."""
+    return float(stats.t.ppf(1 - ALPHA / 2, freedom))
+
+
 def t_interval(value: float, error: float, freedom: float) -> Estimate:
-    reach = float(stats.t.ppf(1 - ALPHA / 2, freedom)) * error
+    reach = t_quantile(freedom) * error
     p = float(2 * stats.t.sf(abs(value) / error, freedom)) if error > 0 else nan
     return Estimate(value, value - reach, value + reach, p)
 
@@ -90,15 +99,12 @@ def bootstrap_counts(n_groups: int, draws: int = 1000) -> np.ndarray:
     return np.random.default_rng(0).multinomial(n_groups, np.full(n_groups, 1 / n_groups), draws)
 
 
-def central(draws: np.ndarray) -> np.ndarray:
-    """The bounds of the middle 95%, along the first axis."""
-    return np.quantile(draws, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
-
-
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's correction, over the tests that could be made."""
+    """Holm's correction, over the tests that could be made.
+
+    statsmodels' version runs the garbage collector on every call, which takes longer than a regression.
+    """
     corrected = np.array(p_values, dtype=float)
-    made = np.isfinite(corrected)
-    if made.any():
-        corrected[made] = multipletests(corrected[made], method="holm")[1]
+    order = np.argsort(corrected)[: np.isfinite(corrected).sum()]
+    corrected[order] = np.maximum.accumulate(corrected[order] * np.arange(len(order), 0, -1)).clip(max=1)
     return corrected.tolist()

@@ -11,7 +11,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import MinMaxScaler, SplineTransformer, StandardScaler
 
-from probe.stats.intervals import MIN_GROUPS, Estimate, blocks, bootstrap_counts, central, count, varies
+from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate, blocks, bootstrap_counts, count, varies
 from probe.stats.sample import Sample
 
 MOST_LEFT_OUT_SINGLY = 60
@@ -30,11 +30,16 @@ def fit_ridge(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:
     errors = np.zeros(len(PENALTIES))
     for fold in range(count(folds)):
         held = folds == fold
-        # One copy of y per penalty fits them all in one call.
-        copies = np.tile(y[~held, None], len(PENALTIES))
-        fitted = Ridge(alpha=PENALTIES * len(copies)).fit(x[~held], copies)
-        errors += np.square(fitted.predict(x[held]) - y[held, None]).sum(axis=0)
+        errors += np.square(ridge_path(x[~held], y[~held], x[held]) - y[held, None]).sum(axis=0)
     return Ridge(alpha=PENALTIES[errors.argmin()] * len(y)).fit(x, y).predict
+
+
+def ridge_path(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """(new rows, penalties): what `Ridge` would predict, for every penalty from one decomposition."""
+    centre = x.mean(axis=0)
+    left, sizes, right = np.linalg.svd(x - centre, full_matrices=False)
+    weights = (sizes * (y @ left))[:, None] / (sizes[:, None] ** 2 + PENALTIES * len(y))
+    return (new - centre) @ right.T @ weights + y.mean()
 
 
 def fit_linear(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:
@@ -115,7 +120,7 @@ def r2_gain(
     saved = (spread if rival is None else total((y - rival) ** 2)) - total((y - predicted) ** 2)
     usable = spread > 1e-9 * spread[0]
     gains = saved[usable] / spread[usable]
-    return Estimate(float(gains[0]), *central(gains[1:]).tolist())
+    return Estimate(float(gains[0]), *np.quantile(gains[1:], [ALPHA / 2, 1 - ALPHA / 2]).tolist())
 
 
 def complete_cases(properties: pd.DataFrame) -> pd.DataFrame:

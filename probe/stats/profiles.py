@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from probe.stats.comparisons import spread_out
-from probe.stats.intervals import mean_interval
+from probe.stats.intervals import mean_interval, spread_out
 from probe.stats.scores import GOAL, at_best_step_size
 from probe.stats.study import Study
 

@@ -62,17 +62,27 @@ def _clustered(design: np.ndarray, y: np.ndarray, groups: np.ndarray, min_groups
     model = OLS(y, design)
     plain = model.fit()
     described = Fit(Estimate(float(plain.params[-1])), float(1 - plain.ssr / (y @ y)))
-    if count(groups) < min_groups:
+    codes = np.unique(groups, return_inverse=True)[1]
+    if count(codes) < min_groups or _rests_on_one_group(design, codes):
         return described
     if described.r2 > 1 - 1e-14:  # an exact fit, whose error would be 0 / 0
         value = described.term.value
         return Fit(Estimate(value, value, value, 0.0 if abs(value) > 1e-7 else 1.0), 1.0)
-    covariance = "cluster-crv3" if count(groups) <= MOST_JACKKNIFED else "cluster"
-    codes = np.unique(groups, return_inverse=True)[1]
+    covariance = "cluster-crv3" if count(codes) <= MOST_JACKKNIFED else "cluster"
     try:
         robust = model.fit(cov_type=covariance, cov_kwds={"groups": codes}, use_t=True)
-    except ValueError:  # one group alone decides the coefficient, so nothing shows how sure it is
+    except ValueError:  # without one of the groups, the columns are all but collinear
         return described
     with np.errstate(invalid="ignore", divide="ignore"):
         low, high = robust.conf_int(ALPHA)[-1].tolist()
         return Fit(Estimate(described.term.value, low, high, float(robust.pvalues[-1])), described.r2)
+
+
+def _rests_on_one_group(design: np.ndarray, codes: np.ndarray) -> bool:
+    """Whether some group alone decides a coefficient, so that nothing shows how sure it is.
+
+    statsmodels raises for that only when rounding does not hide it.
+    """
+    basis = np.linalg.qr(design)[0]
+    leverage = np.bincount(codes, np.square(basis).sum(axis=1))
+    return any(np.linalg.norm(basis[codes == code], 2) > 1 - 1e-9 for code in np.flatnonzero(leverage > 0.99))

@@ -11,6 +11,10 @@ from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate, count, holm, vari
 from probe.stats.regression import Fit, polynomial, slope_within_groups
 from probe.stats.sample import Sample
 
+# A bend or a slope within strata, with no trend or peak behind it, is a second look at the same data.
+# At 5% each, a study without any effect would yield some finding about one time in ten.
+SECOND_LOOK_ALPHA = 0.01
+
 
 @dataclass
 class Relation:
@@ -37,17 +41,28 @@ class Relation:
         return self.peak if bends_down else None
 
     @property
+    def trends(self) -> bool:
+        return self.p_holm < ALPHA
+
+    @property
+    def bends(self) -> bool:
+        return self.p_holm_quadratic < (ALPHA if self.trends else SECOND_LOOK_ALPHA)
+
+    @property
+    def trends_within_stratum(self) -> bool:
+        return self.p_holm_within_stratum < (ALPHA if self.trends else SECOND_LOOK_ALPHA)
+
+    @property
     def inner_slopes(self) -> dict[str, Estimate]:
         return {"stratum": self.within_stratum.term, "group": self.within_group}
 
     @property
     def reversals(self) -> list[str]:
         """The levels at which the slope opposes the pooled one, both beyond chance (Simpson's paradox)."""
-        pooled = self.linear.term
         return [
             level
             for level, slope in self.inner_slopes.items()
-            if pooled.significant and slope.significant and pooled.value * slope.value < 0
+            if self.trends and slope.significant and self.linear.term.value * slope.value < 0
         ]
 
 

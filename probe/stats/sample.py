@@ -16,6 +16,10 @@ NO_STRATUM = "other"
 
 # Each normalised score is a linear function of a raw one, so only one of a pair is used.
 NORMALISED = {"lipschitz": "complexity_reduction", "interference": "non_interference"}
+THESIS_PROPERTIES = [
+    *["complexity_reduction", "lipschitz", "dynamics_awareness", "diversity"],
+    *["orthogonality", "sparsity", "non_interference", "interference"],
+]
 _IDENTIFIER = re.compile(
     r"(.*_)?(seed|id|idx|index|lr|step_?size|learning_?rate|sd|std|sem|stderr)|(seed|lr)_.*|unnamed.*"
     r"|(run|trial|rep|replicate|fold)(_(no|num|number))?|(n_|num_|total_)?(time_?)?steps?|epoch|iteration"
@@ -29,6 +33,7 @@ _OURS = {"width", "rank", "auc", "return", "relative_to_scratch"}
 class Sample:
     """One row per representation. Rows of one group are not independent; rows of different groups are."""
 
+    names: list[str]
     target: str
     y: np.ndarray
     properties: pd.DataFrame
@@ -46,7 +51,7 @@ class Sample:
 
 
 def property_columns(table: pd.DataFrame) -> list[str]:
-    """The numeric columns that hold something and identify nothing, with one of each normalised pair."""
+    """The numeric columns that hold something and identify nothing, the thesis's first."""
     ours = _OURS if {"name", "spec"} <= set(table) else set()
     names = [
         name
@@ -56,7 +61,8 @@ def property_columns(table: pd.DataFrame) -> list[str]:
     for raw, normalised in NORMALISED.items():
         if raw in names and normalised in names:
             names.remove(raw if table[normalised].count() >= table[raw].count() else normalised)
-    return names
+    first = [name for name in THESIS_PROPERTIES if name in names]
+    return first + [name for name in names if name not in first]
 
 
 def is_identifier(column: str) -> bool:
@@ -127,9 +133,13 @@ def choose_sample(
     notes += _grouping_doubts(table, group)
     ignored = [name for name in numeric if name not in {*names, *roles} and table[name].notna().any()]
     values = table[names].astype(float).reset_index(drop=True)
-    return Sample(
-        target, table[target].to_numpy(float), values, groups, strata, group, within, ignored, notes
-    )
+    y = table[target].to_numpy(float)
+    return Sample(_row_names(table, group), target, y, values, groups, strata, group, within, ignored, notes)
+
+
+def _row_names(table: pd.DataFrame, group: str | None) -> list[str]:
+    column = "name" if "name" in table else group
+    return list(map(str, table[column])) if column else [f"row {n + 1}" for n in range(len(table))]
 
 
 def strata_of(table: pd.DataFrame, column: str | None = "activation") -> np.ndarray:

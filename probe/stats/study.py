@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probe.errors import ProbeError, unknown
-from probe.stats.sample import Sample, choose_sample, default_layers, property_columns, strata_of
+from probe.stats.sample import NO_STRATUM, Sample, choose_sample, default_layers, property_columns, strata_of
 from probe.stats.scores import GOAL, Protocol, at_best_step_size, main_protocol, under
 
 TARGETS = ["auc", "near", "far", "relative_to_scratch"]
@@ -66,6 +66,19 @@ class Study:
         return self.scores[self.scores["kind"] == "representation"]
 
     @cached_property
+    def rivals(self) -> dict[str, str]:
+        """The Scratch spec that each activation is judged against: its own, or the strongest if it has none.
+
+        Someone else's encoder has no activation of ours.
+        """
+        runs = self.scores[self.scores["kind"] == "scratch"]
+        if runs.empty:
+            return {}
+        common = by_goal(runs, "spec")
+        strength = runs.groupby("spec")["auc"].mean() if common.empty else common.mean(axis="columns")
+        return {NO_STRATUM: strength.idxmax(), **runs.groupby("activation")["spec"].first()}
+
+    @cached_property
     def shared(self) -> pd.DataFrame:
         """Names by ranks, for the goals that every representation has."""
         return by_goal(self.learned, "name")
@@ -104,7 +117,7 @@ class Study:
         """A ratio of means: a mean of ratios would be ruled by the goals on which Scratch barely learns."""
         task = ["activation", "rank"]
         scratch = self.scores[self.scores["kind"] == "scratch"].groupby(task)["auc"].mean()
-        matched = self.learned.join(scratch.rename("scratch"), on=task, how="inner")
+        matched = self.learned.merge(scratch.rename("scratch").reset_index(), on=task)
         own = by_goal(matched, "name").mean(axis="columns")
         reference = by_goal(matched.assign(auc=matched["scratch"]), "name").mean(axis="columns")
         return own / reference.where(reference > 0)
@@ -130,7 +143,7 @@ class Study:
         if unmeasured := sorted(set(self.learned["name"]) - set(table["name"])):
             some = ", ".join(unmeasured[:3]) + (f" and {len(unmeasured) - 3} more" * (len(unmeasured) > 3))
             notes.append(f"Transferred but not measured, so left out: {some}. Run `probe measure`.")
-        return replace(sample, notes=notes)
+        return replace(sample, ignored=[], notes=notes)  # the other columns are probe's own bookkeeping
 
     def _why_unscored(self, target: str) -> str:
         if self.representations["auc"].notna().any():

@@ -13,17 +13,8 @@ from probe.store.provenance import check_version
 from probe.store.table_reader import read_table
 
 _TEXT = {
-    "name",
-    "spec",
-    "activation",
-    "aux",
-    "layer",
-    "fingerprint",
-    "kind",
-    "head",
-    "encoder",
-    "error",
-    "curve",
+    *["name", "spec", "activation", "aux", "layer", "fingerprint", "format", "source", "conventions"],
+    *["kind", "head", "encoder", "error", "curve"],
 }
 _LABELS = ["name", "spec", "activation", "aux", "seed"]
 _RUN_KEYS = ["name", "spec", "kind", "head", "encoder", "steps", "row", "col", "rank", "step_size"]

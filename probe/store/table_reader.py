@@ -70,8 +70,6 @@ def _read_cells(path: Path) -> tuple[pd.DataFrame, str]:
             raise ProbeError(f"{path} is over the limit of {MOST_BYTES >> 20} MB. Keep only the rows needed.")
         with path.open(encoding="utf-8-sig", newline="") as file:
             head = list(islice(file, _HEAD_LINES))
-        if any("\0" in line for line in head):
-            raise UnicodeError
         delimiter, start, names = _layout(path, head)
         cells = pd.read_csv(
             path,

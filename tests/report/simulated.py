@@ -23,7 +23,16 @@ PROPERTIES = [
 LABELS = ["name", "spec", "activation", "aux", "seed"]
 
 
-def write_study(folder, n_specs=33, n_seeds=5, n_goals=173, step_sizes=SWEEP, extras=True, rename=None):
+def write_study(
+    folder,
+    n_specs=33,
+    n_seeds=5,
+    n_goals=173,
+    step_sizes=SWEEP,
+    extras=True,
+    rename=None,
+    properties=PROPERTIES,
+):
     """`extras` adds baselines, linear heads and training histories. `rename` maps specs to other names."""
     rng = np.random.default_rng(0)
     tasks = pd.DataFrame(ranked_tasks(load_maze(None)))
@@ -31,11 +40,12 @@ def write_study(folder, n_specs=33, n_seeds=5, n_goals=173, step_sizes=SWEEP, ex
     measured = _representations(rng, n_specs, n_seeds, rename or {})
     skill = 9.5 - 14 * (measured["orthogonality"] - 0.5) ** 2 + rng.normal(0, 0.3, len(measured))
     agents = [measured[LABELS].assign(kind="representation", head="nonlinear", encoder="frozen", skill=skill)]
+    unused = [name for name in PROPERTIES if name not in properties]
     if extras:
         agents.append(agents[0].head(3 * n_seeds).assign(head="linear", skill=skill - 3))
         agents.append(_baselines(measured["activation"].unique(), n_seeds))
-        write_csv(folder / "training.csv", _histories(rng, measured))
-    write_csv(folder / "representations.csv", measured)
+        write_csv(folder / "training.csv", _histories(rng, measured).drop(columns=unused))
+    write_csv(folder / "representations.csv", measured.drop(columns=unused))
     write_csv(folder / "transfer.csv", _runs(rng, pd.concat(agents), goals, step_sizes))
     write_csv(folder / "tasks.csv", tasks)
     summary = {"format_version": 1, "normalization": "thesis", "settings": {"seeds": list(range(n_seeds))}}

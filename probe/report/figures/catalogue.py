@@ -53,11 +53,14 @@ def render_figures(contents: Contents) -> Iterator[Rendered]:
 
 
 def _save(drawn: Drawn) -> dict[str, bytes]:
+    # With a layout engine attached, every save lays out and draws twice.
+    if engine := drawn.figure.get_layout_engine():
+        engine.execute(drawn.figure)
+    drawn.figure.set_layout_engine(None)
     files = {}
     for suffix in FORMATS:
         buffer = io.BytesIO()
         # With no date, the same tables give the same bytes.
         drawn.figure.savefig(buffer, format=suffix, dpi=DPI, metadata={"CreationDate": None})
-        drawn.figure.set_layout_engine("none")  # laying out is the slow part, and once is enough
         files[suffix] = buffer.getvalue()
     return files

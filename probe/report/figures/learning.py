@@ -83,7 +83,8 @@ def transfer_learning_curves(contents: Contents) -> Drawn | str:
     return Drawn(
         figure,
         "Mean return while learning a new goal, by activation; the score is the sum of a curve's points. "
-        "Where Scratch ran on only some goals, all the curves are for those.",
+        "A baseline has its activation's colour. Where Scratch ran on only some goals, all the curves "
+        "are for those.",
     )
 
 

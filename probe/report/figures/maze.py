@@ -12,6 +12,7 @@ from probe.stats.profiles import goal_means
 
 WALL, NOT_RUN = "#4a4a4a", "#f0f0f0"
 LARGEST_SIDE = 128
+MOST_MAPS = 6
 NO_MAZE = "There is no maze in the results. `probe transfer --goals all` writes it."
 
 
@@ -41,7 +42,9 @@ def transfer_map(contents: Contents) -> Drawn | str:
     if study.learned.empty or not _drawable(study.tasks):
         return "`probe transfer --goals all` supplies the scores and the maze."
     means = goal_means(study, contents.panel_key)
-    labels = in_order(means[contents.panel_key])[:6]
+    activations = dict(study.learned[[contents.panel_key, "activation"]].drop_duplicates().to_numpy())
+    order = in_order(activations.values())
+    labels = sorted(activations, key=lambda label: (order.index(activations[label]), label))[:MOST_MAPS]
     figure, all_axes = panels(len(labels), height=2.0 if len(labels) in (3, 5, 6) else 2.8)
     limits = {"vmin": means["auc"].min(), "vmax": max(means["auc"].max(), means["auc"].min() + 0.1)}
     for axes, label in zip(all_axes, labels, strict=True):
@@ -49,11 +52,11 @@ def transfer_map(contents: Contents) -> Drawn | str:
         trained = study.tasks[study.tasks["rank"] == 0]
         axes.plot(trained["col"], trained["row"], "o", color="white", markeredgecolor="black")
         axes.set(title=short(label), xticks=[], yticks=[])
-    figure.colorbar(image, ax=all_axes, label=SCORE, shrink=0.85)
+    figure.colorbar(image, ax=all_axes, label=SCORE, shrink=0.85, aspect=40 if len(labels) > 3 else 20)
     return Drawn(
         figure,
-        f"The mean score for each goal, by {contents.panel_key}. The dot is the training goal. Walls are "
-        "hatched, and pale cells were not run.",
+        f"The mean score for each goal, by {contents.panel_key}. The dot is the training goal, and walls are "
+        "hatched." + " Pale cells were not run." * (len(means) < len(labels) * len(study.tasks)),
     )
 
 

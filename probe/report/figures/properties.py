@@ -16,6 +16,7 @@ from probe.stats.profiles import property_means
 from probe.stats.relations import Relation
 
 NOT_MEASURED = "There are no properties. Run `probe measure`."
+TOO_FEW = f"It takes {MIN_POINTS} representations or more, such as those of `probe study quick`."
 MOST_COMPARED = 12
 MOST_PAIRED = 6
 _STAR = {"marker": "*", "markersize": 11, "color": "none", "markeredgecolor": "black", "linestyle": ""}
@@ -26,6 +27,8 @@ def transfer_by_property(contents: Contents) -> Drawn | str:
     if analysis is None:
         return contents.why_no_analysis
     sample = analysis.sample
+    if len(sample.y) < MIN_POINTS:
+        return TOO_FEW
     names = list(sample.properties)[:MOST_PANELS]
     columns = min(len(names), 3)
     rows = ceil(len(names) / columns)
@@ -52,7 +55,7 @@ def transfer_by_property(contents: Contents) -> Drawn | str:
     keys = style.activation_keys(sample.strata) + [style.key("best three", **_STAR)] * bool(len(best))
     style.add_legend(figure, keys + [style.key("spline", color=INK)] * bool(curves))
     caption = "One point per representation, with a histogram of the property below."
-    if any(curve.draws is not None for curve in curves):
+    if any(curve.margin is not None for curve in curves):
         caption += " The band is the spline's interval over specs, and a dotted line marks a clear optimum."
     elif curves:
         caption += " With so few specs the spline only guides the eye."
@@ -60,10 +63,11 @@ def transfer_by_property(contents: Contents) -> Drawn | str:
 
 
 def _draw_fit(axes: Axes, relation: Relation) -> None:
-    if relation.curve:
-        axes.plot(relation.curve.x, relation.curve.y, color=INK)
-        if (band := relation.curve.band) is not None:
-            axes.fill_between(relation.curve.x, band[0], band[1], color=INK, alpha=0.13, linewidth=0)
+    if curve := relation.curve:
+        axes.plot(curve.x, curve.y, color=INK)
+        if curve.margin is not None:
+            band = curve.y - curve.margin, curve.y + curve.margin
+            axes.fill_between(curve.x, *band, color=INK, alpha=0.13, linewidth=0)
     if relation.optimum:
         axes.axvline(relation.optimum.value, color=INK, linestyle=":", linewidth=1)
     if not np.isnan((spearman := relation.correlations["spearman"]).value):
@@ -135,8 +139,10 @@ def _specs_to_compare(contents: Contents) -> tuple[list[str], str]:
 
 def property_pairs(contents: Contents) -> Drawn | str:
     table, names = contents.study.representations, contents.study.properties[:MOST_PAIRED]
-    if len(names) < 2 or len(table) < MIN_POINTS:
-        return f"It takes {MIN_POINTS} representations. Run `probe train --seeds 0-4`, then `probe measure`."
+    if len(names) < 2:
+        return NOT_MEASURED
+    if len(table) < MIN_POINTS:
+        return TOO_FEW
     side = len(names) - 1
     figure = style.canvas(min(style.WIDTH, 1.4 * side + 1.5), min(style.WIDTH, 1.4 * side + 1.5))
     grid = figure.subplots(side, side, sharex="col", sharey="row", squeeze=False)
@@ -162,7 +168,7 @@ def property_pairs(contents: Contents) -> Drawn | str:
 def predicted_against_actual(contents: Contents) -> Drawn | str:
     analysis = contents.analysis
     if analysis is None or not analysis.joint.models:
-        return f"It takes {MIN_GROUPS} specs with properties and scores. `probe study` runs more."
+        return f"It takes {MIN_GROUPS} specs or more, such as those of `probe study thesis-small`."
     joint, sample = analysis.joint, analysis.sample
     actual, strata = sample.y[joint.rows], sample.strata[joint.rows]
     figure, all_axes = style.panels(len(joint.models), 4, height=2.1, sharex=True, sharey=True)

@@ -1,7 +1,5 @@
 """Figures of transfer scores."""
 
-from itertools import cycle
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -26,8 +24,10 @@ def transfer_by_rank(contents: Contents) -> Drawn | str:
     figure, all_axes = style.panels(len(activations), height=3.2, sharey=True, sharex=True)
     for axes, activation in zip(all_axes, activations, strict=True):
         keys = _spec_lines(axes, learned[learned["activation"] == activation], activation)
+        rival = contents.study.rivals.get(activation)
         for kind, line in BASELINES.items():
-            own = (profiles["kind"] == kind) & ((profiles["activation"] == activation) | (kind == "input"))
+            matches = (profiles["activation"] == activation) | (profiles["spec"] == rival) | (kind == "input")
+            own = (profiles["kind"] == kind) & matches
             for _, points in profiles[own].groupby("spec"):
                 marker = "." if len(points) < 15 else ""
                 axes.plot(points["rank"], points["auc"], marker=marker, zorder=4, **line)
@@ -117,13 +117,16 @@ def heads(contents: Contents) -> Drawn | str:
         return "No spec was run with both heads. Run `probe transfer --head linear` on the same goals."
     specs = list(table.groupby("spec")["mean"].max().sort_values(ascending=False).index[:MOST_ROWS])
     figure, all_axes = style.panels(2, height=max(0.24 * len(specs) + 0.7, 1.6), sharex=True, sharey=True)
-    for axes, (head, own) in zip(cycle(all_axes), table.groupby("head")):
+    for axes, (head, own) in zip(all_axes, table.groupby("head"), strict=False):
         own = own.set_index("spec").reindex(specs)
         at = np.arange(len(specs))
         shades = [(style.colour(str(activation)), 0.7) for activation in own["activation"]]
         axes.barh(at, own["mean"], height=0.65, color=shades)
         axes.hlines(at, own["mean_low"], own["mean_high"], color=INK, linewidth=1)
         axes.vlines(own["scratch"], at - 0.45, at + 0.45, color="black", linewidth=2)
+        for row, ratio in enumerate(own["mean"] / own["scratch"].where(own["scratch"] > 0)):
+            if np.isfinite(ratio):
+                axes.text(1.01, row, f"×{ratio:.2f}", va="center", transform=axes.get_yaxis_transform())
         axes.set(title=f"{head} head", xlabel=SCORE)
         style.label_rows(axes, specs)
     scratch = style.key("Scratch", color="black", marker="|", markersize=9, markeredgewidth=2, linestyle="")
@@ -131,4 +134,7 @@ def heads(contents: Contents) -> Drawn | str:
         table["scratch"].notna().any()
     )
     style.add_legend(figure, keys)
-    return Drawn(figure, "Mean score with each head, on the goals run with both, with intervals over seeds.")
+    caption = "Mean score with each head, on the goals run with both, with intervals over seeds."
+    if table["scratch"].notna().any():
+        caption += " On the right is its ratio to Scratch with that head: above 1, transfer helps."
+    return Drawn(figure, caption)

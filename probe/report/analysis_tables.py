@@ -1,0 +1,128 @@
+"""The tables that `probe correlate` prints, which the page shows too."""
+
+from typing import Any
+
+import pandas as pd
+
+from probe.report.tables import Matrix, Table
+from probe.stats.analysis import Analysis
+from probe.stats.correlation import MIN_POINTS
+from probe.stats.intervals import Estimate, spread_out
+from probe.stats.models import YARDSTICK
+from probe.stats.relations import Relation
+from probe.stats.sample import Sample
+
+# A caption explains only the columns that its table has.
+_EXPLAINED = {
+    "p_value": "p_value tests the linear term; p_holm allows for every property tried.",
+    "reversal": "A reversal is a pooled slope that opposes an inner one, both beyond chance.",
+    "r2_linear": "R² is on the rows fitted, so it flatters.",
+    "optimum": "An optimum is given only where there is a clear one.",
+    "importance": "Importance is the held-out R² that the additive model loses without the property.",
+    "vif": "A VIF over 10 means that the other properties nearly determine it.",
+}
+
+Row = dict[str, Any]
+
+
+def analysis_tables(analysis: Analysis) -> list[Table]:
+    """The tables that have more to show than the names of their rows."""
+    sample, relations = analysis.sample, analysis.relations.items()
+    tables = [
+        _table(
+            "correlations",
+            "Correlations",
+            "Each property against the score.",
+            [{"property": name} | _correlations(relation) for name, relation in relations],
+        ),
+        _table(
+            "slopes",
+            "Slopes",
+            "Change in the score for one unit of the property.",
+            [{"property": name} | _slopes(relation, sample) for name, relation in relations],
+        ),
+        _table(
+            "shapes",
+            "Curves",
+            "A line, a parabola and a spline.",
+            [{"property": name} | _shapes(relation) for name, relation in relations],
+        ),
+        _table(
+            "models",
+            "Held-out prediction",
+            f"R² on {sample.unit} left out of the fit. Guessing the mean gives 0.",
+            _models(analysis),
+        ),
+        _table("importance", "Importance and overlap", "", _overlap(analysis)),
+        _matrix(analysis.collinearity.matrix),
+    ]
+    return [table for table in tables if len(set(table.columns) - {"n"}) > 1]
+
+
+def values_table(sample: Sample) -> Table | None:
+    """For too few rows to correlate, the rows themselves, side by side."""
+    if len(sample.y) >= MIN_POINTS:
+        return None
+    values = sample.properties.assign(**{sample.target: sample.y})[[sample.target, *sample.properties]].T
+    repeated = len(set(sample.names)) < len(sample.names)
+    values.columns = [f"{name} ({n})" if repeated else name for n, name in enumerate(sample.names, 1)]
+    return Table("values", "Values", "The score and the properties of each.", values.reset_index(names=""))
+
+
+def _table(slug: str, title: str, caption: str, rows: list[Row]) -> Table:
+    data = pd.DataFrame(rows)
+    explained = [text for name, text in _EXPLAINED.items() if name in data and data[name].notna().any()]
+    return Table(slug, title, " ".join([caption, *explained]).strip(), data)
+
+
+def _correlations(relation: Relation) -> Row:
+    row: Row = {"n": relation.n}
+    for kind, estimate in relation.correlations.items():
+        row |= spread_out(kind, estimate)
+    return row | {"p_value": relation.linear.term.p, "p_holm": relation.p_holm}
+
+
+def _slopes(relation: Relation, sample: Sample) -> Row:
+    row: Row = spread_out("pooled", relation.linear.term)
+    if sample.stratum_column:
+        row |= spread_out(f"within_{sample.stratum_column}", relation.within_stratum.term)
+    if sample.group_column:
+        row |= spread_out(f"within_{sample.group_column}", relation.within_group)
+    return row | {"reversal": "yes" if relation.reversals else None}
+
+
+def _shapes(relation: Relation) -> Row:
+    return {
+        "r2_linear": relation.linear.r2,
+        "r2_quadratic": relation.quadratic.r2,
+        "r2_spline": relation.curve.r2 if relation.curve else None,
+        **spread_out("quadratic", relation.quadratic.term),
+        "quadratic_p_holm": relation.p_holm_quadratic,
+        **spread_out("optimum", relation.optimum or Estimate()),
+    }
+
+
+def _models(analysis: Analysis) -> list[Row]:
+    stratum = analysis.sample.stratum_column
+    return [
+        {"model": f"{stratum} only" if name == YARDSTICK else name}
+        | spread_out("r2_heldout", held.r2)
+        | (spread_out(f"gain_over_{stratum}", held.gain) if stratum else {})
+        for name, held in analysis.joint.models.items()
+    ]
+
+
+def _overlap(analysis: Analysis) -> list[Row]:
+    if not analysis.tested:  # among so few, every property is a blend of the others
+        return []
+    importance, vif = analysis.joint.importance, analysis.collinearity.vif
+    return [
+        {"property": name, "importance": importance.get(name), "vif": vif.get(name)}
+        for name in analysis.relations
+    ]
+
+
+def _matrix(matrix: pd.DataFrame) -> Table:
+    # The empty header cannot collide with a property's name.
+    data = matrix.reset_index(names="") if len(matrix) > 1 else pd.DataFrame()
+    return Matrix("correlation-matrix", "Correlation matrix", "Pearson's r between properties.", data)

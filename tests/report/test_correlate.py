@@ -1,0 +1,124 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from report.simulated import PROPERTIES, write_study
+from scipy import stats
+from stats.planted import planted_table
+
+from probe.report.correlate import correlate
+from probe.stats.analysis import to_json
+
+TABLE = (
+    planted_table(0, lambda x: 6 * x, n_specs=6, n_seeds=3, n_properties=2)
+    .drop(columns="activation")
+    .set_axis(["algo", "effective_rank", "noise", "score"], axis="columns")
+    .assign(seed=[0, 1, 2] * 6, step_size=1e-3)
+    .round(4)
+)
+FEW = TABLE.head(9)
+OPTIONS = "--target", "score", "--group", "algo"
+
+
+def run_on(probe, table, *options, **saving):
+    table.to_csv("results.csv", index=False, **saving)
+    return probe("correlate", "results.csv", *OPTIONS, *options)
+
+
+def test_any_table_gives_the_documented_json_and_a_data_frame_the_same(probe):
+    outcome = run_on(probe, TABLE, "--json")
+    found, rank = outcome.json, outcome.json["properties"]["effective_rank"]
+    assert (found["target"], found["n"], found["n_groups"]) == ("score", 18, 6)
+    assert rank["pearson"] == pytest.approx(stats.pearsonr(TABLE["effective_rank"], TABLE["score"]).statistic)
+    assert rank["p_holm"] == pytest.approx(2 * rank["p_value"]) and rank["p_holm"] < 0.05
+    assert list(found["models"]) == ["linear", "additive", "forest"]
+    assert found["models"]["linear"]["r2_heldout"] > 0.5
+    assert "Properties: effective_rank, noise. Not used: seed, step_size." in outcome.err
+    assert to_json(correlate(TABLE, target="Score", group="algo")) == found
+
+
+def test_a_spreadsheets_file_gives_the_same_result(probe):
+    saved = FEW.rename(columns=lambda name: f"{name.replace('_', ' ').title()} ").reindex(range(-1, 11))
+    european = {"sep": ";", "decimal": ",", "encoding": "utf-8-sig", "lineterminator": "\r\n"}
+    assert run_on(probe, saved, "--json", **european).json == run_on(probe, FEW, "--json").json
+
+
+def test_properties_can_be_named(probe):
+    assert list(run_on(probe, FEW, "--json", "--properties", "Noise,seed").json["properties"]) == [
+        "noise",
+        "seed",
+    ]
+
+
+def test_a_numeric_column_named_activation_is_a_property(probe):
+    found = run_on(probe, FEW.rename(columns={"noise": "activation"}), "--json").json
+    assert "activation" in found["properties"] and found["within"] is None
+
+
+def test_constant_tied_and_missing_properties_get_nulls_with_reasons(probe):
+    table = TABLE.assign(constant=0.85, tied=TABLE["algo"] % 2, patchy=TABLE["noise"].where(TABLE.index < 2))
+    table.loc[17, "score"] = np.nan
+    outcome = run_on(probe, table, "--json", "--properties", "constant,tied,patchy")
+    constant, tied, patchy = outcome.json["properties"].values()
+    assert constant["pearson"] is None and "constant" in constant["notes"][0]
+    assert 0 < tied["p_value"] < 1 and tied["quadratic"] is None and "distinct values" in tied["notes"][0]
+    assert patchy["spearman"] is None and patchy["notes"][0] == "Dropped 15 of 17 rows for a missing value."
+    assert "Dropped 1 of 18 rows for a missing score." in outcome.err
+
+
+def test_a_constant_target_goes_with_nothing(probe):
+    outcome = run_on(probe, TABLE.assign(score=10))
+    assert outcome.code == 0 and "No property can be related" in outcome.out and "nan" not in outcome.out
+
+
+def test_two_representations_are_shown_but_not_correlated(probe, tmp_path):
+    folder = write_study(tmp_path / "analysis", 2, 1, 4, [1e-3], extras=False)
+    score = pd.read_csv(folder / "transfer.csv").groupby("name")["auc"].mean()["fta-none-s0"]
+    text, found = probe("correlate").out, probe("correlate", "--json").json
+    assert "With 2 representations, nothing can be said" in text and f"{score:.2f}" in text
+    assert [found["properties"][name]["pearson"] for name in PROPERTIES] == [None] * 6
+    assert found["models"]["linear"]["r2_heldout"] is None and len(found["notes"]) == 2
+
+
+def test_a_folder_is_scored_from_its_runs(probe, tmp_path):
+    folder = write_study(tmp_path / "results", 3, 2, 4, [1e-3], extras=False)
+    runs, measured = pd.read_csv(folder / "transfer.csv"), pd.read_csv(folder / "representations.csv")
+    far = measured["name"].map(runs[runs["rank"] >= 116].groupby("name")["auc"].mean())
+    found = probe("correlate", folder, "--target", "far", "--json").json
+    assert found["properties"]["sparsity"]["pearson"] == pytest.approx(far.corr(measured["sparsity"]))
+    assert list(found["properties"]) == PROPERTIES and (found["n"], found["n_groups"]) == (6, 3)
+
+
+def test_names_are_printed_as_they_are(probe):
+    assert "[bold]x[/bold]   9" in run_on(probe, FEW.rename(columns={"effective_rank": "[bold]x[/bold]"})).out
+
+
+def test_a_stray_word_matters_only_in_a_column_that_is_used(probe):
+    table = FEW.astype({"noise": object})
+    table.loc[2, "noise"] = "tbd"
+    assert run_on(probe, table).refused("results.csv, line 4", "'tbd'", "'noise'")
+    assert run_on(probe, table, "--properties", "effective_rank").code == 0
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "cause"),
+    [
+        ("transfer.csv", lambda text: "", "Run `probe transfer --goals all`"),
+        ("representations.csv", lambda text: "", "Run `probe measure`"),
+        ("transfer.csv", lambda text: text.replace("step_size", "other"), "no column 'step_size'"),
+        ("transfer.csv", lambda text: text[: text.rindex("frozen")], "line 9 has no 'encoder'"),
+        ("summary.json", lambda text: text[:-3], "Cannot read"),
+        ("summary.json", lambda text: json.dumps({"format_version": 99}), "format version 99"),
+    ],
+)
+def test_a_damaged_or_half_filled_folder_is_refused_by_its_cause(probe, tmp_path, file, change, cause):
+    path = write_study(tmp_path / "analysis", 2, 1, 4, [1e-3], extras=False) / file
+    path.write_text(change(path.read_text()))
+    assert probe("correlate").refused(cause)
+
+
+def test_missing_input_is_refused(probe, tmp_path):
+    assert probe("correlate").refused("analysis does not exist", "probe measure")
+    assert probe("correlate", "gone.csv").refused("no file or folder gone.csv")
+    assert probe("correlate", tmp_path).refused("holds no results")

@@ -1,0 +1,75 @@
+"""The sentences say what the numbers allow, and no more."""
+
+import pytest
+from stats.planted import inverted_u, planted, planted_table, saturating, simpson
+from stats.runs import runs, study
+
+from probe.report.contents import gather
+from probe.report.property_findings import property_findings
+from probe.report.transfer_findings import transfer_findings
+from probe.stats.analysis import Analysis
+from probe.stats.correlation import Collinearity
+from probe.stats.models import JointFit, fit_jointly
+from probe.stats.relations import relate_all
+from probe.stats.sample import choose_sample
+from probe.store.results_reader import Results
+
+
+def about_properties(sample, jointly=False):
+    joint = fit_jointly(sample) if jointly else JointFit([], sample.groups[:0])
+    analysis = Analysis(sample, relate_all(sample), joint, Collinearity(sample.properties.corr(), None))
+    return " ".join(property_findings(analysis))
+
+
+def about_transfer(*parts):
+    made = study(*parts)
+    return " ".join(transfer_findings(gather(Results(made.measured, made.all_runs, None, made.tasks, {}))))
+
+
+def driven_by_activation(n_specs=33):
+    table = planted_table(0, n_specs=n_specs)
+    level = table["spec"] % 3
+    return choose_sample(table.assign(p0=table["p0"] + level, auc=table["auc"] + 2 * level))
+
+
+@pytest.mark.parametrize(
+    ("sample", "said", "unsaid"),
+    [
+        (planted(0), "No clear relation to transfer was found for p0", "goes with"),
+        (planted(0, lambda x: -2 * x), "Higher p0 goes with lower transfer", "curved"),
+        (planted(0, inverted_u), "Middling p0 does best: transfer rises to a peak near 0.", "Higher"),
+        (planted(0, saturating), "curved, with no clear peak", "Middling"),
+        (simpson(0), "reverses (Simpson's paradox)", "This holds"),
+        (driven_by_activation(), "it may reflect the activation", "This holds"),
+        (planted(0, lambda x: 9 * x, n_specs=4), "With only 4 specs, these results cannot show", "Higher"),
+    ],
+    ids=["no effect", "trend", "peak", "saturation", "reversal", "confounded", "four specs"],
+)
+def test_property_findings(sample, said, unsaid):
+    text = about_properties(sample)
+    assert said in text and unsaid not in text
+
+
+def test_a_property_that_only_reveals_the_activation_does_not_beat_it():
+    text = about_properties(driven_by_activation(9), jointly=True)
+    assert "the properties predict transfer" in text and "do not clearly beat that" in text
+
+
+def test_near_duplicates_are_named():
+    sample = choose_sample(planted_table(0, n_specs=6).eval("twin = 1 - p0"))
+    assert "p0 with twin (r = -1.00)" in about_properties(sample)
+
+
+def test_one_seed_each_establishes_no_order():
+    text = about_transfer(runs("relu-a-s0", [9, 5, 1]), runs("fta-a-s0", [8, 8, 8]))
+    assert "8.00, for fta-a; the lowest is 5.00, for relu-a. With a single seed there is no telling" in text
+    assert "from 9.00 to 1.00 for relu-a" in text and "no Scratch baseline" in text
+
+
+def test_only_differences_beyond_the_seeds_are_called_clear():
+    levels = {"relu-good": 9, "relu-even": 7.1, "relu-poor": 2, "scratch-relu": 7}
+    text = about_transfer(
+        *(runs(f"{spec}-s{n}", [at + n / 5]) for spec, at in levels.items() for n in range(3))
+    )
+    assert "On the 1 goal where Scratch was run, 2 of 3 specs scored above it." in text
+    assert "Clearly better: relu-good. Clearly worse: relu-poor." in text

@@ -1,0 +1,121 @@
+import base64
+import csv
+import json
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from report.simulated import write_study
+
+from probe.report.figures.catalogue import FIGURES
+from probe.report.page import write_report
+
+AWKWARD = {"relu-none": "<script>", "fta-none": "=1+1", "relu-l-none": "a_b$c", "relu-loss1": r"_$\bad{$"}
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.source, self.tags, self.pieces = path.read_text(encoding="utf-8"), [], []
+        self.feed(self.source)
+        self.text = " ".join("".join(self.pieces).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        if self.cdata_elem is None:
+            self.pieces.append(data)
+
+    def values(self, *names):
+        return [attributes[name] for _, attributes in self.tags for name in names if name in attributes]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    write_study(folder, 6, 2, 4, [1e-3, 1e-4], rename=AWKWARD, properties=["orthogonality", "sparsity"])
+    summary = {"format_version": 1, "settings": {"title": "<b>mine</b>"}, "unfinished": ["3 runs of <i>x"]}
+    (folder / "summary.json").write_text(json.dumps(summary))
+    runs = pd.read_csv(folder / "transfer.csv")
+    runs.loc[0, ["auc", "curve"]] = np.nan
+    runs.assign(error=["the values diverged"] + [None] * (len(runs) - 1)).to_csv(
+        folder / "transfer.csv", index=False
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def page(folder):
+    return Page(write_report(folder))
+
+
+def test_findings_come_first_then_figures_tables_settings_and_gaps(page):
+    sections = [attributes["id"] for tag, attributes in page.tags if tag == "section"]
+    assert sections == ["findings", "figures", "tables", "settings", "gaps"]
+    assert "12 representations from 6 specs, compared on 4 goals" in page.text
+    assert not re.search(r"\b(nan|None|inf)\b", page.text)
+
+
+def test_every_figure_is_in_the_page_and_saved_as_png_and_pdf(page, folder):
+    embedded = [base64.b64decode(source.partition(",")[2]) for source in page.values("src")]
+    assert embedded == [(folder / f"figures/{slug}.png").read_bytes() for slug in FIGURES]
+    for slug in FIGURES:
+        pdf = (folder / f"figures/{slug}.pdf").read_bytes()
+        assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
+
+
+def test_nothing_is_loaded_from_elsewhere(page):
+    assert all(address.startswith(("data:", "#")) for address in page.values("src", "href"))
+    assert not re.search(r"https?://|url\(|@import", page.source)
+
+
+def test_names_stay_text_in_the_page_the_csv_and_the_latex(page, folder):
+    tags = [tag for tag, _ in page.tags]
+    assert tags.count("script") == 1 and "i" not in tags
+    assert all(name in page.pieces for name in [*AWKWARD.values(), "<b>mine</b>"])
+    with (folder / "tables/specs.csv").open(newline="") as file:
+        assert {"<script>", "'=1+1", "a_b$c"} <= {row["spec"] for row in csv.DictReader(file)}
+    assert "\na\\_b\\$c & " in (folder / "tables/specs.tex").read_text()
+
+
+def test_the_saved_table_holds_the_mean_at_each_goals_best_step_size(page, folder):
+    runs = pd.read_csv(folder / "transfer.csv").query("spec == 'fta-loss1'")
+    expected = runs.groupby(["rank", "step_size"])["auc"].mean().groupby("rank").max().mean()
+    assert pd.read_csv(folder / "tables/specs.csv", index_col="spec").loc[
+        "fta-loss1", "mean"
+    ] == pytest.approx(expected)
+    assert f"{expected:.2f} [" in page.text
+
+
+def test_unfinished_and_failed_work_is_listed(page):
+    assert "3 runs of <i>x" in page.text and "1 run of <script>-s0: the values diverged" in page.text
+
+
+def test_a_small_study_says_how_little_it_shows_and_how_to_get_the_rest(probe, tmp_path):
+    folder = write_study(tmp_path / "analysis", 2, 1, 4, [1e-3], extras=False, properties=["orthogonality"])
+    (folder / "tasks.csv").unlink()
+    (folder / "figures").mkdir()
+    stale, own = folder / "figures/heads.png", folder / "figures/mine.png"
+    stale.touch(), own.touch()
+    assert probe("report").out == "analysis/report.html\n"
+    text = Page(folder / "report.html").text
+    assert "This is a small study: 2 specs with 1 seed each" in text
+    assert "No spec was run with both heads. Run probe transfer --head linear" in text
+    assert own.exists() and not stale.exists()
+
+
+def test_properties_alone_make_a_report_in_another_folder(probe, tmp_path):
+    (tmp_path / "representations.csv").write_text("name,sparsity\nmine,0.25\n")
+    assert probe("report", ".", "--out", "paper").code == 0
+    text = Page(tmp_path / "paper/report.html").text
+    assert "1 representation measured, with no transfer runs" in text and "0.250" in text
+
+
+def test_refusals(probe, folder):
+    assert probe("report").refused("analysis does not exist")
+    assert probe("report", folder / "tasks.csv").refused("not a results folder")
+    assert probe("report", folder, "--out", folder / "tasks.csv").refused("Cannot write to")
+    assert probe("report", folder, "--compare", "fta-los1").refused("Did you mean 'fta-loss1'")

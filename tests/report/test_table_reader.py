@@ -1,0 +1,92 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from probe.errors import ProbeError
+from probe.store import table_reader
+from probe.store.spreadsheet import write_csv
+from probe.store.table_numbers import parse
+from probe.store.table_reader import read_table
+
+CLEAN = "algo,effective_rank,score\nppo,12.5,-0.25\ndqn é,1500,\nppo,3,1e-3\n"
+EXPECTED = pd.DataFrame(
+    {"algo": ["ppo", "dqn é", "ppo"], "effective_rank": [12.5, 1500, 3], "score": [-0.25, np.nan, 0.001]}
+)
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("tables") / "results.csv"
+
+
+def read(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(path)
+
+
+SAVED_AS = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": EUROPEAN,
+    "semicolons and a thousands point": EUROPEAN.replace("1500", "1.500"),
+    "quoted decimal commas": CLEAN.replace("12.5", '"12,5"').replace("-0.25", '"-0,25"'),
+    "thousands comma": CLEAN.replace("1500", '"1,500"'),
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "case and spaces in headers": CLEAN.replace("algo,effective_rank,score", " Algo ,Effective  Rank,SCORE"),
+    "padded cells": CLEAN.replace(",", " , "),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n,,\n\n"),
+    "title row": "My results,,\n\n" + CLEAN,
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "word for missing": CLEAN.replace("1500,", "1500,#N/A"),
+    "percentage and minus sign": CLEAN.replace("-0.25", "−25%"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_spreadsheets_file_reads_like_a_clean_one(path, form):
+    pd.testing.assert_frame_equal(read(path, SAVED_AS[form]).rows.reset_index(drop=True), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "is empty"),
+        ("score\n1\n2\n", "single column"),
+        ("1,2\n3,4\n", "line 1: numbers stand where the header should"),
+        ("a,A\n1,2\n", "two columns named 'a'"),
+        ('a,b\n"1,500",2\n', "'1,500' in column 'a' could mark decimals or thousands"),
+        ("a;b\n0,5;0.25\n", "mixes decimal marks"),
+        ("a,b\n1,2\n0,5,3\n", "line 3: column 3 has a value but no header"),
+        ('a,b\n1,2\n"3,4\n', "Check its separators and quotes"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (b"PK\x03\x04\x14\x00\x06\x00\xa4\xd2", "not UTF-8"),
+    ],
+)
+def test_an_ambiguous_or_broken_file_is_refused_by_its_cause(path, content, cause):
+    with pytest.raises(ProbeError, match=cause):
+        read(path, content)
+
+
+def test_a_file_past_the_limit_is_refused_unread(path, monkeypatch):
+    monkeypatch.setattr(table_reader, "MOST_BYTES", 10)
+    with pytest.raises(ProbeError, match="over the limit"):
+        read(path, CLEAN.encode("utf-16"))
+
+
+def test_a_stray_word_among_numbers_is_located(path):
+    table = read(path, "a,b\n1,2\n\n3,oops\n4,5\n")
+    assert "line 4: 'oops' in column 'b'" in table.unreadable["b"] and list(table.unreadable) == ["b"]
+
+
+@given(st.floats(-1e40, 1e40).filter(lambda value: abs(value) > 1e-40))
+def test_either_decimal_mark_gives_the_same_number(value):
+    assert parse(repr(value), ".") == parse(repr(value).replace(".", ","), ",") == value
+
+
+@given(st.text("ab1=+-@'\",;|\n<\\é ", min_size=1).filter(lambda name: name == name.strip()))
+def test_names_that_probe_writes_come_back_unchanged(path, name):
+    write_csv(path, pd.DataFrame({"name": [name, name], "auc": [0.5, 1.5]}))
+    assert read_table(path, text={"name"}).rows.to_numpy().tolist() == [[name, 0.5], [name, 1.5]]

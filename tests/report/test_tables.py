@@ -1,0 +1,51 @@
+from math import nan
+
+import pandas as pd
+import pytest
+
+from probe.report.tables import Matrix, Table
+from probe.report.wording import number
+
+
+def table_of(**columns):
+    return Table("slug", "Title", "", pd.DataFrame(columns))
+
+
+def test_an_estimate_is_one_cell_and_an_empty_column_none():
+    table = table_of(
+        spec=["a", "b"],
+        seeds=[3, 1],
+        mean=[8.126, -0.5],
+        mean_low=[7, nan],
+        mean_high=[9.25, nan],
+        far=nan,
+        p_holm=[1e-5, nan],
+    )
+    assert table.header == ["spec", "seeds", "mean", "p_holm"]
+    assert table.cells == [["a", "3", "8.13 [7.00, 9.25]", "<0.001"], ["b", "1", "-0.500", "–"]]
+    assert r"b & 1 & $-$0.500 & -- \\" in table.latex()
+
+
+def test_a_matrix_keeps_properties_that_are_named_like_bounds():
+    names = ["x", "x_low", "x_high"]
+    data = pd.DataFrame(0.5, index=names, columns=names).reset_index(names="")
+    matrix = Matrix("slug", "Title", "", data)
+    assert matrix.header == ["", "1", "2", "3"] and matrix.cells[1] == ["2. x_low", "0.50", "0.50", "0.50"]
+
+
+@pytest.mark.parametrize(
+    ("name", "escaped"),
+    [
+        ("a_b$c", r"a\_b\$c"),
+        ("<script>", r"\textless{}script\textgreater{}"),
+        (r"\input{x}%&", r"\textbackslash{}input\{x\}\%\&"),
+        ("[1]--", "{[}1{]}-{}-"),
+    ],
+)
+def test_names_stay_text_in_latex(name, escaped):
+    assert f"\n{escaped} & 1 \\\\\n" in table_of(spec=[name], seeds=[1]).latex()
+
+
+def test_numbers_keep_three_digits():
+    values = [0, 0.01234, 9.996, 99.96, 1234.5, 2e-9, nan]
+    assert list(map(number, values)) == ["0", "0.0123", "10.0", "100", "1,234", "2.00e-09", "–"]

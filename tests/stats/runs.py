@@ -1,0 +1,41 @@
+"""Small transfer tables, written out by hand."""
+
+import pandas as pd
+
+from probe.stats.study import Study
+
+
+def runs(name, scores, **columns):
+    """One run per score, on the goals of rank 0, 1, ...; None is a failed run. `name` is like relu-xy-s0."""
+    spec, _, seed = name.rpartition("-s")
+    kind = "scratch" if spec.startswith("scratch") else "representation"
+    ranks = columns.pop("ranks", range(len(scores)))
+    defaults = {
+        "name": name,
+        "spec": spec,
+        "activation": spec.removeprefix("scratch-").split("-")[0],
+        "kind": kind,
+        "head": "nonlinear",
+        "encoder": "trained" if kind == "scratch" else "frozen",
+        "steps": 100_000,
+        "seed": int(seed),
+        "row": 0,
+        "col": ranks,
+        "rank": ranks,
+        "step_size": 1e-3,
+        "auc": pd.Series(scores, dtype=float),
+        "curve": None,
+    }
+    return pd.DataFrame(defaults | columns)
+
+
+def table(*parts):
+    return pd.concat(parts, ignore_index=True)
+
+
+def study(*parts, n_goals=3):
+    """Every representation is measured, with a sparsity that counts up from 0."""
+    all_runs = table(*parts)
+    measured = all_runs[all_runs["kind"] == "representation"].drop_duplicates("name")
+    measured = measured[["name", "spec", "activation"]].assign(sparsity=range(len(measured)))
+    return Study(measured, all_runs, pd.DataFrame({"rank": range(n_goals)}))

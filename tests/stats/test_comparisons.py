@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import stats
+from stats.runs import runs, study
+
+from probe.stats.comparisons import (
+    against_scratch,
+    clearly_below,
+    compare_protocols,
+    probability_of_beating,
+    step_size_choices,
+    summarise_specs,
+)
+from probe.stats.profiles import rank_profiles, transfer_curves
+
+SEEDS = runs("relu-a-s0", [0, 1, 6, 9]), runs("relu-a-s1", [2, 3, 9, 10])
+
+
+def test_mean_and_interquartile_mean_with_an_interval_over_seeds():
+    row = summarise_specs(study(*SEEDS, n_goals=4)).iloc[0]
+    assert (row["seeds"], row["goals"], row["near"], row["far"]) == (2, 4, 1, 9.5)
+    assert (row["mean"], row["mean_high"]) == pytest.approx((5, 5 + 12.7062), abs=1e-4)
+    skewed = summarise_specs(study(runs("relu-a-s0", [0, 1, 2, 9]), runs("relu-a-s1", [0, 3, 8, 10])))
+    assert skewed.loc[0, "iqm"] == (1 + 2 + 3 + 8) / 4
+
+
+@given(*(arrays(int, (seeds, 3), elements=st.integers(0, 4)) for seeds in (4, 2)))
+def test_the_probability_of_beating_is_mann_whitneys_averaged_over_goals(ours, theirs):
+    expected = stats.mannwhitneyu(ours, theirs, method="asymptotic").statistic.mean() / 8
+    assert probability_of_beating(ours, theirs) == pytest.approx(expected)
+
+
+def test_against_scratch_on_the_goals_both_ran():
+    scratch = runs("scratch-relu-s0", [2, 1, 1]), runs("scratch-relu-s1", [4, 1, 1])
+    row = against_scratch(study(*SEEDS, *scratch, runs("scratch-fta-s0", [10, 10, 10]))).iloc[0]
+    assert (row["against"], row["goals"]) == ("scratch-relu", 3)
+    assert (row["ratio"], row["difference"]) == pytest.approx((21 / 10, 11 / 6))
+    assert row["share_of_goals"] == pytest.approx(2 / 3)
+    assert row["probability_of_beating"] == pytest.approx((0.5 + 3 + 4) / 12)
+
+
+def test_an_outside_encoder_meets_the_strongest_scratch():
+    scratch = runs("scratch-relu-s0", [4, 10]), runs("scratch-fta-s0", [5])
+    row = against_scratch(study(runs("mine-s0", [7], activation=None), *scratch)).iloc[0]
+    assert (row["against"], row["difference"]) == ("scratch-fta", 2)
+
+
+def test_choosing_the_step_size_on_other_seeds_removes_the_flattery():
+    sweep = {1e-2: [0, 0], 1e-3: [9, 5], 1e-4: [4, 8]}
+    parts = [
+        runs(f"relu-a-s{n}", [scores[n]], step_size=size) for size, scores in sweep.items() for n in (0, 1)
+    ]
+    row = step_size_choices(study(*parts)).iloc[0]
+    assert (row["chosen_on_same_seeds"], row["chosen_on_other_seeds"]) == (7, 4.5)
+    assert (row["commonest_step_size"], row["share_at_grid_edge"]) == (1e-3, 0)
+    assert step_size_choices(study(*parts[2:])).loc[0, "share_at_grid_edge"] == 1
+    assert step_size_choices(study(*SEEDS)).empty
+
+
+def test_the_best_is_ahead_only_of_specs_beyond_the_spread_of_seeds():
+    levels = {"relu-best": 9, "relu-close": 8.9, "relu-poor": 4}
+    parts = [runs(f"{spec}-s{n}", [level + n / 5]) for spec, level in levels.items() for n in range(3)]
+    assert clearly_below(study(*parts), "relu-best") == ["relu-poor"]
+
+
+def test_heads_are_compared_on_common_goals_each_with_its_own_scratch():
+    linear = runs("relu-a-s0", [3, 5], head="linear"), runs("scratch-relu-s0", [1, 2, 9], head="linear")
+    found = compare_protocols(study(*SEEDS, *linear)).set_index("head")
+    assert found["mean"].to_dict() == {"linear": 4, "nonlinear": 1.5}
+    assert found.loc["linear", "scratch"] == 1.5 and np.isnan(found.loc["nonlinear", "scratch"])
+
+
+def test_many_ranks_are_averaged_in_bins():
+    profiles, width = rank_profiles(study(runs("relu-a-s0", np.arange(173) / 20)))
+    assert width == 5 and profiles.iloc[1][["rank", "auc"]].tolist() == pytest.approx([7, 0.35])
+
+
+def test_learning_curves_are_means_over_the_goals_that_scratch_also_ran():
+    found = study(
+        runs("relu-a-s0", [1, 2], curve=["0 1", "1 1"]),
+        runs("relu-a-s1", [0.5, 2], curve=["0.5 0", "1 1"]),
+        runs("scratch-relu-s0", [0.1], curve=["0 0.1"]),
+        n_goals=6,
+    )
+    assert transfer_curves(found)["near"]["representation", "relu"].to_dict() == {50_000: 0.25, 100_000: 0.5}

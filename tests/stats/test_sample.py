@@ -1,0 +1,65 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from probe.errors import ProbeError
+from probe.stats.sample import MOST_PROPERTIES, MOST_ROWS, choose_sample
+
+TABLE = pd.DataFrame(
+    {"algo": list("aabb"), "seed": [0, 1, 0, 1], "rank": [3, 4, 5, 7], "score": [1, 2, 3, 5]}
+)
+
+
+def test_identifiers_are_not_properties():
+    identifiers = ["step_size", "lr", "learning-rate", "run_id", "random_seed", "score_std", "steps"]
+    table = TABLE.assign(**dict.fromkeys([*identifiers, "grid_score", "width"], 1.0))
+    sample = choose_sample(table, "score", "algo")
+    assert list(sample.properties) == ["rank", "grid_score", "width"]
+    assert sample.ignored == ["seed", *identifiers]
+
+
+def test_named_properties_may_be_identifiers():
+    assert list(choose_sample(TABLE, "score", "algo", properties=["seed"]).properties) == ["seed"]
+
+
+def test_of_a_raw_and_a_normalised_score_the_fuller_is_used_and_the_thesiss_come_first():
+    table = TABLE.assign(lipschitz=0.1, complexity_reduction=0.9, interference=0.2, non_interference=np.nan)
+    assert list(choose_sample(table, "score").properties) == ["complexity_reduction", "interference", "rank"]
+
+
+def test_a_representation_measured_at_several_layers_counts_once():
+    table = TABLE.assign(name=list("xxyy"), default_layer=[False, True, True, False])
+    assert choose_sample(table, "score").y.tolist() == [2, 3]
+
+
+def test_dropped_rows_are_counted():
+    sample = choose_sample(TABLE.assign(score=[None, 2, 3, 4], algo=["a", "a", None, "b"]), "score", "algo")
+    assert sample.y.tolist() == [2, 4] and sample.properties["rank"].tolist() == [4, 7]
+    assert sample.notes == [
+        "Dropped 1 of 4 rows for a missing score.",
+        "Dropped 1 of 3 rows for a missing algo.",
+    ]
+
+
+def test_doubtful_groups_are_pointed_out():
+    assert "--group algo" in choose_sample(TABLE, "score").notes[0]
+    assert "count as different" in choose_sample(TABLE.assign(algo=list("aAbb")), "score", "algo").notes[0]
+
+
+@pytest.mark.parametrize(
+    ("table", "arguments", "cause"),
+    [
+        (TABLE, {"target": None}, "--target. Numeric columns: seed, rank, score"),
+        (TABLE, {"target": "scor"}, "Did you mean 'score'"),
+        (TABLE, {"target": "algo"}, "holds text"),
+        (TABLE, {"group": "score"}, "cannot be the target and a grouping"),
+        (TABLE, {"properties": ["score"]}, "Leave it out"),
+        (TABLE.assign(score=np.nan), {}, "No row has a value for 'score'"),
+        (TABLE.drop(columns="rank"), {}, "Found 0 properties"),
+        (pd.DataFrame(np.ones((2, MOST_PROPERTIES + 1))).add_prefix("p").assign(score=1), {}, "Found 101"),
+        (TABLE.iloc[[0] * (MOST_ROWS + 1)], {}, "limit is 100,000"),
+    ],
+)
+def test_refusals(table, arguments, cause):
+    with pytest.raises(ProbeError, match=cause):
+        choose_sample(table, **{"target": "score"} | arguments)
