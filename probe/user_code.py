@@ -17,7 +17,9 @@ from probe.errors import ProbeError, unknown
 def split_reference(reference: str) -> tuple[Path, str]:
     file, _, name = reference.rpartition(":")
     if not file or not name.isidentifier():
-        raise ProbeError(f"Cannot read {reference!r}. Name the file and what is in it, as in my_file.py:Name.")
+        raise ProbeError(
+            f"Cannot read {reference!r}. Name the file and what is in it, as in my_file.py:Name."
+        )
     path = Path(file).expanduser().resolve()
     if not path.is_file():
         raise ProbeError(f"There is no file {file} to take {name} from.")
@@ -59,6 +61,8 @@ def load_object(reference: str) -> Any:
     path, name = split_reference(reference)
     module = _import(path, code_digest(path))
     if not hasattr(module, name):
-        own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        own = [
+            key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__
+        ]
         raise unknown(f"name in {path.name}:", name, own)
     return getattr(module, name)

@@ -11,7 +11,9 @@ from probe.errors import ProbeError
 # Each is a module of this package that holds a function of the same name.
 COMMANDS = [
     "tasks",
+    "train",
     "measure",
+    "transfer",
     "correlate",
     "report",
     "inspect",

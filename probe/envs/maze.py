@@ -119,7 +119,8 @@ def parse_maze(text: str, source: str = "The maze") -> Maze:
     for number, row in rows.items():
         if strange := [character for character in row if character not in "#.G"]:
             raise ProbeError(
-                f"{source} has {strange[0]!r} on line {number}. Use # for walls, . for floor and G for the goal."
+                f"{source} has {strange[0]!r} on line {number}. "
+                "Use # for walls, . for floor and G for the goal."
             )
     for number, row in rows.items():
         if len(row) != width:

@@ -3,11 +3,16 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import config
+from numba.core.codegen import get_host_cpu_features
 
 from probe.kernels import kernel
-from probe.kernels.vectors import add_to, load, multiply_add, store, total, zeros
+from probe.kernels.head import row_gradient
+from probe.kernels.vectors import add_to, load, multiply_add, nonzero_bits, pop_bit, store, total, zeros
 
-WIDTH = 32
+# Sums must fit in eight registers, which hold 16 numbers each with AVX-512 and otherwise at most 8.
+TILE = 32 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 16
+WIDTH, LONG = 32, 4 * TILE
 
 
 class SparseRow(NamedTuple):
@@ -16,19 +21,20 @@ class SparseRow(NamedTuple):
     columns: np.ndarray
     values: np.ndarray
     gradients: np.ndarray
+    users: np.ndarray  # for each of 32 inputs, a bit per row
 
 
 @kernel
 def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, add: bool) -> None:
     """out = a @ b, or out += a @ b; four rows at a time, so that the sums stay in registers."""
     for i in range(0, a.shape[0], 4):
-        for j in range(0, b.shape[1], WIDTH):
-            row0 = row1 = row2 = row3 = zeros(WIDTH)
+        for j in range(0, b.shape[1], TILE):
+            row0 = row1 = row2 = row3 = zeros(TILE)
             if add:
-                row0, row1 = load(out, (i, j), WIDTH), load(out, (i + 1, j), WIDTH)
-                row2, row3 = load(out, (i + 2, j), WIDTH), load(out, (i + 3, j), WIDTH)
+                row0, row1 = load(out, (i, j), TILE), load(out, (i + 1, j), TILE)
+                row2, row3 = load(out, (i + 2, j), TILE), load(out, (i + 3, j), TILE)
             for k in range(a.shape[1]):
-                across = load(b, (k, j), WIDTH)
+                across = load(b, (k, j), TILE)
                 row0 = multiply_add(a[i, k], across, row0)
                 row1 = multiply_add(a[i + 1, k], across, row1)
                 row2 = multiply_add(a[i + 2, k], across, row2)
@@ -40,20 +46,46 @@ def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, add: bool) -> None:
 
 
 @kernel
+def sparse_product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """out = a @ b for a (n, 32) that is mostly 0, and b (32, 64)."""
+    for i in range(len(a)):
+        row, active = zeros(64), nonzero_bits(load(a, (i, 0), 32))
+        while active:
+            k, active = pop_bit(active)
+            row = multiply_add(a[i, k], load(b, (k, 0), 64), row)
+        store(out, (i, 0), row)
+
+
+@kernel
+def add_sparse_transposed(a: np.ndarray, d_out: np.ndarray, d_b: np.ndarray, users: np.ndarray) -> None:
+    """d_b += aᵀ d_out: the gradient of `sparse_product`, each row of it summed in registers."""
+    for first in range(0, len(a), 32):
+        for k in range(32):
+            users[k] = 0
+        for i in range(first, min(first + 32, len(a))):
+            inputs, bit = a[i], np.uint32(1 << (i - first))
+            for k in range(32):
+                users[k] |= bit if inputs[k] != 0 else np.uint32(0)
+        for k in range(32):
+            if users[k]:
+                add_to(d_b, (k, 0), row_gradient(a, d_out, users, first, k))
+
+
+@kernel
 def sparse_forward(x: SparseRow, count: int, weights: np.ndarray, start: np.ndarray, out: np.ndarray) -> None:
     """out = start + x @ weights, over the first `count` entries of x."""
-    if len(out) % 128:
+    if len(out) % LONG:
         for j in range(0, len(out), WIDTH):
             row = zeros(WIDTH)
             for i in range(count):
                 row = multiply_add(x.values[i], load(weights, (x.columns[i], j), WIDTH), row)
             store(out, (j,), row + load(start, (j,), WIDTH))
         return
-    for j in range(0, len(out), 128):  # wide layers are bound by memory, which likes long reads
-        wide = zeros(128)
+    for j in range(0, len(out), LONG):  # wide layers are bound by memory, which likes long reads
+        wide = zeros(LONG)
         for i in range(count):
-            wide = multiply_add(x.values[i], load(weights, (x.columns[i], j), 128), wide)
-        store(out, (j,), wide + load(start, (j,), 128))
+            wide = multiply_add(x.values[i], load(weights, (x.columns[i], j), LONG), wide)
+        store(out, (j,), wide + load(start, (j,), LONG))
 
 
 @kernel

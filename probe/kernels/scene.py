@@ -10,7 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from probe.kernels import kernel
-from probe.kernels.products import SparseRow, product, sparse_backward, sparse_forward
+from probe.kernels.products import (
+    SparseRow,
+    add_sparse_transposed,
+    product,
+    sparse_backward,
+    sparse_forward,
+    sparse_product,
+)
 from probe.kernels.vectors import add_to, load, nonzero_bits, pop_bit, relu, store, where_positive, zeros
 
 CELL, SPOT = 32, 16  # channels
@@ -71,7 +78,7 @@ def scene_forward(weights: EncoderWeights, scene: Scene) -> None:
             pre = pre if scene.real[parity, cell] else zeros(CELL) + OFF
             store(scene.pre1, at, pre)
             store(scene.act1, at, relu(pre))
-        product(scene.act1[parity], weights.conv2[parity], scene.spread[parity], np.bool_(False))
+        sparse_product(scene.act1[parity], weights.conv2[parity], scene.spread[parity])
         for cell in range(scene.pre1.shape[1]):
             for corner in range(4):
                 share = load(scene.spread, (parity, cell, corner * SPOT), SPOT)
@@ -100,7 +107,9 @@ def scene_backward(
             for corner in range(4):
                 share = load(scene.d_pre2, (scene.spots[parity, cell, corner], 0), SPOT)
                 store(scene.spread, (parity, cell, corner * SPOT), share)
-        product(scene.act1[parity].T, scene.spread[parity], gradient.conv2[parity], np.bool_(True))
+        add_sparse_transposed(
+            scene.act1[parity], scene.spread[parity], gradient.conv2[parity], scene.entries.users
+        )
         product(scene.spread[parity], conv2_transposed[parity], scene.d_act1, np.bool_(False))
         d_bias = zeros(CELL)
         for cell in range(scene.pre1.shape[1]):

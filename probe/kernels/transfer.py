@@ -17,7 +17,15 @@ from probe.kernels.experience import (
     td_errors,
     td_targets,
 )
-from probe.kernels.head import ROW, HeadWeights, Layers, head_forward, mark_users, row_gradient, upper_backward
+from probe.kernels.head import (
+    ROW,
+    HeadWeights,
+    Layers,
+    head_forward,
+    mark_users,
+    row_gradient,
+    upper_backward,
+)
 from probe.kernels.vectors import load, store
 
 
@@ -53,7 +61,7 @@ def refresh_targets(agent: FrozenAgent, experience: Experience) -> None:
 
 @kernel
 def update(agent: FrozenAgent, step: int) -> None:
-    """The first layer holds most of the weights, so its gradient goes to Adam without passing through memory."""
+    """The first layer holds most of the weights, so its gradient goes to Adam straight from registers."""
     features, d = agent.layers.features, agent.d_layers
     count = min(agent.slots.count[0], BATCH)  # a slot beyond the batch's is only for acting
     upper_backward(agent.head, agent.d_head, agent.layers, d, count)

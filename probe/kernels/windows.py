@@ -9,7 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from probe.kernels import kernel
-from probe.kernels.products import SparseRow, product, sparse_backward, sparse_forward
+from probe.kernels.products import (
+    SparseRow,
+    add_sparse_transposed,
+    product,
+    sparse_backward,
+    sparse_forward,
+    sparse_product,
+)
 from probe.kernels.scene import CELL, SPOT, EncoderWeights, Scene
 from probe.kernels.vectors import add_to, load, nonzero_bits, pop_bit, relu, store, where_positive, zeros
 
@@ -68,12 +75,7 @@ def windows_forward(
                     )
                     change = relu(pre + pixel * 2) - relu(pre)
                 store(windows.change1, (parity, 4 * slot + i, 0), change)
-        product(
-            windows.change1[parity][rows],
-            weights.conv2[parity],
-            windows.spread[parity][rows],
-            np.bool_(False),
-        )
+        sparse_product(windows.change1[parity][rows], weights.conv2[parity], windows.spread[parity][rows])
     for slot in slots:
         state, act2 = states[slot], windows.act2[slot]
         if state >= n_states:
@@ -137,7 +139,7 @@ def windows_backward(
                     store(windows.spread, (parity, 4 * slot + i, corner * SPOT), share)
     for parity in range(4):
         changes, d_spread = windows.change1[parity][:rows], windows.spread[parity][:rows]
-        product(changes.T, d_spread, gradient.conv2[parity], np.bool_(True))
+        add_sparse_transposed(changes, d_spread, gradient.conv2[parity], background.entries.users)
         product(d_spread, conv2_transposed[parity], changes, np.bool_(False))  # now the changes' gradients
         for slot, state in enumerate(states):
             for i in range(4 if state < n_states else 0):

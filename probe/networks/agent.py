@@ -14,6 +14,10 @@ ACTIONS = len(MOVES)
 HIDDEN = 64
 
 
+def feature_width(activation: str) -> int:
+    return 32 if activation == "relu" else 640
+
+
 class Encoder(nn.Module):
     """Images (..., 3, height, width) in [-1, 1] to features (..., self.width)."""
 
@@ -22,10 +26,10 @@ class Encoder(nn.Module):
         self.conv1 = Conv2d(3, 32, kernel_size=4, stride=1, padding=1)
         self.conv2 = Conv2d(32, 16, kernel_size=4, stride=2, padding=2)
         self.conv_shape = (16, (image_shape[0] + 1) // 2, (image_shape[1] + 1) // 2)
-        units = 640 if activation == "relu-l" else 32
+        self.width = feature_width(activation)
+        units = self.width // BINS if activation == "fta" else self.width
         self.linear = Linear(16 * self.conv_shape[1] * self.conv_shape[2], units)
         self.activation: nn.Module = FTA(eta) if activation == "fta" else nn.ReLU()
-        self.width = units * BINS if activation == "fta" else units
 
     def convolve(self, images: Tensor) -> Tensor:
         return self.conv2(self.conv1(images).relu()).relu().flatten(-3)

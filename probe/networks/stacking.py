@@ -1,4 +1,4 @@
-"""Layers that run for one agent or, with a leading axis on their weights and inputs, for a stack of agents."""
+"""Layers that run for one agent or, with a leading axis on weights and inputs, for a stack of agents."""
 
 import copy
 from collections.abc import Sequence

@@ -19,7 +19,8 @@ def check_version(path: Path, found: object) -> None:
         raise ProbeError(f"{path} is damaged: it has no format version.")
     if found > FORMAT_VERSION:
         raise ProbeError(
-            f"{path} has format version {found}, and this release reads up to {FORMAT_VERSION}. Upgrade probe."
+            f"{path} has format version {found}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade probe."
         )
 
 

@@ -6,6 +6,7 @@ No locks are needed: a file is removed only after another that supersedes it is 
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,6 +44,10 @@ class Records:
     def _list(self, key: str) -> list[str]:
         names = os.listdir(self.folder) if self.folder.is_dir() else []
         return sorted(n for n in names if n.startswith(key) and n.endswith(".json") and n[0] != ".")
+
+    def repeated_keys(self) -> list[str]:
+        counts = Counter(name.partition("-")[0] for name in self._list(""))
+        return [key for key, files in counts.items() if files > 1]
 
     def read(self, key: str = "") -> Listing:
         """The files of one key, or all of them."""

@@ -6,8 +6,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probe.constants import ANNEALING_STEPS, DRAWS_PER_STEP, EPSILON, LOG_PERIOD, REPLAY_CAPACITY, START_DRAW
+from probe.constants import (
+    ANNEALING_STEPS,
+    DRAWS_PER_STEP,
+    EPSILON,
+    LOG_PERIOD,
+    MAX_STEPS,
+    REPLAY_CAPACITY,
+    START_DRAW,
+)
 from probe.envs.maze import Maze
+from probe.errors import ProbeError
 from probe.networks.agent import QNetwork
 
 if TYPE_CHECKING:
@@ -67,6 +76,11 @@ class Draws:
         return (
             self._bits.random_raw(steps * DRAWS_PER_STEP // 2).view(np.uint32).reshape(steps, DRAWS_PER_STEP)
         )
+
+
+def check_steps(steps: int) -> None:
+    if not 1 <= steps <= MAX_STEPS:
+        raise ProbeError(f"A run takes from 1 to {MAX_STEPS:,} steps, not {steps:,}.")
 
 
 def log_steps(steps: int, fewest: int) -> list[int]:

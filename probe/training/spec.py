@@ -80,16 +80,22 @@ def _sources(aux: str) -> list[str]:
 
 def _defaults(source: str, activation: str) -> dict[str, Setting]:
     defaults = {"weight": 1.0} | loss_class(source).defaults
-    chosen = {key: value.get(activation) if isinstance(value, dict) else value for key, value in defaults.items()}
+    chosen = {
+        key: value.get(activation) if isinstance(value, dict) else value for key, value in defaults.items()
+    }
     for key, value in chosen.items():
         if not isinstance(value, Setting):
-            raise ProbeError(f"{loss_name(source)}'s default {key} for {activation} must be a number or text.")
+            raise ProbeError(
+                f"{loss_name(source)}'s default {key} for {activation} must be a number or text."
+            )
     return chosen  # type: ignore[return-value]
 
 
 def locate_setting(key: str, settings: Mapping[str, Mapping[str, Setting]]) -> tuple[str, str]:
     """The source of the loss, and its setting, that `NAME` or `LOSS.NAME` stands for."""
-    places = {f"{loss_name(source)}.{name}": (source, name) for source in settings for name in settings[source]}
+    places = {
+        f"{loss_name(source)}.{name}": (source, name) for source in settings for name in settings[source]
+    }
     wanted = key.strip().lower().replace("-", "_")
     found = [full for full in places if f".{full.lower().replace('-', '_')}".endswith(f".{wanted}")]
     if len(found) > 1:
@@ -142,10 +148,16 @@ def make_spec(
         changed = [_word(k, v) for k, v in chosen[source].items() if v != defaults[source][k]]
         return "-".join([loss_name(source), *changed])
 
-    words = [activation, *[_word("eta", eta)] * (eta != DEFAULT_ETA), "+".join(map(described, sources)) or "none"]
+    words = [
+        activation,
+        *[_word("eta", eta)] * (eta != DEFAULT_ETA),
+        "+".join(map(described, sources)) or "none",
+    ]
     words += [_word("lr", step_size)] * (step_size != usual) + ["linear"] * (head == "linear")
     losses = [
-        LossSpec(source=s, settings=chosen[s], code=None if s in LOSSES else code_digest(split_reference(s)[0]))
+        LossSpec(
+            source=s, settings=chosen[s], code=None if s in LOSSES else code_digest(split_reference(s)[0])
+        )
         for s in sources
     ]
     return Spec.model_validate(

@@ -16,7 +16,7 @@ from probe.properties.interference import interference, update_interference
 from probe.protocols.representation import maze_sample
 from probe.store.checkpoint import Checkpoint, Spec, Training
 from probe.training.engines.choice import COMPILED, Agent, open_engine
-from probe.training.run import divergence, generator, log_steps, recent_return
+from probe.training.run import check_steps, divergence, generator, log_steps, recent_return
 from probe.training.spec import new_run, stacks, users_files
 from probe.user_code import blaming
 
@@ -30,13 +30,17 @@ class Recipe:
     steps: int = TRAINING_STEPS
     full: bool = False
 
+    def __post_init__(self) -> None:
+        check_steps(self.steps)
+
 
 class Outcome(NamedTuple):
-    """A checkpoint, or why there is none."""
+    """A checkpoint, or why there is none. With `retry` the cause lay outside the run, so it may pass."""
 
     seed: int
     checkpoint: Checkpoint | None
     error: str | None = None
+    retry: bool = False
 
 
 class _Log:
@@ -64,7 +68,9 @@ class _Log:
         chosen = self._random.integers(len(held_out.states), size=BATCH)
         states, actions, next_states, terminated = (column[chosen] for column in held_out)
         targets = np.where(terminated, 1, GAMMA * before[next_states].max(axis=1))
-        self._interferences.append(update_interference(targets, before[states, actions], after[states, actions]))
+        self._interferences.append(
+            update_interference(targets, before[states, actions], after[states, actions])
+        )
         self._values = after
 
     def log(self, step: int) -> None:
@@ -84,7 +90,12 @@ class _Log:
             return
         properties, _ = compute_properties(maze_sample(recipe.maze, features, values))
         self._history.append(
-            {"step": step, "return": recent_return(successes), **properties, "interference": training.interference}
+            {
+                "step": step,
+                "return": recent_return(successes),
+                **properties,
+                "interference": training.interference,
+            }
         )
         if self._saved is None and (training.converged or step == recipe.steps):
             self._saved = now

@@ -158,7 +158,7 @@ class Batch:
     def sample_pairs(self, offset: int) -> tuple[Tensor, Tensor]:
         """32 pairs of states `offset` steps apart in one episode.
 
-        A first state too near its episode's end is drawn again; after four tries, the pair ends with the episode.
+        A first state too near its episode's end is drawn again. After four tries the pair is cut short.
         """
         if offset == 1:
             return self._pairs(self._sample_steps(BATCH), 1)

@@ -1,4 +1,4 @@
-"""Compiled networks under autograd: their outputs are leaves, whose gradients are handed back to the kernels."""
+"""Compiled networks under autograd: their outputs are leaves, whose gradients go back to the kernels."""
 
 from collections.abc import Callable, Sequence
 
@@ -38,7 +38,9 @@ class KernelNetworks:
         """(agents, n). The kernels check no bounds, and a user's loss may ask for anything."""
         rows, n_states = observations.numpy().reshape(len(self._agents), -1), len(self._images)
         if rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= n_states * SHIFT_SIDE**2:
-            raise ProbeError(f"A loss asked to encode something other than state numbers, 0 to {n_states - 1}.")
+            raise ProbeError(
+                f"A loss asked to encode something other than state numbers, 0 to {n_states - 1}."
+            )
         return np.ascontiguousarray(rows, np.int64)
 
     def _outputs(self, observations: Tensor, which: Which, layer: str, width: int) -> Tensor:
@@ -49,7 +51,9 @@ class KernelNetworks:
             if any_shifted:
                 earlier = network.slots.observations[: network.slots.count[0]]
                 if (wanted >= n_states).sum() + (earlier >= n_states).sum() > MAX_SHIFTED:
-                    raise ProbeError(f"The losses encoded more than {MAX_SHIFTED} shifted images in one update.")
+                    raise ProbeError(
+                        f"The losses encoded more than {MAX_SHIFTED} shifted images in one update."
+                    )
             forward(network, wanted, held)
             np.take(getattr(network.layers, layer)[:, :width], held, axis=0, out=out, mode="clip")
             if which == "target":  # it lasts a whole period, and keeps only the unshifted states

@@ -74,7 +74,12 @@ def _new_scene(tables: Geometry, units: int) -> Scene:
         d_act1=aligned(cells, 32),
         d_pre1=aligned(4, cells, 32),
         d_pre2=aligned(spots, 16),
-        entries=SparseRow(np.zeros(16 * spots, np.int64), aligned(16 * spots), aligned(16 * spots)),
+        entries=SparseRow(
+            np.zeros(16 * spots, np.int64),
+            aligned(16 * spots),
+            aligned(16 * spots),
+            aligned(32).view(np.uint32),
+        ),
     )
 
 

@@ -72,7 +72,9 @@ def check_device(device: str) -> None:
 def stack_size(run: Run, device: str) -> int:
     """How many runs like `run` fit in half of the device's free memory, rounded down to a power of two."""
     weights = sum(weight.numel() for module in (run.network, *run.losses) for weight in module.parameters())
-    per_input = 2 * run.table.shape[1] + 512 if run.table is not None else 128 * run.maze.background[..., 0].size
+    per_input = (
+        2 * run.table.shape[1] + 512 if run.table is not None else 128 * run.maze.background[..., 0].size
+    )
     activations = (BATCH + 1) * per_input * (1 + 3 * len(run.losses))
     needed = 4 * (8 * weights + 2 * activations) + 10 * run.capacity
     room = torch.cuda.mem_get_info(device)[0] // 2 if device.startswith("cuda") else _CPU_STACK_BYTES

@@ -1,6 +1,5 @@
 """The weights of a stack of losses, kept where the compiled Adam can update them."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,45 +7,36 @@ import torch
 from torch import Tensor, nn
 
 from probe.kernels.adam import Adam, adam_step
-from probe.training.engines.layout import aligned, padded
+from probe.training.engines.layout import flat_views
 
 
 class FlatParameters:
-    """Makes each parameter, and its gradient, a view of one array that has a row per agent."""
+    """Makes the parameters views of one vector; their gradients and Adam's two moments likewise."""
 
-    def __init__(self, parameters: Sequence[nn.Parameter], agents: int | None, step_size: float) -> None:
-        """`agents` is the length of the parameters' leading axis, or None if they have no such axis."""
-        self._parameters, self._stacked, self._step_size = parameters, agents is not None, float(step_size)
-        self._shapes = [parameter.shape[self._stacked :] for parameter in parameters]
-        self._starts = np.cumsum([0, *(padded(math.prod(shape)) for shape in self._shapes)]).tolist()
-        self._state = aligned(4, agents or 1, self._starts[-1])  # weights, gradient and the two moments
-        for parameter, view in zip(parameters, self._views(self._state[0]), strict=True):
-            view.copy_(parameter.data)
-        self._attach()
+    def __init__(self, parameters: Sequence[nn.Parameter], stacked: bool, step_size: float) -> None:
+        self._parameters, self._stacked, self._step_size = parameters, stacked, float(step_size)
+        self._lay_out([[parameter.data for parameter in parameters]])
 
-    def _views(self, rows: np.ndarray) -> list[Tensor]:
-        views = []
-        for start, shape in zip(self._starts, self._shapes, strict=False):
-            flat = torch.from_numpy(rows)[:, start : start + math.prod(shape)]
-            if self._stacked and len(shape) == 2:  # transposed in memory, as `bmm` gives their gradients
-                views.append(flat.view(len(rows), *shape[::-1]).mT)
-            else:
-                views.append(flat.view((len(rows), *shape) if self._stacked else shape))
-        return views
+    def _flatten(self, like: Sequence[Tensor]) -> tuple[np.ndarray, list[Tensor]]:
+        flat, pieces = flat_views([tuple(tensor.shape) for tensor in like])
+        views = list(map(torch.from_numpy, pieces))
+        # Stacked matrices are transposed in memory, which is how `bmm` gives their gradients.
+        return flat, [v.view(v.mT.shape).mT if self._stacked and v.ndim == 3 else v for v in views]
 
-    def _attach(self) -> None:
-        views = zip(self._parameters, self._views(self._state[0]), self._views(self._state[1]), strict=True)
-        for parameter, weights, gradient in views:
+    def _lay_out(self, contents: Sequence[Sequence[Tensor]]) -> None:
+        """`contents` has the weights, and may go on with the gradients and the moments."""
+        self._flats, self._views = zip(*(self._flatten(contents[0]) for _ in range(4)), strict=True)
+        for views, tensors in zip(self._views, contents, strict=False):
+            for view, tensor in zip(views, tensors, strict=True):
+                view.copy_(tensor)
+        for parameter, weights, gradient in zip(self._parameters, *self._views[:2], strict=True):
             parameter.grad = None
             parameter.data = weights
             parameter.grad = gradient
 
     def step(self, number: int) -> None:
-        weights, gradient, first, second = self._state.reshape(4, self._state[0].size)
+        weights, gradient, first, second = self._flats
         adam_step(Adam(first, second, self._step_size), weights, gradient, number, 0)
 
     def keep(self, agents: list[int]) -> None:
-        kept = aligned(4, len(agents), self._starts[-1])
-        kept[...] = self._state[:, agents]
-        self._state = kept
-        self._attach()
+        self._lay_out([[view[agents] for view in views] for views in self._views])

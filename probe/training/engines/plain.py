@@ -1,4 +1,4 @@
-"""DQN as one would write it in PyTorch. The other engines are tested against this one, and timed against it."""
+"""DQN as one would write it in PyTorch. The other engines are tested and timed against this one."""
 
 import copy
 from collections import deque
@@ -125,9 +125,7 @@ class PlainDQN:
         uniforms = torch.from_numpy(self.uniforms.take(1)[0]) if self.run.losses else torch.empty(0)
         batch = Batch(self.networks, self.world, self.replay, places, uniforms)
         loss = self._td_loss(batch) if self.objective.uses_td else torch.tensor(0.0)
-        descend(
-            self.adam, loss + weighted_sum(self.objective.joint, batch) if self.objective.joint else loss
-        )
+        descend(self.adam, loss + weighted_sum(self.objective.joint, batch) if self.objective.joint else loss)
         self.networks.shared = None
         for adam, separate in zip(self.own_adams, self.objective.separate, strict=True):
             descend(adam, weighted_sum([separate], batch))

@@ -22,7 +22,7 @@ from probe.training.run import Draws, Run
 
 
 class StackedDQN:
-    """The runs share a maze, an architecture, a step size and their losses; goals, features and seeds vary."""
+    """The runs share a maze, an architecture, a step size and losses; goals, features and seeds vary."""
 
     def __init__(self, runs: Sequence[Run], device: torch.device) -> None:
         first = runs[0]
@@ -30,21 +30,28 @@ class StackedDQN:
         self._stacked_losses = all(loss.stacks for loss in first.losses)
         assert self._stacked_losses or len(runs) == 1
         each_loss = zip(*(run.losses for run in runs), strict=True)
-        losses = [stack_modules(same) if self._stacked_losses else copy.deepcopy(same[0]) for same in each_loss]
+        losses = [
+            stack_modules(same) if self._stacked_losses else copy.deepcopy(same[0]) for same in each_loss
+        ]
         self.objective = Objective(losses).to(device)
         self.online = stack_modules([run.network for run in runs]).to(device)
         self.networks = TorchNetworks(self.online, self.world.images, self.objective.momentum is not None)
         updates = [(self.objective.joint, first.step_size)]
         updates += [([loss], loss.settings["step_size"]) for loss in self.objective.separate]
         on_gpu = device.type == "cuda"
-        self._adams = [
+        self.adams = [
             torch.optim.Adam(trainable([self.online, *losses]), lr=size, fused=on_gpu, capturable=on_gpu)
             for losses, size in updates
         ]
         self._inputs, self._first_row = _input_table(runs, self.world.images)
-        self._draws, self._uniforms = [Draws(run) for run in runs], [Uniforms(run) for run in runs if run.losses]
+        self._draws, self._uniforms = (
+            [Draws(run) for run in runs],
+            [Uniforms(run) for run in runs if run.losses],
+        )
         self.mazes = DeviceMazes(runs, [draws.first_state for draws in self._draws], self.world.next_state)
-        self._period_draws = torch.zeros(len(runs), TARGET_PERIOD, DRAWS_PER_STEP, dtype=torch.int32, device=device)
+        self._period_draws = torch.zeros(
+            len(runs), TARGET_PERIOD, DRAWS_PER_STEP, dtype=torch.int32, device=device
+        )
         self._period_uniforms = torch.zeros(
             len(self._uniforms), TARGET_PERIOD, UNIFORMS_PER_STEP, dtype=torch.float64, device=device
         )
@@ -107,12 +114,12 @@ class StackedDQN:
     def _learn(self, values: Tensor, places: Tensor, uniforms: Tensor) -> None:
         terms = [self._td_loss(values, places)] if self.objective.uses_td else []
         if not self._uniforms:
-            descend(self._adams[0], terms[0])
+            descend(self.adams[0], terms[0])
             return
         batch = self._batch(places, uniforms)
         terms += [weighted_sum(self.objective.joint, batch)] if self.objective.joint else []
-        descend(self._adams[0], sum(terms[1:], terms[0]))
-        for adam, separate in zip(self._adams[1:], self.objective.separate, strict=True):
+        descend(self.adams[0], sum(terms[1:], terms[0]))
+        for adam, separate in zip(self.adams[1:], self.objective.separate, strict=True):
             descend(adam, weighted_sum([separate], batch))
         if self.networks.momentum is not None and self.objective.momentum is not None:
             follow(self.networks.momentum, self.online, self.objective.momentum)
@@ -120,7 +127,9 @@ class StackedDQN:
 
     def _values_in_every_state(self) -> Tensor:
         parts = self._every_state.split(BATCH, dim=1)  # no more memory than a batch takes
-        return torch.cat([self.networks.target(self._inputs[self._first_row + part]) for part in parts], dim=1)
+        return torch.cat(
+            [self.networks.target(self._inputs[self._first_row + part]) for part in parts], dim=1
+        )
 
     def _refresh_targets(self) -> None:
         follow(self.networks.target, self.online)

@@ -32,7 +32,9 @@ class _Agent(CompiledNetwork):
         own_step_sizes = [loss.settings["step_size"] for loss in objective.separate]
         self.adams: list[Adam] = [self.learner.adam]
         self.adams += [buffers.new_adam(self.online.weights, size) for size in own_step_sizes]
-        self.td_gradient = self.gradient.layers.q if objective.uses_td else np.zeros_like(self.gradient.layers.q)
+        self.td_gradient = (
+            self.gradient.layers.q if objective.uses_td else np.zeros_like(self.gradient.layers.q)
+        )
 
 
 class CompiledWithLosses:
@@ -42,12 +44,17 @@ class CompiledWithLosses:
         self._stacked = all(loss.stacks for loss in runs[0].losses)
         assert self._stacked or len(runs) == 1
         each_loss = zip(*(run.losses for run in runs), strict=True)
-        self.objective = Objective([stack_modules(s) if self._stacked else copy.deepcopy(s[0]) for s in each_loss])
+        self.objective = Objective(
+            [stack_modules(s) if self._stacked else copy.deepcopy(s[0]) for s in each_loss]
+        )
         self.agents = [_Agent(run, self.objective) for run in runs]
         self._world = world_of(runs[0])
-        self._updates: list[list[AuxiliaryLoss]] = [self.objective.joint, *([s] for s in self.objective.separate)]
+        self._updates: list[list[AuxiliaryLoss]] = [
+            self.objective.joint,
+            *([s] for s in self.objective.separate),
+        ]
         self._heads = [
-            FlatParameters(trainable(losses), len(runs) if self._stacked else None, adam.step_size)
+            FlatParameters(trainable(losses), self._stacked, adam.step_size)
             for losses, adam in zip(self._updates, self.agents[0].adams, strict=True)
         ]
         self._period_tables: dict[object, Tensor] = {}

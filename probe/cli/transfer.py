@@ -1,0 +1,98 @@
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from probe.cli.options import ANALYSIS, CHECKPOINTS, Device, Jobs, Json, Results
+from probe.cli.output import print_json, print_table, stdout
+from probe.constants import TRANSFER_STEPS
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+logger = logging.getLogger(__name__)
+
+
+def transfer(
+    paths: Annotated[
+        list[Path] | None, Argument(help="Checkpoints, or folders of them.", show_default="checkpoints")
+    ] = None,
+    goals: Annotated[
+        list[str] | None,
+        Option(metavar="WHICH", help="all, rank:0-20, spread:12 or ROW,COL. May repeat.", show_default="all"),
+    ] = None,
+    step_sizes: Annotated[
+        str, Option(metavar="LIST", help="Numbers such as 3e-4,1e-3, or sweep for the thesis's five.")
+    ] = "default",
+    steps: Annotated[int, Option(metavar="N", help="The length of each run.")] = TRANSFER_STEPS,
+    baselines: Annotated[bool, Option("--baselines", help="Also run Scratch, Random and Input.")] = False,
+    baseline: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Also run scratch, random or input. May repeat.")
+    ] = None,
+    head: Annotated[
+        str | None, Option(metavar="KIND", help="nonlinear or linear.", show_default="as in training")
+    ] = None,
+    fine_tune: Annotated[bool, Option("--fine-tune", help="Let the encoder go on learning.")] = False,
+    seeds: Annotated[
+        str | None,
+        Option(
+            "--seeds", "--seed", metavar="LIST", help="Of the runs, as in 0-4.", show_default="as in training"
+        ),
+    ] = None,
+    out: Results = ANALYSIS,
+    jobs: Jobs = None,
+    device: Device = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Learn new goals with a new head over each frozen representation. Finished runs are not repeated."""
+    from probe.protocols.baselines import BASELINES
+    from probe.protocols.representation import load_representations
+    from probe.protocols.transfer import parse_step_sizes
+    from probe.study.seeds import parse_seeds
+    from probe.study.transfer_jobs import TransferRequest
+    from probe.study.transferring import transfer_representations
+
+    run_seeds = None if seeds is None else parse_seeds(seeds)
+    request = TransferRequest(
+        goals or ["all"], parse_step_sizes(step_sizes), steps, head, fine_tune, run_seeds
+    )
+    kinds = BASELINES if baselines else baseline or []
+    runs = transfer_representations(
+        load_representations(paths or [CHECKPOINTS]), out, request, kinds, jobs, device
+    )
+    for error, failed in runs.groupby(runs["error"].astype("string").str.partition(" by ")[0]):
+        logger.warning("%d run(s) failed and have no score: %s", len(failed), error)
+    if as_json:
+        print_json(
+            [_as_json(row) for row in runs.astype(object).where(runs.notna(), None).to_dict("records")]
+        )
+    else:
+        _print_summary(runs)
+        stdout.print(f"\nEvery run is in {out / 'transfer.csv'}")
+
+
+def _as_json(row: dict[str, Any]) -> dict[str, Any]:
+    notes = {"auc": row["error"]} if row["error"] else {}
+    if row["relative_to_scratch"] is None:
+        notes["relative_to_scratch"] = (
+            row["error"] or "Scratch has no score above 0 here; --baselines runs it"
+        )
+    return row | {"goal": [row["row"], row["col"]], "notes": notes}
+
+
+def _print_summary(runs: "pd.DataFrame") -> None:
+    """Near and far are the halves of the requested goals, by rank."""
+    middle = runs["rank"].drop_duplicates().median()
+    summary = runs.assign(
+        near=runs["auc"].where(runs["rank"] <= middle), far=runs["auc"].where(runs["rank"] > middle)
+    ).groupby(["name", "step_size"], as_index=False)
+    table = summary.agg(
+        runs=("auc", "size"),
+        failed=("error", "count"),
+        auc=("auc", "mean"),
+        nearer_half=("near", "mean"),
+        farther_half=("far", "mean"),
+        relative_to_scratch=("relative_to_scratch", "mean"),
+    )
+    print_table(list(table.columns), table.itertuples(index=False))

@@ -1,0 +1,93 @@
+"""`probe transfer`: given representations on new goals, with the results kept in a folder."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from probe.envs.tasks import select_tasks
+from probe.errors import ProbeError
+from probe.protocols.baselines import BASELINES, baseline_for, baseline_material
+from probe.protocols.measure import measure, save_measurement
+from probe.protocols.representation import Representation
+from probe.protocols.shards import Stored, check_one_maze, fold_duplicates, read_shards, warn_of_damage
+from probe.protocols.tables import everything_in, run_table, write_tables
+from probe.protocols.transfer import Material, Subject, subject_of
+from probe.stats.scores import relative_to_scratch
+from probe.store.atomic import prepare_folder
+from probe.study.estimate import Workload
+from probe.study.local import worker_count
+from probe.study.progress import carry_out
+from probe.study.transfer_jobs import TransferRequest, Wanted, left_to_run, results_of, transfer_jobs
+from probe.study.work import Pipeline
+from probe.training.engines.choice import COMPILED, check_device
+from probe.training.spec import one_of
+
+
+def transfer_representations(
+    representations: Iterable[Representation],
+    folder: Path,
+    request: TransferRequest,
+    baselines: Sequence[str] = (),
+    jobs: int | None = None,
+    device: str = COMPILED,
+) -> pd.DataFrame:
+    """Run what `folder` does not hold yet, and return every requested run as in `run_table`."""
+    check_device(device)
+    kinds = [one_of("baseline", kind, BASELINES) for kind in baselines]
+    representations = list(representations)
+    materials = dict(map(subject_of, representations))
+    stored = read_shards(folder)
+    check_one_maze(
+        folder, [one.maze for one in materials.values()] + [s.maze for s in stored.shards.values()]
+    )
+    wanted = _wanted(materials, request, kinds)
+    prepare_folder(folder)
+    warn_of_damage(stored.damaged)
+    measured = {(m.label.fingerprint, m.layer) for m in everything_in(folder).measurements}
+    for representation in representations:
+        if (representation.label.fingerprint, representation.layer) not in measured:
+            save_measurement(folder, measure(representation))
+
+    def load(subject: Subject) -> Material:
+        return materials.get(subject) or baseline_material(subject, next(iter(wanted)).maze)
+
+    def pipeline() -> Pipeline[None]:
+        yield transfer_jobs(folder, left, load, device)
+
+    left, workload = left_to_run(wanted, stored), Workload()
+    workload.add_transfers(left, load)
+    carry_out([pipeline()], workload, worker_count(jobs, device), device, partial(write_tables, folder))
+    fold_duplicates(folder)
+    write_tables(folder)
+    return _requested_runs(wanted, read_shards(folder))
+
+
+def _wanted(materials: dict[Subject, Material], request: TransferRequest, kinds: Sequence[str]) -> Wanted:
+    maze = next(iter(materials.values())).maze
+    ranks = {task.rank for task in select_tasks(maze, request.goals)}
+    for subject, material in materials.items():
+        if request.fine_tune and material.checkpoint is None:
+            raise ProbeError(f"{subject.label.name} cannot be fine-tuned: only probe's own checkpoints can.")
+    baselines = [
+        baseline_for(subject, kind, seed, maze)
+        for kind in kinds
+        for subject in materials
+        for seed in request.seeds_for(subject)
+    ]
+    return {shard: ranks for subject in [*materials, *baselines] for shard in request.shards(subject, maze)}
+
+
+def _requested_runs(wanted: Wanted, stored: Stored) -> pd.DataFrame:
+    """Each is set against all of the folder's Scratch runs, whenever they were made."""
+    table = run_table(results_of(wanted, stored))
+    scratch = [
+        (shard, stored.results[key])
+        for key, shard in stored.shards.items()
+        if shard.subject.kind == "scratch"
+    ]
+    if scratch:
+        beside = pd.concat([table.assign(kind="representation"), run_table(scratch)], ignore_index=True)
+        table["relative_to_scratch"] = relative_to_scratch(beside)[: len(table)]
+    return table
