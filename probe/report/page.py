@@ -43,19 +43,19 @@ def write_report(folder: Path, *, out: Path | None = None, compare: Sequence[str
         write_bytes(out / name, content)
     _remove_stale(out, set(files))
 
-    analysis = contents.analysis
+    analysis, gaps = contents.analysis, _gaps(contents)
     page = _template().render(
         scope=scope(contents),
         caution=_caution(contents),
         transfer=transfer_findings(contents),
         properties=property_findings(analysis) if analysis else [contents.why_no_analysis],
-        notes=analysis.notes if analysis else [],
+        notes=[note for note in analysis.notes if note not in gaps] if analysis else [],
         figures=[figure for figure in figures if figure.files],
         left_out=[figure for figure in figures if not figure.files],
         tables=tables,
         most_rows=MOST_ROWS_SHOWN,
         settings=_settings(results.summary),
-        unfinished=[*results.summary.get("unfinished", []), *_gaps(contents)],
+        unfinished=[*results.summary.get("unfinished", []), *gaps],
         failed=results.summary.get("failed") or _failures(contents),
     )
     write_bytes(out / "report.html", page.encode(errors="replace"))
@@ -113,14 +113,7 @@ def _settings(summary: dict[str, Any]) -> dict[str, str]:
 
 
 def _gaps(contents: Contents) -> list[str]:
-    study, gaps = contents.study, []
-    n_goals, n_shared = study.learned["rank"].nunique(), study.shared.shape[1]
-    if n_shared < n_goals:
-        gaps.append(
-            f"{n_goals - n_shared} of {counted(n_goals, 'goals')} lack some representation's score, so "
-            "they are left out of the means that compare representations."
-        )
-    table = study.representations
+    gaps, table = contents.study.gaps, contents.study.representations
     if "converged" in table:
         names = list(table.loc[table["converged"].astype(str).str.lower().isin(["false", "0.0"]), "name"])
         gaps += [f"Saved without having solved the training goal: {listed(names)}."] * bool(names)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import pandas as pd
-
 from probe.report.contents import Contents
 from probe.report.wording import counted, listed, number, with_interval
 from probe.stats.comparisons import clearly_below
@@ -14,7 +12,7 @@ def scope(contents: Contents) -> str:
     """What the study holds."""
     study = contents.study
     if study.protocol is None:
-        return f"{counted(len(study.representations), 'representations')} measured, with no transfer runs."
+        return f"{counted(len(study.representations), 'representations')} measured, and none scored."
     head, encoder, steps = study.protocol
     return (
         f"{counted(study.learned['name'].nunique(), 'representations')} from "
@@ -27,7 +25,7 @@ def scope(contents: Contents) -> str:
 def transfer_findings(contents: Contents) -> list[str]:
     if contents.learned_specs.empty or contents.study.shared.empty:
         return []
-    return [*_best(contents), *_reach(contents), *_scratch(contents), *_step_sizes(contents.step_sizes)]
+    return [*_best(contents), *_reach(contents), *_scratch(contents), *_step_sizes(contents)]
 
 
 def _best(contents: Contents) -> Iterator[str]:
@@ -59,7 +57,10 @@ def _reach(contents: Contents) -> Iterator[str]:
     means = contents.learned_specs.groupby(contents.panel_key)[["near", "far"]].mean().dropna()
     if len(means):
         near, far = contents.study.reach.values()
-        changes = [f"from {number(m.near)} to {number(m.far)} for {label}" for label, m in means.iterrows()]
+        changes = [
+            f"from {number(mean.near)} to {number(mean.far)}" + f" for {label}" * (len(means) > 1)
+            for label, mean in means.iterrows()
+        ]
         yield (
             f"From near goals (ranks up to {near[-1]}) to far ones ({far[0]} and up), the mean score goes "
             f"{listed(changes)}."
@@ -85,12 +86,13 @@ def _scratch(contents: Contents) -> Iterator[str]:
     sides = {"better": clear[clear["difference"] > 0], "worse": clear[clear["difference"] < 0]}
     verdicts = [f"Clearly {side}: {listed(list(rows['spec']))}." for side, rows in sides.items() if len(rows)]
     if table["p_holm"].isna().all():
-        verdicts = ["To tell that from chance takes two seeds or more on each side."]
+        verdicts = ["The seeds are too few or too alike to tell that from chance."]
     yield " ".join([sentence, *(verdicts or ["No difference is clear with this many seeds."])])
 
 
-def _step_sizes(table: pd.DataFrame) -> Iterator[str]:
-    if table.empty:
+def _step_sizes(contents: Contents) -> Iterator[str]:
+    table = contents.step_sizes
+    if table.empty or (table := table[table["spec"].isin(contents.learned_specs["spec"])]).empty:
         return
     both = table.dropna(subset="chosen_on_other_seeds")
     sentence = "As in the thesis, each goal's step size was chosen on the runs reported, which flatters them."

@@ -108,7 +108,10 @@ def step_size_choices(study: Study) -> pd.DataFrame:
         finished = table.count(axis="columns")
         # As for the scores, only the step sizes that the most seeds finished compete.
         table = table[finished == finished.groupby("rank").transform("max")]
-        winners = table.mean(axis="columns").groupby("rank").idxmax()
+        merit = table.mean(axis="columns")
+        winners = merit.groupby("rank").idxmax()
+        # On easy goals several step sizes score alike, and then the grid is wide enough.
+        outright = (merit == merit.groupby("rank").transform("max")).groupby("rank").sum() == 1
         sizes = pd.Series([size for _, size in winners], index=winners.index)
         grid = own.groupby("rank")["step_size"]
         rows.append(
@@ -118,7 +121,7 @@ def step_size_choices(study: Study) -> pd.DataFrame:
                 "chosen_on_same_seeds": table.loc[list(winners)].mean(axis=None),
                 "chosen_on_other_seeds": _chosen_on_other_seeds(table),
                 "commonest_step_size": sizes.mode().iloc[0],
-                "share_at_grid_edge": ((sizes == grid.min()) | (sizes == grid.max())).mean(),
+                "share_at_grid_edge": (outright & ((sizes == grid.min()) | (sizes == grid.max()))).mean(),
             }
         )
     return _best_first(rows, "chosen_on_same_seeds")

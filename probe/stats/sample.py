@@ -25,6 +25,7 @@ _IDENTIFIER = re.compile(
     r"|(run|trial|rep|replicate|fold)(_(no|num|number))?|(n_|num_|total_)?(time_?)?steps?|epoch|iteration"
     r"|name|spec|aux|layer|default_layer|fingerprint|saved_at|converged|transitions|row|col|timestamp"
 )
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|mean|average|avg|overall):?", re.IGNORECASE)
 # Columns of probe's own tables that, in someone else's, could well be properties.
 _OURS = {"width", "rank", "auc", "return", "relative_to_scratch"}
 
@@ -92,6 +93,8 @@ def choose_sample(
     """`unreadable` says why a column that looks numeric could not be read. That matters if it is needed."""
     unreadable = unreadable or {}
     table = default_layers(table)
+    if table.empty:
+        raise ProbeError("The table has no rows. It needs one for each representation.")
     if len(table) > MOST_ROWS:
         raise ProbeError(
             f"The table has {len(table):,} rows, and the limit is {MOST_ROWS:,}. "
@@ -125,12 +128,13 @@ def choose_sample(
             f"Name them with --properties. Numeric columns: {_listed(numeric)}."
         )
 
-    table, notes = _drop_incomplete(table, [target, *([group] if group else [])])
+    table, totals = _drop_total(table, target)
+    table, gaps = _drop_incomplete(table, [target, *([group] if group else [])])
     groups = pd.factorize(table[group], sort=True)[0] if group else np.arange(len(table))
     strata = strata_of(table, within)
     if len(set(strata)) > MOST_STRATA:
         raise ProbeError(f"{within!r} has over {MOST_STRATA} values. Give --within a column of categories.")
-    notes += _grouping_doubts(table, group)
+    notes = [*totals, *gaps, *_grouping_doubts(table, group)]
     ignored = [name for name in numeric if name not in {*names, *roles} and table[name].notna().any()]
     values = table[names].astype(float).reset_index(drop=True)
     y = table[target].to_numpy(float)
@@ -163,6 +167,17 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:40]) + (", ..." if len(names) > 40 else "") or "none"
 
 
+def _drop_total(table: pd.DataFrame, target: str) -> tuple[pd.DataFrame, list[str]]:
+    """A spreadsheet's last row may sum up the others. A method could bear its label, so the sum must fit too."""
+    labels = [cell for cell in table.iloc[-1] if isinstance(cell, str) and _TOTAL.fullmatch(cell)]
+    if not labels:
+        return table, []
+    scores = table[target].astype(float)
+    if np.isclose(scores.iloc[-1], scores.iloc[:-1].agg(["sum", "mean"]), rtol=0.01).any():
+        return table.iloc[:-1], [f"Dropped the last row, {labels[0]!r}, which sums up the others."]
+    return table, [f"The last row, {labels[0]!r}, counts like any other. If it is a summary, delete it."]
+
+
 def _drop_incomplete(table: pd.DataFrame, needed: list[str]) -> tuple[pd.DataFrame, list[str]]:
     notes = []
     for column in needed:
@@ -185,7 +200,8 @@ def _grouping_doubts(table: pd.DataFrame, group: str | None) -> list[str]:
         ]
     doubts = []
     labels = pd.Series(table[group].unique()).astype(str)
-    twins = labels[labels.str.lower().duplicated(keep=False)].sort_values(key=lambda text: text.str.lower())
+    plain = labels.str.normalize("NFKC").str.casefold().str.replace(r"\s+|\.$", "", regex=True)
+    twins = labels[plain[plain.duplicated(keep=False)].sort_values(kind="stable").index]
     if len(twins):
         doubts.append(f"{twins.iloc[0]!r} and {twins.iloc[1]!r} count as different values of {group}.")
     if "name" in table and table["name"].dropna().duplicated().any():

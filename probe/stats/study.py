@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probe.errors import ProbeError, unknown
+from probe.stats.intervals import MIN_GROUPS
 from probe.stats.sample import NO_STRATUM, Sample, choose_sample, default_layers, property_columns, strata_of
 from probe.stats.scores import GOAL, Protocol, at_best_step_size, main_protocol, under
 
@@ -83,6 +84,12 @@ class Study:
         """Names by ranks, for the goals that every representation has."""
         return by_goal(self.learned, "name")
 
+    @property
+    def gaps(self) -> list[str]:
+        n_goals, n_shared = self.learned["rank"].nunique(), self.shared.shape[1]
+        gap = f"Some representation has no score on {n_goals - n_shared} of the {n_goals} goals"
+        return [f"{gap}, so the means that compare them use the other {n_shared}."] * (n_shared < n_goals)
+
     @cached_property
     def reach(self) -> dict[str, range]:
         """The ranks that count as near and as far: the first and the last third of the maze's."""
@@ -139,10 +146,15 @@ class Study:
             raise ProbeError(self._why_unscored(target))
         unused = [name for name in TARGETS if name != target]
         sample = choose_sample(table.drop(columns=unused), target, group, within, properties)
-        notes = list(sample.notes)
+        notes = [*self.gaps, *sample.notes]
         if unmeasured := sorted(set(self.learned["name"]) - set(table["name"])):
             some = ", ".join(unmeasured[:3]) + (f" and {len(unmeasured) - 3} more" * (len(unmeasured) > 3))
             notes.append(f"Transferred but not measured, so left out: {some}. Run `probe measure`.")
+        if sample.group_column == "spec" and (n := (table["spec"] == table["name"]).sum()) >= MIN_GROUPS:
+            notes.append(
+                f"{n} outside encoders count as independent. If some are seeds of one method, the intervals "
+                "are too narrow: give them one spec in a copy of representations.csv, and correlate that."
+            )
         return replace(sample, ignored=[], notes=notes)  # the other columns are probe's own bookkeeping
 
     def _why_unscored(self, target: str) -> str:

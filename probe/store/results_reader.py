@@ -18,6 +18,12 @@ _TEXT = {
 }
 _LABELS = ["name", "spec", "activation", "aux", "seed"]
 _RUN_KEYS = ["name", "spec", "kind", "head", "encoder", "steps", "row", "col", "rank", "step_size"]
+# A misspelt one would make a protocol of its own, and quietly take its goal out of every mean.
+_CHOICES = {
+    "kind": ["representation", "scratch", "random", "input"],
+    "head": ["nonlinear", "linear"],
+    "encoder": ["frozen", "fine-tuned", "trained"],
+}
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,8 @@ def _read(path: Path, keys: list[str], optional: list[str]) -> pd.DataFrame:
             problem = f"{place} {name!r}"
         elif name in rows and name not in _TEXT and rows[name].dtype != float:
             problem = f"column {name!r} holds text, not numbers"
+        elif name in _CHOICES and len(odd := rows.loc[~rows[name].isin(_CHOICES[name]), name]):
+            problem = f"line {odd.index[0]} has {name} {odd.iloc[0]!r}, not {' or '.join(_CHOICES[name])}"
         else:
             continue
         raise ProbeError(f"{path}: {problem}. Repeat `probe measure` or `probe transfer` to rewrite it.")

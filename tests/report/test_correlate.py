@@ -108,6 +108,7 @@ def test_a_stray_word_matters_only_in_a_column_that_is_used(probe):
         ("representations.csv", lambda text: "", "Run `probe measure`"),
         ("transfer.csv", lambda text: text.replace("step_size", "other"), "no column 'step_size'"),
         ("transfer.csv", lambda text: text[: text.rindex("frozen")], "line 9 has no 'encoder'"),
+        ("transfer.csv", lambda text: text.replace("frozen", "Frozen", 1), "line 2 has encoder 'Frozen'"),
         ("summary.json", lambda text: text[:-3], "Cannot read"),
         ("summary.json", lambda text: json.dumps({"format_version": 99}), "format version 99"),
     ],

@@ -111,7 +111,7 @@ def test_properties_alone_make_a_report_in_another_folder(probe, tmp_path):
     (tmp_path / "representations.csv").write_text("name,sparsity\nmine,0.25\n")
     assert probe("report", ".", "--out", "paper").code == 0
     text = Page(tmp_path / "paper/report.html").text
-    assert "1 representation measured, with no transfer runs" in text and "0.250" in text
+    assert "1 representation measured, and none scored" in text and "0.250" in text
 
 
 def test_refusals(probe, folder):

@@ -60,6 +60,11 @@ def test_choosing_the_step_size_on_other_seeds_removes_the_flattery():
     assert step_size_choices(study(*SEEDS)).empty
 
 
+def test_a_tie_is_no_win_for_the_edge_of_the_grid():
+    tied = (runs("relu-a-s0", [10], step_size=size) for size in (1e-2, 1e-3, 1e-4))
+    assert step_size_choices(study(*tied)).loc[0, "share_at_grid_edge"] == 0
+
+
 def test_the_best_is_ahead_only_of_specs_beyond_the_spread_of_seeds():
     levels = {"relu-best": 9, "relu-close": 8.9, "relu-poor": 4}
     parts = [runs(f"{spec}-s{n}", [level + n / 5]) for spec, level in levels.items() for n in range(3)]

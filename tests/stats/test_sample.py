@@ -41,9 +41,22 @@ def test_dropped_rows_are_counted():
     ]
 
 
-def test_doubtful_groups_are_pointed_out():
+def test_without_a_group_one_is_suggested():
     assert "--group algo" in choose_sample(TABLE, "score").notes[0]
-    assert "count as different" in choose_sample(TABLE.assign(algo=list("aAbb")), "score", "algo").notes[0]
+
+
+@pytest.mark.parametrize("twin", ["É", "e\u0301", "é."])
+def test_groups_that_differ_only_in_spelling_are_pointed_out(twin):
+    sample = choose_sample(TABLE.assign(algo=["é", "b", twin, "b"]), "score", "algo")
+    assert sample.notes == [f"'é' and {twin!r} count as different values of algo."]
+
+
+@pytest.mark.parametrize(("label", "score", "rows"), [("Total", 11, 4), ("mean", 2.75, 4), ("mean", 9, 5)])
+def test_a_summary_row_is_dropped_only_if_it_adds_up(label, score, rows):
+    sample = choose_sample(
+        pd.concat([TABLE, pd.DataFrame({"algo": [label], "score": score})]), "score", "algo"
+    )
+    assert len(sample.y) == rows and f"last row, {label!r}" in sample.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -55,6 +68,7 @@ def test_doubtful_groups_are_pointed_out():
         (TABLE, {"group": "score"}, "cannot be the target and a grouping"),
         (TABLE, {"properties": ["score"]}, "Leave it out"),
         (TABLE.assign(score=np.nan), {}, "No row has a value for 'score'"),
+        (TABLE[:0], {}, "no rows"),
         (TABLE.drop(columns="rank"), {}, "Found 0 properties"),
         (pd.DataFrame(np.ones((2, MOST_PROPERTIES + 1))).add_prefix("p").assign(score=1), {}, "Found 101"),
         (TABLE.iloc[[0] * (MOST_ROWS + 1)], {}, "limit is 100,000"),

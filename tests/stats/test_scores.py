@@ -29,9 +29,10 @@ def test_one_lucky_seed_does_not_carry_a_step_size():
     assert transfer_scores(table(SWEPT, *lucky)).tolist() == [8, 4]
 
 
-def test_only_goals_that_all_share_count():
-    scores = transfer_scores(table(runs("relu-none-s0", [9, 1, 5, 0]), runs("fta-none-s0", [6, None, 4])))
-    assert scores.to_dict() == {"fta-none-s0": 5, "relu-none-s0": 7}
+def test_only_goals_that_all_share_count_and_that_is_said():
+    uneven = runs("relu-none-s0", [9, 1, 5, 0]), runs("fta-none-s0", [6, None, 4])
+    assert transfer_scores(table(*uneven)).to_dict() == {"fta-none-s0": 5, "relu-none-s0": 7}
+    assert "no score on 2 of the 4 goals" in study(*uneven).sample().notes[0]
 
 
 def test_with_no_shared_goal_or_no_run_there_is_no_score():
@@ -77,3 +78,8 @@ def test_each_target(target, expected):
 def test_a_target_without_data_says_how_to_get_it(target, way_out):
     with pytest.raises(ProbeError, match=way_out):
         study(runs("relu-none-s0", [9])).sample(target)
+
+
+def test_outside_encoders_are_not_silently_taken_as_independent():
+    encoders = [runs(f"mine-s{n}", [n], spec=f"mine-s{n}", activation=None) for n in range(5)]
+    assert "5 outside encoders count as independent" in study(*encoders).sample().notes[0]

@@ -10,7 +10,7 @@ from probe.report.figures import style
 from probe.report.figures.style import BASELINES, INK, SCORE, Drawn
 from probe.stats.profiles import rank_profiles
 
-NO_RUNS = "There are no transfer scores. Run `probe transfer --goals all`."
+NO_RUNS = "There are no transfer scores to compare. Run `probe transfer --goals all`."
 MOST_ROWS = 50
 _LINES = [("-", "o"), ((0, (4, 1)), "s"), ((0, (1, 1)), "^"), ((0, (4, 1, 1, 1)), "D")]
 
