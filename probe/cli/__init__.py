@@ -16,6 +16,8 @@ COMMANDS = [
     "transfer",
     "correlate",
     "report",
+    "study",
+    "merge",
     "inspect",
     "collect",
     "play",

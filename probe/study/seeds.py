@@ -1,16 +1,15 @@
 """Seeds as people type them."""
 
 import re
-from collections.abc import Sequence
 
 from probe.errors import ProbeError
 
 MAX_SEEDS = 1000
 
 
-def parse_seeds(given: str | int | Sequence[int | str]) -> tuple[int, ...]:
+def parse_seeds(given: object) -> tuple[int, ...]:
     """`3`, `0-4`, `0,2,5-7`, or a list of those."""
-    text = str(given) if isinstance(given, str | int) else ",".join(map(str, given))
+    text = ",".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
     seeds: set[int] = set()
     for part in re.sub(r"\s*-\s*", "-", text).replace(",", " ").split() or [""]:
         match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)

@@ -1,0 +1,42 @@
+"""Bringing together results folders that were computed apart."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from probe.errors import ProbeError
+from probe.protocols.measure import measurement_records
+from probe.protocols.shards import check_one_maze, fold_duplicates, read_shards, shard_records, warn_of_damage
+from probe.protocols.tables import write_tables
+from probe.store.atomic import prepare_folder, write_bytes
+from probe.store.containers import reading
+from probe.study.ledger import ledger_records
+
+_RECORDS = (shard_records, measurement_records, ledger_records)
+
+
+def merge_folders(sources: Sequence[Path], target: Path) -> int:
+    """Copy what `target` lacks, and count those files. Names stand for contents, so none clash."""
+    wanted = []
+    for source in sources:
+        listings = [records(source).read() for records in _RECORDS]
+        if not source.is_dir() or not any(records(source).folder.is_dir() for records in _RECORDS):
+            raise ProbeError(f"{source} is not a results folder: it has no runs, measurements or trainings.")
+        warn_of_damage(path for listing in listings for path in listing.damaged)
+        files = sorted(source.glob("checkpoints/*/[!.]*")) + [
+            p for listing in listings for p in listing.documents
+        ]
+        wanted += [(path, target / path.relative_to(source)) for path in files]
+    check_one_maze(
+        target, (s.maze for folder in [*sources, target] for s in read_shards(folder).shards.values())
+    )
+    prepare_folder(target)
+    copied = 0
+    for original, copy in wanted:
+        if not copy.exists():
+            with reading(original):
+                content = original.read_bytes()
+            write_bytes(copy, content)
+            copied += 1
+    fold_duplicates(target)
+    write_tables(target)
+    return copied
