@@ -6,12 +6,17 @@ from typing import TYPE_CHECKING
 from probe.errors import ProbeError
 
 if TYPE_CHECKING:
-    from probe.api import measure
+    from probe.api.measuring import measure
+    from probe.api.transferring import transfer
     from probe.report.correlate import correlate
 
-__all__ = ["ProbeError", "correlate", "measure"]
+__all__ = ["ProbeError", "correlate", "measure", "transfer"]
 # Imported on first use, so that `probe --help` needs no torch.
-_HOMES = {"measure": "probe.api", "correlate": "probe.report.correlate"}
+_HOMES = {
+    "measure": "probe.api.measuring",
+    "transfer": "probe.api.transferring",
+    "correlate": "probe.report.correlate",
+}
 
 if not TYPE_CHECKING:
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from probe.cli.output import cell, print_table, stderr, stdout
-from probe.networks.conventions import Convention
+from probe.networks.conventions import assumptions
 from probe.properties import THRESHOLDS
 from probe.protocols.measure import Measurement
 
@@ -86,13 +86,9 @@ def print_notes(measurements: Sequence[Measurement]) -> None:
     assumed = {}
     owners: dict[str, tuple[dict[str, None], dict[str, None]]] = defaultdict(lambda: ({}, {}))
     for title, one in zip(_titles(measurements), measurements, strict=True):
-        conventions = {
-            name: Convention(**found) for name, found in one.details.get("conventions", {}).items()
-        }
-        guesses = [f"{name}={c.text}" for name, c in conventions.items() if c.source == "assumed" and c.value]
-        if guesses:
+        if guesses := assumptions(one.details.get("conventions", {})):
             assumed[one.label.name] = (
-                f"{one.label.name} is read as {one.details['format']}, assuming {' '.join(guesses)}."
+                f"{one.label.name} is read as {one.details['format']}, assuming {guesses}."
             )
         for name, note in one.notes.items():
             if name in (*one.values, *_OTHER_NOTES):  # doubts about a network were given as it was loaded

@@ -1,10 +1,11 @@
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from probe.cli.options import ANALYSIS, CHECKPOINTS, Device, Jobs, Json, Results
+from probe.cli.importing import Assume, Model, Trust, load_options
+from probe.cli.options import ANALYSIS, CHECKPOINTS, Device, Jobs, Json, MazeFile, Results
 from probe.cli.output import print_json, print_table, stdout
 from probe.constants import TRANSFER_STEPS
 
@@ -16,7 +17,11 @@ logger = logging.getLogger(__name__)
 
 def transfer(
     paths: Annotated[
-        list[Path] | None, Argument(help="Checkpoints, or folders of them.", show_default="checkpoints")
+        list[Path] | None,
+        Argument(
+            help="Checkpoints, tables of features per free cell, or folders of them.",
+            show_default="checkpoints",
+        ),
     ] = None,
     goals: Annotated[
         list[str] | None,
@@ -40,14 +45,26 @@ def transfer(
             "--seeds", "--seed", metavar="LIST", help="Of the runs, as in 0-4.", show_default="as in training"
         ),
     ] = None,
+    layer: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="A layer that `probe inspect` lists.", show_default="as in `probe measure`"
+        ),
+    ] = None,
+    maze_file: MazeFile = None,
+    assume: Assume = None,
+    model: Model = None,
+    trust: Trust = False,
     out: Results = ANALYSIS,
     jobs: Jobs = None,
     device: Device = "cpu",
     as_json: Json = False,
 ) -> None:
     """Learn new goals with a new head over each frozen representation. Finished runs are not repeated."""
+    from probe.envs.maze import load_maze
     from probe.protocols.baselines import BASELINES
     from probe.protocols.representation import load_representations
+    from probe.protocols.run_documents import run_documents
     from probe.protocols.transfer import parse_step_sizes
     from probe.study.seeds import parse_seeds
     from probe.study.transfer_jobs import TransferRequest
@@ -58,27 +75,16 @@ def transfer(
         goals or ["all"], parse_step_sizes(step_sizes), steps, head, fine_tune, run_seeds
     )
     kinds = BASELINES if baselines else baseline or []
-    runs = transfer_representations(
-        load_representations(paths or [CHECKPOINTS]), out, request, kinds, jobs, device
-    )
+    options, maze = load_options(assume, trust, model), load_maze(maze_file) if maze_file else None
+    representations = load_representations(paths or ([] if model else [CHECKPOINTS]), options, maze, layer)
+    runs = transfer_representations(representations, out, request, kinds, jobs, device)
     for error, failed in runs.groupby(runs["error"].astype("string").str.partition(" by ")[0]):
         logger.warning("%d run(s) failed and have no score: %s", len(failed), error)
     if as_json:
-        print_json(
-            [_as_json(row) for row in runs.astype(object).where(runs.notna(), None).to_dict("records")]
-        )
+        print_json(run_documents(runs))
     else:
         _print_summary(runs)
         stdout.print(f"\nEvery run is in {out / 'transfer.csv'}")
-
-
-def _as_json(row: dict[str, Any]) -> dict[str, Any]:
-    notes = {"auc": row["error"]} if row["error"] else {}
-    if row["relative_to_scratch"] is None:
-        notes["relative_to_scratch"] = (
-            row["error"] or "Scratch has no score above 0 here; --baselines runs it"
-        )
-    return row | {"goal": [row["row"], row["col"]], "notes": notes}
 
 
 def _print_summary(runs: "pd.DataFrame") -> None:

@@ -61,6 +61,7 @@ _SYNTAX = {
     "padding": _numbers("one padding from 0 to 64 per convolution, such as 1,0,0", int, 0, 64),
     "activation": _choice(*ACTIVATIONS),
     "atoms": _numbers("the number of atoms per action, such as 51", int, 1, 100_000, 1),
+    "distribution": _choice("categorical", "quantiles"),
     "support": _numbers("the lowest and the highest atom, such as -10,10", float, -1e30, 1e30, 2),
     "noise": _choice("off", "saved"),
     "output": _choice(*OUTPUTS),
@@ -99,6 +100,12 @@ def parse_overrides(overrides: Mapping[str, object]) -> dict[str, Any]:
     return parsed
 
 
+def assumptions(document: Mapping[str, Mapping[str, Any]]) -> str:
+    """What was guessed, as `--assume` takes it, of the result of `Conventions.document`."""
+    guesses = {name: Convention(**one) for name, one in document.items() if one["source"] == "assumed"}
+    return " ".join(f"{name}={guess.text}" for name, guess in guesses.items() if guess.value is not None)
+
+
 class Conventions:
     """The first answer for each name stands, and the user's stands above it."""
 
@@ -131,5 +138,5 @@ class Conventions:
         return {
             name: _as_text(convention.value).replace(".0,", ",").removesuffix(".0")
             for name, convention in self.listed().items()
-            if name not in OUTSIDE_THE_FUNCTION
+            if name not in OUTSIDE_THE_FUNCTION and convention.value is not None
         }

@@ -12,6 +12,7 @@ from probe.errors import ProbeError
 from probe.networks.conventions import Conventions
 
 EXAMPLE_ROWS = 16
+TRIAL_ROWS = 3
 MAX_OBSERVATION = 4_000_000
 DIMMEST_PIXELS = 32  # below this peak, an image's values are codes or shares and not 0 to 255
 

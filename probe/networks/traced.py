@@ -27,6 +27,13 @@ def module_of(function: object) -> nn.Module:
     return owner if isinstance(owner, nn.Module) else nn.Module()
 
 
+def bare(function: Function) -> Function:
+    """Without the wrappers of torch.compile and of parallel training, which recompile or synchronise."""
+    if isinstance(function, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return bare(function.module)
+    return bare(function._orig_mod) if hasattr(function, "_orig_mod") else function
+
+
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Evaluation mode for a while. Each submodule gets its own mode back: some may be frozen on purpose."""

@@ -1,5 +1,6 @@
 """A representation, whoever made it, and how files become one."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,7 +16,8 @@ from probe.errors import ProbeError
 from probe.importers.checkpoints import NETWORK_CONTAINERS, LoadOptions, checkpoint_in, load_agent
 from probe.importers.checkpoints.own import REPRESENTATION
 from probe.importers.datasets.dataset import Transitions, maze_transitions
-from probe.networks.network import Agent
+from probe.networks.conventions import assumptions
+from probe.networks.network import ALL_LAYERS, Agent
 from probe.networks.tabulate import tabulate
 from probe.networks.traced import Function
 from probe.properties import Sample
@@ -26,6 +28,7 @@ from probe.store.containers import container_of, reading
 from probe.store.features import ARRAYS, Features, read_features
 from probe.store.provenance import digest
 
+log = logging.getLogger(__name__)
 SUFFIXES = (".pt", ".pth", ".h5", ".npz")
 _NOT_NETWORKS = ("metrics.pth", "optimizer.pt", "target_model.pt")  # which libraries save beside theirs
 FEATURES_LAYER = "features"
@@ -97,6 +100,11 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> Representation:
 def from_sample(sample: Sample, name: str) -> Representation:
     arrays = {key: array for key in ARRAYS if (array := getattr(sample, key)) is not None}
     return Representation(Label(name, name, digest("features", arrays)), FEATURES_LAYER, sample)
+
+
+def check_features_layer(name: str, layer: str | None) -> None:
+    if layer not in (None, ALL_LAYERS, FEATURES_LAYER):
+        raise ProbeError(f"{name} holds features and no network, so it has no layer {layer!r}.")
 
 
 def from_table(features: Features, name: str, maze: Maze) -> Representation:
@@ -202,12 +210,21 @@ def find_sources(paths: Sequence[Path], options: LoadOptions) -> list[Source]:
         depths |= {one: depths[one] + 1 for one in alike}
 
 
+def _standing_alone(representation: Representation) -> Representation:
+    """Runs are scored by name, so another layer of the same weights needs a name of its own."""
+    label, layer = representation.label, representation.layer
+    named = replace(label, name=f"{label.name}:{layer}", spec=f"{label.spec}:{layer}")
+    label = replace(named, fingerprint=digest([label.fingerprint, layer]))
+    return replace(representation, label=label, checkpoint=None, default_layer=True)
+
+
 def on_maze(
     source: Source, options: LoadOptions, maze: Maze | None, layer: str | None = None
 ) -> Representation:
     """A representation with a table, for transfer. The default maze of our agents is their own."""
     contents = contents_of(source, options)
     if isinstance(contents, Features):
+        check_features_layer(source.name, layer)
         return from_table(contents, source.name, maze or thesis_maze())
     if contents and maze in (None, contents.maze) and layer in (None, REPRESENTATION):
         return from_checkpoint(contents, source.name)
@@ -219,7 +236,10 @@ def on_maze(
         raise ProbeError(
             f"Transfer takes one layer at a time. Name one of: {', '.join(agent.select(layer))}."
         )
-    return next(from_agent(agent, source.name, transitions, layer, contents))
+    if guesses := assumptions(agent.conventions.document()):
+        log.info(f"{source.name} is read as {agent.format}, assuming {guesses}.")
+    representation = next(from_agent(agent, source.name, transitions, layer, contents))
+    return representation if representation.default_layer else _standing_alone(representation)
 
 
 def load_representations(

@@ -21,9 +21,9 @@ from probe.properties.similarity import centred_gram, cka
 from probe.protocols.encoding import encode
 from probe.protocols.measure import Measurement, measure
 from probe.protocols.representation import (
-    FEATURES_LAYER,
     Representation,
     Source,
+    check_features_layer,
     contents_of,
     from_agent,
     from_sample,
@@ -130,10 +130,7 @@ class Scorer:
         return measurement
 
     def _score_features(self, name: str, features: Features) -> Iterator[tuple[Representation, Measurement]]:
-        if self.request.layer not in (None, ALL_LAYERS, FEATURES_LAYER):
-            raise ProbeError(
-                f"{name} holds features and no network, so it has no layer {self.request.layer!r}."
-            )
+        check_features_layer(name, self.request.layer)
         maze = (
             self.transitions.maze
             if self.transitions

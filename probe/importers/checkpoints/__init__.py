@@ -26,7 +26,7 @@ from probe.importers.checkpoints.weights import Weights
 from probe.networks.chain import Chain
 from probe.networks.conventions import Q_VALUES, Conventions
 from probe.networks.inputs import Example
-from probe.networks.network import Agent
+from probe.networks.network import OUTPUT, Agent
 from probe.networks.traced import Function
 from probe.store.checkpoint import read_checkpoint
 from probe.store.containers import Container, container_of, reading
@@ -118,6 +118,12 @@ def _checked(agent: Agent, example: Example | None) -> Agent:
     if example:
         if not isinstance(agent.network, Chain):
             check_repeatable(agent, example)
+        width, actions = agent.network.shapes[OUTPUT][-1:], example.action_count
+        if agent.has_q_values and actions and width != (actions,):
+            agent.doubts["output"] = (
+                f"its action values have shape {width}, but there are {actions} actions. If it is from this "
+                "environment, set `atoms` or `output` with --assume"
+            )
         if doubt := scale_doubt(agent, example):
             agent.doubts["scale"] = doubt
     return agent

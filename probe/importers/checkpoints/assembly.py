@@ -41,9 +41,12 @@ def _readout(
         atoms = conventions.assume("atoms", atoms) if guessed else conventions.read("atoms", atoms)
     if outputs % atoms or value_outputs not in (None, atoms):
         raise ProbeError(f"Its {outputs} outputs cannot be {atoms} atoms for each action. Check `atoms`.")
-    if atoms == 1 or blueprint.quantiles:
-        return Readout(atoms, None, blueprint.atoms_first)
+    if atoms == 1:
+        return Readout()
     saved = blueprint.support
+    settle = conventions.read if blueprint.quantiles or saved is not None else conventions.assume
+    if settle("distribution", "quantiles" if blueprint.quantiles else "categorical") == "quantiles":
+        return Readout(atoms, None, blueprint.atoms_first)
     if saved is not None and len(saved) == atoms and "support" not in conventions.given:
         conventions.read("support", saved[[0, -1]].tolist())
         return Readout(atoms, saved)

@@ -4,22 +4,22 @@ import numpy as np
 import torch
 
 from probe.errors import ProbeError
-from probe.networks.inputs import DIMMEST_PIXELS, Example, prepare
+from probe.networks.inputs import DIMMEST_PIXELS, TRIAL_ROWS, Example, prepare
 from probe.networks.network import OUTPUT, Agent
 
 _FAINTEST_RESPONSE = 1e-3  # the features' change between observations, as a share of their size
 
 
-def _differ(first: dict[str, np.ndarray], second: dict[str, np.ndarray], tolerance: float) -> bool:
+def _differ(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> bool:
     return any(
-        (np.abs(first[name] - second[name]) > tolerance * np.abs(first[name]).max()).any() for name in first
+        (np.abs(first[name] - second[name]) > 1e-5 * np.abs(first[name]).max()).any() for name in first
     )
 
 
 def check_repeatable(agent: Agent, example: Example) -> None:
     observations, layers = example.observations, {agent.network.default_layer, OUTPUT}
-    first = agent.run(observations, layers)
-    if _differ(first, agent.run(observations, layers), 1e-5):
+    # The batch that it was first tried on, since a recurrent state fits no other size.
+    if _differ(*(agent.run(observations[:TRIAL_ROWS], layers) for _ in range(2))):
         raise ProbeError(
             "The network answers differently twice for the same observations: it keeps a recurrent state, or "
             "draws noise or dropout in evaluation mode. Wrap it so that it starts from a fixed state, "
@@ -27,7 +27,7 @@ def check_repeatable(agent: Agent, example: Example) -> None:
         )
     # Rounding differs with the batch, far more so in half precision, and a step activation amplifies it.
     half = (len(observations) + 1) // 2
-    whole, part = first[OUTPUT][:half], agent.run(observations[:half])[OUTPUT]
+    whole, part = agent.run(observations)[OUTPUT][:half], agent.run(observations[:half])[OUTPUT]
     if (
         half > 1
         and np.median(np.linalg.norm(whole - part, axis=1) - 0.02 * np.linalg.norm(whole, axis=1)) > 0

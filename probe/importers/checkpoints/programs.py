@@ -19,19 +19,18 @@ from probe.importers.checkpoints.weights import MAX_WEIGHTS
 from probe.networks.conventions import EMBEDDING, FEATURES, Q_VALUES, Conventions
 from probe.networks.inputs import (
     DIMMEST_PIXELS,
+    TRIAL_ROWS,
     Example,
     check_observations,
     prepare,
     settle_inputs,
     shape_mismatch,
 )
-from probe.networks.network import OUTPUT, Agent, fingerprint_of, last_line
-from probe.networks.traced import Function, Traced, module_of
+from probe.networks.network import OUTPUT, Agent, Network, fingerprint_of, last_line
+from probe.networks.traced import Function, Traced, bare, module_of
 
 if TYPE_CHECKING:
     from probe.networks.onnx_graph import OnnxNetwork
-
-_TRIAL_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,8 @@ def _trace(function: Function, rows: int | None, inputs: Tensor) -> Traced:
 
 
 def python_program(function: Function, format: str, declared: tuple[int | None, ...] = ()) -> Program:
+    function = bare(function)
+
     def weights() -> list[Tensor]:
         return [value for value in module_of(function).state_dict().values() if isinstance(value, Tensor)]
 
@@ -109,7 +110,7 @@ def _blank_example(program: Program) -> Example:
     if 0 in shape:
         raise ProbeError("The shape of its input is unknown. Give --data or --env.")
     check_observations(shape, np.dtype(np.uint8))
-    return Example(np.full((_TRIAL_ROWS, *shape), 255 if len(shape) == 3 else 0, np.uint8))
+    return Example(np.full((TRIAL_ROWS, *shape), 255 if len(shape) == 3 else 0, np.uint8))
 
 
 def _start(
@@ -121,7 +122,7 @@ def _start(
         trial = Conventions(given)
         settle_inputs(trial, example.white or 1, layout)
         try:
-            return program.start(prepare(example.observations[:_TRIAL_ROWS], trial)), layout
+            return program.start(prepare(example.observations[:TRIAL_ROWS], trial)), layout
         except ProbeError:
             raise
         except Exception as error:  # the user's own code may raise anything
@@ -132,16 +133,23 @@ def _start(
     raise shape_mismatch(example, f"fails on them ({last_line(errors[0])})") from errors[0]
 
 
+def _lets_pixels_through(
+    network: Network, given: Mapping[str, object], layout: str | None, example: Example
+) -> bool:
+    """Whether white reaches the first layer undivided."""
+    trial = Conventions({**given, "scale": 1})
+    settle_inputs(trial, 1, layout)
+    with torch.no_grad():
+        first = network.first_input(prepare(np.full_like(example.observations[:TRIAL_ROWS], 255), trial))
+    return first is not None and bool(first.abs().max() > DIMMEST_PIXELS)
+
+
 def fit(program: Program, conventions: Conventions, example: Example | None) -> Agent:
     """Settle the conventions by watching the program run."""
     example = example or _blank_example(program)
     network, layout = _start(program, conventions.given, example)
-    trial = Conventions(conventions.given | {"scale": 1})
-    settle_inputs(trial, 1, layout)
-    with torch.no_grad():
-        first = network.first_input(prepare(example.observations, trial)) if example.white == 255 else None
-    settle_inputs(conventions, 255 if first is not None and first.abs().max() > DIMMEST_PIXELS else 1, layout)
-
+    divide = example.white == 255 and _lets_pixels_through(network, conventions.given, layout, example)
+    settle_inputs(conventions, 255 if divide else 1, layout)
     if isinstance(network, Traced) and network.names_features:
         conventions.read("output", Q_VALUES if network.names_q_values else FEATURES)
     policy = network.layers.squashed or network.returns_several

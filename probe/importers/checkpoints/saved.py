@@ -37,10 +37,13 @@ def require_trust(trust: bool, what: str) -> None:
 
 def _refusal(file: IO[bytes], error: pickle.UnpicklingError) -> Exception:
     """Name the code that the file asks for. If it asks for none, it is merely damaged."""
+    at_end = not file.read(1)
     try:
         file.seek(0)
         blockers = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file))
     except (ValueError, pickle.UnpicklingError):  # only zip checkpoints of protocol 2 can be listed
+        if at_end:  # the name that it stopped at is cut short
+            return EOFError("it ends early")
         blockers = re.findall(r"GLOBAL (\S+)", str(error))[:1]
     if not blockers and "Unsupported operand" not in str(error):
         return ValueError(str(error).rpartition("WeightsUnpickler error:")[2].partition("Check the doc")[0])

@@ -1,45 +1,20 @@
-"""The Python API: what the commands do, for live modules and arrays. It writes no files."""
+"""`probe.measure`."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
 
-import numpy as np
-from torch import Tensor
-
+from probe.api.arguments import Data, Encoder, Result, as_columns, as_numpy, check_whole, listed, source_of
 from probe.errors import ProbeError
 from probe.importers.checkpoints import LoadOptions
 from probe.importers.datasets import dataset_in
 from probe.importers.datasets.dataset import ReadOptions, Transitions
 from probe.networks.network import ALL_LAYERS
 from probe.protocols.measure import normalize
-from probe.protocols.representation import Source
 from probe.protocols.sampling import TRANSITIONS, Sampling, sampled
 from probe.protocols.scoring import Request, Scorer
-from probe.store.features import features_in
-
-Array: TypeAlias = np.ndarray | Tensor
-File: TypeAlias = str | PathLike[str]
-Encoder: TypeAlias = Callable[..., Any] | Array | Mapping[str, Array] | File
-Data: TypeAlias = Mapping[str, Array] | tuple[Array, Array] | Array | File
-Result: TypeAlias = dict[str, Any]
-
-
-def _numpy(array: object) -> np.ndarray:
-    if isinstance(array, Tensor):
-        array = array.detach().cpu()
-        return (array.float() if array.is_floating_point() and array.element_size() < 4 else array).numpy()
-    try:
-        return np.asarray(array)
-    except ValueError as error:
-        raise ProbeError(f"Expected an array with rows of one shape: {error}") from error
-
-
-def _columns(arrays: Mapping[str, Array]) -> dict[str, np.ndarray]:
-    return {str(name): _numpy(array) for name, array in arrays.items()}
 
 
 @contextmanager
@@ -58,25 +33,15 @@ def _transitions(
     else:
         if isinstance(data, tuple) and len(data) == 2:
             data = {"observations": data[0], "next_observations": data[1]}
-        columns = _columns(data) if isinstance(data, Mapping) else {"observations": _numpy(data)}
+        columns = as_columns(data) if isinstance(data, Mapping) else {"observations": as_numpy(data)}
         yield dataset_in(columns, ReadOptions()).draw("the given transitions", count, seed)
-
-
-def _source(encoder: Encoder) -> Source:
-    if isinstance(encoder, str | PathLike):
-        return Source(Path(encoder).stem, Path(encoder))
-    if callable(encoder):
-        return Source(getattr(encoder, "__name__", type(encoder).__name__), encoder)
-    return Source(
-        "features", features_in(_columns(encoder if isinstance(encoder, Mapping) else {"features": encoder}))
-    )
 
 
 def _looked_up(encoder: Encoder, transitions: Transitions | None) -> Encoder:
     """An array has a row for each stored observation, so the transitions pick and pair its rows."""
     if transitions is None or transitions.maze or callable(encoder) or isinstance(encoder, str | PathLike):
         return encoder
-    arrays = _columns(encoder if isinstance(encoder, Mapping) else {"features": encoder})
+    arrays = as_columns(encoder if isinstance(encoder, Mapping) else {"features": encoder})
     rows, next_rows = transitions.rows, transitions.next_rows
     apart = 0 if next_rows is None else int(next_rows[0] - rows[0])
     stored = (
@@ -99,7 +64,7 @@ def measure(
     *,
     layer: str | None = None,
     assume: Mapping[str, object] | None = None,
-    labels: Sequence[str] = (),
+    labels: str | Sequence[str] = (),
     vs_random: bool = False,
     td_interference: bool = False,
     count: int = TRANSITIONS,
@@ -114,14 +79,11 @@ def measure(
     a dict of arrays, or (observations, next observations); by default, the maze's. Up to `count` are drawn.
     With `layer="all"`, the result is the default layer's, and its key "layers" holds each layer's.
     """
-    for name, value, low in (("count", count, 2), ("resamples", resamples or 0, 0), ("seed", seed, 0)):
-        if not isinstance(value, int | np.integer) or value < low:
-            raise ProbeError(f"`{name}` must be a whole number from {low}, and not {value!r}.")
-    labels = [labels] if isinstance(labels, str) else labels
+    check_whole(count=(count, 2), resamples=(resamples or 0, 0), seed=(seed, 0))
     options = LoadOptions(assume or {}, trust)
-    request = Request(layer, None, labels, vs_random, td_interference, resamples, seed)
+    request = Request(layer, None, listed(labels), vs_random, td_interference, resamples, seed)
     with _transitions(transitions, count, seed, options) as drawn:
-        sources = [_source(_looked_up(encoder, drawn))]
+        sources = [source_of(_looked_up(encoder, drawn))]
         results = [one.document() for one in normalize(list(Scorer(drawn, options, request).score(sources)))]
     if layer != ALL_LAYERS:
         return results[0]
