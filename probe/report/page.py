@@ -114,6 +114,9 @@ def _settings(summary: dict[str, Any]) -> dict[str, str]:
 
 def _gaps(contents: Contents) -> list[str]:
     gaps, table = contents.study.gaps, contents.study.representations
+    unscored = list(table.loc[table["auc"].isna(), "name"])
+    if 0 < len(unscored) < len(table):
+        gaps.append(f"Measured, but with no transfer score: {listed(unscored)}.")
     if "converged" in table:
         names = list(table.loc[table["converged"].astype(str).str.lower().isin(["false", "0.0"]), "name"])
         gaps += [f"Saved without having solved the training goal: {listed(names)}."] * bool(names)

@@ -68,7 +68,8 @@ def _tested(analysis: Analysis, relations: dict[str, Relation]) -> Iterator[str]
     sample, target = analysis.sample, _target(analysis)
     if analysis.n_groups < FEW_GROUPS:
         yield f"With only {analysis.n_groups} {sample.unit}, only very strong relations can show."
-    unclear, untested = [], []
+    unclear: list[str] = []
+    untested: list[str] = []
     for name, relation in sorted(relations.items(), key=lambda item: -abs(item[1].linear.r2)):
         sentences = [*_shape(analysis, name, relation), *_reversal(analysis, name, relation)]
         if sentences:

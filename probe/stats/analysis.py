@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import isfinite, isinf, nan
 from typing import Any
 
-from probe.stats.correlation import MIN_POINTS, Collinearity, variance_inflation
+from probe.stats.correlation import Collinearity, correlation_matrix, variance_inflation
 from probe.stats.intervals import MIN_GROUPS, Estimate, count
 from probe.stats.models import MODELS, YARDSTICK, JointFit, complete_cases, fit_jointly
 from probe.stats.relations import Relation, relate_all
@@ -34,15 +34,18 @@ class Analysis:
         for name, relation in self.relations.items():
             for note in relation.notes:
                 owners.setdefault(note, []).append(name)
-        shared = [
-            note if len(names) == len(self.relations) > 1 else f"{', '.join(names)}: {note}"
-            for note, names in owners.items()
-        ]
+        shared = [self._prefix(names) + note for note, names in owners.items()]
         return [*self.sample.notes, *shared, *self.joint.notes]
+
+    def _prefix(self, names: list[str]) -> str:
+        others = [name for name in self.relations if name not in names]
+        if len(names) <= 2 * len(others) + 1:
+            return f"{', '.join(names)}: "
+        return f"All but {', '.join(others)}: " if others else ""
 
 
 def analyse(sample: Sample) -> Analysis:
-    matrix = sample.properties.corr(min_periods=MIN_POINTS)
+    matrix = correlation_matrix(sample.properties)
     collinearity = Collinearity(matrix, variance_inflation(complete_cases(sample.properties)))
     return Analysis(sample, relate_all(sample), fit_jointly(sample), collinearity)
 

@@ -41,13 +41,20 @@ def correlation(kind: str, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> 
 
 @dataclass(frozen=True)
 class Collinearity:
-    matrix: pd.DataFrame  # Pearson, for each pair over the rows that have both
+    matrix: pd.DataFrame
     vif: pd.Series  # infinite for a property that the others determine
 
     def pairs_above(self, level: float) -> list[tuple[str, str, float]]:
         names = list(self.matrix)
         pairs = [(a, b, float(self.matrix.loc[a, b])) for i, a in enumerate(names) for b in names[i + 1 :]]
         return sorted((pair for pair in pairs if abs(pair[2]) >= level), key=lambda pair: -abs(pair[2]))
+
+
+def correlation_matrix(properties: pd.DataFrame) -> pd.DataFrame:
+    """Pearson's r for each pair, over the rows that have both. NaN for a property that is constant."""
+    moving = [name for name in properties if varies(properties[name].dropna().to_numpy())]
+    matrix = properties[moving].corr(min_periods=MIN_POINTS)
+    return matrix.reindex(index=properties.columns, columns=properties.columns)
 
 
 def variance_inflation(properties: pd.DataFrame) -> pd.Series:

@@ -112,5 +112,5 @@ def relate(sample: Sample, name: str) -> Relation:
     elif isnan(relation.linear.term.p):
         relation.notes.append(f"It is constant in all {sample.unit} but one, so its slope cannot be tested.")
     if relation.curve is None:
-        relation.notes.append("Too few distinct values to fit a curve.")
+        relation.notes.append("Too few rows or distinct values to fit a spline.")
     return relation

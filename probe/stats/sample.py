@@ -70,16 +70,15 @@ def is_identifier(column: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(re.sub(r"[\W_]+", "_", column).strip("_") or "unnamed"))
 
 
-def default_layers(table: pd.DataFrame) -> pd.DataFrame:
-    """Where a representation was measured at several layers, the row of its default one."""
+def one_layer_each(table: pd.DataFrame) -> pd.DataFrame:
+    """Of a representation's rows for several layers, the one that was transferred, or else its default."""
     if "default_layer" not in table or "name" not in table:
         return table
-    is_default = table["default_layer"].astype(str).str.lower().isin(["true", "1", "1.0"])
-    return (
-        table.loc[is_default.sort_values(ascending=False, kind="stable").index]
-        .drop_duplicates("name")
-        .sort_index()
-    )
+    merit = table["default_layer"].astype(str).str.lower().isin(["true", "1", "1.0"]).astype(int)
+    if "auc" in table:
+        merit += 2 * table["auc"].notna()
+    best_first = table.loc[merit.sort_values(ascending=False, kind="stable").index]
+    return best_first.drop_duplicates("name").sort_index()
 
 
 def choose_sample(
@@ -92,7 +91,7 @@ def choose_sample(
 ) -> Sample:
     """`unreadable` says why a column that looks numeric could not be read. That matters if it is needed."""
     unreadable = unreadable or {}
-    table = default_layers(table)
+    table = one_layer_each(table)
     if table.empty:
         raise ProbeError("The table has no rows. It needs one for each representation.")
     if len(table) > MOST_ROWS:
@@ -168,7 +167,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _drop_total(table: pd.DataFrame, target: str) -> tuple[pd.DataFrame, list[str]]:
-    """A spreadsheet's last row may sum up the others. A method could bear its label, so the sum must fit too."""
+    """A spreadsheet's last row may sum up the others. A method can be named `mean`, so the sum must fit."""
     labels = [cell for cell in table.iloc[-1] if isinstance(cell, str) and _TOTAL.fullmatch(cell)]
     if not labels:
         return table, []

@@ -9,7 +9,7 @@ import pandas as pd
 
 from probe.errors import ProbeError, unknown
 from probe.stats.intervals import MIN_GROUPS
-from probe.stats.sample import NO_STRATUM, Sample, choose_sample, default_layers, property_columns, strata_of
+from probe.stats.sample import NO_STRATUM, Sample, choose_sample, one_layer_each, property_columns, strata_of
 from probe.stats.scores import GOAL, Protocol, at_best_step_size, main_protocol, under
 
 TARGETS = ["auc", "near", "far", "relative_to_scratch"]
@@ -100,7 +100,7 @@ class Study:
     @cached_property
     def representations(self) -> pd.DataFrame:
         """One row per measured representation, with a column for each target."""
-        table = default_layers(self.measured).reset_index(drop=True)
+        table = one_layer_each(self.measured).reset_index(drop=True)
         table = table.assign(activation=strata_of(table), spec=table["spec"].fillna(table["name"]))
         if self.all_runs.empty and "auc" in table:
             return table.assign(**dict.fromkeys(TARGETS[1:], np.nan))

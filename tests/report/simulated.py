@@ -37,15 +37,14 @@ def write_study(
     rng = np.random.default_rng(0)
     tasks = pd.DataFrame(ranked_tasks(load_maze(None)))
     goals = tasks.iloc[np.linspace(0, len(tasks) - 1, n_goals).round()][["row", "col", "rank"]]
-    measured = _representations(rng, n_specs, n_seeds, rename or {})
+    measured = _representations(rng, n_specs, n_seeds, rename or {}, properties)
     skill = 9.5 - 14 * (measured["orthogonality"] - 0.5) ** 2 + rng.normal(0, 0.3, len(measured))
     agents = [measured[LABELS].assign(kind="representation", head="nonlinear", encoder="frozen", skill=skill)]
-    unused = [name for name in PROPERTIES if name not in properties]
     if extras:
         agents.append(agents[0].head(3 * n_seeds).assign(head="linear", skill=skill - 3))
         agents.append(_baselines(measured["activation"].unique(), n_seeds))
-        write_csv(folder / "training.csv", _histories(rng, measured).drop(columns=unused))
-    write_csv(folder / "representations.csv", measured.drop(columns=unused))
+        write_csv(folder / "training.csv", _histories(rng, measured, properties))
+    write_csv(folder / "representations.csv", measured)
     write_csv(folder / "transfer.csv", _runs(rng, pd.concat(agents), goals, step_sizes))
     write_csv(folder / "tasks.csv", tasks)
     summary = {"format_version": 1, "normalization": "thesis", "settings": {"seeds": list(range(n_seeds))}}
@@ -53,15 +52,15 @@ def write_study(
     return folder
 
 
-def _representations(rng, n_specs, n_seeds, rename):
+def _representations(rng, n_specs, n_seeds, rename, properties):
     rows = []
     for index in range(n_specs):
         activation, aux = ACTIVATIONS[index % 3], f"loss{index // 3}" if index > 2 else "none"
         spec = rename.get(f"{activation}-{aux}", f"{activation}-{aux}")
-        centre = rng.uniform(0.05, 0.95, len(PROPERTIES))
+        centre = rng.uniform(0.05, 0.95, len(properties))
         for seed in range(n_seeds):
             labels = dict(zip(LABELS, [f"{spec}-s{seed}", spec, activation, aux, seed], strict=True))
-            values = dict(zip(PROPERTIES, centre + rng.normal(0, 0.02, len(PROPERTIES)), strict=True))
+            values = dict(zip(properties, centre + rng.normal(0, 0.02, len(properties)), strict=True))
             rows.append(labels | {"saved_at": 10_000 * rng.integers(3, 9), "converged": True} | values)
     return pd.DataFrame(rows)
 
@@ -96,9 +95,9 @@ def _runs(rng, agents, goals, step_sizes):
     return runs.assign(steps=100_000, auc=auc, error=None, curve=auc.map(curves))
 
 
-def _histories(rng, measured):
+def _histories(rng, measured, properties):
     history = measured.merge(pd.DataFrame({"step": np.arange(1, 16) * 10_000}), how="cross")
     progress = np.tanh(2.5 * history["step"] / history["saved_at"])
-    for name in PROPERTIES:
+    for name in properties:
         history[name] = 0.3 + (history[name] - 0.3) * progress + rng.normal(0, 0.005, len(history))
-    return history[[*LABELS, "step", *PROPERTIES]].assign(**{"return": progress**3})
+    return history[[*LABELS, "step", *properties]].assign(**{"return": progress**3})

@@ -85,6 +85,15 @@ def test_a_name_is_drawn_as_it_is_written(contents, slug):
     assert named and not any(text.get_parse_math() for text in named)
 
 
+def test_a_pairs_correlation_is_of_the_points_drawn_scored_or_not(results):
+    measured = results.representations.assign(sparsity=[0.1, 0.5, 0.2, 0.9, 0.3, 0.4])
+    contents = gather(
+        replace(results, representations=measured, runs=results.runs.query("spec == 'relu-none'"))
+    )
+    expected = measured["sparsity"].corr(measured["orthogonality"])
+    assert draw("property-pairs", contents).axes[0].get_title() == f"r = {expected:.2f}"
+
+
 def test_chosen_specs_are_compared_in_the_order_given(contents):
     axes = draw("compared-specs", replace(contents, chosen=[NAME, "relu-none"])).axes[0]
     assert [label.get_text() for label in axes.get_yticklabels()] == [NAME, "relu-none"]

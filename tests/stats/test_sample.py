@@ -30,6 +30,8 @@ def test_of_a_raw_and_a_normalised_score_the_fuller_is_used_and_the_thesiss_come
 def test_a_representation_measured_at_several_layers_counts_once():
     table = TABLE.assign(name=list("xxyy"), default_layer=[False, True, True, False])
     assert choose_sample(table, "score").y.tolist() == [2, 3]
+    transferred = choose_sample(table.assign(auc=[9, None, 8, 8]))
+    assert transferred.properties["rank"].tolist() == [3, 5]
 
 
 def test_dropped_rows_are_counted():

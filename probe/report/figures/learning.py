@@ -1,5 +1,7 @@
 """Figures over time."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -15,7 +17,7 @@ from probe.stats.sample import property_columns, strata_of
 
 NO_HISTORY = "There is no training history. Run `probe train`, then `probe measure`."
 RETURN = "return (share of episodes solved)"
-_SAVE = {"marker": "o", "markersize": 2.5, "color": "black", "linestyle": ""}
+_SAVE: dict[str, Any] = {"marker": "o", "markersize": 2.5, "color": "black", "linestyle": ""}
 
 
 def properties_over_training(contents: Contents) -> Drawn | str:
@@ -46,15 +48,16 @@ def _histories(axes: Axes, contents: Contents, column: str) -> list[Line2D]:
     lines = np.split(logged[["step", column]].to_numpy(), starts[1:])
     shades = [style.colour(activation) for activation in logged["activation"].iloc[starts]]
     crowded = len(lines) > 30
-    faint = {"alpha": 0.35, "linewidths": 0.6} if crowded else {"alpha": 0.85, "linewidths": 1}
-    axes.add_collection(LineCollection(lines, colors=shades, rasterized=len(lines) > 500, **faint))  # type: ignore[arg-type]
+    alpha, width = (0.35, 0.6) if crowded else (0.85, 1)
+    axes.add_collection(
+        LineCollection(lines, colors=shades, alpha=alpha, linewidths=width, rasterized=len(lines) > 500)
+    )
     saved = _at_save(logged, contents.study.representations)
-    axes.plot(saved["step"], saved[column], **_SAVE)  # type: ignore[arg-type]
+    axes.plot(saved["step"], saved[column], **_SAVE)
     axes.autoscale()
     _steps_axis(axes, "training steps")
-    return style.activation_keys(history["activation"], lines=True) + [style.key("saved", **_SAVE)] * bool(
-        len(saved)
-    )
+    keys = style.activation_keys(history["activation"], lines=True)
+    return [*keys, style.key("saved", **_SAVE)] if len(saved) else keys
 
 
 def _at_save(history: pd.DataFrame, representations: pd.DataFrame) -> pd.DataFrame:
@@ -71,7 +74,7 @@ def transfer_learning_curves(contents: Contents) -> Drawn | str:
     figure, all_axes = style.panels(len(curves), height=2.4, sharey=True)
     for axes, (reach, lines) in zip(all_axes, curves.items(), strict=True):
         for (kind, activation), curve in lines.items():
-            shade = {} if kind == "input" else {"color": style.colour(activation)}
+            shade: dict[str, Any] = {} if kind == "input" else {"color": style.colour(activation)}
             axes.plot(curve.index, curve, marker="." * (len(curve) < 2), **BASELINES.get(kind, {}) | shade)
         axes.set_title(f"{reach} goals")
         _steps_axis(axes, "transfer steps")

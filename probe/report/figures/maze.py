@@ -1,5 +1,7 @@
 """Figures drawn on the maze."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -46,6 +48,8 @@ def transfer_map(contents: Contents) -> Drawn | str:
     order = in_order(activations.values())
     labels = sorted(activations, key=lambda label: (order.index(activations[label]), label))[:MOST_MAPS]
     figure, all_axes = panels(len(labels), height=2.0 if len(labels) in (3, 5, 6) else 2.8)
+    if len(labels) == 1:
+        figure.set_figwidth(3.8)
     limits = {"vmin": means["auc"].min(), "vmax": max(means["auc"].max(), means["auc"].min() + 0.1)}
     for axes, label in zip(all_axes, labels, strict=True):
         image = _paint(axes, study.tasks, means[means[contents.panel_key] == label], "auc", **limits)
@@ -68,7 +72,7 @@ def _shape(tasks: pd.DataFrame) -> tuple[int, int]:
     return int(tasks["row"].max()) + 1, int(tasks["col"].max()) + 1
 
 
-def _paint(axes: Axes, tasks: pd.DataFrame, cells: pd.DataFrame, value: str, **scale: object) -> AxesImage:
+def _paint(axes: Axes, tasks: pd.DataFrame, cells: pd.DataFrame, value: str, **scale: Any) -> AxesImage:
     height, width = _shape(tasks)
 
     def grid(table: pd.DataFrame, column: str) -> np.ndarray:
@@ -79,4 +83,4 @@ def _paint(axes: Axes, tasks: pd.DataFrame, cells: pd.DataFrame, value: str, **s
     axes.patch.set(facecolor=WALL, hatch="/////", edgecolor="#8a8a8a", linewidth=0)
     axes.imshow(grid(tasks, "rank"), cmap=ListedColormap([NOT_RUN]), interpolation="none")
     axes.spines[:].set_visible(True)
-    return axes.imshow(grid(cells, value), interpolation="none", **scale)  # type: ignore[arg-type]
+    return axes.imshow(grid(cells, value), interpolation="none", **scale)

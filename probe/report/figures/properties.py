@@ -1,6 +1,7 @@
 """Figures of the properties, and of how they go with transfer."""
 
 from math import ceil
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,8 +10,8 @@ from probe.report.contents import Contents
 from probe.report.figures import style
 from probe.report.figures.style import INK, MOST_PANELS, SCORE, Drawn
 from probe.report.wording import fixed, with_interval
-from probe.stats.correlation import MIN_POINTS
-from probe.stats.intervals import MIN_GROUPS
+from probe.stats.correlation import MIN_POINTS, correlation_matrix
+from probe.stats.intervals import MIN_GROUPS, varies
 from probe.stats.models import YARDSTICK
 from probe.stats.profiles import property_means
 from probe.stats.relations import Relation
@@ -19,7 +20,13 @@ NOT_MEASURED = "There are no properties. Run `probe measure`."
 TOO_FEW = f"It takes {MIN_POINTS} representations or more, such as those of `probe study quick`."
 MOST_COMPARED = 12
 MOST_PAIRED = 6
-_STAR = {"marker": "*", "markersize": 11, "color": "none", "markeredgecolor": "black", "linestyle": ""}
+_STAR: dict[str, Any] = {
+    "marker": "*",
+    "markersize": 11,
+    "color": "none",
+    "markeredgecolor": "black",
+    "linestyle": "",
+}
 
 
 def transfer_by_property(contents: Contents) -> Drawn | str:
@@ -43,7 +50,7 @@ def transfer_by_property(contents: Contents) -> Drawn | str:
         first = first or axes
         x = sample.properties[name].to_numpy()
         style.scatter(axes, x, sample.y, sample.strata, size=14 if len(x) > 30 else 28)
-        axes.plot(x[best], sample.y[best], zorder=5, **_STAR)  # type: ignore[arg-type]
+        axes.plot(x[best], sample.y[best], zorder=5, **_STAR)
         _draw_fit(axes, analysis.relations[name])
         axes.tick_params(labelbottom=False, labelleft=column == 0)
         axes.set_ylabel(SCORE if column == 0 else "")
@@ -77,8 +84,9 @@ def _draw_fit(axes: Axes, relation: Relation) -> None:
 def _histogram(axes: Axes, name: str, x: np.ndarray, strata: np.ndarray) -> None:
     known = ~np.isnan(x)
     if known.any():
-        reach = np.ptp(x[known]) or abs(x[known][0]) / 10 or 1
-        edges = x[known].min() + reach * np.linspace(-0.025, 1.025, 22)
+        low, high = x[known].min(), x[known].max()
+        reach = high - low if varies(x[known]) else abs(low) / 10 or 1
+        edges = (low + high) / 2 + reach * np.linspace(-0.525, 0.525, 22)
         order = style.in_order(strata)
         values = [x[known & (strata == stratum)] for stratum in order]
         axes.hist(
@@ -143,7 +151,7 @@ def property_pairs(contents: Contents) -> Drawn | str:
         return NOT_MEASURED
     if len(table) < MIN_POINTS:
         return TOO_FEW
-    side = len(names) - 1
+    side, matrix = len(names) - 1, correlation_matrix(table[names])
     figure = style.canvas(min(style.WIDTH, 1.4 * side + 1.5), min(style.WIDTH, 1.4 * side + 1.5))
     grid = figure.subplots(side, side, sharex="col", sharey="row", squeeze=False)
     for (row, column), axes in np.ndenumerate(grid):
@@ -155,8 +163,7 @@ def property_pairs(contents: Contents) -> Drawn | str:
             axes, table[across].to_numpy(), table[up].to_numpy(), table["activation"].to_numpy(), 10
         )
         axes.locator_params(nbins=3)
-        if contents.analysis and {across, up} <= set(matrix := contents.analysis.collinearity.matrix):
-            axes.set_title(f"r = {fixed(matrix.loc[across, up])}", size=8, pad=2)
+        axes.set_title(f"r = {fixed(matrix.loc[across, up])}", size=8, pad=2)
         axes.set_xlabel(style.short(across, 22) if row == side - 1 else "", size=8)
         axes.set_ylabel(style.short(up, 22) if column == 0 else "", size=8)
     figure.align_labels()

@@ -1,5 +1,7 @@
 """Figures of transfer scores."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -39,7 +41,7 @@ def transfer_by_rank(contents: Contents) -> Drawn | str:
             handles=keys, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=1 + (len(activations) < 3)
         )
     all_axes[0].set_ylabel(SCORE)
-    all_axes[0].set_ylim(bottom=min(0, profiles["auc"].min()))
+    all_axes[0].set_ylim(min(0, profiles["auc"].min()), max(1.05 * profiles["auc"].max(), 1))
     binned = f" Each point averages the goals among {width} neighbouring ranks." * (width > 1)
     return Drawn(
         figure, f"Each line is one spec's mean over its seeds, with the baselines that were run.{binned}"
@@ -53,7 +55,7 @@ def _spec_lines(axes: Axes, profiles: pd.DataFrame, activation: str) -> list[Lin
     looks = dict(zip(named, _LINES, strict=False))
     keys = {}
     for spec, points in profiles.groupby("spec"):
-        line = {
+        line: dict[str, Any] = {
             "color": style.colour(activation),
             "alpha": 0.35,
             "linewidth": 0.7,
