@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slurm lint benchmark
+.PHONY: demo test test-slow test-slurm lint benchmark
 
 demo: .venv/installed
 	$(BIN)/probe study quick
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -m slow
 
 test-slurm: .venv/installed-dev
 	$(BIN)/pytest -m slurm
