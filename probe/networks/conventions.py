@@ -24,7 +24,7 @@ OUTPUTS = ("q-values", "logits", "actions", "value", "features", "embedding")
 Q_VALUES, LOGITS, ACTIONS, STATE_VALUE, FEATURES, EMBEDDING = OUTPUTS
 ATARI_FRAMES = ("deepmind", "kaixhin", "rgb")
 # These change what is done with a network, and not what it computes from an observation.
-OUTSIDE_THE_FUNCTION = ("gamma", "atari", "part")
+OUTSIDE_THE_FUNCTION = ("gamma", "atari", "part", "stored")
 
 
 class _Syntax(NamedTuple):
@@ -55,6 +55,7 @@ _SYNTAX = {
     "clip": _numbers("the largest size of a standardised value, such as 10", float, 1e-30, 1e30, 1),
     "one-hot": _numbers("the number of discrete observations, up to 100000", int, 2, 100_000, 1),
     "channels": _numbers("the observation's channels in the order wanted, such as 2,1,0", int, 0, math.inf),
+    "stored": _choice("chw", "hwc"),
     "layout": _choice("chw", "hwc"),
     "resize": _numbers("a height and a width up to 1024, such as 224,224", int, 1, 1024, 2),
     "strides": _numbers("one stride from 1 to 64 per convolution, such as 4,2,1", int, 1, 64),

@@ -29,8 +29,8 @@ def check_observations(shape: tuple[int, ...], dtype: np.dtype) -> None:
 
 
 def stored_layout(shape: tuple[int, ...]) -> str:
-    """Of one image: the channels are its short end."""
-    return "hwc" if len(shape) == 3 and shape[2] < shape[0] else "chw"
+    """Of one image: the channels are its short end, or its last if that has three."""
+    return "hwc" if len(shape) == 3 and (shape[2] < shape[0] or shape[2] == 3) else "chw"
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def settle_inputs(conventions: Conventions, scale: float, layout: str | None) ->
         conventions.assume("layout", layout)
         conventions.assume("channels", None)
         conventions.assume("resize", None)
-    for name in conventions.given.keys() & {"channels", "clip", "one-hot"}:
+    for name in conventions.given.keys() & {"channels", "clip", "one-hot", "stored"}:
         conventions.assume(name, None)
 
 
@@ -96,7 +96,7 @@ def prepare(observations: np.ndarray, conventions: Conventions) -> Tensor:
         x = _one_hot(x, size)
     elif x.ndim == 1 or (layout and x.ndim == 3):
         x = x.unsqueeze(1)
-    elif x.ndim == 4 and stored_layout(x.shape[1:]) == "hwc":
+    elif x.ndim == 4 and (conventions["stored"] or stored_layout(x.shape[1:])) == "hwc":
         x = x.permute(0, 3, 1, 2)
     if channels := conventions["channels"]:
         if max(channels) >= x.shape[1]:
@@ -119,7 +119,7 @@ def prepare(observations: np.ndarray, conventions: Conventions) -> Tensor:
 
 def shape_mismatch(example: Example, wanted: str) -> ShapeMismatch:
     hint = (
-        " Images can be fitted with --assume resize=H,W and --assume channels=0,1,2."
+        " Images can be fitted with --assume resize=H,W, channels=0,1,2 or stored=hwc."
         if example.is_image
         else ""
     )

@@ -101,8 +101,14 @@ class Traced(Network):
         self.names_features = FEATURES_KEY in results
         self.names_q_values = self.names_features and Q_VALUES_KEY in returned
         self.returns_several = len(tensors_in(returned)) > 1
+        rows, shapes = len(inputs), dict(recording.shapes)
+        # Attention and recurrent layers work with the sequence first.
+        self._batch_second = {
+            key for key, shape in shapes.items() if len(shape) > 2 and shape[1] == rows != shape[0]
+        }
+        shapes |= {key: (rows, shapes[key][0], *shapes[key][2:]) for key in self._batch_second}
         self.shapes = {
-            name: _row_shape([recording.shapes[value] for value in values], len(inputs))
+            name: _row_shape([shapes[value] for value in values], rows)
             for name, values in self.layers.values.items()
         } | {name: tuple(tensor.shape[1:]) for name, tensor in results.items()}
         self._returned = set(results)
@@ -129,8 +135,11 @@ class Traced(Network):
             raise ProbeError(
                 "The network's operations change from batch to batch. Only --layer output is fixed."
             )
+        found = {
+            key: x.transpose(0, 1) if key in self._batch_second else x for key, x in capture.values.items()
+        }
         return results | {
-            name: torch.cat([capture.values[value].reshape(len(inputs), -1) for value in values], dim=1)
+            name: torch.cat([found[value].reshape(len(inputs), -1) for value in values], dim=1)
             for name, values in layers.items()
         }
 

@@ -37,8 +37,13 @@ def linear_probe(features: np.ndarray, labels: np.ndarray, episodes: np.ndarray)
     labels = labels[:, (labels != labels[0]).any(axis=0)]
     if not labels.size:
         raise Undefined("the label never changes")
-    if (groups := len(np.unique(episodes))) < 2:
-        raise Undefined("holding out by episode needs two episodes or more")
+    _, episodes, lengths = np.unique(
+        episodes.reshape(len(episodes), -1)[:, 0], return_inverse=True, return_counts=True
+    )
+    if len(labels) - lengths.max() < FOLDS:
+        raise Undefined(
+            f"holding out by episode needs two episodes or more, with {FOLDS} rows outside the longest"
+        )
     values, classes = np.unique(labels[:, 0], return_inverse=True)
     if labels.dtype.kind != "f" and labels.shape[1] == 1 and len(values) <= MOST_CLASSES:
         metric, score, targets = "accuracy", accuracy_score, classes
@@ -50,7 +55,7 @@ def linear_probe(features: np.ndarray, labels: np.ndarray, episodes: np.ndarray)
         raise Undefined(f"a text label needs one column with at most {MOST_CLASSES} values")
     # One common scale: scaling each unit would blow up those that fire in a single episode.
     inputs = features.astype(np.float64) / (features.std(axis=0, dtype=np.float64).mean() or 1)
-    folds = GroupKFold(min(FOLDS, groups))
+    folds = GroupKFold(min(FOLDS, len(lengths)))
     with one_blas_thread():
         predictions = [cross_val_predict(one, inputs, targets, groups=episodes, cv=folds) for one in models]
     return ProbeScore(metric, *(float(score(targets, predicted)) for predicted in predictions))

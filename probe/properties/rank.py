@@ -33,8 +33,8 @@ def effective_dimension(sample: Sample) -> float:
 
 def alpha(sample: Sample) -> float:
     """Minus the slope of log λᵢ on log i, for the centred eigenvalues 11 to 100, weighted 1/i."""
-    if len(sample.spectrum.values) < ALPHA_TO or len(sample.spectrum.centred_eigenvalues) < ALPHA_TO:
+    spectrum = sample.spectrum
+    if len(spectrum.values) < ALPHA_TO or len(top := spectrum.centred_eigenvalues(ALPHA_TO)) < ALPHA_TO:
         raise Undefined(f"needs features that vary in {ALPHA_TO} directions or more")
     index = np.arange(ALPHA_FROM, ALPHA_TO + 1)
-    eigenvalues = sample.spectrum.centred_eigenvalues[index - 1]
-    return float(-np.polyfit(np.log(index), np.log(eigenvalues), 1, w=index**-0.5)[0])
+    return float(-np.polyfit(np.log(index), np.log(top[index - 1]), 1, w=index**-0.5)[0])

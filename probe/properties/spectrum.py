@@ -1,13 +1,12 @@
 """The singular values of the feature matrix, and its rows' leverages."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy import linalg
 
 from probe.properties.pairs import BLOCK
 
 RANK_CUT = 1e-5
+_BISECTIONS = 80
 # Below this share of the largest singular value lies only the rounding of float32 features.
 RESOLUTION = float(np.finfo(np.float32).eps)
 
@@ -34,10 +33,17 @@ class Spectrum:
             self.leverages[block] = np.einsum("ij,ij->i", left[:, :rank], left[:, :rank]) / counts[block]
             self._mean += np.sqrt(counts[block] / counts.sum()) @ left * self.values
 
-    @cached_property
-    def centred_eigenvalues(self) -> np.ndarray:
-        """The nonzero eigenvalues of the features' covariance, falling."""
-        scatter = -np.outer(self._mean, self._mean)
-        scatter[np.diag_indices_from(scatter)] += self.values**2
-        eigenvalues = linalg.eigvalsh(scatter, overwrite_a=True, check_finite=False)[::-1]
-        return eigenvalues[eigenvalues > (self.values[0] * RESOLUTION) ** 2] / self.counts.sum()
+    def centred_eigenvalues(self, count: int) -> np.ndarray:
+        """The largest `count` nonzero eigenvalues of the features' covariance, falling.
+
+        Centring takes mmᵀ from diag(σ²). The i-th eigenvalue then lies between σᵢ₊₁² and σᵢ², where
+        Σ mⱼ² / (σⱼ² − λ) rises through 1, so bisection finds it without a second decomposition.
+        """
+        squares = self.values**2
+        high, low = squares[:count], np.append(squares, 0)[1 : count + 1]
+        with np.errstate(divide="ignore", invalid="ignore"):  # an interval may close on one of its ends
+            for _ in range(_BISECTIONS):
+                middle = (low + high) / 2
+                above = (self._mean**2 / (squares - middle[:, None])).sum(axis=1) > 1
+                low, high = np.where(above, low, middle), np.where(above, middle, high)
+        return high[high > (self.values[0] * RESOLUTION) ** 2] / self.counts.sum()

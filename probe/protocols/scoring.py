@@ -1,7 +1,7 @@
 """All that `probe measure` does: each source's layers, their yardsticks, and how alike they are."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -229,10 +229,7 @@ class Scorer:
                 if len(self._grams) > 1:
                     measurements[0].notes["cka"] = "needs another representation of the same transitions"
                 continue
-            several_layers = len({one.label.fingerprint for one in measurements}) < len(measurements)
-            names = [
-                f"{one.label.name}:{one.layer}" if several_layers else one.label.name for one in measurements
-            ]
+            names = _distinct_names(measurements)
             for key, matrix in zip(("cka", "cka_unbiased"), cka(list(grams)), strict=True):
                 for measurement, row in zip(measurements, matrix.tolist(), strict=True):
                     measurement.details[key] = {
@@ -243,6 +240,17 @@ class Scorer:
                         measurement.notes[key] = (
                             "is undefined beside a collapsed representation, or on under 4 rows"
                         )
+
+
+def _distinct_names(measurements: Sequence[Measurement]) -> list[str]:
+    labels = {one.label for one in measurements}
+    counts = Counter(label.name for label in labels)
+    return [
+        one.label.name
+        + f"@{one.label.fingerprint[:8]}" * (counts[one.label.name] > 1)
+        + f":{one.layer}" * (len(labels) < len(measurements))
+        for one in measurements
+    ]
 
 
 def _explain_missing(measurement: Measurement, agent: Agent, transitions: Transitions) -> None:

@@ -213,3 +213,23 @@ def test_an_archive_that_claims_too_much_is_not_unpacked(tmp_path):
         archive.filelist[0].file_size = 10**12
     with pytest.raises(ProbeError, match="claims 1,000,000,000,000 bytes"):
         load(path, VECTORS)
+
+
+def test_an_order_that_the_file_does_not_settle_is_called_a_guess(tmp_path):
+    layers = dict(
+        zip(["first", "second", "third", "fourth", "last"], mlp(4, 8, 8, 8, 8, 2)[::2], strict=True)
+    )
+    assert not load(saved(tmp_path, module(**layers).state_dict()), VECTORS).doubts
+    save_file(module(**layers).state_dict(), path := tmp_path / "sorted.safetensors")
+    assert "first, fourth, second, third, last is a guess" in load(path, VECTORS).doubts["order"]
+
+
+def test_images_with_many_channels_last(tmp_path):
+    grids = np.random.default_rng(0).random((5, 4, 4, 9), np.float32) - 0.5
+    network = nn.Sequential(nn.Conv2d(9, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16, 2))
+    path = saved(tmp_path, network.state_dict())
+    with pytest.raises(ProbeError, match="stored=hwc"):
+        load(path, grids)
+    assert_close(
+        outputs(load(path, grids, stored="hwc"), grids), network(torch.tensor(grids).permute(0, 3, 1, 2))
+    )

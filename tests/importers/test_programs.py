@@ -192,3 +192,22 @@ def test_a_network_that_answers_differently_is_refused():
     with pytest.raises(ProbeError, match="others in its batch"):
         load(nn.Sequential(nn.Linear(4, 32), nn.BatchNorm1d(32, track_running_stats=False)), VECTORS)
     assert_close(outputs(load(dropout, VECTORS), VECTORS), dropout[0](X))
+
+
+class SequenceFirst(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.memory = nn.Linear(1, 6), nn.GRU(6, 32)
+
+    def forward(self, x):
+        return self.memory(self.embed(x.T[..., None]).relu())[0][-1]
+
+
+def test_a_layer_with_the_sequence_first_keeps_its_rows_apart():
+    network = SequenceFirst()
+    agent = load(nn.DataParallel(network), VECTORS)
+    assert_close(outputs(agent, VECTORS, "embed"), network.embed(X[..., None]).relu())
+    assert_close(
+        outputs(agent, VECTORS, "memory"),
+        network.memory(network.embed(X.T[..., None]).relu())[0].transpose(0, 1),
+    )

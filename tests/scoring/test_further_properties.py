@@ -91,6 +91,7 @@ def test_the_probe_reads_what_is_linear_and_not_what_is_only_remembered():
     assert linear_probe(features, signal @ [2.0, -1], episodes)[:2] == ("r2", pytest.approx(1, abs=0.01))
     assert linear_probe(features, np.where(signal[:, 0] > 0, "left", "right"), episodes).score > 0.9
     assert linear_probe(features, random.normal(size=20)[episodes], episodes).score < 0.1
+    assert linear_probe(features, episodes == 3, episodes)[1:] == (0.95, 0.95)  # a class that one fold lacks
     with pytest.raises(Undefined, match="two episodes"):
         linear_probe(features, signal, episodes * 0)
 
@@ -112,3 +113,23 @@ def test_the_spread_is_that_of_fresh_samples(rows, resamples):
     for name in names:
         assert 0.65 < estimated[name] / np.std([one[name] for one in truth]) < 1.5, name
     assert estimated["effective_rank"] > 0
+
+
+@given(SEEDS, st.booleans())
+def test_centred_eigenvalues_agree_with_the_covariances(seed, ties):
+    random = np.random.default_rng(seed)
+    features = random.normal(size=(12, 6)) + random.normal(size=6) * 5
+    if ties:  # equal singular values, and directions that the mean has no part in
+        features = np.vstack([np.diag([2.0, 2, 2, 1, 1, 3]), np.diag([-2.0, -2, 0, -1, 0, 3])])
+    expected = np.linalg.eigvalsh(np.cov(features.T, ddof=0))[::-1]
+    assert Sample(features).spectrum.centred_eigenvalues(6) == pytest.approx(expected, rel=1e-8)
+
+
+@pytest.mark.parametrize("shortest", [1, 1e-9])
+def test_orthogonality_over_several_blocks(shortest):
+    features = np.random.default_rng(0).normal(size=(1100, 5)) + 0.5
+    features[:30] *= shortest
+    features[30:40], features[40:50] = 0, features[60]
+    directions = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-300)
+    expected = 1 - np.abs(directions @ directions.T)[np.triu_indices(1100, 1)].mean()
+    assert ALL_PROPERTIES["orthogonality"](Sample(features)) == pytest.approx(expected, abs=1e-12)

@@ -1,5 +1,6 @@
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -10,10 +11,11 @@ import torch
 from importers.references import VECTORS, mlp, saved
 from torch import nn
 
-from probe.envs.maze import thesis_maze
+from probe.envs.maze import parse_maze, thesis_maze
+from probe.networks.agent import Encoder, QNetwork, value_head
 from probe.properties import ALL_PROPERTIES, Sample, compute_properties
 from probe.protocols.representation import from_checkpoint
-from probe.store.checkpoint import read_checkpoint
+from probe.store.checkpoint import read_checkpoint, save_checkpoint
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
 NEXT = np.roll(VECTORS, 1, axis=1) / 9 + VECTORS
@@ -234,3 +236,21 @@ def test_inspect_marks_each_convention(probe, network):
         "source": "read",
     }
     assert "Episodes: 8\nSteps: 40\n" in probe("inspect", "data.npz").out
+
+
+@pytest.mark.parametrize("text", ["G..\n.#.\n...", "G....\n..#.."])
+def test_our_agent_in_a_maze_no_taller_than_its_channels(probe, text):
+    maze, example = parse_maze(text), read_checkpoint(EXAMPLE)
+    encoder = Encoder(maze.shape, "fta")
+    state = QNetwork(encoder, value_head(encoder.width, "nonlinear")).state_dict()
+    checkpoint = replace(example, maze=maze, weights={name: tensor.numpy() for name, tensor in state.items()})
+    save_checkpoint(checkpoint, Path("small.pt"))
+    [result] = probe("measure", "small.pt", "--resamples", 0, "--json").json
+    assert_properties(result, from_checkpoint(checkpoint, "").sample)
+
+
+def test_two_files_of_one_name_are_told_apart(probe):
+    np.savez("same.npz", features=VECTORS)
+    with h5py.File("same.h5", "w") as file:
+        file["features"] = NEXT
+    assert probe("measure", ".").out.count("same@") == 2

@@ -75,7 +75,8 @@ def _from_file(path: Path, options: LoadOptions, conventions: Conventions, examp
         return own_agent(checkpoint, example)
     if container in _FOREIGN:
         raise ProbeError(f"{path} {_FOREIGN[container]}")
-    check_file(path)
+    with path.open("rb") as file:
+        check_file(file)
     if container in _PROGRAMS:
         if options.model:
             raise ProbeError("It is a whole program, and not weights for --model to load. Leave one out.")

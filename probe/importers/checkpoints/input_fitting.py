@@ -10,6 +10,8 @@ from probe.networks.conventions import Conventions
 from probe.networks.inputs import Example, prepare, settle_inputs, shape_mismatch
 from probe.networks.network import Shape
 
+_ATARI = (4, 84, 84)
+
 
 def _scale(blueprint: Blueprint, example: Example | None, is_image: bool) -> float:
     """What takes the stored pixels to the range that the first layer expects."""
@@ -95,9 +97,10 @@ def fit_input(
     if example and blueprint.input_shape not in (None, found):
         raise shape_mismatch(example, f"was trained on {blueprint.input_shape}")
     if convolves:
-        if shapes[0][1] == 4:
+        found = _settle_geometry(blueprint, shapes, conventions, example, found or blueprint.input_shape)
+        if found == _ATARI:
             conventions.assume("atari", "deepmind")
-        return _settle_geometry(blueprint, shapes, conventions, example, found or blueprint.input_shape)
+        return found
     if example and math.prod(found or ()) != shapes[0][1]:
         raise shape_mismatch(example, f"takes {shapes[0][1]} numbers")
     return found or blueprint.input_shape or (shapes[0][1],)

@@ -1,6 +1,7 @@
 """Any chain of convolutions and linear layers, whatever their names."""
 
 import itertools
+import re
 from collections.abc import Iterator
 
 from probe.errors import ProbeError
@@ -32,11 +33,23 @@ def describe(weights: Weights, conventions: Conventions, example: Example | None
             f"{some(list(weights.tensors))}. Describe it in Python, and pass it with --model FILE.py:FACTORY."
         )
     shapes = {name: weights.shape(name) for name in sorted(names, key=lambda name: -len(weights.shape(name)))}
-    trunk = max(itertools.islice(_chains([], shapes, None), _MOST_TRIES), key=len)
+    chains = list(itertools.islice(_chains([], shapes, None), _MOST_TRIES))
+    trunk = max(chains, key=len)
+    swappable = {
+        a for chain in chains if len(chain) == len(trunk) for a, b in zip(trunk, chain, strict=True) if a != b
+    }
+    numbered = len({re.sub(r"\d+", "", name) for name in swappable}) <= 1
+    doubts = {}
+    if not numbered and not (weights.ordered and trunk == names):
+        doubts["order"] = (
+            f"its layers fit in several orders, and {', '.join(trunk)} is a guess. If wrong, use --model"
+        )
     width, *_ = last = shapes[trunk[-1]]
     if example and example.action_count and width == example.action_count * _C51_ATOMS:
         conventions.assume("atoms", _C51_ATOMS)
     output = (
         Q_VALUES if conventions["atoms"] else FEATURES if len(last) == 4 else likely_output(width, example)
     )
-    return Blueprint("a plain chain", trunk, output=output, white=None, atoms=conventions["atoms"] or 1)
+    return Blueprint(
+        "a plain chain", trunk, output=output, white=None, atoms=conventions["atoms"] or 1, doubts=doubts
+    )

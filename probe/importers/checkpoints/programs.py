@@ -32,10 +32,12 @@ from probe.networks.traced import Function, Traced, bare, module_of
 if TYPE_CHECKING:
     from probe.networks.onnx_graph import OnnxNetwork
 
+_MOST_DECLARED_VALUES = 100_000_000
+
 
 @dataclass(frozen=True)
 class Program:
-    """`start` raises unless it takes the batch. `declared` is the known input's shape, batch first."""
+    """`start` raises unless it takes the batch. `declared` is its input's shape, batch first, if known."""
 
     format: str
     start: Callable[[Tensor], "Traced | OnnxNetwork"]
@@ -146,6 +148,8 @@ def _lets_pixels_through(
 
 def fit(program: Program, conventions: Conventions, example: Example | None) -> Agent:
     """Settle the conventions by watching the program run."""
+    if (values := math.prod(size or 1 for size in program.declared)) > _MOST_DECLARED_VALUES:
+        raise ProbeError(f"It claims {values:,} input values, and the limit is {_MOST_DECLARED_VALUES:,}.")
     example = example or _blank_example(program)
     network, layout = _start(program, conventions.given, example)
     divide = example.white == 255 and _lets_pixels_through(network, conventions.given, layout, example)

@@ -1,5 +1,6 @@
 """Opening a saved object without running any of it, unless the user trusts the file."""
 
+import os
 import pickle
 import re
 import warnings
@@ -17,10 +18,10 @@ MAX_BYTES = 8 << 30
 _TRUST = "If you trust its author as you would a script of theirs, repeat with --trust."
 
 
-def check_file(path: Path) -> None:
+def check_file(file: IO[bytes]) -> None:
     """Refuse it by its size, unpacked, and check the sums that torch.load does not."""
-    archive = zipfile.ZipFile(path) if zipfile.is_zipfile(path) else None
-    size = sum(entry.file_size for entry in archive.infolist()) if archive else path.stat().st_size
+    archive = zipfile.ZipFile(file) if zipfile.is_zipfile(file) else None
+    size = sum(entry.file_size for entry in archive.infolist()) if archive else file.seek(0, os.SEEK_END)
     if size > MAX_BYTES:
         raise ProbeError(f"It claims {size:,} bytes, and the limit for a checkpoint is {MAX_BYTES >> 30} GB.")
     if archive:
@@ -57,6 +58,7 @@ def _refusal(file: IO[bytes], error: pickle.UnpicklingError) -> Exception:
 def load_pickled(file: IO[bytes], trust: bool) -> Any:
     with warnings.catch_warnings(action="ignore"):
         try:
+            file.seek(0)
             return torch.load(file, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             if not trust:

@@ -12,7 +12,7 @@ import torch
 from probe.errors import ProbeError
 from probe.importers.checkpoints.blueprint import USE_A_FACTORY, Blueprint
 from probe.importers.checkpoints.geometry import Geometry
-from probe.importers.checkpoints.saved import load_pickled
+from probe.importers.checkpoints.saved import check_file, load_pickled
 from probe.importers.checkpoints.weights import Weights
 from probe.networks.chain import POLICY, VALUE
 from probe.networks.conventions import ACTIONS, ACTIVATIONS, LOGITS, Q_VALUES, Conventions
@@ -25,7 +25,8 @@ _NATURE = Geometry([4, 2, 1], [0, 0, 0])
 def read_zip(path: Path, trust: bool) -> tuple[object, dict[str, Any]]:
     """The policy's weights, and the agent's settings."""
     with zipfile.ZipFile(path) as archive:
-        return load_pickled(io.BytesIO(archive.read("policy.pth")), trust), json.loads(archive.read("data"))
+        check_file(policy := io.BytesIO(archive.read("policy.pth")))
+        return load_pickled(policy, trust), json.loads(archive.read("data"))
 
 
 def _actor_critic(weights: Weights) -> Blueprint:

@@ -41,7 +41,7 @@ def some(names: list[str], most: int = 6) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
-def _dicts(saved: object, prefix: str, seen: set[int]) -> Iterator[tuple[str, dict[str, Tensor]]]:
+def _dicts(saved: object, prefix: str, seen: dict[int, object]) -> Iterator[tuple[str, dict[str, Tensor]]]:
     """The tensors directly in each dict that `saved` holds. An optimiser's state is no network's."""
     if isinstance(saved, nn.Module):
         saved = saved.state_dict()
@@ -51,7 +51,7 @@ def _dicts(saved: object, prefix: str, seen: set[int]) -> Iterator[tuple[str, di
         items = list(saved.items()) if isinstance(saved, Mapping) and "param_groups" not in saved else []
     if not items or id(saved) in seen or prefix.count(".") > 16:
         return
-    seen.add(id(saved))
+    seen[id(saved)] = saved
     yield prefix, {str(name): value for name, value in items if isinstance(value, Tensor)}
     for name, value in items:
         yield from _dicts(value, f"{prefix}{name}.", seen)
@@ -61,18 +61,15 @@ class Weights:
     def __init__(self, saved: object, conventions: Conventions, ordered: bool = True) -> None:
         """`ordered` says that the file lists its tensors as the module did."""
         self.tensors: dict[str, Tensor] = {}
+        self.ordered = ordered
         self.set_aside: list[str] = []
         self._used: set[str] = set()
         self._wrappers: list[str] = []
-        for prefix, tensors in _dicts(saved, "", set()):
+        for prefix, tensors in _dicts(saved, "", {}):
             if any(_LAYER.fullmatch(name) or "." in name for name in tensors):
                 self._wrappers.append(prefix)
-                self._add(
-                    {
-                        prefix + name: tensors[name]
-                        for name in (tensors if ordered else sorted(tensors, key=natural))
-                    }
-                )
+                names = list(tensors) if ordered else sorted(tensors, key=natural)
+                self._add({prefix + name: tensors[name] for name in names})
             else:
                 self.set_aside += [prefix + name for name in tensors][:100]
         if not self.tensors:

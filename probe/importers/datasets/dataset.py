@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from probe.envs.transitions import held_out_transitions
 from probe.errors import ProbeError
 from probe.networks.inputs import EXAMPLE_ROWS, Example, check_observations
 from probe.store.columns import Column, starts_of, take
+from probe.store.containers import reading
 from probe.store.features import is_label
 
 MAX_ROWS = 100_000_000
@@ -34,6 +36,11 @@ def check_count(what: str, count: int, limit: int) -> None:
         )
 
 
+def _read(source: str, column: Column, rows: np.ndarray) -> np.ndarray:
+    with reading(Path(source)):
+        return take(column, rows)
+
+
 @dataclass(frozen=True)
 class Transitions:
     """State i is `observations[rows[i]]`. `columns` read each one's action, reward and other labels."""
@@ -48,12 +55,7 @@ class Transitions:
     maze: Maze | None = None
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        try:
-            observations = take(self.observations, rows)
-        except ProbeError as error:
-            raise ProbeError(f"{self.source}: {error}") from error
-        except Exception as error:  # decompression and image decoding raise all kinds
-            raise ProbeError(f"{self.source} is truncated or damaged ({error}).") from error
+        observations = _read(self.source, self.observations, rows)
         if observations.dtype.kind == "f" and not np.isfinite(observations).all():
             raise ProbeError(f"{self.source} has NaN or infinite observations.")
         return observations
@@ -128,7 +130,7 @@ class Dataset:
         episodes = np.searchsorted(first_steps, steps, "right") - 1
         rows = self.starts[episodes] + steps - first_steps[episodes]
         columns = {
-            name: partial(take, column, steps if name in self.per_step else rows)
+            name: partial(_read, source, column, steps if name in self.per_step else rows)
             for name, column in self.labels.items()
         }
         next_rows = None if self.successor is None else rows + self.successor
