@@ -51,6 +51,10 @@ def shard_records(folder: Path) -> Records:
     return Records(folder / "runs")
 
 
+def shard_document(shard: Shard, results: Mapping[int, Result]) -> Document:
+    return asdict(shard) | {"maze": shard.maze.text, "runs": dict(sorted(results.items()))}
+
+
 def _shard_from(document: Document) -> Shard:
     subject = Subject(**document["subject"] | {"label": Label(**document["subject"]["label"])})
     protocol = Protocol(**document["protocol"])
@@ -83,8 +87,7 @@ def add_results(folder: Path, shard: Shard, new: Mapping[int, Result]) -> None:
     listing = records.read(shard.key)
     results = _gather(listing).results.get(shard.key, {})
     _merge(results, new.items())
-    document = asdict(shard) | {"maze": shard.maze.text, "runs": dict(sorted(results.items()))}
-    records.write(shard.key, document, superseding=listing.paths)
+    records.write(shard.key, shard_document(shard, results), superseding=listing.paths)
 
 
 def fold_duplicates(folder: Path) -> None:

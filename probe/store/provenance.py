@@ -34,5 +34,5 @@ def digest(settings: object, arrays: Mapping[str, np.ndarray] | None = None) -> 
     hashed = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for name, array in sorted((arrays or {}).items()):
         hashed.update(f"{name}{array.dtype.str}{array.shape}".encode())
-        hashed.update(np.ascontiguousarray(array))
+        hashed.update(np.ascontiguousarray(array).data)
     return hashed.hexdigest()[:16]

@@ -43,7 +43,7 @@ def carry_out(
     workload: Workload,
     workers: int,
     device: str,
-    write_tables: Callable[[], None] = lambda: None,
+    write_tables: Callable[[], object] = lambda: None,
 ) -> None:
     """`write_tables` is called now and then, for at most a hundredth of the time, and after Ctrl-C."""
     total, done = workload.training_runs + workload.transfer_runs, 0

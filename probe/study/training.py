@@ -98,7 +98,7 @@ class Entry:
 
     def chosen(self, ledger: Ledger) -> Recipe | None:
         spec = self.selection(ledger).chosen
-        return spec and replace(self.recipe, spec=spec)
+        return replace(self.recipe, spec=spec) if spec else None
 
 
 def selecting(entry: Entry, folder: Path, device: str) -> Pipeline[None]:

@@ -13,7 +13,7 @@ STEPS = 1000
 
 
 def batch_of(lengths, capacity, seed=0):
-    """Each state is the number of its step, and leads to that number + `STEPS`, so a pair tells where it is from."""
+    """Each state is the number of its step, and leads to that number + `STEPS`."""
     episode_of = np.repeat(np.arange(len(lengths)), lengths)
     replay = Replay(*torch.zeros(3, capacity, dtype=torch.long), torch.tensor(len(episode_of)))
     for step, episode in enumerate(episode_of):

@@ -82,7 +82,8 @@ class KernelNetworks:
         return torch.stack(outputs).view(*observations.shape, -1)
 
     def _convolve(self, agent: CompiledNetwork, network: Network, observations: Tensor) -> Tensor:
-        x, views, leaves = render(self._images, observations), encoder_views(network.encoder), {}
+        x, views = render(self._images, observations), encoder_views(network.encoder)
+        leaves: dict[str, Tensor] = {}
         for name in ("conv1", "conv2"):
             layer = getattr(self._encoder, name)
             keys = {f"encoder.{name}.{part}": like.shape for part, like in layer.named_parameters()}
@@ -95,7 +96,7 @@ class KernelNetworks:
             slopes = encoder_views(agent.gradient.encoder)
             for key, leaf in leaves.items():
                 if leaf.grad is not None:
-                    slopes[key] += leaf.grad.numpy().reshape(slopes[key].shape)  # type: ignore[misc]
+                    slopes[key] += leaf.grad.numpy().reshape(slopes[key].shape)
 
         self._returns.append(give_back)
         return x.flatten(1)

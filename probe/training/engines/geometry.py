@@ -58,9 +58,9 @@ def geometry(maze: Maze) -> Geometry:
         ]
         for i, j in product(range(4), repeat=2):
             row, col = agent_row - 2 + i, agent_col - 2 + j
-            parity, cell = cell_at(row, col)
+            parity, place = cell_at(row, col)
             at = (state, parity, 2 * (i // 2) + j // 2)
-            cells[at], taps[at] = cell, 4 * (3 - i) + 3 - j
+            cells[at], taps[at] = place, 4 * (3 - i) + 3 - j
             fed[at] = [4 * (row // 2 + down - top) + col // 2 + right - left for down, right in corners]
 
     images = np.ascontiguousarray(network_input(maze.images).transpose(0, 2, 3, 1))

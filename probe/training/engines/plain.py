@@ -81,7 +81,8 @@ class PlainDQN:
             for loss in self.objective.separate
         ]
         self.draws, self.uniforms = Draws(run), Uniforms(run)
-        self.replay = Replay(*torch.zeros(3, run.capacity, dtype=torch.long), steps=torch.tensor(0))
+        moves, episodes, episode_ends = torch.zeros(3, run.capacity, dtype=torch.long)
+        self.replay = Replay(moves, episodes, episode_ends, steps=torch.tensor(0))
         self.state, self.step, self.episode, self.episode_steps = self.draws.first_state, 0, 0, 0
         self.recent: deque[bool] = deque(maxlen=RECENT_EPISODES)
 

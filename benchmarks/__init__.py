@@ -1,0 +1,1 @@
+"""Speed and memory, as ratios to a baseline that is timed in the same run."""

@@ -1,0 +1,11 @@
+"""`python -m benchmarks [NAME...]` runs the named benchmarks, or all of them."""
+
+import sys
+from importlib import import_module
+
+NAMES = ["updates", "losses", "studies", "gpu", "encoding", "report"]
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or NAMES:
+        print(f"\n== {name}", flush=True)
+        import_module(f"benchmarks.{name}").run()
