@@ -19,7 +19,7 @@ from probe.protocols.scoring import Request, Scorer
 
 @contextmanager
 def _transitions(
-    data: Data | None, count: int, seed: int, options: LoadOptions
+    data: Data | None, count: int, seed: int, options: LoadOptions, encoder: Encoder
 ) -> Iterator[Transitions | None]:
     if data is None:
         yield None
@@ -28,7 +28,8 @@ def _transitions(
         sampling = Sampling(
             None if is_env else Path(data), str(data) if is_env else None, count=count, seed=seed
         )
-        with sampled(sampling.suited_to([], options)) as transitions:
+        files = [Path(encoder)] if isinstance(encoder, str | PathLike) else []
+        with sampled(sampling.suited_to(files, options)) as transitions:
             yield transitions
     else:
         if isinstance(data, tuple) and len(data) == 2:
@@ -82,7 +83,7 @@ def measure(
     check_whole(count=(count, 2), resamples=(resamples or 0, 0), seed=(seed, 0))
     options = LoadOptions(assume or {}, trust)
     request = Request(layer, None, listed(labels), vs_random, td_interference, resamples, seed)
-    with _transitions(transitions, count, seed, options) as drawn:
+    with _transitions(transitions, count, seed, options, encoder) as drawn:
         sources = [source_of(_looked_up(encoder, drawn))]
         results = [one.document() for one in normalize(list(Scorer(drawn, options, request).score(sources)))]
     if layer != ALL_LAYERS:

@@ -106,8 +106,6 @@ def measure(
             "the representation has collapsed"
             if representation.sample.collapsed
             else "is recorded during `probe train`, and there is no such record"
-            + "; --td-interference gives an estimate"
-            * (bool(details) and representation.sample.q_values is not None)
         )
     return Measurement(
         representation.label,

@@ -262,3 +262,9 @@ def _explain_missing(measurement: Measurement, agent: Agent, transitions: Transi
     }
     for name, note in measurement.notes.items():
         measurement.notes[name] = next((reason for array, reason in reasons.items() if array in note), note)
+    if (
+        agent.has_q_values
+        and "interference" in measurement.notes
+        and TD_INTERFERENCE not in measurement.values
+    ):
+        measurement.notes["interference"] += "; --td-interference gives an estimate"

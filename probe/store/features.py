@@ -33,7 +33,8 @@ def is_label(column: Column) -> bool:
 
 def features_in(columns: Mapping[str, Column]) -> Features:
     if "features" not in columns:
-        hint = " For a dataset, name a network and pass this with --data." * ("observations" in columns)
+        is_dataset = any("obs" in name for name in columns)
+        hint = " For a dataset, name a network and pass this with --data." * is_dataset
         raise ProbeError(f"There is no array named `features`. It holds: {listing(columns)}.{hint}")
     names = [name for name in ARRAYS if name in columns]
     for name in names:

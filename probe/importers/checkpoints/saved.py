@@ -11,6 +11,7 @@ from typing import IO, Any
 import torch
 
 from probe.errors import ProbeError
+from probe.importers.checkpoints.weights import some
 from probe.networks.network import last_line
 from probe.store.containers import Container
 
@@ -48,9 +49,9 @@ def _refusal(file: IO[bytes], error: pickle.UnpicklingError) -> Exception:
         blockers = re.findall(r"GLOBAL (\S+)", str(error))[:1]
     if not blockers and "Unsupported operand" not in str(error):
         return ValueError(str(error).rpartition("WeightsUnpickler error:")[2].partition("Check the doc")[0])
-    named = ", ".join(blockers[:8]) + f" and {len(blockers) - 8} more" * (len(blockers) > 8)
+    named = some(blockers) or "a newer pickle protocol (unless it is damaged)"
     return ProbeError(
-        f"It cannot be read without unpickling {named or 'a newer pickle protocol'}, which can run any code. "
+        f"It cannot be read without unpickling {named}, which can run any code. "
         f"{_TRUST} Or save the weights alone, with torch.save(model.state_dict(), path)."
     )
 

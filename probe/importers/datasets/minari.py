@@ -21,6 +21,7 @@ from probe.importers.datasets.dataset import (
 )
 from probe.store.arrays import checked_dataset, hdf5_columns
 from probe.store.columns import Column, LazyColumn, joined
+from probe.store.containers import reading
 
 _JPEG_START = b"\xff\xd8\xff"
 
@@ -40,7 +41,8 @@ def data_file(folder: Path) -> Path:
 def _space(file: h5py.File, name: str) -> dict[str, object]:
     """From metadata.json, or from the attributes where older releases kept it."""
     beside = Path(file.filename).with_name("metadata.json")
-    metadata = json.loads(beside.read_text(encoding="utf-8-sig")) if beside.exists() else file.attrs
+    with reading(beside):
+        metadata = json.loads(beside.read_text(encoding="utf-8-sig")) if beside.exists() else file.attrs
     return dict(json.loads(metadata.get(name, "{}")))
 
 
