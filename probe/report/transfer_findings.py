@@ -87,7 +87,10 @@ def _scratch(contents: Contents) -> Iterator[str]:
     verdicts = [f"Clearly {side}: {listed(list(rows['spec']))}." for side, rows in sides.items() if len(rows)]
     if table["p_holm"].isna().all():
         verdicts = ["The seeds are too few or too alike to tell that from chance."]
-    yield " ".join([sentence, *(verdicts or ["No difference is clear with this many seeds."])])
+    verdicts = verdicts or ["No difference is clear with this many seeds."]
+    if unmatched := sorted(set(contents.learned_specs["spec"]) - set(table["spec"])):
+        verdicts.append(f"No Scratch run shares the activation and a goal of {listed(unmatched)}.")
+    yield " ".join([sentence, *verdicts])
 
 
 def _step_sizes(contents: Contents) -> Iterator[str]:

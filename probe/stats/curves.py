@@ -14,7 +14,7 @@ MIN_GROUPS_PER_SIDE = 4
 MIN_GROUPS_FOR_SHAPE = 2 * MIN_GROUPS_PER_SIDE
 KNOTS = 7
 PENALTIES = np.logspace(1, -3.5, 10)  # per row; the first is all but a straight line
-DEFAULT_PENALTY = 0.01
+DEFAULT_PENALTY = 0.2  # for too few groups to choose one: stiff enough not to chase each of them
 # Smoothing biases a curve, which no resample can see. Less of it in the resamples restores coverage.
 UNDERSMOOTHING = 10
 # Stricter than 5%, because the point between the two lines is chosen from the data.

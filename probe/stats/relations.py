@@ -12,7 +12,7 @@ from probe.stats.regression import Fit, polynomial, slope_within_groups
 from probe.stats.sample import Sample
 
 # A bend or a slope within strata, with no trend or peak behind it, is a second look at the same data.
-# At 5% each, a study without any effect would yield some finding about one time in ten.
+# At 5% each, their false findings would add up with those of the trends.
 SECOND_LOOK_ALPHA = 0.01
 
 
@@ -89,6 +89,8 @@ def relate(sample: Sample, name: str) -> Relation:
     if len(x) < MIN_POINTS:
         relation.notes.append(f"A correlation needs {MIN_POINTS} rows or more.")
         return relation
+    if relation.n_groups < MIN_GROUPS:
+        relation.notes.append(f"Intervals and tests need {MIN_GROUPS} {sample.unit} or more.")
     if not (varies(x) and varies(y)):
         relation.notes.append(
             f"{'The target' if varies(x) else 'It'} is constant, so nothing can go with it."
@@ -107,9 +109,7 @@ def relate(sample: Sample, name: str) -> Relation:
     if relation.curve:
         relation.peak = find_peak(x, y, groups, relation.curve)
 
-    if relation.n_groups < MIN_GROUPS:
-        relation.notes.append(f"Intervals and tests need {MIN_GROUPS} {sample.unit} or more.")
-    elif isnan(relation.linear.term.p):
+    if relation.n_groups >= MIN_GROUPS and isnan(relation.linear.term.p):
         relation.notes.append(f"It is constant in all {sample.unit} but one, so its slope cannot be tested.")
     if relation.curve is None:
         relation.notes.append("Too few rows or distinct values to fit a spline.")

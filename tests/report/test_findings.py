@@ -73,3 +73,9 @@ def test_only_differences_beyond_the_seeds_are_called_clear():
     )
     assert "On the 1 goal where Scratch was run, 2 of 3 specs scored above it." in text
     assert "Clearly better: relu-good. Clearly worse: relu-poor." in text
+
+
+def test_specs_without_a_scratch_of_their_own_are_named():
+    text = about_transfer(runs("relu-a-s0", [9]), runs("fta-a-s0", [8]), runs("scratch-relu-s0", [7]))
+    assert "1 of 1 spec scored above it. The seeds are too few" in text
+    assert "No Scratch run shares the activation and a goal of fta-a." in text

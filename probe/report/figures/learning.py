@@ -16,7 +16,7 @@ from probe.stats.profiles import transfer_curves
 from probe.stats.sample import property_columns, strata_of
 
 NO_HISTORY = "There is no training history. Run `probe train`, then `probe measure`."
-RETURN = "return (share of episodes solved)"
+RETURN = "share of episodes solved"
 _SAVE: dict[str, Any] = {"marker": "o", "markersize": 2.5, "color": "black", "linestyle": ""}
 
 
