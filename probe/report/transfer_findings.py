@@ -46,7 +46,7 @@ def _best(contents: Contents) -> Iterator[str]:
     if best["seeds"] == 1 or (specs["seeds"].iloc[1:] == 1).all():
         yield f"{sentence} With a single seed there is no telling whether another would keep that order."
     elif len(below) == len(specs) - 1:
-        yield f"{sentence} Its lead over every other spec is beyond the spread between seeds."
+        yield f"{sentence} The best is clearly ahead of every other spec."
     elif below:
         yield f"{sentence} The best is clearly ahead of {len(below)} of the other {len(specs) - 1} specs."
     else:
