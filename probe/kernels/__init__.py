@@ -10,15 +10,14 @@ import numba
 _HERE = Path(__file__).parent
 _SOURCES = [*sorted(_HERE.glob("*.py")), _HERE.parent / "constants.py"]
 _VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
+UNCOUNTED: Any = {"_nrt": False, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use and cache on disk. A kernel allocates nothing, so it counts no references."""
     # Numba checks only a function's own file, and would keep code with an outdated callee compiled into it.
     function.__qualname__ += f"_{_VERSION}"
-    return numba.njit(
-        function, cache=True, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True
-    )
+    return numba.njit(function, cache=True, nogil=True, error_model="numpy", **UNCOUNTED)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

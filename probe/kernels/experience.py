@@ -39,7 +39,7 @@ class Slots(NamedTuple):
 
     observations: np.ndarray
     of_state: np.ndarray  # trusted only where `observations` agrees, so it never needs clearing
-    count: np.ndarray
+    used: np.ndarray
 
 
 @kernel
@@ -50,7 +50,7 @@ def below(draw: int, limit: int) -> int:
 
 @kernel
 def claim_slots(slots: Slots, observations: np.ndarray, claimed: np.ndarray) -> None:
-    count = slots.count[0]
+    count = slots.used[0]
     for i, observation in enumerate(observations):
         shifted = observation >= len(slots.of_state)
         slot = count if shifted else slots.of_state[observation]
@@ -60,7 +60,7 @@ def claim_slots(slots: Slots, observations: np.ndarray, claimed: np.ndarray) -> 
         if not shifted:
             slots.of_state[observation] = slot
         count += fresh
-    slots.count[0] = count
+    slots.used[0] = count
 
 
 @kernel

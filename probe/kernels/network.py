@@ -103,16 +103,16 @@ def activate_backward(
 @kernel
 def restart(network: Network) -> None:
     """Forget what was computed with the old weights."""
-    network.slots.count[0] = 0
+    network.slots.used[0] = 0
     scene_forward(network.encoder, network.background)
 
 
 @kernel
 def forward(network: Network, observations: np.ndarray, slots: np.ndarray) -> None:
     """Put each observation's slot in `slots`. Its features and values are then in `network.layers`."""
-    first = network.slots.count[0]
+    first = network.slots.used[0]
     claim_slots(network.slots, observations, slots)
-    held, stop = network.slots.observations, network.slots.count[0]
+    held, stop = network.slots.observations, network.slots.used[0]
     windows_forward(network.encoder, network.background, network.windows, held, range(first, stop), network.z)
     for slot in range(first, stop):
         if held[slot] >= len(network.canvas.images):
@@ -127,7 +127,7 @@ def forward(network: Network, observations: np.ndarray, slots: np.ndarray) -> No
 @kernel
 def backward(network: Network, d: Gradient) -> None:
     """Add to `d.flat` what `d.layers.q` and `d.outside` ask for, and clear those two."""
-    encoder, held = network.encoder, network.slots.observations[: network.slots.count[0]]
+    encoder, held = network.encoder, network.slots.observations[: network.slots.used[0]]
     for parity in range(4):
         for i in range(encoder.conv2.shape[1]):
             for j in range(encoder.conv2.shape[2]):

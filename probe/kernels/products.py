@@ -11,7 +11,7 @@ from probe.kernels.head import row_gradient
 from probe.kernels.vectors import add_to, load, multiply_add, nonzero_bits, pop_bit, store, total, zeros
 
 # Sums must fit in eight registers, which hold 16 numbers each with AVX-512 and otherwise at most 8.
-TILE = 32 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 16
+TILE = 32 if "+avx512f" in (vars(config)["CPU_FEATURES"] or get_host_cpu_features()) else 16
 WIDTH, LONG = 32, 4 * TILE
 
 

@@ -48,7 +48,7 @@ class FrozenAgent(NamedTuple):
 
 @kernel
 def look_up(table: np.ndarray, slots: Slots, features: np.ndarray) -> None:
-    for slot in range(slots.count[0]):
+    for slot in range(slots.used[0]):
         for start in range(0, table.shape[1], ROW):
             store(features, (slot, start), load(table, (slots.observations[slot], start), ROW))
 
@@ -63,7 +63,7 @@ def refresh_targets(agent: FrozenAgent, experience: Experience) -> None:
 def update(agent: FrozenAgent, step: int) -> None:
     """The first layer holds most of the weights, so its gradient goes to Adam straight from registers."""
     features, d = agent.layers.features, agent.d_layers
-    count = min(agent.slots.count[0], BATCH)  # a slot beyond the batch's is only for acting
+    count = min(agent.slots.used[0], BATCH)  # a slot beyond the batch's is only for acting
     upper_backward(agent.head, agent.d_head, agent.layers, d, count)
     if len(agent.head.hidden2):
         mark_users(features, d.hidden1, agent.d_head.bias1, d.users, range(count))
@@ -79,11 +79,11 @@ def run_frozen(agent: FrozenAgent, experience: Experience, draws: np.ndarray) ->
     """One step and one update for each row of `draws`."""
     slots, layers = agent.slots, agent.layers
     for step_draws in draws:
-        slots.count[0] = 0
+        slots.used[0] = 0
         draw_batch(experience, step_draws, agent.batch_states)
         claim_slots(slots, agent.batch_states, agent.batch_slots)
         look_up(agent.every_state.features, slots, layers.features)
-        head_forward(agent.head, layers, 0, slots.count[0])
+        head_forward(agent.head, layers, 0, slots.used[0])
         act(experience, layers.q[agent.batch_slots[BATCH]], step_draws)
         td_errors(experience, agent.batch_slots, agent.targets, layers.q, agent.d_layers.q)
         update(agent, experience.clock[STEP])

@@ -12,6 +12,8 @@ from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, types
 
+from probe.kernels import UNCOUNTED
+
 _FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic(prefer_literal=True)
 
@@ -162,7 +164,7 @@ def _define(operation: Any, instruction: str) -> None:
     def apply(_: Any, a: Any, b: Any) -> Any:
         return _lanewise((a, b), lambda builder, *pair: getattr(builder, instruction)(*pair))
 
-    @extending.overload(operation, jit_options={"_nrt": False})
+    @extending.overload(operation, jit_options=UNCOUNTED)
     def choose(a, b):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202 - must match the lambda's
         return (lambda a, b: apply(a, b)) if isinstance(a, Vector) or isinstance(b, Vector) else None
 

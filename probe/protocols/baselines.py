@@ -1,6 +1,7 @@
 """What a representation has to beat: learning from Scratch, a Random encoder, and the raw Input."""
 
 from probe.envs.maze import Maze, network_input
+from probe.importers.checkpoints.own import REPRESENTATION
 from probe.networks.agent import Encoder, QNetwork, feature_width, seeded, value_head
 from probe.networks.tabulate import tabulate
 from probe.protocols.representation import Label
@@ -17,7 +18,7 @@ def baseline_for(subject: Subject, kind: str, seed: int, maze: Maze) -> Subject:
     spec = f"{kind}-{activation}" if activation else kind
     label = Label(f"{spec}-s{seed}", spec, digest([spec, seed, maze.text]), activation, None, seed)
     width = feature_width(activation) if activation else maze.background.size
-    return Subject(label, "representation", width, kind, subject.head)
+    return Subject(label, REPRESENTATION, width, kind, subject.head)
 
 
 def baseline_material(subject: Subject, maze: Maze) -> Material:

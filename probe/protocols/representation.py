@@ -84,7 +84,7 @@ def maze_sample(maze: Maze, features: np.ndarray, q_values: np.ndarray | None) -
     return Sample(features[states], features[next_states], None if q_values is None else q_values[states])
 
 
-def _maze_data(maze: Maze) -> str:
+def maze_data(maze: Maze) -> str:
     return "" if maze == thesis_maze() else digest(maze.text)
 
 
@@ -93,7 +93,7 @@ def from_checkpoint(checkpoint: Checkpoint, name: str) -> Representation:
     features, q_values = tabulate(checkpoint.network(), maze)
     sample = maze_sample(maze, features, q_values)
     return Representation(
-        label_of(checkpoint, name), REPRESENTATION, sample, maze, features, checkpoint, _maze_data(maze)
+        label_of(checkpoint, name), REPRESENTATION, sample, maze, features, checkpoint, maze_data(maze)
     )
 
 
@@ -124,7 +124,7 @@ def from_table(features: Features, name: str, maze: Maze) -> Representation:
         sample=maze_sample(maze, table, q_values),
         maze=maze,
         table=table.astype(np.float32),
-        data=_maze_data(maze),
+        data=maze_data(maze),
     )
 
 
@@ -153,7 +153,7 @@ def from_agent(
             maze,
             table,
             checkpoint,
-            _maze_data(maze) if maze else data,
+            maze_data(maze) if maze else data,
             default,
             details,
         )

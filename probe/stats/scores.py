@@ -67,11 +67,13 @@ def transfer_scores(runs: pd.DataFrame) -> pd.Series:
 def relative_to_scratch(runs: pd.DataFrame) -> pd.Series:
     """Each run's `auc` over Scratch's mean for the same activation, goal, head and length.
 
-    Scratch is taken at its best step size. The ratio is NaN where Scratch was not run, or scored 0.
+    Scratch is taken at its best step size. The ratio is NaN where Scratch was not run, or scored 0. Input,
+    and someone else's encoder, have no activation and are set against `relu`.
     """
     ratio = pd.Series(float("nan"), index=runs.index, name="relative_to_scratch")
     if runs.empty:
         return ratio
+    runs = runs.assign(activation=runs["activation"].astype(object).fillna("relu"))
     task = ["activation", *GOAL, "head", "steps"]
     scratch = runs[(runs["kind"] == "scratch") & runs["auc"].notna()].dropna(subset=task)
     if scratch.empty:

@@ -11,6 +11,7 @@ from typing import Any
 from probe.envs.maze import Maze, load_maze
 from probe.envs.tasks import select_tasks
 from probe.errors import ProbeError, unknown
+from probe.importers.checkpoints.own import REPRESENTATION
 from probe.networks.agent import feature_width
 from probe.protocols.baselines import BASELINES, baseline_for
 from probe.protocols.representation import Label
@@ -30,7 +31,7 @@ def subject_for(spec: Spec, seed: int, fingerprint: str | None = None) -> Subjec
     """Before training there are no weights, and a stand-in for their fingerprint matches no result."""
     name = f"{spec.name}-s{seed}"
     label = Label(name, spec.name, fingerprint or f"untrained {name}", spec.activation, spec.aux, seed)
-    return Subject(label, "representation", feature_width(spec.activation), head=spec.head)
+    return Subject(label, REPRESENTATION, feature_width(spec.activation), head=spec.head)
 
 
 @dataclass(frozen=True)

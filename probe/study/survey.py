@@ -7,8 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from probe.importers.checkpoints.own import REPRESENTATION
 from probe.protocols.baselines import baseline_for, baseline_material
 from probe.protocols.measure import Measurement, measurement_from, measurement_records
+from probe.protocols.representation import maze_data
 from probe.protocols.shards import Stored, read_shards
 from probe.protocols.tables import Contents
 from probe.protocols.transfer import Material, Subject
@@ -53,8 +55,9 @@ class Survey:
     @cached_property
     def _measured(self) -> tuple[dict[str, Measurement], list[Path]]:
         listing = measurement_records(self.folder).read()
+        usual = REPRESENTATION, maze_data(self.plan.maze)
         found = map(measurement_from, listing.documents.values())
-        return {m.label.fingerprint: m for m in found if m.layer == "representation"}, listing.damaged
+        return {m.label.fingerprint: m for m in found if (m.layer, m.data) == usual}, listing.damaged
 
     @property
     def damaged(self) -> list[Path]:

@@ -27,9 +27,9 @@ def test_an_agent_learns_and_is_saved_at_the_first_logged_success(probe):
     probe("train", *TINY, "--steps", 4000, "--step-size", 1e-3, "--full", "--out", "full")
     saved, full = agent(early["name"]), agent(early["name"], "full")
     assert early["converged"]
-    assert [point["return"] == 1 for point in saved.training.history[-1:]] == [True]
+    assert saved.training.history[-1]["return"] == 1
     assert saved.training.saved_at == saved.training.history[-1]["step"] < 4000
-    assert [point["step"] for point in full.training.history] == list(range(400, 4001, 400))
+    assert [point["step"] for point in full.training.history] == list(range(0, 4001, 400))
     assert (full.fingerprint, full.training.interference) == (saved.fingerprint, saved.training.interference)
 
 
@@ -89,7 +89,7 @@ def test_a_diverged_run_is_a_recorded_failure(probe):
 
 
 def test_selection_records_its_choice(probe):
-    (trained,) = probe("train", *TINY, "--steps", 1500, "--select", "--json").json
+    (trained,) = probe("train", *TINY, "--steps", 2500, "--select", "--json").json
     tried = pd.read_csv("checkpoints/relu-none.selection.csv")
     assert len(tried) == 5
     assert tried.loc[tried["auc"].idxmax(), ["chosen", "spec"]].tolist() == [

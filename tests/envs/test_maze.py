@@ -56,7 +56,7 @@ def test_a_map_as_editors_save_it(probe, saved):
         (b".#.\n.#G\n", "disconnected"),
         (b"..\n..\n", "0 training goals"),
         (b"GG\n..\n", "2 training goals"),
-        (b".x\n.G\n", "'x' on line 1"),
+        (b".x\n.G\n", "'X' on line 1"),
         (b"G#\n##\n", "no floor"),
         (b"G" + b"." * 40 + b"\n" + b"." * 41, "from 2 to 40"),
         (b"." * 100_000, "too large"),

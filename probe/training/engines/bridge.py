@@ -49,7 +49,7 @@ class KernelNetworks:
         any_shifted = rows.max() >= n_states
         for network, wanted, held, out in zip(self._networks(which), rows, slots, outputs, strict=True):
             if any_shifted:
-                earlier = network.slots.observations[: network.slots.count[0]]
+                earlier = network.slots.observations[: network.slots.used[0]]
                 if (wanted >= n_states).sum() + (earlier >= n_states).sum() > MAX_SHIFTED:
                     raise ProbeError(
                         f"The losses encoded more than {MAX_SHIFTED} shifted images in one update."
@@ -57,7 +57,7 @@ class KernelNetworks:
             forward(network, wanted, held)
             np.take(getattr(network.layers, layer)[:, :width], held, axis=0, out=out, mode="clip")
             if which == "target":  # it lasts a whole period, and keeps only the unshifted states
-                network.slots.count[0] = n_states
+                network.slots.used[0] = n_states
         leaf = torch.from_numpy(outputs.reshape(*observations.shape, width))
 
         def give_back() -> None:
