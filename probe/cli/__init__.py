@@ -1,5 +1,7 @@
 """The command line. Commands import the heavy libraries when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -40,6 +42,9 @@ def _start() -> None:
 
 
 def main() -> None:
+    # Imports and stored results are many objects that last; searching them for cycles takes seconds.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="probe")
     except ProbeError as error:

@@ -150,7 +150,7 @@ def measure(
 def _keep(measurements: "Iterable[Measurement]", out: Path) -> "list[Measurement]":
     """Save whatever is finished, even if a later file is refused."""
     from probe.protocols.measure import save_measurement
-    from probe.protocols.tables import write_tables
+    from probe.protocols.tables import contents_of, write_tables
 
     finished = []
     try:
@@ -160,5 +160,5 @@ def _keep(measurements: "Iterable[Measurement]", out: Path) -> "list[Measurement
         for measurement in finished:
             save_measurement(out, measurement)
         if finished:
-            write_tables(out)
+            write_tables(out, contents_of(out, [measurement.key for measurement in finished]))
     return finished

@@ -79,7 +79,7 @@ def study(
         is_last = stage is Stage.REPORT or not (shard or stage)
         survey, page = conclude(plan, out, even_if_unfinished=is_last)
         _print_status(survey.status() | {"report": page and str(page)}, as_json)
-        if not (shard or stage or survey.finished):
+        if stage is not Stage.REPORT and (survey.raised or not (shard or stage or survey.finished)):
             logger.warning("The study is not finished. Put any error right, and repeat the command.")
             raise Exit(1)
 

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from probe.errors import ProbeError
+
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -41,6 +43,12 @@ class Conv2d(nn.Conv2d):
 def stack_modules(modules: Sequence[Module]) -> Module:
     """A copy of the first module, each of whose parameters holds those of all the modules."""
     stacked = copy.deepcopy(modules[0])
+    for (name, shared), *each in zip(stacked.named_buffers(), *(m.buffers() for m in modules), strict=True):
+        if not all(torch.equal(shared, one) for one in each):
+            raise ProbeError(
+                f"The buffer {name} of {type(stacked).__name__} differs between seeds, but a stack "
+                "shares its buffers. Make it a parameter with requires_grad=False, or set stacks = False."
+            )
     for parameter, *each in zip(stacked.parameters(), *(m.parameters() for m in modules), strict=True):
         parameter.data = torch.stack([one.detach() for one in each])
     return stacked

@@ -163,9 +163,15 @@ def measurement_records(folder: Path) -> Records:
 
 
 def save_measurement(folder: Path, measurement: Measurement) -> None:
-    """Keep it in the results folder, in place of an earlier one of the same weights, layer and data."""
+    """Keep it in the results folder, in place of an earlier one of the same weights, layer and data.
+
+    Values that only the earlier one has, such as a probe's, are carried over.
+    """
     records = measurement_records(folder)
-    records.write(measurement.key, asdict(measurement), superseding=records.read(measurement.key).paths)
+    listing, values = records.read(measurement.key), dict(measurement.values)
+    for earlier in listing.documents.values():
+        values |= {name: value for name, value in earlier["values"].items() if name not in values}
+    records.write(measurement.key, asdict(replace(measurement, values=values)), superseding=listing.paths)
 
 
 def measurement_from(document: Document) -> Measurement:

@@ -187,6 +187,7 @@ def find_files(paths: Sequence[Path]) -> list[Path]:
                 one for one in sorted(path.iterdir()) if one.name[0] != "." and one.name not in _NOT_NETWORKS
             ]
         inside = [one for one in members if one.is_file() and (one.suffix in SUFFIXES or _holds_network(one))]
+        inside = inside or sorted(path.glob(f"{'[0-9a-f]' * 16}/*.pt"))  # a study's, by fingerprint
         if not inside:
             raise ProbeError(f"{path} holds no checkpoints or features files. Make some with `probe train`.")
         files += inside

@@ -62,10 +62,10 @@ def _shard_from(document: Document) -> Shard:
 
 
 def _merge(results: dict[int, Result], more: Iterable[tuple[int, Result]]) -> None:
-    """Whoever merges, and in whatever order, the same result is kept."""
+    """Of two machines' results of one run, the digest picks one: in any order, and by no merit."""
     for rank, result in more:
         if results.setdefault(rank, result) != result:
-            results[rank] = min(results[rank], result, key=lambda one: ("retry" in one, repr(one)))
+            results[rank] = min(results[rank], result, key=lambda one: ("retry" in one, digest(one)))
 
 
 def _gather(listing: Listing) -> Stored:

@@ -1,9 +1,8 @@
 """The tidy tables of a results folder, rebuilt from its records."""
 
-import json
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,41 +11,46 @@ import pandas as pd
 
 from probe.envs.tasks import ranked_tasks
 from probe.protocols.measure import Measurement, measurement_from, measurement_records, normalize
-from probe.protocols.representation import Label
-from probe.protocols.shards import Result, Shard, read_shards
+from probe.protocols.representation import Label, maze_data
+from probe.protocols.shards import Result, Shard, read_shards, warn_of_damage
 from probe.stats.scores import relative_to_scratch, transfer_scores
-from probe.store.atomic import write_bytes
-from probe.store.provenance import FORMAT_VERSION, library_versions
 from probe.store.spreadsheet import write_csv
+from probe.store.summary import read_summary, write_summary
 
 _NAMES = ["name", "spec", "activation", "aux"]
 _SETTINGS = ["kind", "head", "encoder", "steps", "seed"]
 RUN_COLUMNS = [*_NAMES, *_SETTINGS, "row", "col", "rank", "step_size", "auc", "error", "curve"]
+_SUMMARY = ("settings", "unfinished", "failed", "set_aside")
 logger = logging.getLogger(__name__)
 
 
 @dataclass
 class Contents:
-    """What goes into the tables. `unfinished` and `failed` are sentences."""
+    """What goes into the tables. `unfinished` and `failed` are sentences, and `set_aside` has keys."""
 
     measurements: list[Measurement]
     runs: list[tuple[Shard, Mapping[int, Result]]]
     settings: dict[str, Any] = field(default_factory=dict)
     unfinished: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
+    set_aside: list[str] = field(default_factory=list)
 
 
-def everything_in(folder: Path) -> Contents:
+def contents_of(folder: Path, asked_for: Collection[str] = ()) -> Contents:
+    """Everything in the folder but what its last study set aside, unless that is `asked_for` again by key."""
+    summary = read_summary(folder)
+    aside = set(summary.get("set_aside", ())).difference(asked_for)
     listing, stored = measurement_records(folder).read(), read_shards(folder)
+    warn_of_damage(listing.damaged + stored.damaged)
     measurements = {(m := measurement_from(document)).key: m for document in listing.documents.values()}
     current = {(m.label.fingerprint, m.layer): m.label for m in measurements.values()}
     runs: list[tuple[Shard, Mapping[int, Result]]] = []
-    for key, shard in stored.shards.items():
-        subject = shard.subject  # a renamed file's runs go under its new name
-        label = current.get((subject.label.fingerprint, subject.layer), subject.label)
+    for key in sorted(stored.shards.keys() - aside):
+        shard, subject = stored.shards[key], stored.shards[key].subject
+        label = current.get((subject.label.fingerprint, subject.layer), subject.label)  # it may be renamed
         runs.append((replace(shard, subject=replace(subject, label=label)), stored.results[key]))
-    damaged = [f"{path.relative_to(folder)} is damaged." for path in listing.damaged + stored.damaged]
-    return Contents(list(measurements.values()), runs, unfinished=damaged)
+    said = {key: summary[key] for key in _SUMMARY if key in summary} | {"set_aside": sorted(aside)}
+    return Contents([m for key, m in measurements.items() if key not in aside], runs, **said)
 
 
 def _distinct_names(labels: Iterable[Label]) -> dict[Label, dict[str, Any]]:
@@ -95,20 +99,19 @@ def _whole_numbers(rows: list[dict[str, Any]]) -> pd.DataFrame:
     return table if rows else pd.DataFrame(columns=_NAMES)
 
 
-def write_tables(folder: Path, contents: Contents | None = None) -> None:
-    """Of `contents`, or else of everything in the folder."""
-    contents = contents or everything_in(folder)
+def write_tables(folder: Path, contents: Contents) -> None:
     labels = [m.label for m in contents.measurements] + [shard.subject.label for shard, _ in contents.runs]
     names = _distinct_names(labels)
     measurements = sorted(normalize(contents.measurements), key=lambda m: (names[m.label]["name"], m.layer))
     runs = run_table(contents.runs, names)
     scores = transfer_scores(runs).round(10)
-    layers = {(shard.subject.label, shard.subject.layer) for shard, _ in contents.runs}
+    layers = {(s.subject.label, s.subject.layer, maze_data(s.maze)) for s, _ in contents.runs}
     rows, history = [], []
     for m in measurements:
-        auc = scores.get(names[m.label]["name"]) if (m.label, m.layer) in layers else None
+        auc = scores.get(names[m.label]["name"]) if (m.label, m.layer, m.data) in layers else None
         rows.append(m.row() | names[m.label] | {"auc": auc})
-        history += [names[m.label] | {"seed": m.label.seed} | point for point in m.history]
+        if m.default_layer:
+            history += [names[m.label] | {"seed": m.label.seed} | point for point in m.history]
     runs["curve"] = [curve and " ".join(f"{point:.6g}" for point in curve) for curve in runs["curve"]]
 
     write_csv(folder / "representations.csv", _whole_numbers(rows))
@@ -117,12 +120,7 @@ def write_tables(folder: Path, contents: Contents | None = None) -> None:
     if contents.runs:
         write_csv(folder / "tasks.csv", pd.DataFrame(ranked_tasks(contents.runs[0][0].maze)))
     normalizations = {m.normalization for m in measurements}
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "normalization": normalizations.pop() if len(normalizations) == 1 else None,
-        "settings": contents.settings,
-        "unfinished": contents.unfinished,
-        "failed": contents.failed,
-        "versions": library_versions(),
-    }
-    write_bytes(folder / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
+    normalization = normalizations.pop() if len(normalizations) == 1 else None
+    write_summary(
+        folder, {"normalization": normalization} | {key: getattr(contents, key) for key in _SUMMARY}
+    )

@@ -16,14 +16,16 @@ class Protocol(NamedTuple):
 
 
 def main_protocol(runs: pd.DataFrame) -> Protocol | None:
-    """The protocol that scored the most representations; ties go to frozen, nonlinear, then the longest."""
+    """The protocol with the most representations × steps, so not a quick trial."""
     if runs.empty:
         return None
     scored = runs[(runs["kind"] == "representation") & runs["auc"].notna()]
     covered = scored.groupby(list(Protocol._fields))["name"].nunique()
     counts = {Protocol(head, encoder, int(steps)): n for (head, encoder, steps), n in covered.items()}
     return max(
-        counts, key=lambda p: (counts[p], p.encoder == "frozen", p.head == "nonlinear", p.steps), default=None
+        counts,
+        key=lambda p: (counts[p] * p.steps, p.encoder == "frozen", p.head == "nonlinear", p.steps),
+        default=None,
     )
 
 
@@ -64,21 +66,24 @@ def transfer_scores(runs: pd.DataFrame) -> pd.Series:
     return table.dropna(axis="columns").mean(axis="columns").astype(float).rename("auc")
 
 
-def relative_to_scratch(runs: pd.DataFrame) -> pd.Series:
-    """Each run's `auc` over Scratch's mean for the same activation, goal, head and length.
+def scratch_auc(runs: pd.DataFrame) -> pd.Series:
+    """For each run, Scratch's mean `auc` for the same activation, goal, head and length, or NaN.
 
-    Scratch is taken at its best step size. The ratio is NaN where Scratch was not run, or scored 0. Input,
-    and someone else's encoder, have no activation and are set against `relu`.
+    Scratch is taken at its best step size. Input, and someone else's encoder, are set against `relu`.
     """
-    ratio = pd.Series(float("nan"), index=runs.index, name="relative_to_scratch")
+    reference = pd.Series(float("nan"), index=runs.index)
     if runs.empty:
-        return ratio
+        return reference
     runs = runs.assign(activation=runs["activation"].astype(object).fillna("relu"))
     task = ["activation", *GOAL, "head", "steps"]
     scratch = runs[(runs["kind"] == "scratch") & runs["auc"].notna()].dropna(subset=task)
     if scratch.empty:
-        return ratio
+        return reference
     best = pd.concat(at_best_step_size(part) for _, part in scratch.groupby(["head", "steps"]))
-    reference = best.groupby(task)["auc"].mean().rename("reference")
-    matched = runs[task].join(reference[reference > 0], on=task)["reference"]
-    return (runs["auc"].astype(float) / matched.astype(float)).rename(ratio.name)
+    return runs[task].join(best.groupby(task)["auc"].mean(), on=task)["auc"].astype(float)
+
+
+def relative_to_scratch(runs: pd.DataFrame) -> pd.Series:
+    """Each run's `auc` over `scratch_auc`; NaN where Scratch was not run, or scored 0."""
+    reference = scratch_auc(runs)
+    return (runs["auc"].astype(float) / reference.where(reference > 0)).rename("relative_to_scratch")

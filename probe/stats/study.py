@@ -68,16 +68,9 @@ class Study:
 
     @cached_property
     def rivals(self) -> dict[str, str]:
-        """The Scratch spec that each activation is judged against: its own, or the strongest if it has none.
-
-        Someone else's encoder has no activation of ours.
-        """
-        runs = self.scores[self.scores["kind"] == "scratch"]
-        if runs.empty:
-            return {}
-        common = by_goal(runs, "spec")
-        strength = runs.groupby("spec")["auc"].mean() if common.empty else common.mean(axis="columns")
-        return {NO_STRATUM: strength.idxmax(), **runs.groupby("activation")["spec"].first()}
+        """The Scratch spec that each activation is judged against. Someone else's encoder meets `relu`'s."""
+        own = self.scores[self.scores["kind"] == "scratch"].groupby("activation")["spec"].first().to_dict()
+        return own | ({NO_STRATUM: own["relu"]} if "relu" in own else {})
 
     @cached_property
     def shared(self) -> pd.DataFrame:
@@ -122,9 +115,9 @@ class Study:
 
     def _ratio_to_scratch(self) -> pd.Series:
         """A ratio of means: a mean of ratios would be ruled by the goals on which Scratch barely learns."""
-        task = ["activation", "rank"]
-        scratch = self.scores[self.scores["kind"] == "scratch"].groupby(task)["auc"].mean()
-        matched = self.learned.merge(scratch.rename("scratch").reset_index(), on=task)
+        scratch = self.scores[self.scores["kind"] == "scratch"].groupby(["spec", "rank"])["auc"].mean()
+        paired = self.learned.assign(spec=self.learned["activation"].map(self.rivals).astype(object))
+        matched = paired.merge(scratch.rename("scratch").reset_index(), on=["spec", "rank"])
         own = by_goal(matched, "name").mean(axis="columns")
         reference = by_goal(matched.assign(auc=matched["scratch"]), "name").mean(axis="columns")
         return own / reference.where(reference > 0)
@@ -147,6 +140,12 @@ class Study:
         unused = [name for name in TARGETS if name != target]
         sample = choose_sample(table.drop(columns=unused), target, group, within, properties)
         notes = [*self.gaps, *sample.notes]
+        if self.protocol and (others := len(self.all_runs) - len(self.runs)):
+            head, encoder, steps = self.protocol
+            notes.append(
+                f"The scores are of {steps:,}-step runs with a {encoder} encoder and a {head} head. "
+                f"{others:,} other run(s) are left out; to relate those, give them their own folder."
+            )
         if unmeasured := sorted(set(self.learned["name"]) - set(table["name"])):
             some = ", ".join(unmeasured[:3]) + (f" and {len(unmeasured) - 3} more" * (len(unmeasured) > 3))
             notes.append(f"Transferred but not measured, so left out: {some}. Run `probe measure`.")

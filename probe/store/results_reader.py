@@ -1,6 +1,5 @@
 """A results folder's tables, as `correlate` and `report` read them. Any of them may be absent."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probe.errors import ProbeError
-from probe.store.provenance import check_version
+from probe.store.summary import read_summary
 from probe.store.table_reader import read_table
 
 _TEXT = {
@@ -44,7 +43,7 @@ def read_results(folder: Path) -> Results:
         _read(folder / "transfer.csv", _RUN_KEYS, [*_LABELS, "auc", "error", "curve"]),
         _read(folder / "training.csv", ["name", "step"], [*_LABELS, "return"]),
         _read(folder / "tasks.csv", ["row", "col", "rank"], []),
-        _read_summary(folder / "summary.json"),
+        read_summary(folder),
     )
     if results.representations.empty and results.runs.empty and results.training.empty:
         raise ProbeError(f"{folder} holds no results. Run `probe measure` and `probe transfer` first.")
@@ -75,21 +74,3 @@ def _read(path: Path, keys: list[str], optional: list[str]) -> pd.DataFrame:
         if name not in rows or rows.empty:
             rows[name] = pd.Series(np.nan, index=rows.index, dtype=object if name in _TEXT else float)
     return rows.reset_index(drop=True)
-
-
-def _read_summary(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        return {}
-    shapes = {"settings": dict, "versions": dict, "unfinished": list, "failed": list}
-    try:
-        summary = json.loads(path.read_text(encoding="utf-8-sig"))
-        if not isinstance(summary, dict) or not all(
-            isinstance(summary.get(k, t()), t) for k, t in shapes.items()
-        ):
-            raise ValueError("it is not a summary that probe wrote")
-    except (OSError, ValueError, RecursionError) as error:
-        raise ProbeError(
-            f"Cannot read {path}: {error}. Delete it, or repeat the command that wrote it."
-        ) from error
-    check_version(path, summary.get("format_version"))
-    return summary

@@ -52,6 +52,8 @@ def enter(
             "converged": checkpoint.training.converged,
             "auc": auc,
         }
+        if purpose == "representation":  # the same weights may come of a shorter or a longer run
+            entry["history"] = checkpoint.training.history
     records, key = ledger_records(folder), _key(recipe, outcome.seed, purpose)
     listing = records.read(key)
     outdated = [path for path, earlier in listing.documents.items() if earlier["retry"]]

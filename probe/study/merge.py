@@ -5,10 +5,11 @@ from pathlib import Path
 
 from probe.errors import ProbeError
 from probe.protocols.measure import measurement_records
-from probe.protocols.shards import check_one_maze, fold_duplicates, read_shards, shard_records, warn_of_damage
-from probe.protocols.tables import write_tables
+from probe.protocols.shards import check_one_maze, fold_duplicates, read_shards, shard_records
+from probe.protocols.tables import contents_of, write_tables
 from probe.store.atomic import prepare_folder, write_bytes
 from probe.store.containers import reading
+from probe.store.summary import write_summary
 from probe.study.ledger import ledger_records
 
 _RECORDS = (shard_records, measurement_records, ledger_records)
@@ -21,7 +22,6 @@ def merge_folders(sources: Sequence[Path], target: Path) -> int:
         listings = [records(source).read() for records in _RECORDS]
         if not source.is_dir() or not any(records(source).folder.is_dir() for records in _RECORDS):
             raise ProbeError(f"{source} is not a results folder: it has no runs, measurements or trainings.")
-        warn_of_damage(path for listing in listings for path in listing.damaged)
         files = sorted(source.glob("checkpoints/*/[!.]*")) + [
             p for listing in listings for p in listing.documents
         ]
@@ -30,13 +30,20 @@ def merge_folders(sources: Sequence[Path], target: Path) -> int:
         target, (s.maze for folder in [*sources, target] for s in read_shards(folder).shards.values())
     )
     prepare_folder(target)
+    each = [contents_of(folder) for folder in [target, *sources]]
     copied = 0
     for original, copy in wanted:
-        if not copy.exists():
-            with reading(original):
-                content = original.read_bytes()
+        with reading(original):
+            content = original.read_bytes()
+        if not copy.exists() or (
+            copy.suffix == ".json" and copy.read_bytes() != content
+        ):  # missing or damaged
             write_bytes(copy, content)
             copied += 1
     fold_duplicates(target)
-    write_tables(target)
+    in_use = {m.key for one in each for m in one.measurements} | {s.key for one in each for s, _ in one.runs}
+    aside = {key for one in each for key in one.set_aside} - in_use
+    failed = dict.fromkeys(sentence for one in each for sentence in one.failed)
+    write_summary(target, {"settings": each[0].settings, "failed": list(failed), "set_aside": sorted(aside)})
+    write_tables(target, contents_of(target))
     return copied

@@ -15,6 +15,7 @@ from probe.study.executor import LocalExecutor, Part, needs_training
 from probe.study.plan import Plan
 from probe.study.survey import Survey
 from probe.study.transfer_jobs import left_to_run
+from probe.training.engines.choice import check_device
 
 logger = logging.getLogger(__name__)
 _POLL_SECONDS = (2, 60)  # from the first to the second, so as to spare the controller
@@ -60,6 +61,8 @@ class SlurmExecutor:
     device: str
 
     def run(self, plan: Plan, folder: Path, stages: Sequence[str]) -> None:
+        if self.device != "cuda":  # which this node need not have
+            check_device(self.device)
         folder = folder.resolve()
         executor, name = self._submitter(plan, folder), f"probe-{digest(str(folder))[:8]}"
         if _queued(name):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,13 +12,13 @@ from probe.protocols.baselines import baseline_for, baseline_material
 from probe.protocols.measure import Measurement, measurement_from, measurement_records
 from probe.protocols.representation import maze_data
 from probe.protocols.shards import Stored, read_shards
-from probe.protocols.tables import Contents
 from probe.protocols.transfer import Material, Subject
+from probe.store.records import Listing
 from probe.study.estimate import Workload
 from probe.study.ledger import Ledger
 from probe.study.plan import Plan, subject_for
 from probe.study.training import Entry
-from probe.study.transfer_jobs import Wanted, left_to_run, results_of
+from probe.study.transfer_jobs import Wanted, left_to_run
 from probe.training.trainer import Recipe
 
 
@@ -31,6 +31,7 @@ class Agent(NamedTuple):
     state: str = "left"
     error: str | None = None
     record: Path | None = None  # its entry in the ledger
+    history: list[dict[str, Any]] = []
 
     @property
     def trained(self) -> bool:
@@ -53,15 +54,19 @@ class Survey:
         return read_shards(self.folder)
 
     @cached_property
-    def _measured(self) -> tuple[dict[str, Measurement], list[Path]]:
-        listing = measurement_records(self.folder).read()
+    def measurement_files(self) -> Listing:
+        return measurement_records(self.folder).read()
+
+    @cached_property
+    def measurements(self) -> dict[str, Measurement]:
+        """Of the representation layer in the study's maze, by fingerprint."""
         usual = REPRESENTATION, maze_data(self.plan.maze)
-        found = map(measurement_from, listing.documents.values())
-        return {m.label.fingerprint: m for m in found if (m.layer, m.data) == usual}, listing.damaged
+        found = map(measurement_from, self.measurement_files.documents.values())
+        return {m.label.fingerprint: m for m in found if (m.layer, m.data) == usual}
 
     @property
     def damaged(self) -> list[Path]:
-        return self.ledger.damaged + self._measured[1] + self.stored.damaged
+        return self.ledger.damaged + self.measurement_files.damaged + self.stored.damaged
 
     def agents_of(self, entry: Entry) -> list[Agent]:
         """One for each seed, or more where a merge brought different weights together."""
@@ -74,9 +79,11 @@ class Survey:
             found = {}
             for path, record in self.ledger.entries(recipe, seed).items():
                 subject = subject_for(recipe.spec, seed, record.get("fingerprint"))
-                state = "done" if subject.label.fingerprint in self._measured[0] else "left"
+                state = "done" if subject.label.fingerprint in self.measurements else "left"
                 state = "failed" if record["error"] and not record["retry"] else state
-                found[subject] = Agent(entry, recipe, subject, state, record["error"], path)
+                found[subject] = Agent(
+                    entry, recipe, subject, state, record["error"], path, record.get("history", [])
+                )
             trained = [agent for agent in found.values() if agent.trained]
             agents += (
                 trained or list(found.values()) or [Agent(entry, recipe, subject_for(recipe.spec, seed))]
@@ -153,20 +160,11 @@ class Survey:
         }
 
     @property
+    def raised(self) -> bool:
+        """Whether any run met an error that may pass."""
+        in_training = any(agent.error and agent.state == "left" for agent in self.agents)
+        return in_training or any(retry for _, retry in self._transfer_errors)
+
+    @property
     def finished(self) -> bool:
         return not self.left and all(agent.state != "left" for agent in self.agents)
-
-    def contents(self) -> Contents:
-        """Only what the plan asks for. Other results stay in the folder, and out of the tables."""
-        status, done = self.status(), [agent.subject.label for agent in self.agents if agent.state == "done"]
-        return Contents(
-            measurements=[replace(self._measured[0][label.fingerprint], label=label) for label in done],
-            runs=results_of(self.wanted, self.stored),
-            settings=self.plan.settings(),
-            unfinished=[
-                f"{left:,} {stage} run(s) are left."
-                for stage in ("training", "transfer")
-                if (left := status[stage]["left"])
-            ],
-            failed=status["errors"],
-        )

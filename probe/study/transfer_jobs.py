@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -46,6 +46,8 @@ class TransferRequest:
         fine_tuned = self.fine_tune and subject.kind == "representation"
         encoder = "trained" if subject.kind == "scratch" else "fine-tuned" if fine_tuned else "frozen"
         protocol = Protocol(one_of("head", self.head or subject.head, HEADS), encoder, self.steps)
+        if subject.kind != "representation":  # baselines for agents with either head are the same runs
+            subject = replace(subject, head=protocol.head)
         step_sizes = step_sizes_for(subject, protocol, self.step_sizes)
         return [
             Shard(subject, maze, protocol, size, seed)

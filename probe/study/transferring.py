@@ -1,7 +1,7 @@
 """`probe transfer`: given representations on new goals, with the results kept in a folder."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,12 +9,12 @@ import pandas as pd
 from probe.envs.tasks import select_tasks
 from probe.errors import ProbeError
 from probe.protocols.baselines import BASELINES, baseline_for, baseline_material
-from probe.protocols.measure import measure, save_measurement
+from probe.protocols.measure import measure, measurement_from, measurement_records, save_measurement
 from probe.protocols.representation import Representation
 from probe.protocols.shards import Stored, check_one_maze, fold_duplicates, read_shards, warn_of_damage
-from probe.protocols.tables import everything_in, run_table, write_tables
+from probe.protocols.tables import contents_of, run_table, write_tables
 from probe.protocols.transfer import Material, Subject, subject_of
-from probe.stats.scores import relative_to_scratch
+from probe.stats.scores import relative_to_scratch, scratch_auc
 from probe.store.atomic import prepare_folder
 from probe.study.estimate import Workload
 from probe.study.local import worker_count
@@ -45,10 +45,10 @@ def transfer_representations(
     wanted = _wanted(materials, request, kinds)
     prepare_folder(folder)
     warn_of_damage(stored.damaged)
-    measured = {(m.label.fingerprint, m.layer) for m in everything_in(folder).measurements}
-    for representation in representations:
-        if (representation.label.fingerprint, representation.layer) not in measured:
-            save_measurement(folder, measure(representation))
+    asked_for = _measure_once(representations, folder) + [shard.key for shard in wanted]
+
+    def refresh_tables() -> None:
+        write_tables(folder, contents_of(folder, asked_for))
 
     def load(subject: Subject) -> Material:
         return materials.get(subject) or baseline_material(subject, next(iter(wanted)).maze)
@@ -58,10 +58,24 @@ def transfer_representations(
 
     left, workload = left_to_run(wanted, stored), Workload()
     workload.add_transfers(left, load)
-    carry_out([pipeline()], workload, worker_count(jobs, device), device, partial(write_tables, folder))
+    carry_out([pipeline()], workload, worker_count(jobs, device), device, refresh_tables)
     fold_duplicates(folder)
-    write_tables(folder)
+    refresh_tables()
     return _requested_runs(wanted, read_shards(folder))
+
+
+def _measure_once(representations: Sequence[Representation], folder: Path) -> list[str]:
+    """See that each is measured in its maze, under its present name, and return the measurements' keys."""
+    stored = map(measurement_from, measurement_records(folder).read().documents.values())
+    known = {(m.label.fingerprint, m.layer, m.data, m.facts["transitions"]): m for m in stored}
+    keys = []
+    for one in representations:
+        found = known.get((one.label.fingerprint, one.layer, one.data, len(one.sample.features)))
+        measurement = replace(found, label=one.label) if found else measure(one)
+        if not found or found.label != one.label:
+            save_measurement(folder, measurement)
+        keys.append(measurement.key)
+    return keys
 
 
 def _wanted(materials: dict[Subject, Material], request: TransferRequest, kinds: Sequence[str]) -> Wanted:
@@ -87,7 +101,5 @@ def _requested_runs(wanted: Wanted, stored: Stored) -> pd.DataFrame:
         for key, shard in stored.shards.items()
         if shard.subject.kind == "scratch"
     ]
-    if scratch:
-        beside = pd.concat([table.assign(kind="representation"), run_table(scratch)], ignore_index=True)
-        table["relative_to_scratch"] = relative_to_scratch(beside)[: len(table)]
-    return table
+    beside = pd.concat([table.assign(kind="representation"), run_table(scratch)], ignore_index=True)
+    return table.assign(relative_to_scratch=relative_to_scratch(beside), scratch_auc=scratch_auc(beside))

@@ -47,7 +47,7 @@ def test_only_new_runs_are_made_and_a_rename_is_not_new(probe):
     wider = probe("transfer", "renamed.pt", "--goals", "rank:0-2", *SHORT)
     assert "To do: 1 transfer run." in wider.err
     assert [run["curve"] for run in wider.json[:2]] == [run["curve"] for run in first]
-    assert len(set(pd.read_csv("analysis/transfer.csv")["name"])) == 1
+    assert set(pd.read_csv("analysis/transfer.csv")["name"]) == {"renamed"}
 
 
 def test_other_weights_under_an_old_name_get_their_own_runs(probe):
@@ -68,22 +68,12 @@ def test_results_do_not_depend_on_jobs(probe):
 
 
 def test_the_stacked_engine_gives_each_run_its_own_result(probe):
-    common = (
-        "transfer",
-        RELU,
-        FTA,
-        "--goals",
-        "rank:1-4",
-        "--seeds",
-        "0-1",
-        "--step-sizes",
-        "1e-7",
-        "--steps",
-        300,
-    )
-    stacked = probe(*common, "--device", "cpu-stacked", "--jobs", 1, "--json", "--out", "stacked").json
-    assert stacked == probe(*common, "--jobs", 1, "--json").json
-    assert len({tuple(run["curve"]) for run in stacked}) > 1
+    Path("maze.txt").write_text("...\n.#G\n...")
+    probe("train", "--maze", "maze.txt", "--steps", 10, "--seeds", "0-1", "--jobs", 1)
+    common = ("transfer", "--head", "linear", "--steps", 300, "--jobs", 1, "--json")
+    stacked = probe(*common, "--device", "cpu-stacked", "--out", "stacked").json
+    assert stacked == probe(*common).json
+    assert len({tuple(run["curve"]) for run in stacked}) == 16
 
 
 def test_baselines_and_the_ratio_to_scratch(probe):
@@ -97,6 +87,9 @@ def test_baselines_and_the_ratio_to_scratch(probe):
         "random-relu-s0": "frozen",
         "input-s0": "frozen",
     }
+    both = probe("transfer", "--goals", "spread:2", "--baseline", "scratch", "--steps", 300, "--jobs", 1)
+    own, scratch = ([float(cell) for cell in line.split()[1:]] for line in both.out.splitlines()[2:4])
+    assert own[-1] == pytest.approx(own[3] / scratch[3], rel=2e-3)
     (later,) = probe("transfer", "--goals", "0,0", "--fine-tune", *SHORT).json
     assert (later["encoder"], later["step_size"]) == ("fine-tuned", 1e-4)
     assert later["relative_to_scratch"] == pytest.approx(later["auc"] / runs["scratch-relu-s0"]["auc"])

@@ -42,10 +42,12 @@ def test_against_scratch_on_the_goals_both_ran():
     assert row["probability_of_beating"] == pytest.approx((0.5 + 3 + 4) / 12)
 
 
-def test_an_outside_encoder_meets_the_strongest_scratch():
+def test_an_outside_encoder_meets_scratch_with_relu():
     scratch = runs("scratch-relu-s0", [4, 10]), runs("scratch-fta-s0", [5])
-    row = against_scratch(study(runs("mine-s0", [7], activation=None), *scratch)).iloc[0]
-    assert (row["against"], row["difference"]) == ("scratch-fta", 2)
+    joined = study(runs("mine-s0", [7], activation=None), *scratch)
+    row = against_scratch(joined).iloc[0]
+    assert (row["against"], row["difference"]) == ("scratch-relu", 3)
+    assert joined.targets.loc["mine-s0", "relative_to_scratch"] == 7 / 4
 
 
 def test_choosing_the_step_size_on_other_seeds_removes_the_flattery():

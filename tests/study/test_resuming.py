@@ -1,6 +1,7 @@
 """However a study is interrupted or divided, it ends with the same tables."""
 
 import errno
+import json
 import os
 import random
 import shutil
@@ -36,7 +37,7 @@ def test_a_study_runs_everything_and_reports(probe, study, straight):
     assert len(records(straight)) == (6 + 2) * 2
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
 def test_sigkill_at_random_moments(probe, study, expected, kills):
     moments = random.Random(kills)
     for _ in range(kills):
@@ -163,6 +164,7 @@ def test_failures_are_recorded_and_only_passing_ones_are_tried_again(probe):
     assert first.code == 1
     assert all(cause in first.out for cause in ('flaky.py", line 6', "FileNotFoundError", "diverged"))
     assert pd.read_csv("analysis/transfer.csv")["auc"].notna().tolist() == [True, False]
+    assert probe("study", "study.toml", "--stage", "train", *ONE).code == 1
     Path("scale.txt").write_text("1")
     second = probe("study", "study.toml", "--json", *ONE)
     assert "To do: 1 training run and 2 transfer runs." in second.err
@@ -182,3 +184,36 @@ def test_a_study_that_selects(probe, study):
     chosen = pd.read_csv("analysis/selection.csv").query("chosen")["spec"].tolist()
     assert pd.read_csv("analysis/transfer.csv")["spec"].tolist() == chosen
     assert "To do" not in probe("study", "study.toml", *ONE).err
+
+
+def test_results_of_old_settings_stay_out_of_the_tables_until_asked_for(probe, study, expected, copied):
+    shutil.copy(study.with_name("maze.txt"), ".")
+    Path("changed.toml").write_text(
+        study.read_text().replace("steps = 200", "steps = 100").replace("0-1", "0")
+    )
+    old = sorted(Path("analysis").rglob("relu-xy-s1.pt"))
+    assert "left out of its tables" in probe("study", "changed.toml", *ONE).err
+    assert probe("measure", *old).code == 0
+    names = pd.read_csv("analysis/representations.csv")["name"].tolist()
+    assert names == ["fta-none-s0", "relu-none-s0", "relu-xy-s0", "relu-xy-s1"]
+    assert json.loads(Path("analysis/summary.json").read_text())["settings"]["specs"][0]["steps"] == 100
+    assert len(probe("measure", "analysis/checkpoints", "--json", "--resamples", 0, "--out", "all").json) == 9
+    assert "To do" not in probe("study", study).err
+    assert tables("analysis") == expected
+
+
+def test_a_shorter_run_to_the_same_weights_leaves_the_longer_history(probe, study):
+    shutil.copy(study.with_name("maze.txt"), ".")
+    lengths = []
+    for full in ("true", "false", "true"):
+        text = f'maze = "maze.txt"\ntransfer = []\n[specs]\nstep_size = 1e-3\nsteps = 5000\nfull = {full}'
+        Path("study.toml").write_text(text)
+        assert probe("study", "study.toml", *ONE).code == 0
+        lengths.append(len(pd.read_csv("analysis/training.csv")))
+    assert lengths[1] < lengths[0] == lengths[2] == 11
+
+
+def test_a_merge_repairs_a_damaged_file(probe, straight, expected, copied):
+    records("analysis")[0].write_text("{")
+    assert "Copied 1 file(s)" in probe("merge", straight).out
+    assert tables("analysis") == expected

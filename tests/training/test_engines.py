@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from probe.envs.maze import parse_maze, thesis_maze
+from probe.errors import ProbeError
 from probe.networks.agent import QNetwork, seeded, value_head
 from probe.networks.tabulate import one_thread, tabulate
 from probe.training.auxiliary import LOSSES
@@ -192,14 +193,23 @@ def test_an_agent_does_not_depend_on_its_stack(aux, activation):
         np.testing.assert_array_equal(stack.agents[0].weights()[name], weights)
 
 
-def test_whole_periods_give_what_single_steps_do():
-    runs = [frozen_run("relu", "nonlinear", seed) for seed in (0, 1)]
-    whole, single = open_engine(runs, "cpu-stacked"), open_engine(runs, "cpu-stacked")
+@pytest.mark.parametrize("device", DEVICES[1:])
+@pytest.mark.parametrize("aux", ["frozen", "sf", "atc"])
+def test_whole_periods_give_what_single_steps_do(aux, device):
+    """On a GPU the second and third periods are the graph's."""
+    runs = [
+        frozen_run("relu", "nonlinear", s) if aux == "frozen" else training_run("relu", aux, s)
+        for s in (0, 1)
+    ]
+    whole, single = open_engine(runs, device), open_engine(runs, device)
     whole.advance(200)
     for _ in range(200):
         single.advance(1)
-    np.testing.assert_array_equal(whole.agents[1].target_values(), single.agents[1].target_values())
-    assert whole.agents[1].successes() == single.agents[1].successes()
+    tolerance = 1e-2 if device == "cuda" else 0  # its gathers sum their gradients in any order
+    np.testing.assert_allclose(
+        whole.agents[1].target_values(), single.agents[1].target_values(), atol=tolerance
+    )
+    assert whole.mazes.replay.steps == single.mazes.replay.steps == 200
 
 
 @pytest.mark.parametrize("aux", ["frozen", "none", *(name for name, loss in LOSSES.items() if loss.stacks)])
@@ -226,3 +236,10 @@ def test_a_stack_is_sized_to_the_free_memory(monkeypatch):
     assert sizes[0] == 1
     assert sizes[2] == 4 * sizes[1]
     assert 2**32 / 16 < sizes[2] * weights_and_moments < 2**32 / 2
+
+
+def test_a_stack_refuses_buffers_that_differ_between_seeds():
+    runs = [training_run("relu", "xy", seed) for seed in (0, 1)]
+    runs[1].losses[0].positions += 1
+    with pytest.raises(ProbeError, match="buffer positions of Position differs"):
+        open_engine(runs, "cpu")

@@ -1,6 +1,8 @@
 """What every engine offers, and which one a device stands for."""
 
+import gc
 import re
+import warnings
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -53,7 +55,18 @@ class _OneByOne:
         self.agents = [self.agents[place] for place in places]
 
 
+def _release_gpu_memory() -> None:
+    """A finished stack is a reference cycle. Left alone, its graph could be freed during a capture."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
 def open_engine(runs: Sequence[Run], device: str) -> Engine:
+    if device.startswith("cuda"):
+        _release_gpu_memory()
+        # By default convolutions keep only ten bits of each number, and may sum in any order.
+        torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
+        warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
     if device != COMPILED:
         return StackedDQN(runs, torch.device(device.removesuffix("-stacked")))
     return CompiledWithLosses(runs) if runs[0].losses else _OneByOne(runs)
@@ -77,5 +90,8 @@ def stack_size(run: Run, device: str) -> int:
     )
     activations = (BATCH + 1) * per_input * (1 + 3 * len(run.losses))
     needed = 4 * (8 * weights + 2 * activations) + 10 * run.capacity
-    room = torch.cuda.mem_get_info(device)[0] // 2 if device.startswith("cuda") else _CPU_STACK_BYTES
+    room = _CPU_STACK_BYTES
+    if device.startswith("cuda"):
+        _release_gpu_memory()
+        room = torch.cuda.mem_get_info(device)[0] // 2
     return min(1 << max(room // needed, 1).bit_length() - 1, _LARGEST_STACK)
