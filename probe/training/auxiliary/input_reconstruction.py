@@ -1,4 +1,3 @@
-import numpy as np
 from torch import Tensor, nn
 
 from probe.networks.stacking import Linear
@@ -15,8 +14,9 @@ class InputReconstruction(AuxiliaryLoss):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         height, width = setup.maze.shape
+        channels, rows, cols = setup.conv_shape
         self.expand = nn.Sequential(
-            Linear(setup.width, int(np.prod(setup.conv_shape))), nn.ReLU(), nn.Unflatten(-1, setup.conv_shape)
+            Linear(setup.width, channels * rows * cols), nn.ReLU(), nn.Unflatten(-1, (rows, cols, channels))
         )
         self.deconvolve = nn.Sequential(
             nn.ConvTranspose2d(
@@ -27,6 +27,5 @@ class InputReconstruction(AuxiliaryLoss):
         )
 
     def forward(self, batch: Batch) -> Tensor:
-        return batch.mse(
-            self.deconvolve(self.expand(batch.features(batch.states))), batch.images(batch.states)
-        )
+        maps = self.expand(batch.features(batch.states)).movedim(-1, -3)  # channels last in memory is faster
+        return batch.mse(self.deconvolve(maps), batch.images(batch.states))
