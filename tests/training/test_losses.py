@@ -131,7 +131,7 @@ BETA_TERM = 6**2 - (2 / 2) * (4 + 25) / 2  # of states 1 and 2
 @pytest.mark.parametrize("name", ["laplacian", "da-o"])
 def test_laplacian(name):
     batch = two_transitions(pairs=([0, 2], [1, 5]), others=[[1, 2]])
-    assert value(build(name, beta=3), batch) == pytest.approx((1 + 4 + 9 + 4) / 4 + 3 * BETA_TERM)
+    assert value(build(name, beta=3), batch) == pytest.approx((1 + 4 + 9 + 4) / 2 + 3 * BETA_TERM)
 
 
 def test_cr_o():

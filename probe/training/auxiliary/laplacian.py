@@ -15,7 +15,7 @@ def orthonormality(batch: Batch, features: Tensor) -> Tensor:
 
 
 class Laplacian(AuxiliaryLoss):
-    """mean (φ(sₜ) − φ(sₜ₊ₖ))² with P(k) ∝ γᵏ⁻¹, plus β × `orthonormality` (Eq. 2.10; Wu et al. 2019)."""
+    """mean ‖φ(sₜ) − φ(sₜ₊ₖ)‖² with P(k) ∝ γᵏ⁻¹, plus β × `orthonormality` (Eq. 2.10; Wu et al. 2019)."""
 
     defaults = {"weight": by_activation(0.1, 0.1, 1e-5), "beta": by_activation(1.0, 5.0, 1.0), "gamma": 0.9}
     stacks = True
@@ -24,4 +24,5 @@ class Laplacian(AuxiliaryLoss):
         now, later = batch.sample_discounted_pairs(self.settings.get("gamma", 0))
         features = batch.features(torch.cat([now, later, batch.sample_states()], dim=-1))
         first, second, others = features.chunk(3, dim=-2)
-        return batch.mse(first, second) + self.settings["beta"] * orthonormality(batch, others)
+        attraction = batch.mse(first, second) * features.shape[-1]
+        return attraction + self.settings["beta"] * orthonormality(batch, others)
