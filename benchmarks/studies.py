@@ -26,7 +26,7 @@ from probe.study.transfer_jobs import TransferRequest, left_to_run, transfer_job
 from probe.training.engines.choice import COMPILED
 from probe.training.trainer import Outcome
 
-RUNS = 60
+RUNS = 24
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -81,7 +81,7 @@ def _scheduling(folder: Path) -> None:
             run = transfer_run(subject, material, shard.protocol, shard.step_size, shard.seed, task)
             learning_curves([run], shard.protocol.steps, COMPILED)
 
-    def scheduled(workers: int) -> None:
+    def scheduled(workers: int, wanted: dict[Shard, set[int]] = wanted) -> None:
         jobs = transfer_jobs(folder, left_to_run(wanted, Stored()), lambda _: material, COMPILED)
         run_pipelines([(batch for batch in [jobs])], workers, lambda _: None)
         for path in shard_records(folder).read(shard.key).paths:
@@ -93,10 +93,12 @@ def _scheduling(folder: Path) -> None:
         _seconds(lambda: scheduled(1)),
         _seconds(lambda: scheduled(2)),
     )
+    start_up = _seconds(lambda: scheduled(2, {shard: {0, 1}})) - alone / RUNS
     rows = [
         ["a bare loop", alone, ""],
         ["scheduled and stored", one, f"{one / alone - 1:+.1%}"],
         ["in two processes, their start-up included", two, f"{one / two:.2f}× as fast"],
+        ["the same, less their start-up", two - start_up, f"{one / (two - start_up):.2f}× as fast"],
     ]
     print_table([f"{RUNS} relu transfer runs", "seconds", ""], rows)
 

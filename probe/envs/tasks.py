@@ -28,8 +28,9 @@ def successor_representation(maze: Maze, goal: int) -> np.ndarray:
     optimal = distances[maze.next_state] < distances[:, None]
     discounted_policy = GAMMA * optimal / np.maximum(optimal.sum(axis=1, keepdims=True), 1)
     successors = np.eye(maze.n_states)
-    for state in np.argsort(distances)[1:]:
-        successors[state] += discounted_policy[state] @ successors[maze.next_state[state]]
+    for distance in range(1, distances.max() + 1):
+        ring = np.flatnonzero(distances == distance)
+        successors[ring] += (discounted_policy[ring, None] @ successors[maze.next_state[ring]])[:, 0]
     return successors
 
 

@@ -1,7 +1,7 @@
 """Capacity: does the representation keep what a value function needs? (Section 3.1 of the thesis.)"""
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 
 from probe.properties.pairs import BLOCK
 from probe.properties.sample import Sample, Undefined
@@ -12,7 +12,7 @@ def lipschitz(sample: Sample) -> float:
     q, n = sample.require_q_values(), len(sample.features)
     total = 0.0
     for block, distances in sample.pairs.distances():
-        gaps = cdist(q[block.left], q[block.right], "chebyshev")
+        gaps = scipy.spatial.distance.cdist(q[block.left], q[block.right], "chebyshev")
         total += np.vdot(
             block.weights, np.divide(gaps, distances, out=np.zeros_like(gaps), where=distances > 0)
         )

@@ -1,7 +1,7 @@
 """The singular values of the feature matrix, and its rows' leverages."""
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from probe.properties.pairs import BLOCK
 
@@ -18,7 +18,7 @@ class Spectrum:
         self.counts = counts
         rows = features[np.ix_(distinct, features.any(axis=0))] * np.sqrt(counts)[:, None]
         tall = rows.shape[0] > rows.shape[1]
-        squares, vectors = linalg.eigh(
+        squares, vectors = scipy.linalg.eigh(
             rows.T @ rows if tall else rows @ rows.T, driver="evd", overwrite_a=True, check_finite=False
         )
         kept = np.flatnonzero(squares > squares[-1] * RESOLUTION**2)[::-1]

@@ -3,10 +3,14 @@
 from contextlib import AbstractContextManager
 from functools import cache
 
-import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, for the controller to find)
 from threadpoolctl import ThreadpoolController
 
-_controller = cache(ThreadpoolController)
+
+@cache
+def _controller() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, for the controller to find)
+
+    return ThreadpoolController()
 
 
 def one_blas_thread() -> AbstractContextManager[object]:

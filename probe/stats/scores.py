@@ -86,4 +86,6 @@ def scratch_auc(runs: pd.DataFrame) -> pd.Series:
 def relative_to_scratch(runs: pd.DataFrame) -> pd.Series:
     """Each run's `auc` over `scratch_auc`; NaN where Scratch was not run, or scored 0."""
     reference = scratch_auc(runs)
-    return (runs.get("auc", reference).astype(float) / reference.where(reference > 0)).rename("relative_to_scratch")
+    return (runs.get("auc", reference).astype(float) / reference.where(reference > 0)).rename(
+        "relative_to_scratch"
+    )

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from probe.store.atomic import write_bytes
 from probe.store.containers import reading
 from probe.store.provenance import FORMAT_VERSION, check_version, library_versions
@@ -64,7 +66,7 @@ class Records:
                     if _name(key_of(path), content) != path.name:
                         listing.damaged.append(path)
                         continue
-                    listing.documents[path] = json.loads(content)
+                    listing.documents[path] = from_json(content)
                     check_version(path, listing.documents[path].get("format_version"))
         return listing
 

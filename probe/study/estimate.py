@@ -26,13 +26,13 @@ _TIMED_STACK = 256
 def _seconds_per_step(run: Run, device: str) -> float:
     """Exploring at random, so that a batch soon holds as many distinct states as in a real run."""
     count = 1 if device == COMPILED or run.losses else min(stack_size(run, device), _TIMED_STACK)
-    steps = 128 if device != COMPILED else 256 if run.table is not None else 2 if run.losses else 32
+    steps = 128 if device != COMPILED else 256 if run.table is not None else 1 if run.losses else 32
     clock = time.perf_counter if device.startswith("cuda") else time.thread_time
     with one_thread():
         engine = open_engine([replace(run, annealed=True)] * count, device)
         engine.advance(steps)
         engine.agents[0].successes()  # waits for a GPU
-        start, steps = clock(), steps if device != COMPILED else max(steps // 4, 2)
+        start, steps = clock(), steps if device != COMPILED else max(steps // 4, 1)
         engine.advance(steps)
         engine.agents[0].successes()
     return (clock() - start) / (steps * count)

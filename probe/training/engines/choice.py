@@ -11,9 +11,7 @@ import torch
 
 from probe.constants import BATCH
 from probe.errors import ProbeError, unknown
-from probe.training.engines.compiled import CompiledHead, CompiledNetwork
 from probe.training.engines.stacked import StackedDQN
-from probe.training.engines.with_losses import CompiledWithLosses
 from probe.training.run import Run
 
 COMPILED = "cpu"
@@ -43,18 +41,6 @@ class Engine(Protocol):
         """Go on with these of `agents` only; there must be at least one."""
 
 
-class _OneByOne:
-    def __init__(self, runs: Sequence[Run]) -> None:
-        self.agents = [CompiledNetwork(run) if run.table is None else CompiledHead(run) for run in runs]
-
-    def advance(self, steps: int) -> None:
-        for agent in self.agents:
-            agent.advance(steps)
-
-    def keep(self, places: list[int]) -> None:
-        self.agents = [self.agents[place] for place in places]
-
-
 def _release_gpu_memory() -> None:
     """A finished stack is a reference cycle. Left alone, its graph could be freed during a capture."""
     gc.collect()
@@ -69,7 +55,10 @@ def open_engine(runs: Sequence[Run], device: str) -> Engine:
         warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
     if device != COMPILED:
         return StackedDQN(runs, torch.device(device.removesuffix("-stacked")))
-    return CompiledWithLosses(runs) if runs[0].losses else _OneByOne(runs)
+    from probe.training.engines.compiled import OneByOne  # here, so that planning need not load Numba
+    from probe.training.engines.with_losses import CompiledWithLosses
+
+    return CompiledWithLosses(runs) if runs[0].losses else OneByOne(runs)
 
 
 def check_device(device: str) -> None:

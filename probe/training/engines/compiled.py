@@ -1,4 +1,6 @@
-"""One run on the compiled kernels."""
+"""Runs on the compiled kernels."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -109,3 +111,15 @@ class CompiledNetwork(_Compiled):
         like = self.run.network.state_dict()
         views = buffers.network_views(self.online, like["head.0.weight"].shape[1])
         return {name: view.copy().reshape(like[name].shape) for name, view in views.items()}
+
+
+class OneByOne:
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.agents = [CompiledNetwork(run) if run.table is None else CompiledHead(run) for run in runs]
+
+    def advance(self, steps: int) -> None:
+        for agent in self.agents:
+            agent.advance(steps)
+
+    def keep(self, places: list[int]) -> None:
+        self.agents = [self.agents[place] for place in places]
