@@ -49,7 +49,8 @@ def contents_of(folder: Path, asked_for: Collection[str] = ()) -> Contents:
         shard, subject = stored.shards[key], stored.shards[key].subject
         label = current.get((subject.label.fingerprint, subject.layer), subject.label)  # it may be renamed
         runs.append((replace(shard, subject=replace(subject, label=label)), stored.results[key]))
-    said = {key: summary[key] for key in _SUMMARY if key in summary} | {"set_aside": sorted(aside)}
+    said: dict[str, Any] = {key: summary[key] for key in _SUMMARY if key in summary}
+    said["set_aside"] = sorted(aside)
     return Contents([m for key, m in measurements.items() if key not in aside], runs, **said)
 
 

@@ -99,7 +99,7 @@ def test_a_job_at_its_time_limit_is_requeued_and_the_next_stage_waits(cluster, e
     slurm("scancel", "--signal=USR2", job)  # what Slurm sends 90 seconds before the limit
     wait_until(lambda: "Requeued job" in log_of(job), seconds=60)
     wait_until(lambda: slurm("squeue", "-h", "-r", "-tPD", f"-j{job}", "-o%i"), seconds=60)
-    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now+15")  # at once, its credential is refused
     finish(process)
     assert tables("analysis") == expected
 
