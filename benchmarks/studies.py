@@ -19,7 +19,7 @@ from probe.protocols.transfer import learning_curves, subject_of, transfer_run
 from probe.store.checkpoint import read_checkpoint
 from probe.study.ledger import enter
 from probe.study.local import run_pipelines
-from probe.study.plan import load_plan
+from probe.study.opening import open_study
 from probe.study.study_file import find_study
 from probe.study.survey import Survey
 from probe.study.transfer_jobs import TransferRequest, left_to_run, transfer_jobs
@@ -42,7 +42,7 @@ def _command(*arguments: object) -> float:
 
 
 def _fill_with_made_up_results(folder: Path) -> None:
-    plan, random = load_plan(find_study("thesis")), np.random.default_rng(0)
+    plan, random = open_study(find_study("thesis"), Path()).plan, np.random.default_rng(0)
     example = read_checkpoint(EXAMPLES[0])
     for entry in plan.entries:
         for seed in entry.seeds:

@@ -16,6 +16,7 @@ COMMANDS = [
     "train",
     "measure",
     "transfer",
+    "transplant",
     "correlate",
     "report",
     "study",

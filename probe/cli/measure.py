@@ -129,7 +129,7 @@ def measure(
     sources = find_sources(paths or ([] if model else [CHECKPOINTS]), options)
     maze, reading = load_maze(maze_file) if maze_file else None, ReadOptions(episode_cap, observation_key)
     sampling = Sampling(data, env, maze, count, seed, reading, policy, epsilon)
-    request = Request(layer, normalization, labels or (), vs_random, td_interference, resamples, seed)
+    request = Request(layer, normalization, labels or (), vs_random, td_interference, resamples, seed, count)
     files = [source.origin for source in sources if isinstance(source.origin, Path)]
     prepare_folder(out)
     with sampled(sampling.suited_to(files, options), track) as transitions:

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
+
+from probe.errors import ProbeError
 
 CHECKPOINTS = Path("checkpoints")
 ANALYSIS = Path("analysis")
@@ -28,3 +30,19 @@ MazeFile = Annotated[
         "--maze", metavar="FILE", help="A text map: # wall, . floor, G training goal.", show_default=False
     ),
 ]
+
+
+def parse_settings(given: list[str] | None) -> dict[str, str]:
+    """Of each `--set NAME=VALUE`."""
+    for text in given or ():
+        if "=" not in text:
+            raise ProbeError(f"Cannot read --set {text!r}. Write NAME=VALUE, as in weight=0.1 or n_step=3.")
+    return {name: value.strip() for name, _, value in (text.partition("=") for text in given or ())}
+
+
+def refuse_given(context: Context, names: list[str], reason: str) -> None:
+    """An option that would be ignored is a mistake."""
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if option.name in names and source and source.name == "COMMANDLINE":
+            raise ProbeError(f"{option.opts[0]} {reason}.")

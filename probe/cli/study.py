@@ -10,7 +10,7 @@ from probe.cli.output import print_json, print_table, stdout
 from probe.errors import ProbeError
 
 if TYPE_CHECKING:
-    from probe.study.survey import Survey
+    from probe.study.executor import Study
 
 logger = logging.getLogger(__name__)
 _ERRORS_SHOWN = 5
@@ -29,7 +29,12 @@ class Where(StrEnum):
 
 def study(
     name: Annotated[
-        str | None, Argument(metavar="PRESET | FILE.toml", help="quick, thesis-small, thesis, or your own.")
+        str | None,
+        Argument(
+            metavar="PRESET | FILE.toml",
+            help="quick, thesis-small, thesis, tyo-lipton (or its -data-efficient, -small or -smoke), "
+            "atari-modes, or your own.",
+        ),
     ] = None,
     init: Annotated[
         bool, Option("--init", help="Write a commented study file, by default study.toml.")
@@ -60,24 +65,24 @@ def study(
         )
     path = find_study(name)
 
-    from probe.study.plan import load_plan
-    from probe.study.survey import Survey
+    from probe.study.opening import open_study
 
-    plan = load_plan(path)
+    # A job on a cluster may start in another folder.
+    opened = open_study(path, out.resolve() if executor is Where.SLURM else out)
     if dry_run:
-        _print_estimate(Survey(plan, out), jobs, device, as_json)
+        _print_estimate(opened, jobs, device, as_json)
     elif status:
-        _print_status(Survey(plan, out).status(), as_json)
+        _print_status(opened.survey().status(), as_json)
     else:
         from probe.study.executor import STAGES, LocalExecutor, Part
-        from probe.study.running import conclude, run_stages
         from probe.study.slurm import SlurmExecutor
 
         part = Part.parse(shard) if shard else Part()
         chosen = SlurmExecutor(device) if executor is Where.SLURM else LocalExecutor(jobs, device, part)
-        run_stages(plan, out, chosen, [one for one in STAGES if stage in (None, one)])
-        is_last = stage is Stage.REPORT or not (shard or stage)
-        survey, page = conclude(plan, out, even_if_unfinished=is_last)
+        opened.prepare(stages := [one for one in STAGES if stage in (None, one)])
+        if stages:
+            chosen.run(opened, stages)
+        survey, page = opened.conclude(even_if_unfinished=stage is Stage.REPORT or not (shard or stage))
         _print_status(survey.status() | {"report": page and str(page)}, as_json)
         if stage is not Stage.REPORT and (survey.raised or not (shard or stage or survey.finished)):
             logger.warning("The study is not finished. Put any error right, and repeat the command.")
@@ -101,13 +106,13 @@ def _print_status(status: dict[str, Any], as_json: bool) -> None:
         stdout.print(f"\nReport: {status['report']}")
 
 
-def _print_estimate(survey: "Survey", jobs: int | None, device: str, as_json: bool) -> None:
+def _print_estimate(opened: "Study", jobs: int | None, device: str, as_json: bool) -> None:
     from probe.study.estimate import duration
     from probe.study.local import worker_count
     from probe.training.engines.choice import check_device
 
     check_device(device)
-    workload, workers = survey.workload(survey.plan.entries, survey.wanted), worker_count(jobs, device)
+    workload, workers = opened.workload(), worker_count(jobs, device)
     seconds = workload.seconds(device)
     estimate = {
         "training_runs": workload.training_runs,

@@ -2,10 +2,21 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+from probe.cli import games
 from probe.cli.importing import Assume, Model, Trust, load_options
-from probe.cli.options import ANALYSIS, CHECKPOINTS, Device, Jobs, Json, MazeFile, Results
+from probe.cli.options import (
+    ANALYSIS,
+    CHECKPOINTS,
+    Device,
+    Jobs,
+    Json,
+    MazeFile,
+    Results,
+    parse_settings,
+    refuse_given,
+)
 from probe.cli.output import print_json, print_table, stdout
 from probe.constants import TRANSFER_STEPS
 
@@ -13,9 +24,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 logger = logging.getLogger(__name__)
+_OF_MAZES = ["goals", "step_sizes", "baseline", "fine_tune", "maze_file"]
 
 
 def transfer(
+    context: Context,
     paths: Annotated[
         list[Path] | None,
         Argument(
@@ -30,7 +43,9 @@ def transfer(
     step_sizes: Annotated[
         str, Option(metavar="LIST", help="Numbers such as 3e-4,1e-3, or sweep for the thesis's five.")
     ] = "default",
-    steps: Annotated[int, Option(metavar="N", help="The length of each run.")] = TRANSFER_STEPS,
+    steps: Annotated[
+        int | None, Option(metavar="N", help="The length of each run.", show_default="100000 in a maze")
+    ] = None,
     baselines: Annotated[bool, Option("--baselines", help="Also run Scratch, Random and Input.")] = False,
     baseline: Annotated[
         list[str] | None, Option(metavar="NAME", help="Also run scratch, random or input. May repeat.")
@@ -52,6 +67,11 @@ def transfer(
         ),
     ] = None,
     maze_file: MazeFile = None,
+    env: games.Env = None,
+    mode: games.Mode = None,
+    difficulty: games.Difficulty = None,
+    network: games.Network = None,
+    settings: games.Settings = None,
     assume: Assume = None,
     model: Model = None,
     trust: Trust = False,
@@ -60,7 +80,15 @@ def transfer(
     device: Device = "cpu",
     as_json: Json = False,
 ) -> None:
-    """Learn new goals with a new head over each frozen representation. Finished runs are not repeated."""
+    """Learn new goals, or an --env, with a new head on each frozen encoder. No run is done twice."""
+    options, paths = load_options(assume, trust, model), paths or ([] if model else [CHECKPOINTS])
+    if env:
+        refuse_given(context, _OF_MAZES, "is for mazes, and does not go with --env")
+        asked = games.Request(env, mode, difficulty, steps, parse_settings(settings), out, jobs, device)
+        games.transfer(asked, paths, options, layer, head or "nonlinear", seeds or "0", network, as_json)
+        return
+    refuse_given(context, ["mode", "difficulty", "network", "settings"], "goes with --env")
+
     from probe.envs.maze import load_maze
     from probe.protocols.baselines import BASELINES
     from probe.protocols.representation import load_representations
@@ -71,12 +99,13 @@ def transfer(
     from probe.study.transferring import transfer_representations
 
     run_seeds = None if seeds is None else parse_seeds(seeds)
+    steps = TRANSFER_STEPS if steps is None else steps
     request = TransferRequest(
         goals or ["all"], parse_step_sizes(step_sizes), steps, head, fine_tune, run_seeds
     )
     kinds = BASELINES if baselines else baseline or []
-    options, maze = load_options(assume, trust, model), load_maze(maze_file) if maze_file else None
-    representations = load_representations(paths or ([] if model else [CHECKPOINTS]), options, maze, layer)
+    maze = load_maze(maze_file) if maze_file else None
+    representations = load_representations(paths, options, maze, layer)
     runs = transfer_representations(representations, out, request, kinds, jobs, device)
     for error, failed in runs.groupby(runs["error"].astype("string").str.partition(" by ")[0]):
         logger.warning("%d run(s) failed and have no score: %s", len(failed), error)

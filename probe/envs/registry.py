@@ -10,6 +10,7 @@ import gymnasium
 from gymnasium import spaces
 
 from probe.envs.maze_env import register_maze
+from probe.envs.names import split_flavour
 from probe.errors import ProbeError
 
 _INSTALL_ATARI = 'Atari needs an extra. In the probe folder, run: pip install ".[atari]"'
@@ -18,7 +19,7 @@ _INSTALL_ATARI = 'Atari needs an extra. In the probe folder, run: pip install ".
 def _spec(env_id: str) -> gymnasium.envs.registration.EnvSpec:
     """`package:ID` imports the package first, as in Gymnasium."""
     register_maze()
-    module, _, name = env_id.rpartition(":")
+    module, _, name = split_flavour(env_id)[0].rpartition(":")
     if module:
         try:
             importlib.import_module(module)
@@ -42,18 +43,36 @@ def is_atari(env_id: str) -> bool:
     return "ale_py" in str(_spec(env_id).entry_point)
 
 
+def _check_flavour(env_id: str, env: gymnasium.Env, flavour: dict[str, int]) -> None:
+    """The emulator would refuse a wrong one without naming the right ones."""
+    emulator: Any = env.unwrapped
+    offered = {
+        "mode": emulator.ale.getAvailableModes(),
+        "difficulty": emulator.ale.getAvailableDifficulties(),
+    }
+    for name, number in flavour.items():
+        if number not in offered[name]:
+            valid = ", ".join(map(str, offered[name]))
+            raise ProbeError(f"{split_flavour(env_id)[0]} has no {name} {number}. Valid: {valid}.")
+
+
 def make_env(env_id: str, frames: str | None = None, **settings: Any) -> gymnasium.Env:
     """`frames` is for Atari, whose ID still decides whether actions stick."""
-    spec = _spec(env_id)
+    spec, flavour = _spec(env_id), split_flavour(env_id)[1]
     if atari := is_atari(env_id):
         try:
             from probe.envs.atari import AtariFrames
         except ImportError as error:
             raise ProbeError(_INSTALL_ATARI) from error
         settings |= {"frameskip": 1, "obs_type": "rgb" if frames == "rgb" else "grayscale"}
+    elif flavour:
+        raise ProbeError(f"{spec.id} has no modes or difficulties. Only Atari games do.")
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            env = gymnasium.make(spec, **settings)
+            if flavour:
+                with gymnasium.make(spec, **settings) as usual:
+                    _check_flavour(env_id, usual, flavour)
+            env = gymnasium.make(spec, **(settings | flavour))
     except ProbeError:
         raise
     except Exception as error:  # such as a missing simulator

@@ -117,6 +117,12 @@ def prepare(observations: np.ndarray, conventions: Conventions) -> Tensor:
     return (x.permute(0, 2, 3, 1) if layout == "hwc" and x.ndim == 4 else x).contiguous()
 
 
+def takes(input_shape: tuple[int, ...], example: Example, conventions: Conventions) -> bool:
+    """A network that starts with a linear layer flattens what it is given."""
+    shape = tuple(prepare(example.observations[:1], conventions).shape[1:])
+    return input_shape in (shape, (math.prod(shape),))
+
+
 def shape_mismatch(example: Example, wanted: str) -> ShapeMismatch:
     hint = (
         " Images can be fitted with --assume resize=H,W, channels=0,1,2 or stored=hwc."

@@ -14,6 +14,7 @@ from probe.store.arrays import open_arrays
 from probe.store.checkpoint import read_checkpoint
 from probe.store.containers import container_of
 from probe.store.features import read_features
+from probe.store.rainbow import read_rainbow
 
 Description = dict[str, Any]
 
@@ -69,7 +70,7 @@ def _describe_arrays(path: Path, reading: ReadOptions) -> Description:
 def _holds_arrays(path: Path) -> bool:
     if path.is_dir():
         return not checkpoint_in(path)
-    return container_of(path) in ("hdf5", "npz") and not read_checkpoint(path)
+    return container_of(path) in ("hdf5", "npz") and not (read_checkpoint(path) or read_rainbow(path))
 
 
 def describe(path: Path | None, options: LoadOptions, sampling: Sampling) -> Description:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from probe.envs.maze import Maze, thesis_maze
+from probe.envs.names import MAZE_ID
 from probe.envs.transitions import held_out_transitions
 from probe.errors import ProbeError
 from probe.importers.checkpoints import NETWORK_CONTAINERS, LoadOptions, checkpoint_in, load_agent
@@ -27,6 +28,7 @@ from probe.store.checkpoint import Checkpoint, read_checkpoint
 from probe.store.containers import container_of, reading
 from probe.store.features import ARRAYS, Features, read_features
 from probe.store.provenance import digest
+from probe.store.rainbow import read_rainbow
 
 log = logging.getLogger(__name__)
 SUFFIXES = (".pt", ".pth", ".h5", ".npz")
@@ -161,12 +163,19 @@ def from_agent(
 
 
 def contents_of(source: Source, options: LoadOptions) -> Checkpoint | Features | None:
-    """An agent of ours, or features; None for someone else's network."""
+    """A maze agent of ours, or features; None for any other network."""
     if not isinstance(source.origin, Path) or options.model:
         return source.origin if isinstance(source.origin, Features) else None
     if checkpoint := read_checkpoint(source.origin):
         return checkpoint
-    return read_features(source.origin) if container_of(source.origin) in ("hdf5", "npz") else None
+    holds_arrays = container_of(source.origin) in ("hdf5", "npz") and not read_rainbow(source.origin)
+    return read_features(source.origin) if holds_arrays else None
+
+
+def own_env(source: Source, options: LoadOptions) -> str | None:
+    """Where a Rainbow agent of ours was trained."""
+    rainbow = isinstance(source.origin, Path) and not options.model and read_rainbow(source.origin)
+    return rainbow.record["env"] if rainbow else None
 
 
 def _holds_network(path: Path) -> bool:
@@ -252,6 +261,12 @@ def load_representations(
     """On the maze, one at a time, and each once: a `.pt` and its `.h5` hold the same weights."""
     options, seen = options or LoadOptions(), set()
     for source in find_sources(paths, options):
+        if (env := own_env(source, options)) not in (None, MAZE_ID):
+            advice = f"{source.origin} is from {env}, and cannot see the maze. Transfer it with --env ID."
+            if source.origin in paths:
+                raise ProbeError(advice)
+            log.warning(advice)
+            continue
         representation = on_maze(source, options, maze, layer)
         if representation.label.fingerprint not in seen:
             seen.add(representation.label.fingerprint)

@@ -4,6 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,9 @@ from probe.protocols.representation import (
     from_agent,
     from_sample,
     from_table,
+    own_env,
 )
+from probe.protocols.sampling import TRANSITIONS, Sampling, sampled
 from probe.protocols.td_interference import td_interference
 from probe.protocols.tracking import Track, untracked
 from probe.store.checkpoint import Checkpoint
@@ -52,6 +55,7 @@ class Request:
     td_interference: bool = False
     resamples: int | None = None
     seed: int = 0
+    transitions: int = TRANSITIONS
 
 
 class _Probes(NamedTuple):
@@ -85,7 +89,7 @@ def _probe(features: np.ndarray, labels: Labels, episodes: np.ndarray | None) ->
 
 @dataclass
 class Scorer:
-    """Every network sees `transitions`. Without them, it sees its maze."""
+    """Every network sees `transitions`. Without them, it sees its maze or its own environment."""
 
     transitions: Transitions | None
     options: LoadOptions
@@ -102,6 +106,8 @@ class Scorer:
             contents = contents_of(source, self.options)
             if isinstance(contents, Features):
                 found = self._score_features(source.name, contents)
+            elif not self.transitions and (env := own_env(source, self.options)):
+                found = self._score_at_home(source, env)
             else:
                 found = self._score_network(source, contents)
             for representation, measurement in found:
@@ -154,6 +160,13 @@ class Scorer:
                 measurement.values[TD_INTERFERENCE] = None
                 measurement.notes[TD_INTERFERENCE] = "needs a network, and these are only its features"
             yield representation, measurement
+
+    def _score_at_home(self, source: Source, env: str) -> Iterator[tuple[Representation, Measurement]]:
+        assert isinstance(source.origin, Path)
+        if load_agent(source.origin, self.options).fingerprint not in self._seen:
+            sampling = Sampling(env=env, count=self.request.transitions, seed=self.request.seed)
+            with sampled(sampling.suited_to([source.origin], self.options), self.track) as transitions:
+                yield from replace(self, transitions=transitions)._score_network(source, None)
 
     def _load(self, source: Source, checkpoint: Checkpoint | None) -> tuple[Agent, Transitions]:
         assert not isinstance(source.origin, Features)

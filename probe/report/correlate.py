@@ -9,8 +9,10 @@ from threadpoolctl import threadpool_limits
 
 from probe.errors import ProbeError
 from probe.stats.analysis import Analysis, analyse
+from probe.stats.games import Games
 from probe.stats.sample import choose_sample
 from probe.stats.study import Study
+from probe.store.games_table import FILE, SUMMARY, is_of_games, read_games
 from probe.store.results_reader import read_results
 from probe.store.table_reader import column_key, read_table
 
@@ -33,7 +35,11 @@ def correlate(
     names = [column_key(name) for name in ([properties] if isinstance(properties, str) else properties)]
     if isinstance(source, pd.DataFrame):
         sample = choose_sample(_as_if_read(source), target, group, within, names)
-    elif (path := Path(source)).is_file() or (path.suffix and not path.is_dir()):
+    elif (path := Path(source)).name == FILE and (path.parent / SUMMARY).is_file():
+        sample = Games(read_games(path)).sample(target, group, within, names)
+    elif is_of_games(path):
+        sample = Games(read_games(path / FILE)).sample(target, group, within, names)
+    elif path.is_file() or (path.suffix and not path.is_dir()):
         labels = [name for name in ("name", group or "spec", within) if name and name != target]
         table = read_table(path, text=labels)
         sample = choose_sample(table.rows, target, group, within, names, table.unreadable)

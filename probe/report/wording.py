@@ -8,6 +8,7 @@ from probe.stats.intervals import Estimate
 UNDEFINED = "–"
 TARGET_NAMES = {
     "auc": "transfer",
+    "auc_ratio": "the AUC ratio",
     "near": "transfer to near goals",
     "far": "transfer to far goals",
     "relative_to_scratch": "transfer relative to Scratch",

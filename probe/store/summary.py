@@ -8,16 +8,17 @@ from probe.errors import ProbeError
 from probe.store.atomic import write_bytes
 from probe.store.provenance import FORMAT_VERSION, check_version, library_versions
 
+_NAME = "summary.json"
 _SHAPES = {"settings": dict, "versions": dict, "unfinished": list, "failed": list, "set_aside": list}
 
 
-def write_summary(folder: Path, summary: dict[str, Any]) -> None:
+def write_summary(folder: Path, summary: dict[str, Any], name: str = _NAME) -> None:
     whole = {"format_version": FORMAT_VERSION, **summary, "versions": library_versions()}
-    write_bytes(folder / "summary.json", json.dumps(whole, indent=2).encode() + b"\n")
+    write_bytes(folder / name, json.dumps(whole, indent=2).encode() + b"\n")
 
 
-def read_summary(folder: Path) -> dict[str, Any]:
-    path = folder / "summary.json"
+def read_summary(folder: Path, name: str = _NAME) -> dict[str, Any]:
+    path = folder / name
     if not path.exists():
         return {}
     try:

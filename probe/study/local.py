@@ -1,5 +1,6 @@
 """Running pipelines in processes on this machine."""
 
+import logging
 import os
 import signal
 import threading
@@ -33,8 +34,10 @@ class _Lane:
         return job
 
 
-def _follow_parent(parent: int) -> None:
+def _follow_parent(parent: int, log_level: int) -> None:
     """In each worker: leave signals to the parent, and end when it does, however it ends."""
+    logging.getLogger("probe").setLevel(log_level)
+    logging.getLogger("probe").addHandler(logging.StreamHandler())
     for heard_by_all in (signal.SIGINT, signal.SIGUSR2):
         signal.signal(heard_by_all, signal.SIG_IGN)
 
@@ -58,7 +61,8 @@ def run_pipelines(pipelines: Iterable[Pipeline[Any]], workers: int, report: Call
             while job := lane.next_job():
                 report(job())
         return
-    pool = ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
+    inherited = os.getpid(), logging.getLogger("probe").getEffectiveLevel()
+    pool = ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=inherited, env=_ONE_THREAD)
     running: dict[Future[Done], _Lane] = {}
     try:
         while True:

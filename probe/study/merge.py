@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from probe.errors import ProbeError
+from probe.protocols.games.results import game_records, write_all_games
 from probe.protocols.measure import measurement_records
 from probe.protocols.shards import check_one_maze, fold_duplicates, read_shards, shard_records
 from probe.protocols.tables import contents_of, write_tables
@@ -12,7 +13,8 @@ from probe.store.containers import reading
 from probe.store.summary import write_summary
 from probe.study.ledger import ledger_records
 
-_RECORDS = (shard_records, measurement_records, ledger_records)
+_MAZE_RECORDS = (shard_records, measurement_records, ledger_records)
+_RECORDS = (*_MAZE_RECORDS, game_records)
 
 
 def merge_folders(sources: Sequence[Path], target: Path) -> int:
@@ -21,7 +23,9 @@ def merge_folders(sources: Sequence[Path], target: Path) -> int:
     for source in sources:
         listings = [records(source).read() for records in _RECORDS]
         if not source.is_dir() or not any(records(source).folder.is_dir() for records in _RECORDS):
-            raise ProbeError(f"{source} is not a results folder: it has no runs, measurements or trainings.")
+            raise ProbeError(
+                f"{source} is not a results folder: it has no runs, measurements, trainings or games."
+            )
         files = sorted(source.glob("checkpoints/*/[!.]*")) + [
             p for listing in listings for p in listing.documents
         ]
@@ -40,6 +44,10 @@ def merge_folders(sources: Sequence[Path], target: Path) -> int:
         ):  # missing or damaged
             write_bytes(copy, content)
             copied += 1
+    if game_records(target).folder.is_dir():
+        write_all_games(target)
+        if not any(records(target).folder.is_dir() for records in _MAZE_RECORDS):
+            return copied
     fold_duplicates(target)
     in_use = {m.key for one in each for m in one.measurements} | {s.key for one in each for s, _ in one.runs}
     aside = {key for one in each for key in one.set_aside} - in_use

@@ -17,7 +17,7 @@ from probe.protocols.baselines import BASELINES, baseline_for
 from probe.protocols.representation import Label
 from probe.protocols.transfer import Subject, parse_step_sizes
 from probe.store.checkpoint import Spec
-from probe.study.study_file import Slurm, Specs, StudyFile, Transfer, read_study
+from probe.study.study_file import Slurm, Specs, StudyFile, Transfer
 from probe.study.training import Entry
 from probe.study.transfer_jobs import TransferRequest, Wanted
 from probe.training.selection import Request
@@ -162,15 +162,9 @@ def _check_blocks(plan: Plan) -> None:
                 raise ProbeError(f"A study can have up to {MAX_TRANSFER_RUNS:,} transfer runs.")
 
 
-def load_plan(path: Path) -> Plan:
-    study = read_study(path)
-    try:
-        maze = load_maze(path.parent / Path(study.maze).expanduser() if study.maze else None)
-        entries = _each_agent_once(
-            e for table in study.specs for e in _entries(table, study, maze, path.parent)
-        )
-        plan = Plan(maze, entries, tuple(_block(table, maze) for table in study.transfer), study.slurm)
-        _check_blocks(plan)
-    except ProbeError as error:
-        raise ProbeError(f"{path}: {error}") from error
+def maze_plan(study: StudyFile, folder: Path) -> Plan:
+    maze = load_maze(folder / Path(study.maze).expanduser() if study.maze else None)
+    entries = _each_agent_once(e for table in study.specs for e in _entries(table, study, maze, folder))
+    plan = Plan(maze, entries, tuple(_block(table, maze) for table in study.transfer), study.slurm)
+    _check_blocks(plan)
     return plan

@@ -11,10 +11,8 @@ from typing import Any
 
 from probe.errors import ProbeError
 from probe.store.provenance import digest
-from probe.study.executor import LocalExecutor, Part, needs_training
-from probe.study.plan import Plan
-from probe.study.survey import Survey
-from probe.study.transfer_jobs import left_to_run
+from probe.study.executor import LocalExecutor, Study
+from probe.study.study_file import Slurm
 from probe.training.engines.choice import check_device
 
 logger = logging.getLogger(__name__)
@@ -25,14 +23,13 @@ _REQUEUES = 100
 @dataclass
 class _Task:
     executor: LocalExecutor
-    plan: Plan
-    folder: Path
+    study: Study
     stage: str
 
     def __call__(self) -> None:
         logging.basicConfig(format="%(asctime)s %(message)s")
         logging.getLogger("probe").setLevel(logging.INFO)
-        self.executor.run(self.plan, self.folder, [self.stage])
+        self.executor.run(self.study, [self.stage])
 
     def checkpoint(self) -> Any:
         """At the time limit submitit requeues this. All its progress is in the folder."""
@@ -60,20 +57,19 @@ def _queued(name: str) -> list[str]:
 class SlurmExecutor:
     device: str
 
-    def run(self, plan: Plan, folder: Path, stages: Sequence[str]) -> None:
+    def run(self, study: Study, stages: Sequence[str]) -> None:
         if self.device != "cuda":  # which this node need not have
             check_device(self.device)
-        folder = folder.resolve()
-        executor, name = self._submitter(plan, folder), f"probe-{digest(str(folder))[:8]}"
+        folder = study.folder.resolve()
+        executor, name = self._submitter(study.slurm, folder), f"probe-{digest(str(folder))[:8]}"
         if _queued(name):
             logger.info("This folder's jobs are still in the queue, as %s. Waiting for them first.", name)
             _wait(name)
         after: dict[str, str] = {}
-        for stage, parts in _parts(Survey(plan, folder), stages).items():
+        for stage, parts in study.parts(stages).items():
             executor.update_parameters(job_name=name, additional_parameters=after)
             tasks = [
-                _Task(LocalExecutor(plan.slurm.cpus, self.device, part), plan, folder, stage)
-                for part in parts
+                _Task(LocalExecutor(study.slurm.cpus, self.device, part), study, stage) for part in parts
             ]
             try:
                 array = executor.submit_array(tasks)[0].job_id.partition("_")[0]
@@ -91,8 +87,8 @@ class SlurmExecutor:
             )
             _wait(name)
 
-    def _submitter(self, plan: Plan, folder: Path) -> Any:
-        submitit, slurm = _submitit(), plan.slurm
+    def _submitter(self, slurm: Slurm, folder: Path) -> Any:
+        submitit = _submitit()
         if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
             raise ProbeError(
                 "Slurm's sbatch, srun and squeue are not on the PATH. Run this on a submit node."
@@ -109,23 +105,6 @@ class SlurmExecutor:
             stderr_to_stdout=True,
         )
         return executor
-
-
-def _parts(survey: Survey, stages: Sequence[str]) -> dict[str, list[Part]]:
-    """For each stage, the parts that may have work."""
-    plan, parts = survey.plan, {}
-    count = min(plan.slurm.array_size, len(plan.entries))
-    busy = {
-        place % count
-        for place, entry in enumerate(plan.entries)
-        if any(needs_training(survey, agent) for agent in survey.agents_of(entry))
-    }
-    if "train" in stages and busy:
-        parts["train"] = [Part(index, count) for index in sorted(busy)]
-    if "transfer" in stages and (left := left_to_run(survey.wanted, survey.stored)):
-        count = min(plan.slurm.array_size, sum(map(len, left.values())))
-        parts["transfer"] = [Part(index, count) for index in range(count)]
-    return parts
 
 
 def _wait(name: str) -> None:

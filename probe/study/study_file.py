@@ -41,7 +41,7 @@ class _Table(BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"{unknown('key', key, cls.model_fields)}{_where_it_belongs(key)}")
+                raise ValueError(f"{unknown('key', key, cls.model_fields)}{_where_it_belongs(key, cls)}")
         return given
 
 
@@ -95,10 +95,45 @@ class StudyFile(_Table):
     slurm: Slurm = Slurm.model_validate({})
 
 
-def _where_it_belongs(key: str) -> str:
-    tables = {"at the top, before any [table]": StudyFile, "under [training]": Training}
-    tables |= {"under [[specs]]": Specs, "under [[transfer]]": Transfer, "under [slurm]": Slurm}
-    places = [place for place, table in tables.items() if key in table.model_fields]  # type: ignore[attr-defined]
+class Parents(_Table):
+    steps: Steps | None = None
+    seeds: Seeds = (0,)
+
+
+class Children(_Table):
+    """Every combination of the lists. Both `sources` and `targets` default to the study's games."""
+
+    sources: Several[str] = []
+    targets: Several[str] = []
+    layers: Some[StrictInt | str] = ["last"]
+    encoder: Some[str] = ["frozen"]
+    seeds: Seeds = (0,)
+    steps: Steps | None = None
+    scratch: bool = True
+
+
+class GamesFile(_Table):
+    games: Some[str]
+    network: str | None = None
+    settings: dict[str, Any] = {}
+    parents: Parents = Parents()
+    children: Several[Children] = [Children()]
+    slurm: Slurm = Slurm.model_validate({})
+
+
+def _where_it_belongs(key: str, found_in: type[_Table]) -> str:
+    top = "at the top, before any [table]"
+    maze = {
+        top: StudyFile,
+        "under [training]": Training,
+        "under [[specs]]": Specs,
+        "under [[transfer]]": Transfer,
+    }
+    games = {top: GamesFile, "under [parents]": Parents, "under [[children]]": Children}
+    tables: dict[str, Any] = {**(games if found_in in games.values() else maze), "under [slurm]": Slurm}
+    places = [place for place, table in tables.items() if key in table.model_fields]
+    if not places and key in GamesFile.model_fields:
+        return f" {key!r} belongs {top}, in a study that lists its `games` there."
     return f" {key!r} belongs {' or '.join(places)}." if places else ""
 
 
@@ -113,11 +148,13 @@ def find_study(name: str) -> Path:
     raise unknown("preset", name, presets)
 
 
-def read_study(path: Path) -> StudyFile:
+def read_study(path: Path) -> StudyFile | GamesFile:
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise ProbeError("it is over the limit of 1 MB for a study file.")
-        return StudyFile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        of_games = given.keys() & {"games", "parents", "children"}
+        return GamesFile.model_validate(given) if of_games else StudyFile.model_validate(given)
     except UnicodeDecodeError as error:
         raise ProbeError(f"{path} is not UTF-8 text. Save it as plain UTF-8.") from error
     except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from probe.study.executor import Part
-from probe.study.plan import load_plan
+from probe.study.opening import open_study
 from probe.study.study_file import find_study
 from probe.study.survey import Survey
 
@@ -17,7 +17,7 @@ def left(probe, study):
 
 
 def test_the_thesis_preset_holds_the_thesiss_runs(tmp_path):
-    plan = load_plan(find_study("thesis"))
+    plan = open_study(find_study("thesis"), Path()).plan
     chapter_5 = {entry.recipe.spec.name for entry in plan.entries[:33]}
     wanted = Survey(plan, tmp_path).wanted
     runs = [
@@ -111,7 +111,7 @@ def test_wrong_arguments(probe, arguments, cause):
 
 @given(count=st.integers(1, 30), first=st.integers(0, 1))
 def test_parts_cover_every_run_once_whether_counted_from_0_or_1(count, first):
-    wanted = Survey(load_plan(find_study("quick")), Path("nowhere")).wanted
+    wanted = Survey(open_study(find_study("quick"), Path()).plan, Path("nowhere")).wanted
     parts = [Part.parse(f"{index}/{count}").runs(wanted) for index in range(first, count + first)]
     for shard, ranks in wanted.items():
         assert sorted(rank for part in parts for rank in part[shard]) == sorted(ranks)

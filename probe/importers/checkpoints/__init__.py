@@ -13,7 +13,7 @@ from probe.importers.checkpoints import cleanrl, kaixhin, pfrl, plain, sb3, tian
 from probe.importers.checkpoints.assembly import assemble
 from probe.importers.checkpoints.checks import check_repeatable, scale_doubt
 from probe.importers.checkpoints.factory import call_factory, code_digest, fill
-from probe.importers.checkpoints.own import own_agent
+from probe.importers.checkpoints.own import own_agent, own_rainbow
 from probe.importers.checkpoints.programs import (
     fit,
     load_exported,
@@ -31,6 +31,7 @@ from probe.networks.traced import Function
 from probe.store.checkpoint import read_checkpoint
 from probe.store.containers import Container, container_of, reading
 from probe.store.provenance import digest
+from probe.store.rainbow import read_rainbow
 
 _LAYOUTS = (kaixhin, sb3, tianshou, pfrl, cleanrl)
 _PROGRAMS = {"torchscript": load_torchscript, "pt2": load_exported, "onnx": load_onnx}
@@ -73,6 +74,8 @@ def _from_file(path: Path, options: LoadOptions, conventions: Conventions, examp
     container = container_of(path)
     if not options.model and (checkpoint := read_checkpoint(path)):
         return own_agent(checkpoint, example)
+    if not options.model and (rainbow := read_rainbow(path)):
+        return own_rainbow(rainbow, example)
     if container in _FOREIGN:
         raise ProbeError(f"{path} {_FOREIGN[container]}")
     with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""Our own maze agents, in the form that others' are measured in."""
+"""Our own agents, in the form that others' are measured in."""
 
 from torch import nn
 
@@ -6,9 +6,10 @@ from probe.constants import GAMMA
 from probe.networks.agent import Encoder
 from probe.networks.chain import Chain, Layer, Readout
 from probe.networks.conventions import Q_VALUES, Conventions
-from probe.networks.inputs import Example, prepare, shape_mismatch
+from probe.networks.inputs import Example, prepare, shape_mismatch, takes
 from probe.networks.network import Agent
 from probe.store.checkpoint import Checkpoint
+from probe.store.rainbow import RainbowCheckpoint
 
 REPRESENTATION = "representation"
 
@@ -35,3 +36,10 @@ def own_agent(checkpoint: Checkpoint, example: Example | None) -> Agent:
     ]
     chain = Chain(input_shape, layers, {}, Readout(), REPRESENTATION)
     return Agent(f"probe {checkpoint.spec.name}", chain, conventions, checkpoint.fingerprint)
+
+
+def own_rainbow(checkpoint: RainbowCheckpoint, example: Example | None) -> Agent:
+    conventions, shape = checkpoint.architecture.conventions(), checkpoint.architecture.input_shape
+    if example and not takes(shape, example, conventions):
+        raise shape_mismatch(example, f"takes those of {checkpoint.record['env']}")
+    return Agent("probe Rainbow", checkpoint.network(), conventions, checkpoint.fingerprint)

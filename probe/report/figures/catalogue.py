@@ -4,16 +4,19 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import matplotlib.style
 
-from probe.report.contents import Contents
 from probe.report.figures import learning, maze, properties, transfer
 from probe.report.figures.style import RC, Drawn
 
 DPI = 200
 
-FIGURES: dict[str, tuple[str, Callable[[Contents], Drawn | str]]] = {
+# By slug: a title, and a function from the contents of a report to a figure or the reason why there is none.
+Catalogue = dict[str, tuple[str, Callable[[Any], Drawn | str]]]
+
+FIGURES: Catalogue = {
     "transfer-by-rank": ("Transfer by goal rank", transfer.transfer_by_rank),
     "transfer-map": ("Transfer on the maze", maze.transfer_map),
     "spread": ("Spread by spec", transfer.spread_by_spec),
@@ -39,8 +42,8 @@ class Rendered:
     inches: float = 0
 
 
-def render_figures(contents: Contents) -> Iterator[Rendered]:
-    for slug, (title, draw) in FIGURES.items():
+def render_figures(contents: Any, catalogue: Catalogue = FIGURES) -> Iterator[Rendered]:
+    for slug, (title, draw) in catalogue.items():
         # From the defaults, so that a user's matplotlibrc (usetex, say) cannot reinterpret names.
         with matplotlib.style.context(["default", RC]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")

@@ -1,0 +1,214 @@
+"""The findings of Tyo and Lipton (2020), each set against a folder's runs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import pandas as pd
+
+from probe.envs.names import short_name
+from probe.report.games.tables import is_asymmetric, reversed_pairs
+from probe.report.tables import Table
+from probe.report.wording import listed, with_interval
+from probe.stats.games import Comparison, Games, above_random, difference
+from probe.stats.intervals import Estimate
+
+BERZERK, KRULL, RIVER_RAID = GAMES = ("berzerk", "krull", "riverraid")
+SEEN, NOT_SEEN, UNDECIDABLE = "seen", "not seen", "undecidable"
+DEEP, SHALLOW, FROZEN, TUNED = "at the last hidden layer", "after two layers", "frozen", "fine-tuned"
+NEGLIGIBLE = 0.1  # of Scratch's score
+Cell = tuple[str, str, str, str]  # source, target, cut and encoder
+
+
+class Check(NamedTuple):
+    """`holds` is None where the interval allows both."""
+
+    holds: bool | None
+    evidence: str
+
+
+class _Lacking(Exception):
+    """The runs that a finding is about are not there."""
+
+
+def _above(label: str, estimate: Estimate, bound: float = 0) -> Check:
+    holds = True if estimate.low > bound else False if estimate.high < bound else None
+    return Check(holds, f"{label} {with_interval(estimate)}")
+
+
+def _below(label: str, estimate: Estimate, bound: float = 0) -> Check:
+    holds, evidence = _above(label, estimate, bound)
+    return Check(None if holds is None else not holds, evidence)
+
+
+def _game(env: str) -> str:
+    return short_name(env).removesuffix("noframeskip")
+
+
+@dataclass
+class _Grid:
+    games: Games
+
+    @cached_property
+    def cells(self) -> dict[Cell, Comparison]:
+        """Of several conditions in one cell, the longest."""
+        found = {}
+        for one in sorted(self.games.comparisons, key=lambda one: (one.runs["steps"].iloc[0], len(one.runs))):
+            run = one.runs.iloc[0]
+            cut = DEEP if run["layers"] == run["hidden_layers"] else SHALLOW if run["layers"] == 2 else None
+            if cut and run["kind"] == "transplant":
+                found[_game(run["source"]), _game(run["env"]), cut, run["encoder"]] = one
+        return {cell: one for cell, one in found.items() if {*cell[:2]} <= {*GAMES}}
+
+    @cached_property
+    def weak(self) -> list[str]:
+        """The games whose longest Scratch runs are not clearly better than random."""
+        scratch = self.games.scratch
+        longest = {_game(env): runs for (_, env, _), runs in scratch.groupby(["steps", "env", "setup"])}
+        return [game for game in GAMES if game not in longest or not above_random(longest[game]).low > 0]
+
+    def at(self, source: str, target: str, cut: str, encoder: str) -> Comparison:
+        if (source, target, cut, encoder) not in self.cells:
+            raise _Lacking(f"No child from {source} to {target} is cut {cut} and {encoder}.")
+        if source in self.weak:
+            raise _Lacking(
+                f"The paper's parents play well, and the {source} one is not clearly above random."
+            )
+        return self.cells[source, target, cut, encoder]
+
+    def gap(self, first: Cell, second: Cell) -> Estimate:
+        """Between two children of one target, as a share of Scratch's score."""
+        one, other = self.at(*first), self.at(*second)
+        if len({(run["setup"], run["steps"]) for run in (one.runs.iloc[0], other.runs.iloc[0])}) > 1:
+            raise _Lacking("The children to be compared differ in their steps or settings.")
+        return difference(one.runs, other.runs, one.points).scaled(1 / one.usual)
+
+
+def _berzerk_gains_nothing(grid: _Grid) -> Iterator[Check]:
+    yield _below("AUC ratio", grid.at(BERZERK, BERZERK, DEEP, FROZEN).auc_ratio, 1 + NEGLIGIBLE)
+
+
+def _berzerk_is_harmed(grid: _Grid) -> Iterator[Check]:
+    for source in (KRULL, RIVER_RAID):
+        yield _below(f"final gain from {source}", grid.at(source, BERZERK, DEEP, FROZEN).final_gain)
+
+
+def _krull_gains(grid: _Grid) -> Iterator[Check]:
+    child = grid.at(KRULL, KRULL, DEEP, FROZEN)
+    yield _above("AUC ratio", child.auc_ratio, 1)
+    yield _above("final gain", child.final_gain)
+
+
+def _berzerk_helps_krull(grid: _Grid) -> Iterator[Check]:
+    yield _above("AUC ratio from berzerk", grid.at(BERZERK, KRULL, SHALLOW, FROZEN).auc_ratio, 1)
+    yield _below("from riverraid", grid.at(RIVER_RAID, KRULL, SHALLOW, FROZEN).auc_ratio, 1 + NEGLIGIBLE)
+
+
+def _river_raid_is_harmed(grid: _Grid) -> Iterator[Check]:
+    for source in GAMES:
+        yield _below(f"AUC ratio from {source}", grid.at(source, RIVER_RAID, DEEP, FROZEN).auc_ratio, 1)
+
+
+def _shallow_cuts_harm_less(grid: _Grid) -> Iterator[Check]:
+    for source in GAMES:
+        cells = [(source, RIVER_RAID, cut, FROZEN) for cut in (SHALLOW, DEEP)]
+        yield _above(f"rise in the ratio from {source}", grid.gap(*cells))
+
+
+def _tuning_helps_krull(grid: _Grid) -> Iterator[Check]:
+    for source in GAMES:
+        yield _above(f"AUC ratio from {source}", grid.at(source, KRULL, DEEP, TUNED).auc_ratio, 1)
+
+
+def _krull_suits_krull(grid: _Grid) -> Iterator[Check]:
+    for source in (BERZERK, RIVER_RAID):
+        cells = [(one, KRULL, DEEP, TUNED) for one in (KRULL, source)]
+        yield _above(f"lead in the ratio over {source}", grid.gap(*cells))
+
+
+def _scratch_wins_river_raid(grid: _Grid) -> Iterator[Check]:
+    for source in GAMES:
+        yield _below(f"AUC ratio from {source}", grid.at(source, RIVER_RAID, DEEP, TUNED).auc_ratio, 1)
+
+
+def _most(what: str, outcomes: Sequence[bool | None]) -> Check:
+    yes, no = outcomes.count(True), outcomes.count(False)
+    holds = True if 2 * yes > len(outcomes) else False if 2 * no >= len(outcomes) else None
+    return Check(holds, f"{what} in {yes} of {len(outcomes)} pairs, and clearly the reverse in {no}")
+
+
+def _tuning_beats_freezing(grid: _Grid) -> Iterator[Check]:
+    both = [
+        c[:3]
+        for c in grid.cells
+        if c[3] == TUNED and (*c[:3], FROZEN) in grid.cells and c[0] not in grid.weak
+    ]
+    if not both:
+        raise _Lacking("No parent that is clearly above random has both a frozen and a fine-tuned child.")
+    outcomes = [_above("", grid.gap((*cell, TUNED), (*cell, FROZEN))).holds for cell in both]
+    yield _most(f"on {listed(sorted({cell[1] for cell in both}))}, clearly better", outcomes)
+
+
+def _is_asymmetric(grid: _Grid) -> Iterator[Check]:
+    sound = set(GAMES) - set(grid.weak)
+    pairs = [p for p in reversed_pairs(grid.games) if {_game(one.runs["env"].iloc[0]) for one in p} <= sound]
+    if not pairs:
+        raise _Lacking("No two games whose parents are clearly above random have children both ways.")
+    found = sum(is_asymmetric(*pair) for pair in pairs)
+    yield Check(
+        True if found else None, f"the two directions clearly differ in {found} of {len(pairs)} pairs"
+    )
+
+
+def _share_varies(grid: _Grid) -> Iterator[Check]:
+    own = {game: grid.at(game, game, DEEP, FROZEN) for game in GAMES}
+    shares = {game: one.savings()["samples_saved"] for game, one in own.items()}
+    most = any(shares[game] > 0.5 and one.effect.low > 0 for game, one in own.items())
+    little = any(one.effect.high < NEGLIGIBLE for one in own.values())
+    everywhere = all(one.effect.low > NEGLIGIBLE for one in own.values())
+    each = (f"{game} {'never level' if pd.isna(share) else f'{share:.0%}'}" for game, share in shares.items())
+    yield Check(False if everywhere else (most and little) or None, f"samples saved: {', '.join(each)}")
+
+
+_FINDINGS: dict[str, Callable[[_Grid], Iterator[Check]]] = {
+    "On Berzerk, its own frozen hidden layers bring no gain.": _berzerk_gains_nothing,
+    "On Berzerk, other games' frozen hidden layers end below Scratch.": _berzerk_is_harmed,
+    "On Krull, its own frozen hidden layers learn faster and end higher.": _krull_gains,
+    "On Krull, two frozen layers from Berzerk help, and those from River Raid do not.": _berzerk_helps_krull,
+    "On River Raid, all frozen hidden layers do harm, even its own.": _river_raid_is_harmed,
+    "Freezing fewer layers lessens that harm.": _shallow_cuts_harm_less,
+    "On Krull, fine-tuning beats Scratch from every parent.": _tuning_helps_krull,
+    "On Krull, its own parent is the best to fine-tune.": _krull_suits_krull,
+    "On River Raid, Scratch beats the fine-tuned children too.": _scratch_wins_river_raid,
+    "Fine-tuning mostly beats freezing.": _tuning_beats_freezing,
+    "Transfer is not symmetric.": _is_asymmetric,
+    "The representation's share of the samples ranges from none to most, by game.": _share_varies,
+}
+
+
+def _verdict(checks: Iterator[Check]) -> tuple[str, str]:
+    """One clear failure refutes a finding, even if runs for its other parts are lacking."""
+    made = []
+    try:
+        for check in checks:
+            made.append(check)
+    except _Lacking as lacking:
+        made.append(Check(None, str(lacking).rstrip(".")))
+    outcomes = [check.holds for check in made]
+    verdict = NOT_SEEN if False in outcomes else SEEN if all(outcomes) else UNDECIDABLE
+    return verdict, "; ".join(check.evidence for check in made)
+
+
+def paper_table(games: Games) -> Table | None:
+    """None unless some child is from one of the paper's games to one of them."""
+    if not (grid := _Grid(games)).cells:
+        return None
+    rows = [(finding, *_verdict(checks(grid))) for finding, checks in _FINDINGS.items()]
+    return Table(
+        "games-paper",
+        "The findings of Tyo and Lipton",
+        "A finding is seen if the intervals bear out every part of it, and not seen if one contradicts it. "
+        f"No gain means under {NEGLIGIBLE:.0%} of Scratch's score. Nothing is corrected for the number of checks.",
+        pd.DataFrame(rows, columns=["finding", "verdict", "evidence"]),
+    )

@@ -1,0 +1,102 @@
+"""The tables of the report on Rainbow runs."""
+
+from itertools import combinations
+from typing import Any
+
+import pandas as pd
+
+from probe.envs.names import short_name
+from probe.properties import ALL_PROPERTIES
+from probe.report.tables import Table
+from probe.stats.games import Comparison, Games, above_random, final_points, mean_score, random_score
+from probe.stats.intervals import spread_out
+
+SLUGS = ["games-scratch", "games-children", "games-asymmetry", "games-cuts", "games-paper"]
+
+
+def scratch_groups(games: Games) -> list[pd.DataFrame]:
+    return [runs for _, runs in games.scratch.groupby(["env", "setup", "steps"])]
+
+
+def final_score(runs: pd.DataFrame) -> dict[str, float]:
+    return spread_out("final", mean_score(runs, final_points(len(runs["curve"].iloc[0]))))
+
+
+def _scratch_row(runs: pd.DataFrame) -> dict[str, Any]:
+    run = runs.iloc[0]
+    scores = final_score(runs) | spread_out("random", random_score(runs))
+    size = {"spec": run["spec"], "env": run["env"], "steps": run["steps"], "seeds": len(runs)}
+    return size | scores | spread_out("above_random", above_random(runs))
+
+
+def _child_row(runs: pd.DataFrame, comparison: Comparison | None) -> dict[str, Any]:
+    run = runs.iloc[0]
+    row = {"parent": run["parent_spec"], "target": short_name(run["env"]), "treatment": run["treatment"]}
+    row |= {"steps": run["steps"], "seeds": len(runs)} | final_score(runs)
+    for name in ("jump_start", "final_gain", "auc_ratio") if comparison else ():
+        row |= spread_out(name, getattr(comparison, name))
+    return row | (comparison.savings() if comparison else {})
+
+
+def reversed_pairs(games: Games) -> list[tuple[Comparison, Comparison]]:
+    """From one game to another and back, under one treatment."""
+    alike: dict[object, list[Comparison]] = {}
+    for one in games.comparisons:
+        run = one.runs.iloc[0]
+        ends = frozenset([run["source"], run["env"]])
+        alike.setdefault((ends, run["treatment"], run["setup"], run["steps"]), []).append(one)
+    pairs = (pair for some in alike.values() for pair in combinations(some, 2))
+    return [(there, back) for there, back in pairs if there.runs["env"].iloc[0] != back.runs["env"].iloc[0]]
+
+
+def is_asymmetric(there: Comparison, back: Comparison) -> bool:
+    return there.effect.low > back.effect.high or back.effect.low > there.effect.high
+
+
+def _pair_row(there: Comparison, back: Comparison) -> dict[str, Any]:
+    run = there.runs.iloc[0]
+    row = {
+        "first": short_name(run["source"]),
+        "second": short_name(run["env"]),
+        "treatment": run["treatment"],
+    }
+    row |= spread_out("first_to_second", there.auc_ratio) | spread_out("second_to_first", back.auc_ratio)
+    return row | {"asymmetric": "yes" if is_asymmetric(there, back) else "not clearly"}
+
+
+def _cuts(games: Games) -> pd.DataFrame:
+    names = [name for name in ALL_PROPERTIES if name in games.children]
+    cuts = games.children.drop_duplicates(["parent", "env", "layer"])
+    return cuts[["parent", "env", "layer", *names]].sort_values(["parent", "env", "layer"])
+
+
+def games_tables(games: Games) -> list[Table]:
+    tables = [
+        Table(
+            "games-scratch",
+            "From scratch",
+            "The final score is the mean of the last fifth of the evaluations.",
+            pd.DataFrame(map(_scratch_row, scratch_groups(games))),
+        ),
+        Table(
+            "games-children",
+            "Children",
+            "Jump-start and final gain are differences from Scratch, at the first evaluation and over the child's "
+            "last fifth. steps_to_baseline is when the child reached the level at which Scratch's whole run ends, "
+            "if that is clearly above random. samples_saved sets that against Scratch's own steps to it.",
+            pd.DataFrame([_child_row(runs, games.compare(runs)) for runs in games.conditions]),
+        ),
+        Table(
+            "games-asymmetry",
+            "There and back",
+            "AUC ratios. A pair is asymmetric if its two intervals do not meet.",
+            pd.DataFrame([_pair_row(*pair) for pair in reversed_pairs(games)]),
+        ),
+        Table(
+            "games-cuts",
+            "Properties at the cut",
+            "Of each parent's last transplanted layer, on a random policy's transitions in the target.",
+            _cuts(games),
+        ),
+    ]
+    return [table for table in tables if len(table.data)]

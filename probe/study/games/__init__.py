@@ -1,0 +1,1 @@
+"""Rainbow runs as jobs, and studies of them."""

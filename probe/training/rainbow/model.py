@@ -1,0 +1,102 @@
+"""What a Rainbow run trains, and how an observation reaches it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probe.networks.chain import Chain
+from probe.networks.conventions import Conventions
+from probe.networks.inputs import prepare
+from probe.networks.noisy import NoisyLinear
+from probe.networks.rainbow import Stage, stages, through
+from probe.training.rainbow.replay import Batch
+
+Encoder = Callable[[np.ndarray], np.ndarray]  # from observations to rows of features
+_MOST_STORED_BYTES = 8192
+
+
+@dataclass(frozen=True)
+class Model:
+    """The first `frozen` layers never change, and the first `stored` run once, before the replay buffer.
+
+    An `encoder` is someone's frozen network, whose features `chain` takes in place of observations.
+    """
+
+    chain: Chain
+    conventions: Conventions
+    frozen: int = 0
+    frozen_noise: bool = False
+    stored: int = 0
+    encoder: Encoder | None = None
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return stages(self.chain)
+
+    @property
+    def keeps_observations(self) -> bool:
+        return not (self.stored or self.encoder)
+
+    @property
+    def enters_streams_apart(self) -> bool:
+        return self.stored > len(self.chain.trunk)
+
+    def is_noisy(self, depth: int) -> bool:
+        noisy = isinstance(self.stages[depth][0].affine, NoisyLinear)
+        return noisy and (depth >= self.frozen or self.frozen_noise)
+
+    @property
+    def constant(self) -> int:
+        """How many of the first layers always compute the same function."""
+        return next((depth for depth in range(self.frozen) if self.is_noisy(depth)), self.frozen)
+
+    def storing_features(self, observation: np.ndarray) -> "Model":
+        """With as many constant layers `stored` as leave a state no larger than an Atari frame, or so."""
+        each = (replace(self, stored=depth) for depth in range(self.constant, 0, -1))
+        return next((one for one in each if one.state_of(observation).nbytes <= _MOST_STORED_BYTES), self)
+
+    def state_of(self, observation: np.ndarray) -> np.ndarray:
+        """What the replay buffer keeps."""
+        observation = np.asarray(observation)
+        if self.encoder:
+            return self.encoder(observation[None])[0]
+        if not self.stored:
+            return observation
+        with torch.inference_mode():
+            x = through(self.stages[: self.stored], prepare(observation[None], self.conventions))
+        return x[0].numpy()
+
+    def inputs(self, states: np.ndarray) -> Tensor:
+        return prepare(states, self.conventions) if self.keeps_observations else torch.from_numpy(states)
+
+
+def draw_noise(random: np.random.Generator, outputs: int, inputs: int) -> tuple[np.ndarray, np.ndarray]:
+    """Factorised: sign(x)·√|x| of a standard normal x, for each output and for each input."""
+    normal = random.standard_normal(outputs + inputs, np.float32)
+    noise = np.copysign(np.sqrt(np.abs(normal)), normal)
+    return noise[:outputs], noise[outputs:]
+
+
+class Learner(Protocol):
+    """It trains its model's chain. Noise is drawn by depth, the value stream's before the advantage's."""
+
+    def set_noise(self, random: np.random.Generator | None) -> None:
+        """For acting and for the next update. None leaves μ alone."""
+
+    def act(self, state: np.ndarray) -> int: ...
+
+    def update(self, batch: Batch, random: np.random.Generator) -> np.ndarray:
+        """Draws the target network's noise, and returns each transition's loss."""
+
+    def refresh_target(self) -> None: ...
+
+    def arrays(self) -> dict[str, Any]:
+        """All that it has learned, as arrays or tensors that can be written to."""
+
+    def finish(self) -> None:
+        """Leave the weights in the model's chain, on the CPU."""

@@ -1,0 +1,110 @@
+"""Rainbow's settings, and the three sets of defaults."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from probe.errors import ProbeError, unknown
+
+DATA_EFFICIENT, CANONICAL, MLP = NETWORKS = ("data-efficient", "canonical", "mlp")
+MAX_STEPS, MAX_EVALUATIONS = 1_000_000_000, 10_000
+USUAL_STEPS = {DATA_EFFICIENT: 100_000, CANONICAL: 50_000_000, MLP: 50_000}
+
+
+class Settings(BaseModel):
+    """The defaults are data-efficient Rainbow's (van Hasselt et al. 2019). Periods count agent steps."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    hidden: int = Field(256, ge=1, le=8192)
+    atoms: int = Field(51, ge=2, le=1001)
+    v_min: float = -10
+    v_max: float = 10
+    sigma: float = Field(0.1, ge=0)
+    gamma: float = Field(0.99, ge=0, le=1)
+    n_step: int = Field(20, ge=1, le=200)
+    clip_rewards: bool = True
+    batch: int = Field(32, ge=1, le=4096)
+    step_size: float = Field(1e-4, gt=0)
+    adam_epsilon: float = Field(1.5e-4, gt=0)
+    gradient_clip: float = Field(10, gt=0)
+    update_period: int = Field(1, ge=1)
+    target_period: int = Field(2000, ge=1)
+    learning_starts: int = Field(1600, ge=0)
+    capacity: int = Field(100_000, ge=500)
+    priority_exponent: float = Field(0.5, ge=0, le=1)
+    beta: float = Field(0.4, ge=0, le=1)
+    frozen_noise: bool = False
+    evaluate_every: int = Field(10_000, ge=1)
+    episodes: int = Field(10, ge=1, le=10_000)
+    longest_game: int = Field(27_000, ge=1)
+    transitions: int = Field(1000, ge=2, le=10_000)
+
+
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    DATA_EFFICIENT: {},
+    CANONICAL: {
+        "hidden": 512,
+        "n_step": 3,
+        "step_size": 6.25e-5,
+        "update_period": 4,
+        "target_period": 8000,
+        "learning_starts": 20_000,
+        "capacity": 1_000_000,
+    },
+    MLP: {
+        "hidden": 128,
+        "v_min": -100,
+        "v_max": 100,
+        "sigma": 0.5,
+        "clip_rewards": False,
+        "step_size": 1e-3,
+        "adam_epsilon": 1e-6,
+        "target_period": 200,
+        "learning_starts": 1000,
+    },
+}
+
+
+# These change what is reported of a run, and not what it learns.
+REPORTING = ("evaluate_every", "episodes", "transitions")
+
+
+def check_steps(steps: int) -> int:
+    if not 1 <= steps <= MAX_STEPS:
+        raise ProbeError(f"A Rainbow run takes from 1 to {MAX_STEPS:,} steps, and not {steps:,}.")
+    return steps
+
+
+def checked_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's settings, given as text or as values, in their own types."""
+    named = {name.strip().lower().replace("-", "_"): value for name, value in changes.items()}
+    for name in named.keys() - Settings.model_fields.keys():
+        raise unknown("Rainbow setting", name, Settings.model_fields)
+    try:
+        return Settings(**named).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ProbeError(f"Cannot set {first['loc'][0]} to {first['input']!r}. {first['msg']}.") from error
+
+
+def make_settings(network: str, steps: int, changes: Mapping[str, Any]) -> Settings:
+    """Unless told otherwise, a run is evaluated ten times, and learns for at least four fifths of `steps`."""
+    defaults = Settings(**_DEFAULTS[network])
+    fitted = {
+        "evaluate_every": max(check_steps(steps) // 10, 1),
+        "learning_starts": min(defaults.learning_starts, steps // 5),
+    }
+    settings = Settings(**(defaults.model_dump() | fitted | checked_changes(changes)))
+    if settings.v_min >= settings.v_max:
+        raise ProbeError(f"v_min ({settings.v_min:g}) must be below v_max ({settings.v_max:g}).")
+    if settings.learning_starts >= steps:
+        raise ProbeError(
+            f"Learning would start at step {settings.learning_starts:,}, but the run has {steps:,}."
+        )
+    if settings.evaluate_every > steps:
+        raise ProbeError(f"evaluate_every is {settings.evaluate_every:,}, but the run has {steps:,} steps.")
+    if steps // settings.evaluate_every > MAX_EVALUATIONS:
+        raise ProbeError(f"A run can be evaluated up to {MAX_EVALUATIONS:,} times. Raise evaluate_every.")
+    return settings
