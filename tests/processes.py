@@ -13,9 +13,8 @@ TABLES = ("representations.csv", "transfer.csv", "training.csv", "tasks.csv")
 def start(*arguments, **options):
     """In a session of its own, by which its workers can be found."""
     command = [sys.executable, "-m", "probe", *map(str, arguments)]
-    options["preexec_fn"] = lambda: signal.signal(
-        signal.SIGINT, signal.SIG_DFL
-    )  # a background shell ignores it
+    # A background shell ignores Ctrl-C.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True, **options
     )

@@ -21,8 +21,8 @@ from probe.store.results_reader import read_results
 
 logger = logging.getLogger(__name__)
 _LEGEND = (
-    "A spec is one recipe, trained with one or more seeds. A score (AUC) is the sum of the returns logged while "
-    "learning a new goal: with ten logged points, 10 is perfect. Brackets hold 95% intervals."
+    "A spec is one recipe, trained with one or more seeds. A score (AUC) is the sum of the returns logged "
+    "while learning a new goal: with ten logged points, 10 is perfect. Brackets hold 95% intervals."
 )
 
 

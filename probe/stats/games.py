@@ -42,9 +42,8 @@ def _game_variances(runs: pd.DataFrame, points: slice) -> list[tuple[float, floa
 
 def _satterthwaite(value: float, terms: Sequence[tuple[float, float]]) -> Estimate:
     variance = sum(part for part, _ in terms)
-    if (
-        not variance > 0
-    ):  # games that all score alike say nothing of their spread, and NaN marks a single game
+    # Games that all score alike say nothing of their spread, and NaN marks a single game.
+    if not variance > 0:
         return Estimate(value)
     return t_interval(value, variance**0.5, variance**2 / sum(part**2 / freedom for part, freedom in terms))
 
@@ -64,20 +63,19 @@ def difference(first: pd.DataFrame, second: pd.DataFrame, points: slice) -> Esti
     return _satterthwaite(value, [(pooled * (1 / len(first) + 1 / len(second)), freedom)])
 
 
+def _random_variance(run: pd.Series) -> tuple[float, float]:
+    return run["random_sd"] ** 2 / run["random_games"], run["random_games"] - 1
+
+
 def random_score(scratch: pd.DataFrame) -> Estimate:
     run = scratch.iloc[0]
-    return _satterthwaite(
-        run["random"], [(run["random_sd"] ** 2 / run["random_games"], run["random_games"] - 1)]
-    )
+    return _satterthwaite(run["random"], [_random_variance(run)])
 
 
 def above_random(scratch: pd.DataFrame) -> Estimate:
     """How far the final score is above a random policy's."""
     run, points = scratch.iloc[0], final_points(len(scratch["curve"].iloc[0]))
-    means, terms = (
-        _seed_means(scratch, points),
-        [(run["random_sd"] ** 2 / run["random_games"], run["random_games"] - 1)],
-    )
+    means, terms = _seed_means(scratch, points), [_random_variance(run)]
     terms += (
         _game_variances(scratch, points)
         if len(means) == 1

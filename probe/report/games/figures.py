@@ -128,9 +128,9 @@ def _matrix(games: Games) -> Drawn | str:
         axes.set_title(short(treatment))
     return Drawn(
         figure,
-        "The area under a child's curve over that under Scratch's. Red, below 1, is negative transfer. A star "
-        "marks a ratio whose 95% interval leaves out 1. Unlike cells on the two sides of the diagonal are "
-        "asymmetry. Where a cell has several conditions, it shows the longest.",
+        "The area under a child's curve over that under Scratch's. Red, below 1, is negative transfer. "
+        "A star marks a ratio whose 95% interval leaves out 1. Transfer is asymmetric where cells across the "
+        "diagonal differ. Where a cell has several conditions, it shows the longest.",
     )
 
 

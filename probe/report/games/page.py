@@ -30,8 +30,8 @@ from probe.store.games_table import FILE, SUMMARY, read_games
 from probe.store.summary import read_summary
 
 _LEGEND = (
-    "Scratch is the same learner with nothing transplanted. The AUC ratio is the area under a child's curve of "
-    "scores over that under Scratch's, for the same steps. Brackets hold 95% intervals."
+    "Scratch is the same learner with nothing transplanted. The AUC ratio is the area under a child's curve "
+    "of scores over that under Scratch's, for the same steps. Brackets hold 95% intervals."
 )
 
 
@@ -56,8 +56,8 @@ def _caution(games: Games) -> str:
         "Every comparison" if len(single) == len(games.comparisons) else f"{len(single)} of the comparisons"
     )
     return (
-        f"{which} has a single seed on each side. Such intervals count only the spread between evaluation games. "
-        "They describe these particular runs: another seed could differ by far more."
+        f"{which} has a single seed on each side. Such intervals count only the spread between evaluation "
+        "games. They describe these particular runs: another seed could differ by far more."
     )
 
 
@@ -70,7 +70,7 @@ def _from_scratch(games: Games) -> list[str]:
         )
         sentences.append(
             f"After {run['steps']:,.0f} steps, {run['spec']} scores {number(final_score(runs)['final'])}: "
-            f"{verdict} a random policy's {number(run['random'])}, the difference being {with_interval(lead)}."
+            f"{verdict} a random policy's {number(run['random'])}, a lead of {with_interval(lead)}."
         )
     return sentences
 

@@ -209,6 +209,7 @@ def paper_table(games: Games) -> Table | None:
         "games-paper",
         "The findings of Tyo and Lipton",
         "A finding is seen if the intervals bear out every part of it, and not seen if one contradicts it. "
-        f"No gain means under {NEGLIGIBLE:.0%} of Scratch's score. Nothing is corrected for the number of checks.",
+        f"No gain means under {NEGLIGIBLE:.0%} of Scratch's score. "
+        "Nothing is corrected for the number of checks.",
         pd.DataFrame(rows, columns=["finding", "verdict", "evidence"]),
     )

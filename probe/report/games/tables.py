@@ -81,9 +81,10 @@ def games_tables(games: Games) -> list[Table]:
         Table(
             "games-children",
             "Children",
-            "Jump-start and final gain are differences from Scratch, at the first evaluation and over the child's "
-            "last fifth. steps_to_baseline is when the child reached the level at which Scratch's whole run ends, "
-            "if that is clearly above random. samples_saved sets that against Scratch's own steps to it.",
+            "Jump-start and final gain are differences from Scratch, at the first evaluation and over the "
+            "child's last fifth. steps_to_baseline is when the child reached the level at which Scratch's "
+            "whole run ends, if that is clearly above random. samples_saved sets that against Scratch's own "
+            "steps to it.",
             pd.DataFrame([_child_row(runs, games.compare(runs)) for runs in games.conditions]),
         ),
         Table(

@@ -16,7 +16,7 @@ from probe.training.rainbow.settings import Settings
 
 
 def project(probabilities: Tensor, returns: Tensor, discounts: Tensor, support: Tensor) -> Tensor:
-    """The distribution of return + discount × z on `support` (Bellemare et al. 2017, Eq. 7). All (n, atoms)."""
+    """The distribution of return + discount × z on `support` (Bellemare et al. 2017, Eq. 7)."""
     moved = (returns[:, None] + discounts[:, None] * support).clamp(support[0], support[-1])
     spacing = (support[-1] - support[0]) / (len(support) - 1)
     shares = (1 - (moved[:, :, None] - support).abs() / spacing).clamp(min=0)
@@ -35,9 +35,8 @@ class PlainLearner:
         self.support = self.online.readout.support
         self.trained = [weights for weights in self.online.parameters() if weights.requires_grad]
         self.adam = torch.optim.Adam(self.trained, settings.step_size, eps=settings.adam_epsilon)
-        for (
-            weights
-        ) in self.trained:  # Adam would wait for its first step, and there be nothing to restore into
+        # Adam would make these at its first step, too late for a snapshot to be restored into them.
+        for weights in self.trained:
             moments = {name: torch.zeros_like(weights) for name in ("exp_avg", "exp_avg_sq")}
             self.adam.state[weights] = {"step": torch.tensor(0.0, dtype=torch.float64), **moments}
 

@@ -24,7 +24,7 @@ class Diverged(ProbeError):
 
 
 class Task(NamedTuple):
-    """`open` makes the environment. With `lives` it is an Atari game, and with `stacked` its states are stacks."""
+    """`open` makes the environment. `lives` marks an Atari game, and `stacked` states that are frame stacks."""
 
     open: Callable[[], gymnasium.Env]
     lives: bool
@@ -78,7 +78,8 @@ def check_memory(state: np.ndarray, stacked: bool, settings: Settings, steps: in
     if needed > 0.9 * memory:
         together, fewer = (f", for {runs} runs at once,", ", or fewer --jobs") if runs > 1 else ("", "")
         raise ProbeError(
-            f"The replay buffer{together} needs {needed / 1e9:,.1f} GB, and this machine has {memory / 1e9:,.1f}. "
+            f"The replay buffer{together} needs {needed / 1e9:,.1f} GB, "
+            f"and this machine has {memory / 1e9:,.1f}. "
             f"Use a `capacity` of at most {int(0.75 * memory / (runs * each)):,}{fewer}."
         )
 
