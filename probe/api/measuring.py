@@ -45,9 +45,8 @@ def _looked_up(encoder: Encoder, transitions: Transitions | None) -> Encoder:
     arrays = as_columns(encoder if isinstance(encoder, Mapping) else {"features": encoder})
     rows, next_rows = transitions.rows, transitions.next_rows
     apart = 0 if next_rows is None else int(next_rows[0] - rows[0])
-    stored = (
-        apart if apart > 1 else transitions.observations.shape[0]
-    )  # next observations are stored after all
+    # Next observations are stored after all the others.
+    stored = apart if apart > 1 else transitions.observations.shape[0]
     for name, array in arrays.items():
         if array.shape[:1] != (stored,):
             raise ProbeError(

@@ -64,8 +64,8 @@ def train(
         if not env:
             raise ProbeError("Rainbow needs an environment, such as --env CartPole-v1 or --env ALE/Krull-v5.")
         changes |= {} if step_size is None else {"step_size": str(step_size)}
-        request = games.Request(env, mode, difficulty, steps, changes, out, jobs, device)
-        games.train(request, seeds, network, as_json)
+        asked = games.Request(env, mode, difficulty, steps, changes, out, jobs, device)
+        games.train(asked, seeds, network, as_json)
         return
     refuse_given(context, ["env", "mode", "difficulty", "network"], "goes with --agent rainbow")
 

@@ -72,7 +72,8 @@ def make_env(env_id: str, frames: str | None = None, **settings: Any) -> gymnasi
             if flavour:
                 with gymnasium.make(spec, **settings) as usual:
                     _check_flavour(env_id, usual, flavour)
-            env = gymnasium.make(spec, **(settings | flavour))
+                settings |= flavour
+            env = gymnasium.make(spec, **settings)
     except ProbeError:
         raise
     except Exception as error:  # such as a missing simulator

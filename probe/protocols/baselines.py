@@ -26,8 +26,7 @@ def baseline_material(subject: Subject, maze: Maze) -> Material:
         return Material(maze)
     if subject.kind == "input":
         return Material(maze, network_input(maze.images).reshape(maze.n_states, -1))
-    with seeded(
-        weights_seed((subject.label.seed or 0,))
-    ):  # the encoder that this seed's training starts from
+    # The encoder that this seed's training starts from.
+    with seeded(weights_seed((subject.label.seed or 0,))):
         encoder = Encoder(maze.shape, str(subject.label.activation))
         return Material(maze, tabulate(QNetwork(encoder, value_head(encoder.width, "linear")), maze)[0])

@@ -120,7 +120,8 @@ class Comparison:
 
     @property
     def auc_ratio(self) -> Estimate:
-        return Estimate(*(1 + end for end in self.effect[:3]), self.effect.p)
+        value, low, high, p = self.effect
+        return Estimate(1 + value, 1 + low, 1 + high, p)
 
     @property
     def jump_start(self) -> Estimate:

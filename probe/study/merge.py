@@ -39,9 +39,8 @@ def merge_folders(sources: Sequence[Path], target: Path) -> int:
     for original, copy in wanted:
         with reading(original):
             content = original.read_bytes()
-        if not copy.exists() or (
-            copy.suffix == ".json" and copy.read_bytes() != content
-        ):  # missing or damaged
+        is_whole = copy.exists() and (copy.suffix != ".json" or copy.read_bytes() == content)
+        if not is_whole:
             write_bytes(copy, content)
             copied += 1
     if game_records(target).folder.is_dir():

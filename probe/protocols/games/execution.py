@@ -52,7 +52,8 @@ def _properties_at_cut(run: GameRun, parent: Agent) -> dict[str, Any]:
 
 def _random_scores(run: GameRun) -> list[float]:
     with run.world.task.open() as env:
-        return play(env, None, _RANDOM_GAMES * run.settings.episodes, run.settings.longest_game, [run.seed])
+        scores = play(env, None, _RANDOM_GAMES * run.settings.episodes, run.settings.longest_game, [run.seed])
+    return scores
 
 
 def execute(run: GameRun, snapshot: Path, device: str) -> tuple[Document, RainbowCheckpoint | None]:

@@ -48,4 +48,4 @@ def _world(env_id: str, frames: str | None) -> World:
                 f"{env_id} is past the limit of {_MOST_ACTIONS:,} actions and {_MOST_STATES:,} states."
             )
         example = env_example(env)
-    return World(task, frames, example, int(actions.n), states, usual_network(example))
+        return World(task, frames, example, int(actions.n), states, usual_network(example))

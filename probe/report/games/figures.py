@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,8 @@ from probe.report.figures.style import MOST_PANELS, Drawn, add_legend, key, pane
 from probe.stats.games import Comparison, Games, mean_curve
 
 _LOOKS = [("#0072B2", "o"), ("#D55E00", "^"), ("#009E73", "s"), ("#CC79A7", "D"), ("#E69F00", "v")]
-_SCRATCH, _RANDOM = {"color": "black", "marker": ""}, {"color": "#777777", "linestyle": ":"}
+_SCRATCH: dict[str, Any] = {"color": "black", "marker": ""}
+_RANDOM: dict[str, Any] = {"color": "#777777", "linestyle": ":"}
 _MOST_ON_AN_AXIS = 16
 
 
@@ -26,7 +28,7 @@ def _label(source: str, games: Games) -> str:
     return short(short_name(source) if source in known else source, 24)
 
 
-def _draw_runs(axes: Axes, runs: pd.DataFrame, **style: object) -> None:
+def _draw_runs(axes: Axes, runs: pd.DataFrame, **style: Any) -> None:
     curves = np.array(list(runs["curve"]))
     steps = runs["evaluate_every"].iloc[0] * np.arange(1, curves.shape[1] + 1)
     axes.plot(steps, mean_curve(runs), markersize=2.5, markevery=max(len(steps) // 10, 1), **style)

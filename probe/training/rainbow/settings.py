@@ -17,29 +17,29 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    hidden: int = Field(256, ge=1, le=8192)
-    atoms: int = Field(51, ge=2, le=1001)
+    hidden: int = Field(default=256, ge=1, le=8192)
+    atoms: int = Field(default=51, ge=2, le=1001)
     v_min: float = -10
     v_max: float = 10
-    sigma: float = Field(0.1, ge=0)
-    gamma: float = Field(0.99, ge=0, le=1)
-    n_step: int = Field(20, ge=1, le=200)
+    sigma: float = Field(default=0.1, ge=0)
+    gamma: float = Field(default=0.99, ge=0, le=1)
+    n_step: int = Field(default=20, ge=1, le=200)
     clip_rewards: bool = True
-    batch: int = Field(32, ge=1, le=4096)
-    step_size: float = Field(1e-4, gt=0)
-    adam_epsilon: float = Field(1.5e-4, gt=0)
-    gradient_clip: float = Field(10, gt=0)
-    update_period: int = Field(1, ge=1)
-    target_period: int = Field(2000, ge=1)
-    learning_starts: int = Field(1600, ge=0)
-    capacity: int = Field(100_000, ge=500)
-    priority_exponent: float = Field(0.5, ge=0, le=1)
-    beta: float = Field(0.4, ge=0, le=1)
+    batch: int = Field(default=32, ge=1, le=4096)
+    step_size: float = Field(default=1e-4, gt=0)
+    adam_epsilon: float = Field(default=1.5e-4, gt=0)
+    gradient_clip: float = Field(default=10, gt=0)
+    update_period: int = Field(default=1, ge=1)
+    target_period: int = Field(default=2000, ge=1)
+    learning_starts: int = Field(default=1600, ge=0)
+    capacity: int = Field(default=100_000, ge=500)
+    priority_exponent: float = Field(default=0.5, ge=0, le=1)
+    beta: float = Field(default=0.4, ge=0, le=1)
     frozen_noise: bool = False
-    evaluate_every: int = Field(10_000, ge=1)
-    episodes: int = Field(10, ge=1, le=10_000)
-    longest_game: int = Field(27_000, ge=1)
-    transitions: int = Field(1000, ge=2, le=10_000)
+    evaluate_every: int = Field(default=10_000, ge=1)
+    episodes: int = Field(default=10, ge=1, le=10_000)
+    longest_game: int = Field(default=27_000, ge=1)
+    transitions: int = Field(default=1000, ge=2, le=10_000)
 
 
 _DEFAULTS: dict[str, dict[str, Any]] = {

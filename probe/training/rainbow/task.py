@@ -24,7 +24,7 @@ class Diverged(ProbeError):
 
 
 class Task(NamedTuple):
-    """`open` makes the environment. `lives` marks an Atari game, and `stacked` states that are frame stacks."""
+    """`lives` marks an Atari game, and `stacked` says that a state is a stack of frames."""
 
     open: Callable[[], gymnasium.Env]
     lives: bool

@@ -1,0 +1,66 @@
+"""Rainbow on Krull, acting and updating once, against the plain PyTorch Rainbow of the same shape."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from benchmarks.timing import cpu_seconds
+from probe.cli.output import print_table
+from probe.protocols.games.run import GameRun, scratch_run
+from probe.training.rainbow.compiled import CompiledLearner
+from probe.training.rainbow.model import Learner, Model
+from probe.training.rainbow.plain import PlainLearner
+from probe.training.rainbow.replay import Replay
+from probe.training.rainbow.settings import CANONICAL, DATA_EFFICIENT
+from probe.training.rainbow.task import on_one_core
+
+TRANSITIONS, WARM_UP, UPDATES = 1000, 5, 60
+
+
+def _milliseconds(run: GameRun, model: Model, learner: Learner) -> float:
+    """With sampling, and with the encoding of each new state. The emulator is left out."""
+    random = np.random.default_rng(0)
+    with run.world.task.open() as env:
+        observation, _ = env.reset(seed=0)
+        replay = Replay(2 * TRANSITIONS, state := model.state_of(observation), not model.stored, run.settings)
+        replay.start(state)
+        for action in random.integers(run.world.actions, size=TRANSITIONS):
+            observation, reward, *_ = env.step(action)
+            replay.add(action, min(float(reward), 1), model.state_of(observation), False, False)
+
+    def update(count: int) -> None:
+        for _ in range(count):
+            learner.set_noise(random)
+            learner.act(model.state_of(observation))
+            batch = replay.sample(random.random(run.settings.batch), run.settings.beta)
+            replay.prioritise(batch.slots, learner.update(batch, random))
+
+    update(WARM_UP)
+    return cpu_seconds(lambda: update(UPDATES)) / UPDATES * 1000
+
+
+def _rows(network: str) -> list[list[object]]:
+    run = scratch_run("ALE/Krull-v5", 0, network=network)
+    whole = run.model(None)
+    frozen = replace(run.model(None), frozen=run.architecture(None).hidden_layers)
+    stored = frozen.storing_features(run.world.example.observations[0])
+    plain, plain_frozen = (
+        _milliseconds(run, one, PlainLearner(one, run.settings)) for one in (whole, frozen)
+    )
+    fast, fast_frozen = (
+        _milliseconds(run, one, CompiledLearner(one, run.settings)) for one in (whole, stored)
+    )
+    pairs = {
+        "all layers learn": (plain, fast),
+        "frozen child, against the whole plain agent": (plain, fast_frozen),
+        "frozen child, against a plain frozen child": (plain_frozen, fast_frozen),
+    }
+    return [
+        [f"{network}: {name}", round(a, 1), round(b, 2), f"{a / b:.1f}×"] for name, (a, b) in pairs.items()
+    ]
+
+
+def run() -> None:
+    with on_one_core():
+        rows = [row for network in (DATA_EFFICIENT, CANONICAL) for row in _rows(network)]
+    print_table(["ms to act and update", "plain", "compiled", "faster by"], rows)

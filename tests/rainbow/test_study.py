@@ -1,0 +1,55 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+STUDY = """
+games = ["CartPole-v1", "CartPole-v0"]
+settings = { hidden = 16, episodes = 3, longest_game = 40, transitions = 20, evaluate_every = 40, batch = 8 }
+parents.steps = 120
+
+[[children]]
+layers = [1, 2]
+encoder = "frozen"
+"""
+
+
+@pytest.fixture
+def study(probe):
+    Path("games.toml").write_text(STUDY)
+    return lambda *arguments: probe("study", "games.toml", "--jobs", 1, *arguments)
+
+
+@pytest.mark.parametrize("preset", ["tyo-lipton", "tyo-lipton-data-efficient", "tyo-lipton-smoke"])
+def test_the_papers_grid_has_111_runs(probe, preset):
+    status = probe("study", preset, "--status", "--json").json
+    assert (status["training"]["left"], status["transfer"]["left"]) == (3, 108)
+
+
+def test_parts_merge_into_the_whole_and_nothing_is_done_twice(probe, study):
+    assert study().code == 0
+    assert "Transplant report" in Path("analysis/report.html").read_text()
+    assert len(table := pd.read_csv("analysis/games.csv")) == 2 + 8
+    assert table.loc[table["kind"] == "transplant", "auc_ratio"].notna().all()
+    for part in (1, 2):
+        assert study("--shard", f"{part}/2", "--out", f"part{part}").code == 0
+    assert probe("merge", "part1", "part2", "--out", "merged").code == 0
+    assert Path("merged/games.csv").read_text() == Path("analysis/games.csv").read_text()
+    status = study("--status", "--json", "--out", "merged").json
+    assert (status["training"]["left"], status["transfer"]["left"]) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("layers =", "layer =", "layers"),
+        ("[1, 2]", "[1, 7]", "Cannot move 7"),
+        ("CartPole-v0", "Acrobot-v1", "shape"),
+        ('"frozen"', '"froze"', "frozen"),
+        ("hidden", "hiden", "hidden"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_training(study, old, new, cause):
+    Path("games.toml").write_text(STUDY.replace(old, new))
+    assert study().refused(cause)
+    assert not list(Path().glob("analysis/games/*"))
