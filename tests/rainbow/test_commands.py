@@ -141,7 +141,7 @@ def test_a_run_is_refused_before_any_training(probe, arguments, causes):
         (KRULL, ["--env", KRULL, "--layers", 5, "--fine-tune"], ["from 1 to 4"]),
         (KRULL, ["--env", KRULL, "--layers", 4, "--frozen"], ["nothing is left to learn"]),
         (KRULL, ["--env", "ALE/Pong-v5", "--layers", 4, "--fine-tune"], ["18 actions", "6 actions"]),
-        (KRULL, ["--env", CARTPOLE, "--frozen"], ["shape (4,)", "(4, 84, 84)"]),
+        (KRULL, ["--env", CARTPOLE, "--frozen"], ["shape (4,)", KRULL]),
         (CARTPOLE, ["--env", ACROBOT, "--frozen"], ["shape (6,)"]),
         (CARTPOLE, ["--env", CARTPOLE], ["--frozen", "--fine-tune"]),
     ],

@@ -127,8 +127,8 @@ def test_a_resumed_run_is_the_one_that_never_stopped(tmp_path, monkeypatch, devi
     with on_one_core():
         list(straight.run())
         list(islice(killed.run(snapshot), 170))
-        assert next(steps := resumed.run(snapshot)) > 60
-        list(steps)
+        first, *_ = resumed.run(snapshot)
+    assert first > 60
     assert resumed.curve == straight.curve
     np.testing.assert_equal(weights_of(resumed.model.chain), weights_of(straight.model.chain))
 

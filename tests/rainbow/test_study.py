@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 STUDY = """
-games = ["CartPole-v1", "CartPole-v0"]
+games = ["CartPole-v1"]
 settings = { hidden = 16, episodes = 3, longest_game = 40, transitions = 20, evaluate_every = 40, batch = 8 }
-parents.steps = 120
+parents = { steps = 120, seeds = "0-1" }
 
 [[children]]
 layers = [1, 2]
@@ -29,7 +29,7 @@ def test_the_papers_grid_has_111_runs(probe, preset):
 def test_parts_merge_into_the_whole_and_nothing_is_done_twice(probe, study):
     assert study().code == 0
     assert "Transplant report" in Path("analysis/report.html").read_text()
-    assert len(table := pd.read_csv("analysis/games.csv")) == 2 + 8
+    assert len(table := pd.read_csv("analysis/games.csv")) == 2 + 4
     assert table.loc[table["kind"] == "transplant", "auc_ratio"].notna().all()
     for part in (1, 2):
         assert study("--shard", f"{part}/2", "--out", f"part{part}").code == 0
@@ -44,7 +44,7 @@ def test_parts_merge_into_the_whole_and_nothing_is_done_twice(probe, study):
     [
         ("layers =", "layer =", "layers"),
         ("[1, 2]", "[1, 7]", "Cannot move 7"),
-        ("CartPole-v0", "Acrobot-v1", "shape"),
+        ('"CartPole-v1"', '"CartPole-v1", "Acrobot-v1"', "shape"),
         ('"frozen"', '"froze"', "frozen"),
         ("hidden", "hiden", "hidden"),
     ],

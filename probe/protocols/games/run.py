@@ -148,13 +148,15 @@ class GameRun:
 
     def check(self, parent: Agent | None, at_once: int = 1) -> None:
         """Refuse, before any training, what could not be trained."""
-        model, target = self.model(parent), self.world
+        target = self.world
         try:
+            model = self.model(parent)
             state = model.state_of(target.example.observations[0])
             if not model.stored:
                 model.chain(model.inputs(state[None]))
         except RuntimeError as error:
-            raise shape_mismatch(target.example, f"takes {model.chain.input_shape}") from error
+            takes = f"of {self.name} takes {self.architecture(parent).input_shape}"
+            raise shape_mismatch(target.example, takes) from error
         check_memory(
             state, target.task.stacked and model.keeps_observations, self.settings, self.steps, at_once
         )

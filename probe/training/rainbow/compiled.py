@@ -94,6 +94,7 @@ class CompiledLearner:
     def _greedy(self, x: np.ndarray) -> np.ndarray:
         return (_softmax(self._logits(ONLINE, x)) @ self.support).argmax(axis=1)
 
+    @np.errstate(all="ignore")  # a run that diverges is caught by its losses
     def act(self, state: np.ndarray) -> int:
         return int(self._greedy(self._features(state[None], (ONLINE,))[0][0])[0])
 
@@ -129,6 +130,7 @@ class CompiledLearner:
         for part in self.learning:
             part.step(constants)
 
+    @np.errstate(all="ignore")
     def update(self, batch: Batch, random: np.random.Generator) -> np.ndarray:
         targets = self._targets(batch, random)
         (x,), found = self._features(batch.states, (ONLINE,))

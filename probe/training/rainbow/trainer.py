@@ -93,8 +93,7 @@ class Trainer:
         if learned > 0 and self.step % settings.update_period == 0 and not self.replay.is_empty:
             beta = settings.beta + (1 - settings.beta) * learned / (self.steps - settings.learning_starts)
             batch = self.replay.sample(random.random(settings.batch), beta)
-            with np.errstate(all="ignore"):
-                losses = self.learner.update(batch, random)
+            losses = self.learner.update(batch, random)
             if not np.isfinite(losses).all():
                 raise Diverged(f"diverged by step {self.step:,}")
             self.replay.prioritise(batch.slots, losses)
