@@ -1,5 +1,6 @@
 """Rainbow on Krull, acting and updating once, against the plain PyTorch Rainbow of the same shape."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,10 +15,10 @@ from probe.training.rainbow.replay import Replay
 from probe.training.rainbow.settings import CANONICAL, DATA_EFFICIENT
 from probe.training.rainbow.task import on_one_core
 
-TRANSITIONS, WARM_UP, UPDATES = 1000, 5, 60
+TRANSITIONS, ROUNDS, UPDATES = 1000, 7, 10
 
 
-def _milliseconds(run: GameRun, model: Model, learner: Learner) -> float:
+def _updates(run: GameRun, model: Model, learner: Learner) -> Callable[[], None]:
     """With sampling, and with the encoding of each new state. The emulator is left out."""
     random = np.random.default_rng(0)
     with run.world.task.open() as env:
@@ -28,15 +29,14 @@ def _milliseconds(run: GameRun, model: Model, learner: Learner) -> float:
             observation, reward, *_ = env.step(action)
             replay.add(action, min(float(reward), 1), model.state_of(observation), False, False)
 
-    def update(count: int) -> None:
-        for _ in range(count):
+    def update() -> None:
+        for _ in range(UPDATES):
             learner.set_noise(random)
             learner.act(model.state_of(observation))
             batch = replay.sample(random.random(run.settings.batch), run.settings.beta)
             replay.prioritise(batch.slots, learner.update(batch, random))
 
-    update(WARM_UP)
-    return cpu_seconds(lambda: update(UPDATES)) / UPDATES * 1000
+    return update
 
 
 def _rows(network: str) -> list[list[object]]:
@@ -44,12 +44,16 @@ def _rows(network: str) -> list[list[object]]:
     whole = run.model(None)
     frozen = replace(run.model(None), frozen=run.architecture(None).hidden_layers)
     stored = frozen.storing_features(run.world.example.observations[0])
-    plain, plain_frozen = (
-        _milliseconds(run, one, PlainLearner(one, run.settings)) for one in (whole, frozen)
-    )
-    fast, fast_frozen = (
-        _milliseconds(run, one, CompiledLearner(one, run.settings)) for one in (whole, stored)
-    )
+    learners = [
+        (PlainLearner, whole),
+        (CompiledLearner, whole),
+        (PlainLearner, frozen),
+        (CompiledLearner, stored),
+    ]
+    work = [_updates(run, model, kind(model, run.settings)) for kind, model in learners]
+    # They take turns, so that a drift in the machine's speed falls on all alike. The first round warms up.
+    rounds = [[cpu_seconds(one) / UPDATES * 1000 for one in work] for _ in range(ROUNDS + 1)]
+    plain, fast, plain_frozen, fast_frozen = np.median(rounds[1:], axis=0).tolist()
     pairs = {
         "all layers learn": (plain, fast),
         "frozen child, against the whole plain agent": (plain, fast_frozen),

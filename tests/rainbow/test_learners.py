@@ -54,8 +54,9 @@ def test_the_projection_keeps_mass_and_mean(reward, discount, atoms):
 def test_the_dense_product(rows, depth, blocks, rectify):
     random, width = np.random.default_rng(depth), blocks * dense.COLUMNS
     a, b, start = (random.standard_normal(s, np.float32) for s in [(rows, depth), (depth, width), (1, width)])
+    a *= (random.random(depth) < 0.7) & (random.random(a.shape) < 0.3)
     out = np.full((rows + -rows % dense.ROWS, width), np.nan, np.float32)
-    dense.affine_product(a, b, start, rectify, out)
+    dense.affine_product(a, b, start, rectify, out, np.empty(dense.DEPTH, np.int32))
     expected = start + a.astype(float) @ b
     np.testing.assert_allclose(out[:rows], np.maximum(expected, 0) if rectify else expected, atol=1e-3)
 

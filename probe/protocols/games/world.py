@@ -47,5 +47,5 @@ def _world(env_id: str, frames: str | None) -> World:
             raise ProbeError(
                 f"{env_id} is past the limit of {_MOST_ACTIONS:,} actions and {_MOST_STATES:,} states."
             )
-        example = env_example(env)
-        return World(task, frames, example, int(actions.n), states, usual_network(example))
+        example, count = env_example(env), int(actions.n)
+    return World(task, frames, example, count, states, usual_network(example))

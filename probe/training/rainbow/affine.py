@@ -5,7 +5,7 @@ import math
 import numpy as np
 from torch import Tensor
 
-from probe.kernels.dense import COLUMNS, ROWS, affine_product
+from probe.kernels.dense import COLUMNS, DEPTH, ROWS, affine_product
 from probe.kernels.rainbow import add_noise, add_squares, scaled_adam
 from probe.networks.chain import Layer
 from probe.networks.noisy import NoisyLinear
@@ -39,7 +39,9 @@ def _product(
     a: np.ndarray, b: np.ndarray, start: np.ndarray | None = None, rectify: bool = False
 ) -> np.ndarray:
     out = np.empty((_up_to(len(a), ROWS), b.shape[1]), np.float32)
-    affine_product(a, b, np.zeros_like(b[:1]) if start is None else start, rectify, out)
+    affine_product(
+        a, b, np.zeros_like(b[:1]) if start is None else start, rectify, out, np.empty(DEPTH, np.int32)
+    )
     return out[: len(a)]
 
 
@@ -126,7 +128,8 @@ class Affine:
         """Of the last `forward`. With `further`, it returns the gradient of its inputs."""
         x, y = self._last
         d_out, weight = _widened(d_out * (y > 0) if self.rectifies else d_out), self.weight.used[ONLINE]
-        affine_product(x.T, d_out, self._no_bias, False, self.weight.gradient)
+        inputs = np.ascontiguousarray(x.T) if len(x) < d_out.shape[1] else x.T  # where copying is cheap
+        affine_product(inputs, d_out, self._no_bias, False, self.weight.gradient, np.empty(DEPTH, np.int32))
         self.bias.gradient[0] = np.ones(len(x), np.float32) @ d_out
         if not further:
             return d_out

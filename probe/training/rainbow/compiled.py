@@ -60,6 +60,8 @@ class CompiledLearner:
             side, scale = model.chain.input_shape[1:], model.conventions["scale"] or 1
             self.convolutions = Convolutions(modules, self.layers[: len(modules)], side, scale)
         self.dense = stages[len(modules) :]
+        actions = self.dense[-1][1].outputs // len(self.support)
+        self.action_shares = np.full(actions, 1 / actions, np.float32)
         self.updates = np.zeros(1, np.int64)
 
     def _set_noise(self, network: int, random: np.random.Generator | None) -> None:
@@ -82,17 +84,23 @@ class CompiledLearner:
         each = (convolutions.forward(network, found, start=frozen, rows=shared) for network in networks)
         return [convolutions.flatten(found, rows) for rows in each], found
 
-    def _logits(self, network: int, x: np.ndarray) -> np.ndarray:
-        """(n, actions, atoms)."""
+    def _logits(self, network: int, x: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
+        """(n, actions, atoms), or (n, atoms) for one action of each state."""
         parts = np.hsplit(x, [self.dense[0][0].inputs]) if self.model.enters_streams_apart else [x]
         for stage in self.dense:
             inputs = parts * (len(stage) // len(parts))
             parts = [layer.forward(network, part) for layer, part in zip(stage, inputs, strict=True)]
         value, advantage = parts[0], parts[1].reshape(len(x), -1, len(self.support))
-        return advantage + (value - advantage.mean(axis=1))[:, None]
+        shared = value - self.action_shares @ advantage
+        return (
+            advantage + shared[:, None] if actions is None else advantage[np.arange(len(x)), actions] + shared
+        )
 
     def _greedy(self, x: np.ndarray) -> np.ndarray:
-        return (_softmax(self._logits(ONLINE, x)) @ self.support).argmax(axis=1)
+        logits = self._logits(ONLINE, x)
+        powers = np.exp(logits - logits.max(axis=2, keepdims=True)).reshape(-1, len(self.support))
+        values = (powers @ self.support) / (powers @ np.ones_like(self.support))
+        return values.reshape(len(x), -1).argmax(axis=1)
 
     @np.errstate(all="ignore")  # a run that diverges is caught by its losses
     def act(self, state: np.ndarray) -> int:
@@ -102,13 +110,13 @@ class CompiledLearner:
         (online, target), _ = self._features(batch.next_states, (ONLINE, TARGET))
         chosen = self._greedy(online)
         self._set_noise(TARGET, random)
-        following = _softmax(self._logits(TARGET, target)[np.arange(len(chosen)), chosen])
+        following = _softmax(self._logits(TARGET, target, chosen))
         targets = np.zeros_like(following)
         project(following, batch.returns, batch.discounts, self.support, targets)
         return targets
 
     def _backward(self, d_taken: np.ndarray, actions: np.ndarray, found: Fields | None) -> None:
-        n, count = len(actions), self.dense[-1][1].outputs // len(self.support)
+        n, count = len(actions), len(self.action_shares)
         d_advantage = np.repeat(d_taken[:, None] / -count, count, axis=1)
         d_advantage[np.arange(n), actions] += d_taken
         parts, first = [d_taken, d_advantage.reshape(n, -1)], next(one for one in self.layers if one.learns)
@@ -134,7 +142,7 @@ class CompiledLearner:
     def update(self, batch: Batch, random: np.random.Generator) -> np.ndarray:
         targets = self._targets(batch, random)
         (x,), found = self._features(batch.states, (ONLINE,))
-        taken = self._logits(ONLINE, x)[np.arange(len(x)), batch.actions]
+        taken = self._logits(ONLINE, x, batch.actions)
         taken -= taken.max(axis=1, keepdims=True)
         taken -= np.log(np.exp(taken).sum(axis=1, keepdims=True))
         self._backward((np.exp(taken) - targets) * (batch.weights / len(x))[:, None], batch.actions, found)

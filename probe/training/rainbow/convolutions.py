@@ -29,9 +29,8 @@ class Convolutions:
         used = np.array(side)
         for size, stride in self.windows:
             used = (used - size) // stride + 1
-        self.shapes: list[
-            tuple[int, ...]
-        ] = []  # of each layer's outputs, less those that the next never reads
+        # Of each layer's outputs, less those that the next never reads.
+        self.shapes: list[tuple[int, ...]] = []
         for size, stride in reversed(self.windows):
             self.shapes.insert(0, tuple(used.tolist()))
             used = (used - 1) * stride + size

@@ -96,7 +96,7 @@ def make_settings(network: str, steps: int, changes: Mapping[str, Any]) -> Setti
         "evaluate_every": max(check_steps(steps) // 10, 1),
         "learning_starts": min(defaults.learning_starts, steps // 5),
     }
-    settings = Settings(**(defaults.model_dump() | fitted | checked_changes(changes)))
+    settings = Settings.model_validate(defaults.model_dump() | fitted | checked_changes(changes))
     if settings.v_min >= settings.v_max:
         raise ProbeError(f"v_min ({settings.v_min:g}) must be below v_max ({settings.v_max:g}).")
     if settings.learning_starts >= steps:
