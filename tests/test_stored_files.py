@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import pandas as pd
 import pytest
+from importers.references import load, outputs
 
 STORED = Path(__file__).with_name("stored")
 
@@ -47,3 +48,19 @@ def test_a_newer_version_is_refused_by_name(probe, old):
     with h5py.File(export, "r+") as file:
         file.attrs["format_version"] = 99
     assert probe("measure", export).refused("format version 99", "Upgrade")
+
+
+@pytest.mark.parametrize("suffix", [".pt", ".h5"])
+def test_a_rainbow_agent_gives_its_stored_action_values(old, suffix):
+    (path,) = old.glob(f"rainbow/checkpoints/*/*{suffix}")
+    with h5py.File(path.with_suffix(".h5")) as file:
+        observations, q_values = file["observations"][:], file["q_values"][:]
+    assert outputs(load(path, observations), observations) == pytest.approx(q_values, abs=1e-4)
+
+
+def test_a_study_of_games_is_still_finished_and_rebuilds_its_table(probe, old):
+    status = probe("study", STORED / "games.toml", "--status", "--json", "--out", old / "rainbow").json
+    assert status["training"] == status["transfer"] == {"done": 1, "failed": 0, "left": 0}
+    assert probe("merge", old / "rainbow").code == 0
+    stored = pd.read_csv(old / "rainbow/games.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("analysis/games.csv")[stored.columns], stored)
