@@ -19,7 +19,7 @@ ONE = ("--jobs", 1)
 
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
-    monkeypatch.setattr("probe.study.running.write_report", lambda folder: folder)
+    monkeypatch.setattr("probe.report.page.write_report", lambda folder: folder)
 
 
 @pytest.fixture
