@@ -57,7 +57,9 @@ class Request:
 
     @property
     def env(self) -> str:
-        return with_flavour(self.plain_env, self.mode, self.difficulty)
+        from probe.envs.registry import shortest_id
+
+        return shortest_id(with_flavour(self.plain_env, self.mode, self.difficulty))
 
     def scratch_runs(self, seeds: str, network: str | None) -> "list[GameRun]":
         from probe.protocols.games.run import scratch_run
@@ -76,6 +78,8 @@ def show(records: Sequence[dict[str, Any]], folder: Path | None, as_json: bool, 
     else:
         columns = [name for name in _SHOWN if any(one[name] is not None for one in documents)]
         print_table(columns, ([one[name] for name in columns] for one in documents))
+        if any(one["kind"] != "scratch" and "jump_start" in one["notes"] for one in documents):
+            stdout.print("\nNo Scratch run has these settings. Repeat the command with --baselines.")
         saved = [f"Saved {one['checkpoint']}" for one in documents if one["checkpoint"]]
         stdout.print(
             "\n".join(["", *saved, *([f"Every run is in {folder / 'games.csv'}"] if folder else [])])

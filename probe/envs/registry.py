@@ -4,13 +4,14 @@ import difflib
 import importlib
 import warnings
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import gymnasium
 from gymnasium import spaces
 
 from probe.envs.maze_env import register_maze
-from probe.envs.names import split_flavour
+from probe.envs.names import short_name, split_flavour, with_flavour
 from probe.errors import ProbeError
 
 _INSTALL_ATARI = 'Atari needs an extra. In the probe folder, run: pip install ".[atari]"'
@@ -34,7 +35,8 @@ def _spec(env_id: str) -> gymnasium.envs.registration.EnvSpec:
         return gymnasium.registry[name]
     if (name.startswith("ALE/") or "NoFrameskip" in name) and "ALE/Pong-v5" not in gymnasium.registry:
         raise ProbeError(_INSTALL_ATARI)
-    nearest = difflib.get_close_matches(name, gymnasium.registry, n=3)
+    same_game = [one for one in gymnasium.registry if short_name(one) == short_name(name)]
+    nearest = same_game[-3:] or difflib.get_close_matches(name, gymnasium.registry, n=3)
     hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
     raise ProbeError(f"Unknown environment {name!r}.{hint} One from another package is named PACKAGE:ID.")
 
@@ -43,17 +45,31 @@ def is_atari(env_id: str) -> bool:
     return "ale_py" in str(_spec(env_id).entry_point)
 
 
-def _check_flavour(env_id: str, env: gymnasium.Env, flavour: dict[str, int]) -> None:
+@cache
+def _flavours(plain_id: str) -> dict[str, list[int]]:
+    """The first of each is the game's default."""
+    with gymnasium.make(_spec(plain_id)) as env:
+        emulator: Any = env.unwrapped
+        return {
+            "mode": emulator.ale.getAvailableModes(),
+            "difficulty": emulator.ale.getAvailableDifficulties(),
+        }
+
+
+def _check_flavour(env_id: str) -> None:
     """The emulator would refuse a wrong one without naming the right ones."""
-    emulator: Any = env.unwrapped
-    offered = {
-        "mode": emulator.ale.getAvailableModes(),
-        "difficulty": emulator.ale.getAvailableDifficulties(),
-    }
+    plain, flavour = split_flavour(env_id)
     for name, number in flavour.items():
-        if number not in offered[name]:
-            valid = ", ".join(map(str, offered[name]))
-            raise ProbeError(f"{split_flavour(env_id)[0]} has no {name} {number}. Valid: {valid}.")
+        if number not in (offered := _flavours(plain)[name]):
+            raise ProbeError(f"{plain} has no {name} {number}. Valid: {', '.join(map(str, offered))}.")
+
+
+def shortest_id(env_id: str) -> str:
+    """Without a mode or difficulty that is the default, so that one game has one name."""
+    plain, flavour = split_flavour(env_id.strip())
+    if flavour and is_atari(plain):
+        flavour = {name: n for name, n in flavour.items() if n != _flavours(plain)[name][0]}
+    return with_flavour(plain, **flavour)
 
 
 def make_env(env_id: str, frames: str | None = None, **settings: Any) -> gymnasium.Env:
@@ -69,11 +85,8 @@ def make_env(env_id: str, frames: str | None = None, **settings: Any) -> gymnasi
         raise ProbeError(f"{spec.id} has no modes or difficulties. Only Atari games do.")
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            if flavour:
-                with gymnasium.make(spec, **settings) as usual:
-                    _check_flavour(env_id, usual, flavour)
-                settings |= flavour
-            env = gymnasium.make(spec, **settings)
+            _check_flavour(env_id)
+            env = gymnasium.make(spec, **settings | flavour)
     except ProbeError:
         raise
     except Exception as error:  # such as a missing simulator

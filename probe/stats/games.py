@@ -10,7 +10,7 @@ import pandas as pd
 
 from probe.errors import ProbeError
 from probe.properties import ALL_PROPERTIES
-from probe.stats.intervals import Estimate, mean_interval, t_interval
+from probe.stats.intervals import Estimate, t_interval
 from probe.stats.sample import Sample, choose_sample
 
 _NOT_REACHED = "the child never reached Scratch's final level, or Scratch ended no better than random"
@@ -19,11 +19,14 @@ OUTCOMES = {
     "jump_start": "",
     "final_gain": "",
     "auc_ratio": "Scratch's curve has no area",
+    "relative_gain": "Scratch's curve is not clearly above a random policy's score",
     "steps_to_baseline": _NOT_REACHED,
     "samples_saved": f"the parent is from another game, or {_NOT_REACHED}",
 }
-CONDITION = ["source", "env", "treatment", "parent_spec", "setup", "steps"]
+ESTIMATES = ("jump_start", "final_gain", "auc_ratio", "relative_gain")
+CONDITION = ["source", "env", "treatment", "family", "setup", "steps"]
 FINAL_SHARE = 0.2
+Terms = list[tuple[float, float]]  # the independent parts of a variance, with their degrees of freedom
 
 
 def final_points(count: int) -> slice:
@@ -34,13 +37,29 @@ def _seed_means(runs: pd.DataFrame, points: slice) -> np.ndarray:
     return np.array([curve[points].mean() for curve in runs["curve"]])
 
 
-def _game_variances(runs: pd.DataFrame, points: slice) -> list[tuple[float, float]]:
-    """The terms of the game-to-game variance of one run's mean score, with their degrees of freedom."""
+def _variance(runs: pd.DataFrame, points: slice) -> Terms:
+    """Of the mean score: over seeds, or over the evaluation games of a single one."""
+    if len(means := _seed_means(runs, points)) > 1:
+        return [(means.var(ddof=1) / len(means), len(means) - 1)]
     spreads, games = runs["curve_sd"].iloc[0][points], runs["episodes"].iloc[0]
     return [(spread**2 / games / len(spreads) ** 2, games - 1) for spread in spreads]
 
 
-def _satterthwaite(value: float, terms: Sequence[tuple[float, float]]) -> Estimate:
+def _joint_variance(first: pd.DataFrame, second: pd.DataFrame, points: slice, weight: float = 1) -> Terms:
+    """Of first - weight * second. A lone seed is taken to vary as the other side's seeds do."""
+    if (len(first) == 1) == (len(second) == 1):
+        weighted = [(weight**2 * part, freedom) for part, freedom in _variance(second, points)]
+        return _variance(first, points) + weighted
+    means = _seed_means(max(first, second, key=len), points)
+    return [(means.var(ddof=1) * (1 / len(first) + weight**2 / len(second)), len(means) - 1)]
+
+
+def _random_variance(scratch: pd.DataFrame, weight: float = 1) -> Terms:
+    run = scratch.iloc[0]
+    return [((weight * run["random_sd"]) ** 2 / run["random_games"], run["random_games"] - 1)]
+
+
+def _satterthwaite(value: float, terms: Terms) -> Estimate:
     variance = sum(part for part, _ in terms)
     # Games that all score alike say nothing of their spread, and NaN marks a single game.
     if not variance > 0:
@@ -48,40 +67,28 @@ def _satterthwaite(value: float, terms: Sequence[tuple[float, float]]) -> Estima
     return t_interval(value, variance**0.5, variance**2 / sum(part**2 / freedom for part, freedom in terms))
 
 
+def _mean(runs: pd.DataFrame, points: slice) -> float:
+    return float(_seed_means(runs, points).mean())
+
+
 def mean_score(runs: pd.DataFrame, points: slice) -> Estimate:
-    means = _seed_means(runs, points)
-    return mean_interval(means) if len(means) > 1 else _satterthwaite(means[0], _game_variances(runs, points))
+    return _satterthwaite(_mean(runs, points), _variance(runs, points))
 
 
 def difference(first: pd.DataFrame, second: pd.DataFrame, points: slice) -> Estimate:
-    """Of the mean score. Seeds are the units; with one on each side, only the evaluation games can be."""
-    sides = _seed_means(first, points), _seed_means(second, points)
-    value, freedom = float(sides[0].mean() - sides[1].mean()), len(first) + len(second) - 2
-    if not freedom:
-        return _satterthwaite(value, _game_variances(first, points) + _game_variances(second, points))
-    pooled = sum(len(side) * side.var() for side in sides) / freedom
-    return _satterthwaite(value, [(pooled * (1 / len(first) + 1 / len(second)), freedom)])
-
-
-def _random_variance(run: pd.Series) -> tuple[float, float]:
-    return run["random_sd"] ** 2 / run["random_games"], run["random_games"] - 1
+    value = _mean(first, points) - _mean(second, points)
+    return _satterthwaite(value, _joint_variance(first, second, points))
 
 
 def random_score(scratch: pd.DataFrame) -> Estimate:
-    run = scratch.iloc[0]
-    return _satterthwaite(run["random"], [_random_variance(run)])
+    return _satterthwaite(scratch["random"].iloc[0], _random_variance(scratch))
 
 
-def above_random(scratch: pd.DataFrame) -> Estimate:
-    """How far the final score is above a random policy's."""
-    run, points = scratch.iloc[0], final_points(len(scratch["curve"].iloc[0]))
-    means, terms = _seed_means(scratch, points), [_random_variance(run)]
-    terms += (
-        _game_variances(scratch, points)
-        if len(means) == 1
-        else [(means.var(ddof=1) / len(means), len(means) - 1)]
-    )
-    return _satterthwaite(means.mean() - run["random"], terms)
+def above_random(scratch: pd.DataFrame, points: slice | None = None) -> Estimate:
+    """How far the score, by default the final one, is above a random policy's."""
+    points = points or final_points(len(scratch["curve"].iloc[0]))
+    lead = _mean(scratch, points) - scratch["random"].iloc[0]
+    return _satterthwaite(lead, _random_variance(scratch) + _variance(scratch, points))
 
 
 def mean_curve(runs: pd.DataFrame) -> np.ndarray:
@@ -123,9 +130,26 @@ class Comparison:
         value, low, high, p = self.effect
         return Estimate(1 + value, 1 + low, 1 + high, p)
 
+    @cached_property
+    def relative_gain(self) -> Estimate:
+        """The gain in area over Scratch, as a share of Scratch's over a random policy, by the delta method.
+
+        Unlike the AUC ratio, it does not depend on the points that a game gives away, so it compares games.
+        """
+        if not (lead := above_random(self.scratch, self.points)).low > 0:
+            return Estimate()
+        gain = difference(self.runs, self.scratch, self.points)
+        share = gain.value / lead.value
+        terms = _joint_variance(self.runs, self.scratch, self.points, 1 + share)
+        interval = _satterthwaite(gain.value, terms + _random_variance(self.scratch, share))
+        return interval.scaled(1 / lead.value)
+
     @property
     def jump_start(self) -> Estimate:
-        return difference(self.runs, self.scratch, slice(1))
+        """A child's output layer is new, so an evaluation before its first update would show nothing."""
+        run = self.runs.iloc[0]
+        first = min(int(run["learning_starts"] // run["evaluate_every"]), self.points.stop - 1)
+        return difference(self.runs, self.scratch, slice(first, first + 1))
 
     @property
     def final_gain(self) -> Estimate:
@@ -140,15 +164,20 @@ class Comparison:
         return {"steps_to_baseline": needed * run["evaluate_every"], "samples_saved": saved}
 
     def outcomes(self) -> dict[str, float]:
-        return {
-            name: getattr(self, name).value for name in ("jump_start", "final_gain", "auc_ratio")
-        } | self.savings()
+        return {name: getattr(self, name).value for name in ESTIMATES} | self.savings()
 
 
 def _treatment(run: pd.Series) -> str:
     if run["kind"] == "transfer":
         return f"{run['head']} head on {run['layer']}"
-    return f"k = {run['layers']:.0f}, {run['encoder']}"
+    noise = " with noise" * bool(run["encoder"] == "frozen" and run["frozen_noise"])
+    return f"k = {run['layers']:.0f}, {run['encoder']}{noise}"
+
+
+def _told_apart(names: pd.Series, identities: pd.Series, marks: pd.Series) -> pd.Series:
+    """A name that stands for several identities gets a mark."""
+    shared = identities.groupby(names).transform("nunique") > 1
+    return names.where(~shared, names + "@" + marks.str[:8])
 
 
 @dataclass(frozen=True)
@@ -163,16 +192,40 @@ class Games:
 
     @cached_property
     def scratch(self) -> pd.DataFrame:
-        return self.finished[self.finished["kind"] == "scratch"]
+        """Runs that differ only in what is exported are one run."""
+        rows = self.finished[self.finished["kind"] == "scratch"]
+        return rows.drop_duplicates(["env", "setup", "steps", "seed"])
+
+    def parents(self, runs: pd.DataFrame) -> pd.DataFrame:
+        rows = self.finished[self.finished["fingerprint"].isin(runs["parent_fingerprint"])]
+        return rows.drop_duplicates("fingerprint")
 
     @cached_property
     def children(self) -> pd.DataFrame:
-        """Of an imported parent, whose game is unknown, the `source` is its name."""
+        """A `family` is the parents that differ by their seed alone.
+
+        Of an imported parent, whose game is unknown, the `source` is its name.
+        """
         rows = self.finished[self.finished["kind"] != "scratch"]
-        treatments = [_treatment(run) for _, run in rows.iterrows()]
+        if rows.empty:
+            return rows
+        training = {one.fingerprint: f"{one.steps} {one.setup}" for one in self.parents(rows).itertuples()}
+        own = rows["parent_fingerprint"]
+        trained = own.map(lambda fingerprint: training.get(fingerprint, fingerprint))
+        first = own.groupby([rows["parent_spec"], trained]).transform("min")
+        parent = _told_apart(rows["parent"], own, own)
         return rows.assign(
-            source=rows["source"].where(rows["source"].notna(), rows["parent"]), treatment=treatments
+            parent=parent,
+            family=_told_apart(rows["parent_spec"], trained, first),
+            source=rows["source"].where(rows["source"].notna(), parent),
+            treatment=[_treatment(run) for _, run in rows.iterrows()],
         )
+
+    @cached_property
+    def distinct(self) -> pd.DataFrame:
+        """The children, without those that differ only in how their parent was measured."""
+        rows = self.children
+        return rows if rows.empty else rows.drop_duplicates([*CONDITION, "parent", "seed"])
 
     def compare(self, runs: pd.DataFrame) -> Comparison | None:
         """With the shortest Scratch runs that are at least as long."""
@@ -184,7 +237,7 @@ class Games:
 
     @cached_property
     def conditions(self) -> list[pd.DataFrame]:
-        return [runs for _, runs in self.children.groupby(CONDITION)] if len(self.children) else []
+        return [runs for _, runs in self.distinct.groupby(CONDITION)] if len(self.children) else []
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -211,9 +264,8 @@ class Games:
         properties: Sequence[str] = (),
     ) -> Sample:
         """A row for each child, with its parent's properties at the cut. Siblings are one group."""
-        table = self.children.assign(**self.outcomes.loc[self.children.index]).drop(
-            columns=["curve", "curve_sd"]
-        )
+        table = self.distinct.assign(**self.outcomes.loc[self.distinct.index])
+        table = table.drop(columns=["curve", "curve_sd"])
         if table.empty or (not target and table["auc_ratio"].isna().all()):
             raise ProbeError(
                 "No child has a Scratch run to be compared with. Run `probe transplant --baselines`."

@@ -24,19 +24,24 @@ _NAMES = (
     "network",
 )
 _COUNTS = ("layers", "hidden_layers", "seed", "steps", "evaluate_every", "episodes")
+_LEARNING = ("learning_starts", "frozen_noise")
 _RANDOM = ("random", "random_sd", "random_games")
 _DIGESTS = ("setup", "key", "fingerprint", "parent_fingerprint")
-RUN_COLUMNS = (*_NAMES, *_COUNTS, *_RANDOM, *_DIGESTS, "error")
+_NUMBERS = (*_COUNTS, *_LEARNING, *_RANDOM)
+RUN_COLUMNS = (*_NAMES, *_NUMBERS, *_DIGESTS, "error")
 _IN_EVERY_ROW = ["name", "spec", "kind", "env", "encoder", "setup", "steps", "evaluate_every", "episodes"]
+_OF_A_PARENT = ("parent", "parent_spec", "parent_fingerprint")
 
 
 def _problem(rows: pd.DataFrame) -> str | None:
     if missing := [name for name in (*RUN_COLUMNS, *CURVES) if name not in rows]:
         return f"there is no column {missing[0]!r}"
-    for name in _IN_EVERY_ROW:
-        if rows[name].isna().any():
-            return f"line {rows[name].isna().idxmax()} has no {name!r}"
-    texts = [name for name in (*_COUNTS, *_RANDOM) if rows[name].dtype != float and rows[name].notna().any()]
+    children = rows[rows["kind"] != "scratch"]
+    for some, names in ((rows, (*_IN_EVERY_ROW, *_LEARNING)), (children, _OF_A_PARENT)):
+        for name in names:
+            if some[name].isna().any():
+                return f"line {some[name].isna().idxmax()} has no {name!r}"
+    texts = [name for name in _NUMBERS if rows[name].dtype != float and rows[name].notna().any()]
     return f"column {texts[0]!r} holds text, not numbers" if texts else None
 
 
@@ -49,7 +54,7 @@ def read_games(path: Path) -> pd.DataFrame:
     try:
         if cause := _problem(rows):
             raise ValueError(cause)
-        rows = rows.astype(dict.fromkeys((*_COUNTS, *_RANDOM), float))
+        rows = rows.astype(dict.fromkeys(_NUMBERS, float))
         for name in CURVES:
             rows[name] = [
                 np.array(text.split() if isinstance(text, str) else [], float) for text in rows[name]

@@ -79,6 +79,25 @@ def test_another_mode_of_a_game_with_fewer_actions(probe, parents):
     assert sorted(pd.read_csv("analysis/games.csv")["kind"]) == ["scratch", "scratch", "transplant"]
 
 
+def test_a_default_mode_is_the_same_game(probe, parents):
+    arguments = ["--env", KRULL, "--mode", 0, "--difficulty", 0, "--frozen", *BRIEFLY, "--json"]
+    assert probe("transplant", parents[KRULL], *arguments).json["env"] == KRULL
+
+
+def test_a_shorter_child_has_its_parent_as_baseline_or_says_that_it_has_none(probe):
+    (parent,) = probe("train", "--env", CARTPOLE, "--steps", 200, "--set", "episodes=2", "--json").json
+    command = ["transplant", parent["checkpoint"], "--env", CARTPOLE, "--frozen", "--steps"]
+    child = probe(*command, 100, "--json").json
+    assert child["auc_ratio"] == pytest.approx(sum(child["curve"]) / sum(parent["curve"][:5]))
+    assert "with --baselines" in probe(*command, 30).out
+
+
+def test_a_parent_for_other_discrete_states_is_refused(probe):
+    (parent,) = probe("train", "--env", "FrozenLake-v1", *BRIEFLY, "--json").json
+    arguments = ["--env", "FrozenLake8x8-v1", "--frozen", *BRIEFLY]
+    assert probe("transplant", parent["checkpoint"], *arguments).refused("16 states")
+
+
 def test_the_properties_at_the_cut_are_those_that_measure_gives(probe, parents):
     arguments = ["--env", CARTPOLE, "--layers", 1, "--frozen", *BRIEFLY, "--json"]
     child = probe("transplant", parents[CARTPOLE], *arguments).json
@@ -118,6 +137,7 @@ def test_a_head_on_any_encoder_comes_with_scratch(probe, tmp_path):
     ("arguments", "causes"),
     [
         (["--env", "ALE/Krul-v5"], ["Did you mean ALE/Krull-v5"]),
+        (["--env", "krull"], ["ALE/Krull-v5"]),
         (["--env", "ALE/Freeway-v5", "--mode", 99], ["no mode 99", "0, 1, 2"]),
         (["--env", CARTPOLE, "--mode", 1], ["Only Atari"]),
         (["--env", "Pendulum-v1"], ["continuous actions"]),

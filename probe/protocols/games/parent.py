@@ -1,7 +1,7 @@
 """The agent that gives a run its layers or its features."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ class Parent:
     hidden_layers: int = 0
     shape: str = ""
     env: str | None = None
+    steps: int | None = None
     changes: Mapping[str, Any] = field(default_factory=dict)
     path: Path | None = None
     options: LoadOptions = field(default_factory=LoadOptions)
@@ -48,7 +49,7 @@ class Parent:
         return agent
 
 
-_RECORDED = ("name", "spec", "fingerprint", "network", "frames", "hidden_layers", "shape", "env", "changes")
+_RECORDED = [one.name for one in fields(Parent) if one.name not in ("path", "options")]
 
 
 def _fitted(source: Source, options: LoadOptions, env_id: str) -> tuple[Agent, World]:

@@ -13,9 +13,11 @@ from probe.stats.games import OUTCOMES, Games
 from probe.store.games_table import CURVES, FILE, RUN_COLUMNS, SUMMARY
 from probe.store.records import Document, Listing, Records, key_of
 from probe.store.spreadsheet import write_csv
-from probe.store.summary import write_summary
+from probe.store.summary import read_summary, write_summary
 
-_WHOLE = dict.fromkeys(("layers", "hidden_layers", "random_games", "steps_to_baseline"), "Int64")
+_WHOLE = dict.fromkeys(
+    ("layers", "hidden_layers", "frozen_noise", "random_games", "steps_to_baseline"), "Int64"
+)
 _NO_BASELINE = "needs a Scratch run with the same settings: add --baselines"
 
 
@@ -76,7 +78,9 @@ def write_games(folder: Path, records: Iterable[Document], summary: Mapping[str,
 
 
 def write_all_games(folder: Path) -> None:
-    write_games(folder, by_key(game_records(folder).read()).values())
+    """What a study said of itself stays."""
+    summary = {k: v for k, v in read_summary(folder, SUMMARY).items() if k in ("settings", "unfinished")}
+    write_games(folder, by_key(game_records(folder).read()).values(), summary)
 
 
 def run_documents(records: Sequence[Document], folder: Path | None) -> list[dict[str, Any]]:

@@ -149,6 +149,8 @@ class GameRun:
     def check(self, parent: Agent | None, at_once: int = 1) -> None:
         """Refuse, before any training, what could not be trained."""
         target = self.world
+        if parent and (states := parent.conventions["one-hot"]) and states != target.states:
+            raise ProbeError(f"{self.name} starts from a network for {states} states, and not {self.env}'s.")
         try:
             model = self.model(parent)
             state = model.state_of(target.example.observations[0])
@@ -198,6 +200,15 @@ def _layer_count(given: int | str, parent: Parent, frozen: bool) -> int:
     return layers
 
 
+def _parents_schedule(parent: Parent, steps: int) -> dict[str, int]:
+    """These follow a run's length, but a shorter child needs its parent's to have it as a baseline."""
+    if not parent.steps or steps >= parent.steps:
+        return {}
+    theirs = make_settings(parent.network, parent.steps, parent.changes)
+    fits = 2 * max(theirs.evaluate_every, theirs.learning_starts) <= steps
+    return theirs.model_dump(include={"evaluate_every", "learning_starts"}) if fits else {}
+
+
 def child_run(
     parent: Parent,
     env: str,
@@ -213,6 +224,5 @@ def child_run(
         raise ProbeError("A child's hidden layers are as wide as its parent's. Leave `hidden` out.")
     steps = USUAL_STEPS[parent.network] if steps is None else steps
     count, frames = _layer_count(layers, parent, frozen), world(env, parent.frames).frames
-    return GameRun(
-        TRANSPLANT, env, frames, parent.network, inherited | own, steps, seed, parent, count, frozen
-    )
+    changes = _parents_schedule(parent, steps) | inherited | own
+    return GameRun(TRANSPLANT, env, frames, parent.network, changes, steps, seed, parent, count, frozen)

@@ -8,18 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import TwoSlopeNorm
+from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from probe.envs.names import short_name
 from probe.report.figures.catalogue import Catalogue
 from probe.report.figures.style import MOST_PANELS, Drawn, add_legend, key, panels, short
-from probe.stats.games import Comparison, Games, mean_curve
+from probe.stats.games import OUTCOMES, Comparison, Games, mean_curve
 
 _LOOKS = [("#0072B2", "o"), ("#D55E00", "^"), ("#009E73", "s"), ("#CC79A7", "D"), ("#E69F00", "v")]
 _SCRATCH: dict[str, Any] = {"color": "black", "marker": ""}
 _RANDOM: dict[str, Any] = {"color": "#777777", "linestyle": ":"}
 _MOST_ON_AN_AXIS = 16
+_RATIO = "The area under a child's curve over that under Scratch's. Compare within a column only."
+_GAIN = (
+    "At 0 a child learns as Scratch does, and at \N{MINUS SIGN}1 no better than a random policy. "
+    "Transfer is asymmetric where cells across the diagonal differ."
+)
 
 
 def _label(source: str, games: Games) -> str:
@@ -95,20 +100,20 @@ def _from_scratch(games: Games) -> Drawn | str:
     return Drawn(figure, "Parents and other runs from scratch, with the mean score of a random policy.")
 
 
-def _draw_matrix(axes: Axes, cells: Sequence[Comparison], games: Games) -> None:
+def _draw_matrix(axes: Axes, cells: Sequence[Comparison], outcome: str, games: Games) -> None:
     sources, targets = (
         sorted({one.runs[column].iloc[0] for one in cells})[:_MOST_ON_AN_AXIS] for column in ("source", "env")
     )
-    ratios = np.full((len(sources), len(targets)), np.nan)
+    values, even = np.full((len(sources), len(targets)), np.nan), int(outcome == "auc_ratio")
     for one in sorted(cells, key=lambda one: (-one.runs["steps"].iloc[0], -len(one.runs))):
-        source, target, ratio = one.runs["source"].iloc[0], one.runs["env"].iloc[0], one.auc_ratio
+        source, target, found = one.runs["source"].iloc[0], one.runs["env"].iloc[0], getattr(one, outcome)
         if source in sources and target in targets:
             row, column = sources.index(source), targets.index(target)
-            if np.isnan(ratios[row, column]) and np.isfinite(ratio.value):
-                ratios[row, column] = ratio.value
-                text, ink = f"{ratio.value:.2f}{'*' * ratio.significant}", abs(ratio.value - 1) > 0.65
+            if np.isnan(values[row, column]) and np.isfinite(found.value):
+                values[row, column] = found.value
+                text, ink = f"{found.value:.2f}{'*' * found.significant}", abs(found.value - even) > 0.65
                 axes.text(column, row, text, ha="center", va="center", color="white" if ink else "black")
-    axes.imshow(ratios, cmap="RdBu", norm=TwoSlopeNorm(1, 0, 2), aspect="auto")
+    axes.imshow(values, cmap="RdBu", norm=CenteredNorm(even, 1), aspect="auto")
     axes.set_xticks(range(len(targets)), [_label(one, games) for one in targets], rotation=30, ha="right")
     axes.set_yticks(range(len(sources)), [_label(one, games) for one in sources])
     axes.set(xlabel="target", ylabel="source")
@@ -116,23 +121,24 @@ def _draw_matrix(axes: Axes, cells: Sequence[Comparison], games: Games) -> None:
     axes.spines[:].set_visible(False)
 
 
-def _matrix(games: Games) -> Drawn | str:
+def _matrix(outcome: str, caption: str, games: Games) -> Drawn | str:
     by_treatment: dict[str, list[Comparison]] = {}
     for one in games.comparisons:
         by_treatment.setdefault(one.runs["treatment"].iloc[0], []).append(one)
     if not by_treatment:
         return "No child has a Scratch run with its settings. Run `probe transplant --baselines`."
+    if not any(np.isfinite(getattr(one, outcome).value) for one in games.comparisons):
+        return f"{OUTCOMES[outcome]}. Train for more --steps."
     order = sorted(by_treatment, reverse=True)[:MOST_PANELS]
     wide = games.children["env"].nunique() > 5
     figure, all_axes = panels(len(order), columns=1 if wide else 2, height=2.6)
     for axes, treatment in zip(all_axes, order, strict=True):
-        _draw_matrix(axes, by_treatment[treatment], games)
+        _draw_matrix(axes, by_treatment[treatment], outcome, games)
         axes.set_title(short(treatment))
     return Drawn(
         figure,
-        "The area under a child's curve over that under Scratch's. Red, below 1, is negative transfer. "
-        "A star marks a ratio whose 95% interval leaves out 1. Transfer is asymmetric where cells across the "
-        "diagonal differ. Where a cell has several conditions, it shows the longest.",
+        f"{caption} Red is negative transfer, and a star marks a clear difference from Scratch. "
+        "Where a cell has several conditions, it shows the longest.",
     )
 
 
@@ -146,7 +152,8 @@ FIGURES: Catalogue = {
         "Fine-tuned layers",
         partial(_curves, _transplanted("fine-tuned"), "No child is fine-tuned."),
     ),
-    "games-matrix": ("AUC ratio by source and target", _matrix),
+    "games-matrix": ("AUC ratio by source and target", partial(_matrix, "auc_ratio", _RATIO)),
+    "games-gains": ("Relative gain by source and target", partial(_matrix, "relative_gain", _GAIN)),
     "games-heads": (
         "New heads on frozen encoders",
         partial(_curves, lambda run: run["kind"] == "transfer", "`probe transfer --env ID` makes these."),

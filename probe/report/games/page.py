@@ -31,7 +31,8 @@ from probe.store.summary import read_summary
 
 _LEGEND = (
     "Scratch is the same learner with nothing transplanted. The AUC ratio is the area under a child's curve "
-    "of scores over that under Scratch's, for the same steps. Brackets hold 95% intervals."
+    "of scores over that under Scratch's, for the same steps. The relative gain is the child's gain in area "
+    "over Scratch, as a share of Scratch's gain over a random policy. Brackets hold 95% intervals."
 )
 
 
@@ -48,17 +49,21 @@ def _scope(games: Games) -> str:
     )
 
 
+_LONE_SEEDS = {
+    2: "on each side. Such intervals count only the spread between evaluation games. They describe these "
+    "particular runs: another seed could differ by far more.",
+    1: "on one side. It is taken to vary as the other side's seeds do, and if it varies more, the interval "
+    "is too narrow.",
+}
+
+
 def _caution(games: Games) -> str:
-    single = [one for one in games.comparisons if len(one.runs) == len(one.scratch) == 1]
-    if not single:
-        return ""
-    which = (
-        "Every comparison" if len(single) == len(games.comparisons) else f"{len(single)} of the comparisons"
-    )
-    return (
-        f"{which} has a single seed on each side. Such intervals count only the spread between evaluation "
-        "games. They describe these particular runs: another seed could differ by far more."
-    )
+    lone, sentences = [(len(one.runs), len(one.scratch)).count(1) for one in games.comparisons], []
+    for sides, consequence in _LONE_SEEDS.items():
+        if found := lone.count(sides):
+            which = "every comparison" if found == len(lone) else f"{found} of the {len(lone)} comparisons"
+            sentences.append(f"In {which} there is a single seed {consequence}")
+    return " ".join(sentences)
 
 
 def _from_scratch(games: Games) -> list[str]:
@@ -77,7 +82,7 @@ def _from_scratch(games: Games) -> list[str]:
 
 def _named(comparison: Comparison) -> str:
     run = comparison.runs.iloc[0]
-    return f"{run['parent_spec']} to {short_name(run['env'])} ({run['treatment']})"
+    return f"{run['family']} to {short_name(run['env'])} ({run['treatment']})"
 
 
 def _against_scratch(games: Games) -> list[str]:

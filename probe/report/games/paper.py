@@ -17,7 +17,7 @@ from probe.stats.intervals import Estimate
 BERZERK, KRULL, RIVER_RAID = GAMES = ("berzerk", "krull", "riverraid")
 SEEN, NOT_SEEN, UNDECIDABLE = "seen", "not seen", "undecidable"
 DEEP, SHALLOW, FROZEN, TUNED = "at the last hidden layer", "after two layers", "frozen", "fine-tuned"
-NEGLIGIBLE = 0.1  # of Scratch's score
+NEGLIGIBLE = 0.1  # as a relative gain
 Cell = tuple[str, str, str, str]  # source, target, cut and encoder
 
 
@@ -33,6 +33,8 @@ class _Lacking(Exception):
 
 
 def _above(label: str, estimate: Estimate, bound: float = 0) -> Check:
+    if pd.isna(estimate.value):
+        return Check(None, f"no {label}, as Scratch learned too little in these steps")
     holds = True if estimate.low > bound else False if estimate.high < bound else None
     return Check(holds, f"{label} {with_interval(estimate)}")
 
@@ -61,21 +63,21 @@ class _Grid:
                 found[_game(run["source"]), _game(run["env"]), cut, run["encoder"]] = one
         return {cell: one for cell, one in found.items() if {*cell[:2]} <= {*GAMES}}
 
-    @cached_property
-    def weak(self) -> list[str]:
-        """The games whose longest Scratch runs are not clearly better than random."""
-        scratch = self.games.scratch
-        longest = {_game(env): runs for (_, env, _), runs in scratch.groupby(["steps", "env", "setup"])}
-        return [game for game in GAMES if game not in longest or not above_random(longest[game]).low > 0]
+    def weakness(self, one: Comparison) -> str | None:
+        """The paper's parents and baselines play well."""
+        run, parents = one.runs.iloc[0], self.games.parents(one.runs)
+        if parents.empty or parents["random"].isna().any() or not above_random(parents).low > 0:
+            return f"The {_game(run['source'])} parent is not clearly above random."
+        if not above_random(one.scratch).low > 0:
+            return f"Scratch on {_game(run['env'])} is not clearly above random."
+        return None
 
     def at(self, source: str, target: str, cut: str, encoder: str) -> Comparison:
-        if (source, target, cut, encoder) not in self.cells:
+        if not (one := self.cells.get((source, target, cut, encoder))):
             raise _Lacking(f"No child from {source} to {target} is cut {cut} and {encoder}.")
-        if source in self.weak:
-            raise _Lacking(
-                f"The paper's parents play well, and the {source} one is not clearly above random."
-            )
-        return self.cells[source, target, cut, encoder]
+        if weakness := self.weakness(one):
+            raise _Lacking(weakness)
+        return one
 
     def gap(self, first: Cell, second: Cell) -> Estimate:
         """Between two children of one target, as a share of Scratch's score."""
@@ -86,7 +88,7 @@ class _Grid:
 
 
 def _berzerk_gains_nothing(grid: _Grid) -> Iterator[Check]:
-    yield _below("AUC ratio", grid.at(BERZERK, BERZERK, DEEP, FROZEN).auc_ratio, 1 + NEGLIGIBLE)
+    yield _below("relative gain", grid.at(BERZERK, BERZERK, DEEP, FROZEN).relative_gain, NEGLIGIBLE)
 
 
 def _berzerk_is_harmed(grid: _Grid) -> Iterator[Check]:
@@ -102,7 +104,8 @@ def _krull_gains(grid: _Grid) -> Iterator[Check]:
 
 def _berzerk_helps_krull(grid: _Grid) -> Iterator[Check]:
     yield _above("AUC ratio from berzerk", grid.at(BERZERK, KRULL, SHALLOW, FROZEN).auc_ratio, 1)
-    yield _below("from riverraid", grid.at(RIVER_RAID, KRULL, SHALLOW, FROZEN).auc_ratio, 1 + NEGLIGIBLE)
+    gain = grid.at(RIVER_RAID, KRULL, SHALLOW, FROZEN).relative_gain
+    yield _below("relative gain from riverraid", gain, NEGLIGIBLE)
 
 
 def _river_raid_is_harmed(grid: _Grid) -> Iterator[Check]:
@@ -141,8 +144,8 @@ def _most(what: str, outcomes: Sequence[bool | None]) -> Check:
 def _tuning_beats_freezing(grid: _Grid) -> Iterator[Check]:
     both = [
         c[:3]
-        for c in grid.cells
-        if c[3] == TUNED and (*c[:3], FROZEN) in grid.cells and c[0] not in grid.weak
+        for c, one in grid.cells.items()
+        if c[3] == TUNED and (*c[:3], FROZEN) in grid.cells and not grid.weakness(one)
     ]
     if not both:
         raise _Lacking("No parent that is clearly above random has both a frozen and a fine-tuned child.")
@@ -151,8 +154,11 @@ def _tuning_beats_freezing(grid: _Grid) -> Iterator[Check]:
 
 
 def _is_asymmetric(grid: _Grid) -> Iterator[Check]:
-    sound = set(GAMES) - set(grid.weak)
-    pairs = [p for p in reversed_pairs(grid.games) if {_game(one.runs["env"].iloc[0]) for one in p} <= sound]
+    pairs = [
+        pair
+        for pair in reversed_pairs(grid.games)
+        if all(_game(one.runs["env"].iloc[0]) in GAMES and not grid.weakness(one) for one in pair)
+    ]
     if not pairs:
         raise _Lacking("No two games whose parents are clearly above random have children both ways.")
     found = sum(is_asymmetric(*pair) for pair in pairs)
@@ -165,8 +171,8 @@ def _share_varies(grid: _Grid) -> Iterator[Check]:
     own = {game: grid.at(game, game, DEEP, FROZEN) for game in GAMES}
     shares = {game: one.savings()["samples_saved"] for game, one in own.items()}
     most = any(shares[game] > 0.5 and one.effect.low > 0 for game, one in own.items())
-    little = any(one.effect.high < NEGLIGIBLE for one in own.values())
-    everywhere = all(one.effect.low > NEGLIGIBLE for one in own.values())
+    little = any(one.relative_gain.high < NEGLIGIBLE for one in own.values())
+    everywhere = all(one.relative_gain.low > NEGLIGIBLE for one in own.values())
     each = (f"{game} {'never level' if pd.isna(share) else f'{share:.0%}'}" for game, share in shares.items())
     yield Check(False if everywhere else (most and little) or None, f"samples saved: {', '.join(each)}")
 
@@ -209,7 +215,7 @@ def paper_table(games: Games) -> Table | None:
         "games-paper",
         "The findings of Tyo and Lipton",
         "A finding is seen if the intervals bear out every part of it, and not seen if one contradicts it. "
-        f"No gain means under {NEGLIGIBLE:.0%} of Scratch's score. "
+        f"No gain means a relative gain under {NEGLIGIBLE}. "
         "Nothing is corrected for the number of checks.",
         pd.DataFrame(rows, columns=["finding", "verdict", "evidence"]),
     )

@@ -8,7 +8,15 @@ import pandas as pd
 from probe.envs.names import short_name
 from probe.properties import ALL_PROPERTIES
 from probe.report.tables import Table
-from probe.stats.games import Comparison, Games, above_random, final_points, mean_score, random_score
+from probe.stats.games import (
+    ESTIMATES,
+    Comparison,
+    Games,
+    above_random,
+    final_points,
+    mean_score,
+    random_score,
+)
 from probe.stats.intervals import spread_out
 
 SLUGS = ["games-scratch", "games-children", "games-asymmetry", "games-cuts", "games-paper"]
@@ -31,26 +39,28 @@ def _scratch_row(runs: pd.DataFrame) -> dict[str, Any]:
 
 def _child_row(runs: pd.DataFrame, comparison: Comparison | None) -> dict[str, Any]:
     run = runs.iloc[0]
-    row = {"parent": run["parent_spec"], "target": short_name(run["env"]), "treatment": run["treatment"]}
+    row = {"parent": run["family"], "target": short_name(run["env"]), "treatment": run["treatment"]}
     row |= {"steps": run["steps"], "seeds": len(runs)} | final_score(runs)
-    for name in ("jump_start", "final_gain", "auc_ratio") if comparison else ():
+    for name in ESTIMATES if comparison else ():
         row |= spread_out(name, getattr(comparison, name))
     return row | (comparison.savings() if comparison else {})
 
 
 def reversed_pairs(games: Games) -> list[tuple[Comparison, Comparison]]:
-    """From one game to another and back, under one treatment."""
+    """From one game to another and back, under one treatment, where Scratch learned in both."""
     alike: dict[object, list[Comparison]] = {}
     for one in games.comparisons:
         run = one.runs.iloc[0]
         ends = frozenset([run["source"], run["env"]])
-        alike.setdefault((ends, run["treatment"], run["setup"], run["steps"]), []).append(one)
+        if pd.notna(one.relative_gain.value):
+            alike.setdefault((ends, run["treatment"], run["setup"], run["steps"]), []).append(one)
     pairs = (pair for some in alike.values() for pair in combinations(some, 2))
     return [(there, back) for there, back in pairs if there.runs["env"].iloc[0] != back.runs["env"].iloc[0]]
 
 
 def is_asymmetric(there: Comparison, back: Comparison) -> bool:
-    return there.effect.low > back.effect.high or back.effect.low > there.effect.high
+    first, second = there.relative_gain, back.relative_gain
+    return first.low > second.high or second.low > first.high
 
 
 def _pair_row(there: Comparison, back: Comparison) -> dict[str, Any]:
@@ -60,11 +70,14 @@ def _pair_row(there: Comparison, back: Comparison) -> dict[str, Any]:
         "second": short_name(run["env"]),
         "treatment": run["treatment"],
     }
-    row |= spread_out("first_to_second", there.auc_ratio) | spread_out("second_to_first", back.auc_ratio)
+    row |= spread_out("first_to_second", there.relative_gain)
+    row |= spread_out("second_to_first", back.relative_gain)
     return row | {"asymmetric": "yes" if is_asymmetric(there, back) else "not clearly"}
 
 
 def _cuts(games: Games) -> pd.DataFrame:
+    if games.children.empty:
+        return pd.DataFrame()
     names = [name for name in ALL_PROPERTIES if name in games.children]
     cuts = games.children.drop_duplicates(["parent", "env", "layer"])
     return cuts[["parent", "env", "layer", *names]].sort_values(["parent", "env", "layer"])
@@ -81,16 +94,16 @@ def games_tables(games: Games) -> list[Table]:
         Table(
             "games-children",
             "Children",
-            "Jump-start and final gain are differences from Scratch, at the first evaluation and over the "
-            "child's last fifth. steps_to_baseline is when the child reached the level at which Scratch's "
-            "whole run ends, if that is clearly above random. samples_saved sets that against Scratch's own "
-            "steps to it.",
+            "Jump-start and final gain are differences from Scratch, just after learning starts and over "
+            "the child's last fifth. steps_to_baseline is when the child reached the level at which "
+            "Scratch's whole run ends, if that is clearly above random. samples_saved sets that against "
+            "Scratch's own steps to it.",
             pd.DataFrame([_child_row(runs, games.compare(runs)) for runs in games.conditions]),
         ),
         Table(
             "games-asymmetry",
             "There and back",
-            "AUC ratios. A pair is asymmetric if its two intervals do not meet.",
+            "Relative gains. A pair is asymmetric if its two intervals do not meet.",
             pd.DataFrame([_pair_row(*pair) for pair in reversed_pairs(games)]),
         ),
         Table(

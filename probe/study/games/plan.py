@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, product
 from typing import Any
 
-from probe.envs.names import with_flavour
+from probe.envs.registry import shortest_id
 from probe.errors import ProbeError, unknown
 from probe.protocols.games.execution import description
 from probe.protocols.games.parent import Parent
@@ -44,7 +44,7 @@ def _children(parent: GameRun, table: Children, games: list[str]) -> Iterator[Ga
         "hidden_layers": parent.architecture(None).hidden_layers,
     }
     stand_in = Parent.from_record(description(parent) | facts, None)
-    sources, targets = (list(map(with_flavour, names)) or games for names in (table.sources, table.targets))
+    sources, targets = (list(map(shortest_id, names)) or games for names in (table.sources, table.targets))
     for source in set(sources) - set(games):
         raise unknown("source", source, games)
     steps = parent.steps if table.steps is None else table.steps
@@ -63,7 +63,7 @@ def _distinct(runs: Iterable[GameRun], room: int) -> tuple[GameRun, ...]:
 
 
 def games_plan(file: GamesFile) -> GamePlan:
-    games = list(dict.fromkeys(map(with_flavour, file.games)))
+    games = list(dict.fromkeys(map(shortest_id, file.games)))
     if len({*games, *(target for table in file.children for target in table.targets)}) > MAX_GAMES:
         raise ProbeError(f"A study can have up to {MAX_GAMES} games.")
     each = product(games, file.parents.seeds)
