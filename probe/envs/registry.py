@@ -50,10 +50,8 @@ def _flavours(plain_id: str) -> dict[str, list[int]]:
     """The first of each is the game's default."""
     with gymnasium.make(_spec(plain_id)) as env:
         emulator: Any = env.unwrapped
-        return {
-            "mode": emulator.ale.getAvailableModes(),
-            "difficulty": emulator.ale.getAvailableDifficulties(),
-        }
+        modes, difficulties = emulator.ale.getAvailableModes(), emulator.ale.getAvailableDifficulties()
+    return {"mode": modes, "difficulty": difficulties}
 
 
 def _check_flavour(env_id: str) -> None:
@@ -86,7 +84,8 @@ def make_env(env_id: str, frames: str | None = None, **settings: Any) -> gymnasi
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             _check_flavour(env_id)
-            env = gymnasium.make(spec, **settings | flavour)
+            settings |= flavour
+            env = gymnasium.make(spec, **settings)
     except ProbeError:
         raise
     except Exception as error:  # such as a missing simulator
