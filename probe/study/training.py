@@ -25,7 +25,8 @@ def tell(recipe: Recipe, outcome: Outcome) -> str:
     training = outcome.checkpoint.training
     if training.converged:
         return f"{name} solved the task by step {training.saved_at:,}."
-    return f"{name} had not solved the task by step {recipe.steps:,}, and is marked as not converged."
+    advice = " A lower `weight` for its loss may help." if recipe.spec.losses else ""
+    return f"{name} had not solved the task by step {recipe.steps:,}, and is marked as not converged.{advice}"
 
 
 @dataclass(frozen=True)
