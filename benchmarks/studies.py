@@ -1,5 +1,7 @@
 """What planning, scheduling and storage cost beside a study's runs, and what a second core gains."""
 
+import cProfile
+import pstats
 import subprocess
 import sys
 import tempfile
@@ -76,11 +78,6 @@ def _scheduling(folder: Path) -> None:
     (shard,) = TransferRequest().shards(subject, material.maze)
     wanted, tasks = {shard: set(range(RUNS))}, ranked_tasks(material.maze)[:RUNS]
 
-    def bare(shard: Shard) -> None:
-        for task in tasks:
-            run = transfer_run(subject, material, shard.protocol, shard.step_size, shard.seed, task)
-            learning_curves([run], shard.protocol.steps, COMPILED)
-
     def scheduled(workers: int, wanted: dict[Shard, set[int]] = wanted) -> None:
         jobs = transfer_jobs(folder, left_to_run(wanted, Stored()), lambda _: material, COMPILED)
         run_pipelines([(batch for batch in [jobs])], workers, lambda _: None)
@@ -88,15 +85,15 @@ def _scheduling(folder: Path) -> None:
             path.unlink()
 
     learning_curves([transfer_run(subject, material, shard.protocol, 1e-3, 0, tasks[0])], 10, COMPILED)
-    alone, one, two = (
-        _seconds(lambda: bare(shard)),
-        _seconds(lambda: scheduled(1)),
-        _seconds(lambda: scheduled(2)),
-    )
-    start_up = _seconds(lambda: scheduled(2, {shard: {0, 1}})) - alone / RUNS
+    # Timed within one run, as a machine's speed drifts by more than scheduling costs.
+    profile = cProfile.Profile()
+    one = _seconds(lambda: profile.runcall(scheduled, 1))
+    learning = pstats.Stats(profile).get_stats_profile().func_profiles[learning_curves.__name__].cumtime
+    two = _seconds(lambda: scheduled(2))
+    start_up = _seconds(lambda: scheduled(2, {shard: {0, 1}})) - learning / RUNS
     rows = [
-        ["a bare loop", alone, ""],
-        ["scheduled and stored", one, f"{one / alone - 1:+.1%}"],
+        ["learning", learning, ""],
+        ["with scheduling and storage", one, f"{one / learning - 1:+.1%}"],
         ["in two processes, their start-up included", two, f"{one / two:.2f}× as fast"],
         ["the same, less their start-up", two - start_up, f"{one / (two - start_up):.2f}× as fast"],
     ]
