@@ -6,7 +6,7 @@ import numpy as np
 
 from probe.kernels import inlined, kernel
 from probe.kernels.products import TILE
-from probe.kernels.vectors import load, multiply_add, relu, store
+from probe.kernels.vectors import load, multiply_add, prefetch, relu, store
 
 ROWS, COLUMNS = 8, 32 if TILE == 32 else 8  # whose sums fill half of the registers
 DEPTH = 256  # rows of b that stay in the cache while every row of a passes
@@ -80,6 +80,8 @@ def affine_product(
                 for at in range(count):
                     k = np.uint64(live[at])
                     across = load(b, (k, j), COLUMNS)
+                    prefetch(b, (k, j + COLUMNS))  # the processor does not foresee a walk down a column
+                    prefetch(b, (k, j + COLUMNS + 16))
                     row0, row1 = multiply_add(a0[k], across, row0), multiply_add(a1[k], across, row1)
                     row2, row3 = multiply_add(a2[k], across, row2), multiply_add(a3[k], across, row3)
                     row4, row5 = multiply_add(a4[k], across, row4), multiply_add(a5[k], across, row5)
