@@ -94,6 +94,12 @@ def test_points_that_a_game_gives_away_make_no_asymmetry(back, asymmetric):
     assert is_asymmetric(*pair) == asymmetric
 
 
+def test_help_one_way_and_harm_the_other_is_asymmetric_where_scratch_learned_nothing():
+    there = run([5] * 5), run([15] * 5, source=BERZERK)
+    games = Games(pd.DataFrame([*there, run([25] * 5, BERZERK), run([15] * 5, BERZERK, KRULL)]))
+    assert is_asymmetric(*reversed_pairs(games)[0])
+
+
 def test_the_relative_gain_is_covered_as_often_as_claimed():
     random, covered = np.random.default_rng(0), []
     for _ in range(300):

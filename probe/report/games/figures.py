@@ -23,7 +23,8 @@ _MOST_ON_AN_AXIS = 16
 _RATIO = "The area under a child's curve over that under Scratch's. Compare within a column only."
 _GAIN = (
     "At 0 a child learns as Scratch does, and at \N{MINUS SIGN}1 no better than a random policy. "
-    "Transfer is asymmetric where cells across the diagonal differ."
+    "Transfer is asymmetric where cells across the diagonal differ. "
+    "A target is left out if Scratch's curve there is not clearly above random."
 )
 
 
@@ -109,7 +110,7 @@ def _draw_matrix(axes: Axes, cells: Sequence[Comparison], outcome: str, games: G
         source, target, found = one.runs["source"].iloc[0], one.runs["env"].iloc[0], getattr(one, outcome)
         if source in sources and target in targets:
             row, column = sources.index(source), targets.index(target)
-            if np.isnan(values[row, column]) and np.isfinite(found.value):
+            if np.isnan(values[row, column]):
                 values[row, column] = found.value
                 text, ink = f"{found.value:.2f}{'*' * found.significant}", abs(found.value - even) > 0.65
                 axes.text(column, row, text, ha="center", va="center", color="white" if ink else "black")
@@ -124,10 +125,11 @@ def _draw_matrix(axes: Axes, cells: Sequence[Comparison], outcome: str, games: G
 def _matrix(outcome: str, caption: str, games: Games) -> Drawn | str:
     by_treatment: dict[str, list[Comparison]] = {}
     for one in games.comparisons:
-        by_treatment.setdefault(one.runs["treatment"].iloc[0], []).append(one)
-    if not by_treatment:
+        if np.isfinite(getattr(one, outcome).value):
+            by_treatment.setdefault(one.runs["treatment"].iloc[0], []).append(one)
+    if not games.comparisons:
         return "No child has a Scratch run with its settings. Run `probe transplant --baselines`."
-    if not any(np.isfinite(getattr(one, outcome).value) for one in games.comparisons):
+    if not by_treatment:
         return f"{OUTCOMES[outcome]}. Train for more --steps."
     order = sorted(by_treatment, reverse=True)[:MOST_PANELS]
     wide = games.children["env"].nunique() > 5

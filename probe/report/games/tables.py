@@ -47,20 +47,22 @@ def _child_row(runs: pd.DataFrame, comparison: Comparison | None) -> dict[str, A
 
 
 def reversed_pairs(games: Games) -> list[tuple[Comparison, Comparison]]:
-    """From one game to another and back, under one treatment, where Scratch learned in both."""
+    """From one game to another and back, under one treatment."""
     alike: dict[object, list[Comparison]] = {}
     for one in games.comparisons:
         run = one.runs.iloc[0]
         ends = frozenset([run["source"], run["env"]])
-        if pd.notna(one.relative_gain.value):
-            alike.setdefault((ends, run["treatment"], run["setup"], run["steps"]), []).append(one)
+        alike.setdefault((ends, run["treatment"], run["setup"], run["steps"]), []).append(one)
     pairs = (pair for some in alike.values() for pair in combinations(some, 2))
     return [(there, back) for there, back in pairs if there.runs["env"].iloc[0] != back.runs["env"].iloc[0]]
 
 
 def is_asymmetric(there: Comparison, back: Comparison) -> bool:
-    first, second = there.relative_gain, back.relative_gain
-    return first.low > second.high or second.low > first.high
+    """Help one way and harm the other needs no common scale."""
+    return any(
+        one.effect.low > 0 > other.effect.high or one.relative_gain.low > other.relative_gain.high
+        for one, other in ((there, back), (back, there))
+    )
 
 
 def _pair_row(there: Comparison, back: Comparison) -> dict[str, Any]:
@@ -70,8 +72,8 @@ def _pair_row(there: Comparison, back: Comparison) -> dict[str, Any]:
         "second": short_name(run["env"]),
         "treatment": run["treatment"],
     }
-    row |= spread_out("first_to_second", there.relative_gain)
-    row |= spread_out("second_to_first", back.relative_gain)
+    for way, one in (("there", there), ("back", back)):
+        row |= spread_out(f"ratio_{way}", one.auc_ratio) | spread_out(f"gain_{way}", one.relative_gain)
     return row | {"asymmetric": "yes" if is_asymmetric(there, back) else "not clearly"}
 
 
@@ -103,7 +105,8 @@ def games_tables(games: Games) -> list[Table]:
         Table(
             "games-asymmetry",
             "There and back",
-            "Relative gains. A pair is asymmetric if its two intervals do not meet.",
+            "AUC ratios and relative gains, from the first game to the second and back. A pair is asymmetric "
+            "if one way clearly helps and the other clearly harms, or if the gains' intervals do not meet.",
             pd.DataFrame([_pair_row(*pair) for pair in reversed_pairs(games)]),
         ),
         Table(
