@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
+from probe.constants import TRANSFER_STEPS
+from probe.envs.maze import thesis_maze
+from probe.envs.tasks import ranked_tasks
 from probe.errors import ProbeError, unknown
 from probe.stats.analysis import Analysis, analyse
 from probe.stats.comparisons import against_scratch, compare_protocols, step_size_choices, summarise_specs
+from probe.stats.scores import Protocol
 from probe.stats.study import Study
 from probe.store.results_reader import Results
 
@@ -30,6 +35,13 @@ class Contents:
     def learned_specs(self) -> pd.DataFrame:
         """`specs` without the baselines."""
         return self.specs if self.specs.empty else self.specs[self.specs["kind"] == "representation"]
+
+    @cached_property
+    def follows_thesis(self) -> bool:
+        """Whether the scores come from the thesis's maze and protocol."""
+        goals = {tuple(task) for task in self.study.tasks[["row", "col", "rank"]].to_numpy()}
+        same_maze = goals == {task[:3] for task in ranked_tasks(thesis_maze())}
+        return same_maze and self.study.protocol == Protocol("nonlinear", "frozen", TRANSFER_STEPS)
 
     @property
     def panel_key(self) -> str:

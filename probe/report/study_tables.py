@@ -3,10 +3,11 @@
 from probe.report.analysis_tables import analysis_tables
 from probe.report.contents import Contents
 from probe.report.tables import Table
+from probe.report.thesis import claims_table
 from probe.stats.study import TARGETS
 
 SLUGS = [
-    *["specs", "scratch", "step-sizes", "protocols", "representations"],
+    *["claims", "specs", "scratch", "step-sizes", "protocols", "representations"],
     *["correlations", "slopes", "shapes", "models", "importance", "correlation-matrix"],
 ]
 
@@ -14,6 +15,7 @@ SLUGS = [
 def study_tables(contents: Contents) -> list[Table]:
     study = contents.study
     tables = [
+        claims_table(contents),
         Table(
             "specs",
             "Specs",
@@ -48,4 +50,4 @@ def study_tables(contents: Contents) -> list[Table]:
             study.representations[["name", "activation", *study.properties, *TARGETS]],
         ),
     ]
-    return [table for table in tables if len(table.data)]
+    return [table for table in tables if table and len(table.data)]

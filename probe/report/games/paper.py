@@ -3,45 +3,33 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import pandas as pd
 
 from probe.envs.names import short_name
 from probe.report.games.tables import is_asymmetric, reversed_pairs
 from probe.report.tables import Table
-from probe.report.wording import listed, with_interval
+from probe.report.verdicts import Check, Lacking, above, most, opposite, verdict
+from probe.report.wording import listed
 from probe.stats.games import Comparison, Games, above_random, difference
 from probe.stats.intervals import Estimate
 
 BERZERK, KRULL, RIVER_RAID = GAMES = ("berzerk", "krull", "riverraid")
-SEEN, NOT_SEEN, UNDECIDABLE = "seen", "not seen", "undecidable"
+_VERDICTS = {True: "seen", False: "not seen", None: "undecidable"}
 DEEP, SHALLOW, FROZEN, TUNED = "at the last hidden layer", "after two layers", "frozen", "fine-tuned"
 NEGLIGIBLE = 0.1  # as a relative gain
 Cell = tuple[str, str, str, str]  # source, target, cut and encoder
 
 
-class Check(NamedTuple):
-    """`holds` is None where the interval allows both."""
-
-    holds: bool | None
-    evidence: str
-
-
-class _Lacking(Exception):
-    """The runs that a finding is about are not there."""
-
-
 def _above(label: str, estimate: Estimate, bound: float = 0) -> Check:
     if pd.isna(estimate.value):
         return Check(None, f"no {label}, as Scratch learned too little in these steps")
-    holds = True if estimate.low > bound else False if estimate.high < bound else None
-    return Check(holds, f"{label} {with_interval(estimate)}")
+    return above(label, estimate, bound)
 
 
 def _below(label: str, estimate: Estimate, bound: float = 0) -> Check:
     holds, evidence = _above(label, estimate, bound)
-    return Check(None if holds is None else not holds, evidence)
+    return Check(opposite(holds), evidence)
 
 
 def _game(env: str) -> str:
@@ -74,16 +62,16 @@ class _Grid:
 
     def at(self, source: str, target: str, cut: str, encoder: str) -> Comparison:
         if not (one := self.cells.get((source, target, cut, encoder))):
-            raise _Lacking(f"No child from {source} to {target} is cut {cut} and {encoder}.")
+            raise Lacking(f"No child from {source} to {target} is cut {cut} and {encoder}.")
         if weakness := self.weakness(one):
-            raise _Lacking(weakness)
+            raise Lacking(weakness)
         return one
 
     def gap(self, first: Cell, second: Cell) -> Estimate:
         """Between two children of one target, as a share of Scratch's score."""
         one, other = self.at(*first), self.at(*second)
         if len({(run["setup"], run["steps"]) for run in (one.runs.iloc[0], other.runs.iloc[0])}) > 1:
-            raise _Lacking("The children to be compared differ in their steps or settings.")
+            raise Lacking("The children to be compared differ in their steps or settings.")
         return difference(one.runs, other.runs, one.points).scaled(1 / one.usual)
 
 
@@ -137,8 +125,7 @@ def _scratch_wins_river_raid(grid: _Grid) -> Iterator[Check]:
 
 def _most(what: str, outcomes: Sequence[bool | None]) -> Check:
     yes, no = outcomes.count(True), outcomes.count(False)
-    holds = True if 2 * yes > len(outcomes) else False if 2 * no >= len(outcomes) else None
-    return Check(holds, f"{what} in {yes} of {len(outcomes)} pairs, and clearly the reverse in {no}")
+    return Check(most(outcomes), f"{what} in {yes} of {len(outcomes)} pairs, and clearly the reverse in {no}")
 
 
 def _tuning_beats_freezing(grid: _Grid) -> Iterator[Check]:
@@ -148,7 +135,7 @@ def _tuning_beats_freezing(grid: _Grid) -> Iterator[Check]:
         if c[3] == TUNED and (*c[:3], FROZEN) in grid.cells and not grid.weakness(one)
     ]
     if not both:
-        raise _Lacking("No parent that is clearly above random has both a frozen and a fine-tuned child.")
+        raise Lacking("No parent that is clearly above random has both a frozen and a fine-tuned child.")
     outcomes = [_above("", grid.gap((*cell, TUNED), (*cell, FROZEN))).holds for cell in both]
     yield _most(f"on {listed(sorted({cell[1] for cell in both}))}, clearly better", outcomes)
 
@@ -160,7 +147,7 @@ def _is_asymmetric(grid: _Grid) -> Iterator[Check]:
         if all(_game(one.runs["env"].iloc[0]) in GAMES and not grid.weakness(one) for one in pair)
     ]
     if not pairs:
-        raise _Lacking("No two games whose parents are clearly above random have children both ways.")
+        raise Lacking("No two games whose parents are clearly above random have children both ways.")
     found = sum(is_asymmetric(*pair) for pair in pairs)
     yield Check(
         True if found else None, f"the two directions clearly differ in {found} of {len(pairs)} pairs"
@@ -193,24 +180,12 @@ _FINDINGS: dict[str, Callable[[_Grid], Iterator[Check]]] = {
 }
 
 
-def _verdict(checks: Iterator[Check]) -> tuple[str, str]:
-    """One clear failure refutes a finding, even if runs for its other parts are lacking."""
-    made = []
-    try:
-        for check in checks:
-            made.append(check)
-    except _Lacking as lacking:
-        made.append(Check(None, str(lacking).rstrip(".")))
-    outcomes = [check.holds for check in made]
-    verdict = NOT_SEEN if False in outcomes else SEEN if all(outcomes) else UNDECIDABLE
-    return verdict, "; ".join(check.evidence for check in made)
-
-
 def paper_table(games: Games) -> Table | None:
     """None unless some child is from one of the paper's games to one of them."""
     if not (grid := _Grid(games)).cells:
         return None
-    rows = [(finding, *_verdict(checks(grid))) for finding, checks in _FINDINGS.items()]
+    found = {finding: verdict(checks(grid)) for finding, checks in _FINDINGS.items()}
+    rows = [(finding, _VERDICTS[holds], evidence) for finding, (holds, evidence) in found.items()]
     return Table(
         "games-paper",
         "The findings of Tyo and Lipton",

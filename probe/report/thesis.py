@@ -1,0 +1,194 @@
+"""The claims of Miahi (2022), each set against a folder's runs."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from probe.report.contents import Contents
+from probe.report.tables import Table
+from probe.report.verdicts import Check, Lacking, above, below, every, most, opposite, verdict
+from probe.report.wording import listed, with_interval
+from probe.stats.contrasts import drift_after_save, lead, leads_of_middle_third, share_good_only_nearby
+from probe.stats.correlation import correlation
+from probe.stats.intervals import MIN_GROUPS, Estimate, mean_interval
+from probe.stats.scores import under
+from probe.stats.study import by_goal, replicate_scores
+
+LOSSES = ["none", "ir", "nas", "sf", "reward", "xy", "vf1", "vf5", "atc", "laplacian"]  # chapter 5's
+# The thesis draws no conclusion about the sixth, non-interference.
+PROPERTIES = ["complexity_reduction", "dynamics_awareness", "diversity", "orthogonality", "sparsity"]
+SAME_SCORE, STRONG_CORRELATION, SETTLED, SMALL_GAMMA = 0.5, 0.5, 0.1, 0.25
+_VERDICTS = {True: "reproduced", False: "not reproduced", None: "undecided"}
+
+
+@dataclass
+class _Runs:
+    contents: Contents
+
+    def of(self, spec: str, head: str = "nonlinear") -> pd.DataFrame:
+        """A spec's scores. Those with the usual head are on the goals that all representations share."""
+        study = self.contents.study
+        assert study.protocol
+        scores = study.scores[study.scores["rank"].isin(study.shared.columns)]
+        if head != study.protocol.head:
+            runs = under(study.labelled_runs, study.protocol._replace(head=head))
+            scores = replicate_scores(runs) if len(runs) else scores.iloc[:0]
+        if (own := scores[scores["spec"] == spec]).empty:
+            raise Lacking(f"{spec} was not run" + f" with a {head} head" * (head != "nonlinear"))
+        return own
+
+    def named(self, prefix: str) -> list[str]:
+        """The spec of that name, then those that differ from it in their settings."""
+        specs = sorted(self.contents.learned_specs["spec"])
+        if not (found := [spec for spec in specs if spec == prefix or spec.startswith(f"{prefix}-")]):
+            raise Lacking(f"{prefix} was not run")
+        return found
+
+    def lead(self, first: str, second: str, reach: str | None = None) -> Estimate:
+        return lead(self.of(first), self.of(second), self.contents.study.reach[reach] if reach else None)
+
+    def measured(self, *names: str) -> pd.DataFrame:
+        table = self.contents.study.representations
+        if missing := [name for name in names if name not in table or table[name].isna().all()]:
+            raise Lacking(f"{listed(missing)} is not in the tables")
+        return table.dropna(subset=list(names))
+
+
+def _beats(first: str, second: str, runs: _Runs) -> Iterator[Check]:
+    yield above(f"{first} leads {second} by", runs.lead(first, second))
+
+
+def _relu_is_good_only_nearby(runs: _Runs) -> Iterator[Check]:
+    specs, reach = [runs.of(f"relu-{loss}") for loss in LOSSES], runs.contents.study.reach
+    share = share_good_only_nearby(specs, runs.of("scratch-relu"), reach["near"], reach["far"])
+    yield above("the share above Scratch on near goals and below it on far ones is", share, 0.5)
+
+
+def _only_two_are_good_everywhere(runs: _Runs) -> Iterator[Check]:
+    def margins(loss: str) -> list[Check]:
+        return [above(reach, runs.lead(f"relu-{loss}", "scratch-relu", reach)) for reach in ("near", "far")]
+
+    for loss in ("atc", "vf5"):
+        near, far = margins(loss)
+        yield Check(every([near.holds, far.holds]), f"{loss} leads Scratch {near.evidence}, {far.evidence}")
+    others = {loss: every([c.holds for c in margins(loss)]) for loss in LOSSES if loss not in ("atc", "vf5")}
+    sides = {True: "clearly above it on both", None: "unclear", False: "clearly below it on one"}
+    told = [
+        f"{side}: {listed(names, len(LOSSES))}"
+        for holds, side in sides.items()
+        if (names := [loss for loss in others if others[loss] is holds])
+    ]
+    yield Check(every([opposite(holds) for holds in others.values()]), "; ".join(told))
+
+
+def _fta_is_better(runs: _Runs) -> Iterator[Check]:
+    leads = [runs.lead(runs.named(f"fta-{loss}")[0], f"relu-{loss}").value for loss in LOSSES]
+    yield above(f"over {len(LOSSES)} losses, fta leads relu by", mean_interval(np.array(leads)))
+
+
+def _linear_heads_fail(runs: _Runs) -> Iterator[Check]:
+    tried = runs.contents.protocols
+    if tried.empty or (tried := tried[tried["head"] == "linear"]).empty:
+        raise Lacking("no spec was run with a linear head")
+    for spec, activation in tried[["spec", "activation"]].drop_duplicates().to_numpy():
+        margin = lead(runs.of(spec, "linear"), runs.of(f"scratch-{activation}", "linear"))
+        yield below(f"{spec} leads linear Scratch by", margin)
+
+
+def _scratch_scores(activation: str, published: float, runs: _Runs) -> Iterator[Check]:
+    ours = mean_interval(by_goal(runs.of(f"scratch-{activation}"), "replicate").mean(axis=1).to_numpy())
+    bounds = above("", ours, published - SAME_SCORE), below("", ours, published + SAME_SCORE)
+    yield Check(every([bound.holds for bound in bounds]), f"it scores {with_interval(ours)}")
+
+
+def _middling_is_best(runs: _Runs) -> Iterator[Check]:
+    leads = {name: leads_of_middle_third(runs.measured(name), name) for name in PROPERTIES}
+    outcomes = [every([above("", one).holds for one in pair]) for pair in leads.values()]
+    told = [
+        f"{name} {with_interval(min(pair))} ({'lowest' if pair[0] < pair[1] else 'highest'})"
+        for name, pair in leads.items()
+    ]
+    yield Check(most(outcomes), f"the middle third leads the better outer third by: {'; '.join(told)}")
+
+
+def _diversity_tracks_complexity(runs: _Runs) -> Iterator[Check]:
+    table = runs.measured("diversity", "complexity_reduction")
+    pearson = correlation("pearson", *(table[n].to_numpy() for n in ("diversity", PROPERTIES[0], "spec")))
+    yield above("Pearson's r is", pearson, STRONG_CORRELATION)
+
+
+def _properties_settle(runs: _Runs) -> Iterator[Check]:
+    table, training = runs.measured("saved_at", *PROPERTIES), runs.contents.training
+    drifts = {name: drift_after_save(training, table, name) for name in PROPERTIES if name in training}
+    if all(np.isnan(drift.value) for drift in drifts.values()):
+        raise Lacking("no agent trained on after its save")
+    checks = [below(name, drift, SETTLED) for name, drift in drifts.items()]
+    told = "; ".join(check.evidence for check in checks)
+    yield Check(most([check.holds for check in checks]), f"later change, as a share of the range: {told}")
+
+
+def _laplacian_is_worst(runs: _Runs) -> Iterator[Check]:
+    leads = {loss: runs.lead("relu-laplacian", f"relu-{loss}") for loss in LOSSES if loss != "laplacian"}
+    lowest = max(leads, key=lambda loss: leads[loss].value)
+    outcomes = [below("", one).holds for one in leads.values()]
+    told = f"it is clearly below {outcomes.count(True)} of the other {len(leads)}, and clearly above "
+    told += f"{outcomes.count(False)}; it leads the lowest, {lowest}, by {with_interval(leads[lowest])}"
+    yield Check(every(outcomes), told)
+
+
+def _small_gamma_helps(runs: _Runs) -> Iterator[Check]:
+    gammas = {s: re.fullmatch(r"relu-laplacian-gamma([\d.]+)", s) for s in runs.named("relu-laplacian")}
+    if not (small := [spec for spec, found in gammas.items() if found and float(found[1]) <= SMALL_GAMMA]):
+        raise Lacking(f"relu-laplacian was not run with a gamma of {SMALL_GAMMA} or less")
+    for spec in small:
+        yield from _beats(spec, "relu-laplacian", runs)
+
+
+def _cr_o_harms(activation: str, runs: _Runs) -> Iterator[Check]:
+    """The published settings decide, if they were run."""
+    plain = f"{activation}-none"
+    checks = [below(f"{s} leads {plain} by", runs.lead(s, plain)) for s in runs.named(f"{activation}-cr-o")]
+    yield Check(checks[0].holds, "; ".join(check.evidence for check in checks))
+
+
+_CLAIMS: dict[str, Callable[[_Runs], Iterator[Check]]] = {
+    "Most ReLU representations transfer well only to similar goals (7).": _relu_is_good_only_nearby,
+    "On ReLU, only ATC and VF5 transfer well to near and far goals (7).": _only_two_are_good_everywhere,
+    "ATC does much worse without augmentation (7).": partial(_beats, "relu-atc", "relu-atc-no-aug"),
+    "Augmentation alone improves transfer (7).": partial(_beats, "relu-aug", "relu-none"),
+    "FTA improves transfer (7).": _fta_is_better,
+    "With a linear head, no representation beats Scratch (7).": _linear_heads_fail,
+    "Scratch scores 7.63 on ReLU (Figure 5.1).": partial(_scratch_scores, "relu", 7.63),
+    "Scratch scores 8.49 on FTA (Figure 5.1).": partial(_scratch_scores, "fta", 8.49),
+    "Middling values of a property do best (5.2, 7).": _middling_is_best,
+    "Diversity and complexity reduction correlate strongly (B.2.4).": _diversity_tracks_complexity,
+    "Properties have settled by the early save (5.2.1).": _properties_settle,
+    "The Laplacian is the worst loss on ReLU (5.1.2).": _laplacian_is_worst,
+    "A small γ improves it (5.1.2).": _small_gamma_helps,
+    "DA+O lifts ReLU (6.1).": partial(_beats, "relu-da-o", "relu-none"),
+    "CR+O helps ReLU (6.2).": partial(_beats, "relu-cr-o", "relu-none"),
+    "CR+O harms FTA (6.2).": partial(_cr_o_harms, "fta"),
+    "CR+O harms the wide ReLU (6.2).": partial(_cr_o_harms, "relu-l"),
+}
+
+
+def claims_table(contents: Contents) -> Table | None:
+    """None unless the study follows the thesis, with several of its specs."""
+    theirs = {f"{activation}-{loss}" for activation in ("relu", "fta", "relu-l") for loss in LOSSES}
+    if not contents.follows_thesis or len(theirs & set(contents.learned_specs["spec"])) < MIN_GROUPS:
+        return None
+    found = {claim: verdict(checks(_Runs(contents))) for claim, checks in _CLAIMS.items()}
+    rows = [(claim, _VERDICTS[holds], evidence) for claim, (holds, evidence) in found.items()]
+    return Table(
+        "claims",
+        "The claims of the thesis",
+        "A claim is reproduced if the intervals bear out every part of it, and not reproduced if one "
+        f"contradicts it. A score counts as the same within {SAME_SCORE}, a correlation as strong over "
+        f"{STRONG_CORRELATION}, and a property as settled if it moves by under {SETTLED} of its range. "
+        "Claims about all properties go by the majority. Nothing is corrected for the number of checks.",
+        pd.DataFrame(rows, columns=["claim", "verdict", "evidence"]),
+    )

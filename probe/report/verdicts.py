@@ -1,0 +1,52 @@
+"""Setting a paper's claim against intervals."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from probe.report.wording import with_interval
+from probe.stats.intervals import Estimate
+
+
+class Check(NamedTuple):
+    """One part of a claim. `holds` is None where the interval allows both."""
+
+    holds: bool | None
+    evidence: str
+
+
+class Lacking(Exception):
+    """The runs that a claim is about are not there."""
+
+
+def opposite(holds: bool | None) -> bool | None:
+    return None if holds is None else not holds
+
+
+def above(label: str, estimate: Estimate, bound: float = 0) -> Check:
+    holds = True if estimate.low > bound else False if estimate.high < bound else None
+    return Check(holds, f"{label} {with_interval(estimate)}")
+
+
+def below(label: str, estimate: Estimate, bound: float = 0) -> Check:
+    holds, evidence = above(label, estimate, bound)
+    return Check(opposite(holds), evidence)
+
+
+def every(outcomes: Sequence[bool | None]) -> bool | None:
+    return False if False in outcomes else all(outcomes) or None
+
+
+def most(outcomes: Sequence[bool | None]) -> bool | None:
+    yes, no = outcomes.count(True), outcomes.count(False)
+    return True if 2 * yes > len(outcomes) else False if 2 * no >= len(outcomes) else None
+
+
+def verdict(checks: Iterator[Check]) -> Check:
+    """One clear failure refutes a claim, even if runs for its other parts are lacking."""
+    made = []
+    try:
+        for check in checks:
+            made.append(check)
+    except Lacking as lacking:
+        made.append(Check(None, str(lacking).rstrip(".")))
+    return Check(every([check.holds for check in made]), "; ".join(check.evidence for check in made))

@@ -1,0 +1,65 @@
+"""Estimates that the thesis's claims call for. Goals are fixed; seeds, or specs, are the sample."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pandas as pd
+
+from probe.stats.intervals import Estimate, difference_interval, jackknife_interval, mean_interval
+from probe.stats.study import by_goal
+
+
+def lead(first: pd.DataFrame, second: pd.DataFrame, ranks: Collection[int] | None = None) -> Estimate:
+    """How far one spec's scores are above another's, on the goals that both have among `ranks`."""
+    ours, theirs = by_goal(first, "replicate").align(by_goal(second, "replicate"), "inner", axis="columns")
+    kept = [rank for rank in ours if ranks is None or int(rank) in ranks]
+    if not kept:
+        return Estimate()
+    return difference_interval(ours[kept].mean(axis=1).to_numpy(), theirs[kept].mean(axis=1).to_numpy())
+
+
+def share_good_only_nearby(
+    specs: Sequence[pd.DataFrame], scratch: pd.DataFrame, near: Collection[int], far: Collection[int]
+) -> Estimate:
+    """The share of representations above Scratch's mean on near goals and below it on far ones."""
+    usual = scratch.groupby("rank")["auc"].mean()
+    shares = []
+    for scores in specs:
+        margins = (by_goal(scores, "replicate") - usual).dropna(axis="columns")
+        nearby, distant = (margins.loc[:, margins.columns.isin(ranks)].mean(axis=1) for ranks in (near, far))
+        shares.append(((nearby > 0) & (distant < 0)).where(nearby.notna() & distant.notna()).mean())
+    share = mean_interval(np.array(shares, dtype=float))
+    return Estimate(*np.clip(share[:3], 0, 1).tolist())
+
+
+def leads_of_middle_third(table: pd.DataFrame, name: str) -> list[Estimate]:
+    """The score of a property's middle third, less that of its lowest and of its highest third.
+
+    Thirds and scores are taken within each activation, which would otherwise decide both.
+    """
+    table = table.dropna(subset=[name, "auc"])
+    by_activation = table.groupby("activation")
+    place = (by_activation[name].rank() - 0.5) / by_activation[name].transform("size")
+    third = (3 * place).astype(int).to_numpy()
+    scores = (table["auc"] - by_activation["auc"].transform("mean")).to_numpy()
+
+    def lead_over(outer: int) -> Estimate:
+        def gap(keep: np.ndarray) -> float:
+            means = pd.Series(scores[keep]).groupby(third[keep]).mean().reindex([1, outer])
+            return float(means.iloc[0] - means.iloc[1])
+
+        return jackknife_interval(gap, table["spec"].to_numpy())
+
+    return [lead_over(0), lead_over(2)]
+
+
+def drift_after_save(training: pd.DataFrame, table: pd.DataFrame, name: str) -> Estimate:
+    """How far a property moves from the save to the end, as a share of its range over all representations.
+
+    Only agents that trained on for at least as long again count.
+    """
+    last = training.sort_values("step").groupby("name").last().reindex(table["name"])
+    saved = table.set_index("name")
+    moved = (last[name] - saved[name]).abs()[last["step"] >= 2 * saved["saved_at"]].dropna()
+    drift = mean_interval(moved.to_numpy() / (saved[name].max() - saved[name].min()))
+    return drift._replace(low=float(np.maximum(drift.low, 0)))
