@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.stats import binomtest
 
 from probe.stats.intervals import Estimate, difference_interval, jackknife_interval, mean_interval
 from probe.stats.study import by_goal
@@ -21,15 +22,20 @@ def lead(first: pd.DataFrame, second: pd.DataFrame, ranks: Collection[int] | Non
 def share_good_only_nearby(
     specs: Sequence[pd.DataFrame], scratch: pd.DataFrame, near: Collection[int], far: Collection[int]
 ) -> Estimate:
-    """The share of representations above Scratch's mean on near goals and below it on far ones."""
+    """The share of representations above Scratch's mean on near goals and below it on far ones.
+
+    The specs are fixed. That their chances differ only makes the binomial interval cautious.
+    """
     usual = scratch.groupby("rank")["auc"].mean()
-    shares = []
+    outcomes: list[bool] = []
     for scores in specs:
         margins = (by_goal(scores, "replicate") - usual).dropna(axis="columns")
         nearby, distant = (margins.loc[:, margins.columns.isin(ranks)].mean(axis=1) for ranks in (near, far))
-        shares.append(((nearby > 0) & (distant < 0)).where(nearby.notna() & distant.notna()).mean())
-    share = mean_interval(np.array(shares, dtype=float))
-    return Estimate(*np.clip(share[:3], 0, 1).tolist())
+        outcomes += list(((nearby > 0) & (distant < 0))[nearby.notna() & distant.notna()])
+    if not outcomes:
+        return Estimate()
+    share = binomtest(sum(outcomes), len(outcomes))
+    return Estimate(share.statistic, *share.proportion_ci())
 
 
 def leads_of_middle_third(table: pd.DataFrame, name: str) -> list[Estimate]:
