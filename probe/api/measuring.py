@@ -13,6 +13,7 @@ from probe.importers.datasets import dataset_in
 from probe.importers.datasets.dataset import ReadOptions, Transitions
 from probe.networks.network import ALL_LAYERS
 from probe.protocols.measure import normalize
+from probe.protocols.outlook import document_of
 from probe.protocols.sampling import TRANSITIONS, Sampling, sampled
 from probe.protocols.scoring import Request, Scorer
 
@@ -84,7 +85,7 @@ def measure(
     request = Request(layer, None, listed(labels), vs_random, td_interference, resamples, seed)
     with _transitions(transitions, count, seed, options, encoder) as drawn:
         sources = [source_of(_looked_up(encoder, drawn))]
-        results = [one.document() for one in normalize(list(Scorer(drawn, options, request).score(sources)))]
+        results = list(map(document_of, normalize(list(Scorer(drawn, options, request).score(sources)))))
     if layer != ALL_LAYERS:
         return results[0]
     default = next(result for result in results if result["default_layer"])

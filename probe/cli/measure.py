@@ -119,6 +119,7 @@ def measure(
     from probe.envs.maze import load_maze
     from probe.importers.datasets.dataset import ReadOptions
     from probe.protocols.measure import normalize
+    from probe.protocols.outlook import document_of
     from probe.protocols.representation import find_sources
     from probe.protocols.sampling import Sampling, sampled
     from probe.protocols.scoring import Request, Scorer
@@ -136,12 +137,13 @@ def measure(
         measurements = normalize(_keep(Scorer(transitions, options, request, track).score(sources), out))
 
     if as_json:
-        print_json([measurement.document() for measurement in measurements])
+        print_json(list(map(document_of, measurements)))
     elif as_csv:
         print(csv_text(output.csv_rows(measurements)), end="")
     else:
         output.print_properties(measurements)
         output.print_cka(measurements)
+        output.print_predictions(measurements)
     output.print_notes(measurements)
     if not (as_json or as_csv):
         stdout.print(f"\nSaved in {out / 'representations.csv'}")

@@ -1,7 +1,8 @@
 """How `probe measure` shows its results."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -10,11 +11,13 @@ from probe.cli.output import cell, print_table, stderr, stdout
 from probe.networks.conventions import assumptions
 from probe.properties import THRESHOLDS
 from probe.protocols.measure import Measurement
+from probe.protocols.outlook import PREDICTED, outlook_of
+from probe.stats.reference import model_summary
 
 _SIDE_BY_SIDE = 4
 _COLUMNS_AT_MOST = 16  # with more representations than this, each takes a row instead
 _CKA_AT_MOST = 12
-_OTHER_NOTES = ("spread", "untrained", "cka", "cka_unbiased")
+_OTHER_NOTES = ("spread", "untrained", "cka", "cka_unbiased", PREDICTED)
 
 
 def _titles(measurements: Sequence[Measurement]) -> list[str]:
@@ -30,7 +33,8 @@ def csv_rows(measurements: Sequence[Measurement]) -> pd.DataFrame:
     """An untrained twin follows its network, as a row of its own."""
     rows: list[dict[str, Any]] = []
     for one in measurements:
-        rows.append(one.row())
+        columns = PREDICTED, f"{PREDICTED}_low", f"{PREDICTED}_high"
+        rows.append(one.row() | dict(zip(columns, outlook_of(one).prediction or (), strict=False)))
         if "untrained" in one.details:
             rows.append(
                 {"name": f"{one.label.name} untrained", "layer": one.layer, **one.details["untrained"]}
@@ -38,21 +42,27 @@ def csv_rows(measurements: Sequence[Measurement]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def _lines(one: Measurement, names: Sequence[str]) -> Iterator[list[str]]:
+    """Its values, then their yardsticks."""
+    values = [_with_spread(one.values.get(name), one.spreads.get(name)) for name in names]
+    yield [one.label.name, one.layer, *values, one.normalization]
+    if percentiles := outlook_of(one).percentiles:
+        yield ["percentile", "", *(f"{percentiles[n]:.0f}" if n in percentiles else "" for n in names), ""]
+    if untrained := one.details.get("untrained"):
+        yield ["untrained", one.layer, *(cell(untrained.get(name)) for name in names), ""]
+
+
 def print_properties(measurements: Sequence[Measurement]) -> None:
     names = list(dict.fromkeys(name for one in measurements for name in one.values))
-    rows = []
-    for one in measurements:
-        values = [_with_spread(one.values.get(name), one.spreads.get(name)) for name in names]
-        rows.append([one.label.name, one.layer, *values, one.normalization])
-        if untrained := one.details.get("untrained"):
-            rows.append(["untrained", one.layer, *(cell(untrained.get(name)) for name in names), ""])
+    groups = [list(_lines(one, names)) for one in measurements]
     header = ["name", "layer", *names, "normalization"]
-    if len(rows) > _COLUMNS_AT_MOST:
-        print_table(header, rows)
+    if len(groups) > _COLUMNS_AT_MOST:
+        print_table(header, chain(*groups))
         stdout.print()
     else:
-        for start in range(0, len(rows), _SIDE_BY_SIDE):
-            first, *lines = zip(header, *rows[start : start + _SIDE_BY_SIDE], strict=True)
+        together = _SIDE_BY_SIDE // max(map(len, groups), default=1)
+        for start in range(0, len(groups), together):
+            first, *lines = zip(header, *chain(*groups[start : start + together]), strict=True)
             print_table(first, lines)
             stdout.print()
     stdout.print("± is the standard deviation over resampled transitions.")
@@ -81,6 +91,23 @@ def print_cka(measurements: Sequence[Measurement]) -> None:
             stdout.print(f"\nCKA between the {len(names)} representations is printed with --json.")
 
 
+def print_predictions(measurements: Sequence[Measurement]) -> None:
+    predictions = zip(
+        _titles(measurements), (outlook_of(one).prediction for one in measurements), strict=True
+    )
+    rows = [(title, f"{one[0]:.1f}", f"{one[1]:.1f} to {one[2]:.1f}") for title, one in predictions if one]
+    if not rows:
+        return
+    model = model_summary()
+    stdout.print()
+    print_table(["name", "predicted transfer (of 10)", f"{model['level']:.0%} interval"], rows)
+    stdout.print(
+        f"\nPercentiles and predictions come from {model['representations']} reference agents of "
+        f"{model['specs']} specs.\nOn specs left out, the error is {model['rmse']:.2f} (RMS; R² "
+        f"{model['r2']:.2f}), and {model['coverage']:.0%} of scores fall in their intervals."
+    )
+
+
 def print_notes(measurements: Sequence[Measurement]) -> None:
     """What was assumed, and why values are missing. A note that several share is given once."""
     assumed = {}
@@ -90,7 +117,8 @@ def print_notes(measurements: Sequence[Measurement]) -> None:
             assumed[one.label.name] = (
                 f"{one.label.name} is read as {one.details['format']}, assuming {guesses}."
             )
-        for name, note in one.notes.items():
+        notes = one.notes | ({PREDICTED: why_not} if (why_not := outlook_of(one).why_not) else {})
+        for name, note in notes.items():
             if name in (*one.values, *_OTHER_NOTES):  # doubts about a network were given as it was loaded
                 owners[note][0][title] = owners[note][1][name] = None
     for line in assumed.values():

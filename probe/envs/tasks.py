@@ -11,6 +11,8 @@ from probe.constants import GAMMA
 from probe.envs.maze import Maze
 from probe.errors import ProbeError
 
+MOST_VALUE_GOALS = 173
+
 
 class Task(NamedTuple):
     row: int
@@ -32,6 +34,13 @@ def successor_representation(maze: Maze, goal: int) -> np.ndarray:
         ring = np.flatnonzero(distances == distance)
         successors[ring] += (discounted_policy[ring, None] @ successors[maze.next_state[ring]])[:, 0]
     return successors
+
+
+@cache
+def optimal_values(maze: Maze) -> np.ndarray:
+    """Q* (states, actions, goals). A maze with more cells than the thesis's has that many spread over it."""
+    goals = np.linspace(0, maze.n_states - 1, min(maze.n_states, MOST_VALUE_GOALS)).round().astype(int)
+    return GAMMA ** np.column_stack([maze.distances_to(goal) for goal in goals])[maze.next_state]
 
 
 @cache

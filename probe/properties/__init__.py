@@ -27,6 +27,7 @@ RANK_PROPERTIES: dict[str, Property] = {
     "alpha": rank.alpha,
 }
 ALL_PROPERTIES = PROPERTIES | RANK_PROPERTIES | {"dormant_ratio": dormant_ratio}
+COLLAPSED = "the representation has collapsed: every state has the same features"
 THRESHOLDS = {
     "srank": f"{rank.SRANK_SHARE:.0%} of Σσ",
     "feature_rank": f"σ/√N > {rank.FEATURE_RANK_CUT}",
@@ -41,8 +42,7 @@ def compute_properties(
 ) -> tuple[dict[str, float | None], dict[str, str]]:
     """Every property's value, or None; and notes, by property, that give the reason for each None."""
     if sample.collapsed:
-        reason = "the representation has collapsed: every state has the same features"
-        return dict.fromkeys(properties), dict.fromkeys(properties, reason)
+        return dict.fromkeys(properties), dict.fromkeys(properties, COLLAPSED)
     values: dict[str, float | None] = {}
     notes = {}
     with one_blas_thread():

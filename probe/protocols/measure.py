@@ -6,10 +6,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from probe.envs.maze import thesis_maze
+import numpy as np
+
+from probe.envs.maze import Maze, thesis_maze
+from probe.envs.tasks import optimal_values
 from probe.errors import ProbeError
 from probe.networks.conventions import Convention
-from probe.properties import ALL_PROPERTIES, THRESHOLDS, compute_properties
+from probe.properties import ALL_PROPERTIES, COLLAPSED, THRESHOLDS, Sample, compute_properties
 from probe.properties.normalization import (
     RAW_OF,
     SMALLEST_POPULATION,
@@ -18,6 +21,7 @@ from probe.properties.normalization import (
     population_maxima,
 )
 from probe.properties.spread import PATIENT_SIDE, QUICK_SIDE, spreads
+from probe.properties.value_fit import table_properties
 from probe.protocols.representation import Label, Representation
 from probe.store.provenance import digest
 from probe.store.records import Document, Records
@@ -64,8 +68,18 @@ class Measurement:
         }
 
     def document(self) -> dict[str, Any]:
-        """What `--json` prints."""
         return {**self.row(), **self.details, "thresholds": THRESHOLDS, "notes": self.notes}
+
+
+def all_properties(
+    sample: Sample, maze: Maze | None, table: np.ndarray | None
+) -> tuple[dict[str, float | None], dict[str, str]]:
+    """Values and notes. A maze's `table` of features has two more than a mere sample."""
+    values, notes = compute_properties(sample, ALL_PROPERTIES)
+    if maze and table is not None:
+        values |= table_properties(table, optimal_values(maze))
+        notes |= {name: COLLAPSED for name in values if values[name] is None and name not in notes}
+    return values, notes
 
 
 def measure(
@@ -81,7 +95,7 @@ def measure(
             f"The thesis's maxima hold only in its maze, and {representation.label.name} is from elsewhere. "
             "Use --normalize population."
         )
-    values, notes = compute_properties(representation.sample, ALL_PROPERTIES)
+    values, notes = all_properties(representation.sample, representation.maze, representation.table)
     # Beside loading and running a network, a second or two more is not felt.
     side = PATIENT_SIDE if representation.details else QUICK_SIDE
     deviations, spread_notes = spreads(representation.sample, resamples, seed, side)

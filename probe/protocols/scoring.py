@@ -15,12 +15,11 @@ from probe.importers.checkpoints import LoadOptions, load_agent
 from probe.importers.datasets.dataset import Transitions, maze_transitions
 from probe.networks.inputs import ShapeMismatch
 from probe.networks.network import ALL_LAYERS, Agent
-from probe.properties import ALL_PROPERTIES, compute_properties
 from probe.properties.linear_probe import linear_probe
 from probe.properties.sample import Undefined
 from probe.properties.similarity import centred_gram, cka
 from probe.protocols.encoding import encode
-from probe.protocols.measure import Measurement, measure
+from probe.protocols.measure import Measurement, all_properties, measure
 from probe.protocols.representation import (
     Representation,
     Source,
@@ -221,9 +220,11 @@ class Scorer:
             notes["untrained"] = str(reason).rstrip(".")
             return {}
         found = {}
-        for layer, sample, *_ in encode(twin, transitions, agent.select(self.request.layer), self.track):
+        for layer, sample, table, _ in encode(
+            twin, transitions, agent.select(self.request.layer), self.track
+        ):
             probes = _probe(sample.features, labels, transitions.episodes)
-            found[layer] = compute_properties(sample, ALL_PROPERTIES)[0] | probes.values
+            found[layer] = all_properties(sample, transitions.maze, table)[0] | probes.values
             del sample
         return found
 

@@ -4,10 +4,12 @@ from probe.report.analysis_tables import analysis_tables
 from probe.report.contents import Contents
 from probe.report.tables import Table
 from probe.report.thesis import claims_table
+from probe.stats.comparisons import on_more_goals
+from probe.stats.families import compare_families
 from probe.stats.study import TARGETS
 
 SLUGS = [
-    *["claims", "specs", "scratch", "step-sizes", "protocols", "representations"],
+    *["claims", "specs", "scratch", "step-sizes", "protocols", "goals", "families", "representations"],
     *["correlations", "slopes", "shapes", "models", "importance", "correlation-matrix"],
 ]
 
@@ -42,7 +44,21 @@ def study_tables(contents: Contents) -> list[Table]:
             "Specs that ran with several heads, encoders or lengths, on the goals common to them.",
             contents.protocols,
         ),
+        Table(
+            "goals",
+            "More goals",
+            "Representations that ran on more goals than all share. The last column is the standard "
+            "deviation of the mean over as many goals as are shared, were they drawn at random.",
+            on_more_goals(study),
+        ),
         *(analysis_tables(contents.analysis) if contents.analysis else []),
+        contents.analysis
+        and Table(
+            "families",
+            "Kinds of predictor",
+            "R² on specs left out of the fit, from each kind of property alone.",
+            compare_families(contents.analysis.sample),
+        ),
         Table(
             "representations",
             "Representations",

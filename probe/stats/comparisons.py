@@ -171,3 +171,16 @@ def compare_protocols(study: Study) -> pd.DataFrame:
 def _best_first(rows: list[dict], column: str) -> pd.DataFrame:
     table = pd.DataFrame(rows)
     return table.sort_values(column, ascending=False, kind="stable", ignore_index=True) if rows else table
+
+
+def on_more_goals(study: Study) -> pd.DataFrame:
+    """How well the shared goals stand for the rest, by the representations that ran on both."""
+    shared = study.shared.shape[1]
+    scores = study.learned.groupby(["name", "rank"])["auc"].mean().groupby("name")
+    table = scores.agg(goals="size", mean="mean", sd="std").query(f"goals > {shared} > 0")
+    deviation = table.pop("sd") * np.sqrt((table["goals"] - shared) / (table["goals"] * shared))
+    return table.assign(
+        shared_goals=shared,
+        shared_mean=study.shared.mean(axis="columns").reindex(table.index),
+        sd_of_shared_mean=deviation,
+    ).reset_index()

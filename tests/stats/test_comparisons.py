@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,6 +12,7 @@ from probe.stats.comparisons import (
     against_scratch,
     clearly_below,
     compare_protocols,
+    on_more_goals,
     probability_of_beating,
     step_size_choices,
     summarise_specs,
@@ -93,3 +96,13 @@ def test_learning_curves_are_means_over_the_goals_that_scratch_also_ran():
         n_goals=6,
     )
     assert transfer_curves(found)["near"]["representation", "relu"].to_dict() == {50_000: 0.25, 100_000: 0.5}
+
+
+def test_the_shared_goals_are_set_against_all_that_a_representation_ran():
+    table = on_more_goals(study(runs("relu-a-s0", [1, 3, 5, 11]), runs("relu-b-s0", [4, 4]), n_goals=4))
+    [row] = table.to_dict("records")
+    assert (row["name"], row["goals"], row["mean"]) == ("relu-a-s0", 4, 5)
+    assert (row["shared_goals"], row["shared_mean"]) == (2, 2)
+    every_draw = [np.mean(pair) for pair in combinations([1, 3, 5, 11], 2)]
+    assert row["sd_of_shared_mean"] == pytest.approx(np.std(every_draw))
+    assert on_more_goals(study(*SEEDS, n_goals=4)).empty

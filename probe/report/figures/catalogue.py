@@ -8,7 +8,7 @@ from typing import Any
 
 import matplotlib.style
 
-from probe.report.figures import learning, maze, properties, transfer
+from probe.report.figures import learning, maze, properties, reference, transfer
 from probe.report.figures.style import RC, Drawn
 
 DPI = 200
@@ -22,6 +22,7 @@ FIGURES: Catalogue = {
     "spread": ("Spread by spec", transfer.spread_by_spec),
     "heads": ("Linear and nonlinear heads", transfer.heads),
     "transfer-by-property": ("Transfer against each property", properties.transfer_by_property),
+    "reference": ("Beside the reference population", reference.over_population),
     "predicted": ("Predicted against actual transfer", properties.predicted_against_actual),
     "compared-specs": ("Properties by spec", properties.compared_specs),
     "property-pairs": ("Property against property", properties.property_pairs),

@@ -1,0 +1,130 @@
+"""Every training-free score that was tried as a predictor of transfer, on a study of the thesis's maze.
+
+Scores are added to the study's candidates.csv for each agent whose weights are in its folder.
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from probe.cli.output import print_table
+from probe.envs.maze import thesis_maze
+from probe.envs.tasks import optimal_values
+from probe.networks.agent import ACTIONS, HIDDEN
+from probe.properties.value_fit import centred_spectrum, held_out_predictions, laplace_kernel, r_squared
+from probe.protocols.representation import load_representations
+from probe.report.wording import with_interval
+from probe.stats.models import predict_held_out, r2_gain
+from probe.stats.prediction import fit_line
+from probe.store.spreadsheet import write_csv
+
+STUDY = Path(__file__).parent.parent / "analysis" / "thesis"
+MAZE = thesis_maze()
+VALUES = optimal_values(MAZE)
+
+
+def _tangent_kernel(features: np.ndarray) -> np.ndarray:
+    """The neural tangent kernel of the value head, for Xavier weights and in the limit of many units."""
+    products = features @ features.T
+    tangent, covariance = products + 1, products * 2 / (features.shape[1] + HIDDEN)
+    for gain in (1, 2 * HIDDEN / (HIDDEN + ACTIONS)):
+        lengths = np.outer(*[np.sqrt(covariance.diagonal()) + 1e-12] * 2)
+        angles = np.arccos((covariance / lengths).clip(-1, 1))
+        both_on = (np.pi - angles) / (2 * np.pi)
+        outputs = lengths * (np.sin(angles) / (2 * np.pi) + both_on * np.cos(angles))
+        tangent, covariance = gain * both_on * tangent + HIDDEN * outputs + 1, gain * outputs
+    return tangent
+
+
+def _kernels(features: np.ndarray) -> dict[str, np.ndarray]:
+    laplace = laplace_kernel(features)
+    return {
+        "linear": features @ features.T,
+        "gaussian": np.exp(-(np.log(laplace) ** 2) / 2),
+        "laplace": laplace,
+        "tangent": _tangent_kernel(features),
+    }
+
+
+def _fits(kernel: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Held out, or on all states with a fixed penalty that stands for a limited time to learn."""
+    targets = VALUES.reshape(len(VALUES), -1)
+    yield "heldout", held_out_predictions(kernel, targets)
+    sizes, directions = centred_spectrum(kernel)
+    for name, penalty in {"loose": 1e-3, "tight": 1e-1}.items():
+        kept = sizes / (sizes + penalty * kernel.diagonal().mean())
+        yield (
+            name,
+            targets.mean(axis=0) + (directions * kept) @ directions.T @ (targets - targets.mean(axis=0)),
+        )
+
+
+def _scores(fitted: np.ndarray) -> dict[str, float]:
+    """R² of the values and of the advantages; how often the greedy action is best, and leads to the goal."""
+    goals, actions = np.arange(MAZE.n_states), fitted.argmax(axis=1)
+    away = goals[:, None] != goals
+    best = np.take_along_axis(VALUES, actions[:, None], axis=1)[:, 0] == VALUES.max(axis=1)
+    ends = np.where(away, np.take_along_axis(MAZE.next_state, actions, axis=1), goals)
+    for _ in range(MAZE.n_states.bit_length()):
+        ends = np.take_along_axis(ends, ends, axis=0)
+    return {
+        "value": r_squared(fitted, VALUES),
+        "advantage": r_squared(*(values - values.mean(axis=1, keepdims=True) for values in (fitted, VALUES))),
+        "greedy": best[away].mean(),
+        "reach": (ends == goals)[away].mean(),
+    }
+
+
+def candidates(table: np.ndarray) -> dict[str, float]:
+    return {
+        f"{kernel_name}_{fit_name}_{name}": round(score, 6)
+        for kernel_name, kernel in _kernels(table.astype(np.float64)).items()
+        for fit_name, fitted in _fits(kernel)
+        for name, score in _scores(fitted.reshape(VALUES.shape)).items()
+    }
+
+
+def _scored(folder: Path) -> pd.DataFrame:
+    path = folder / "candidates.csv"
+    rows = pd.read_csv(path, dtype={"fingerprint": str}).to_dict("records") if path.exists() else []
+    known = {row["fingerprint"] for row in rows}
+    new = [file for file in sorted(folder.glob("checkpoints/*/*.pt")) if file.parent.name not in known]
+    for one in load_representations(new):
+        if not one.sample.collapsed:
+            rows.append(
+                {"name": one.label.name, "fingerprint": one.label.fingerprint, **candidates(one.table)}
+            )
+    if new:
+        write_csv(path, pd.DataFrame(rows).sort_values("name"))
+    return pd.DataFrame(rows).set_index("fingerprint").drop(columns="name")
+
+
+def _r2(x: np.ndarray, y: np.ndarray, specs: np.ndarray) -> float:
+    return r_squared(predict_held_out(lambda x, y, _: fit_line(x, y), x, y, specs), y)
+
+
+def run(folder: Path = STUDY) -> None:
+    with threadpool_limits(1):
+        scored = _scored(folder)
+    study = pd.read_csv(folder / "representations.csv", index_col="fingerprint", dtype={"fingerprint": str})
+    study = study.dropna(subset="auc").join(scored, how="inner")
+    x, y, specs = study[list(scored)].to_numpy(), study["auc"].to_numpy(), study["spec"].to_numpy()
+    fits = pd.Series([_r2(column[:, None], y, specs) for column in x.T], list(scored))
+    print_table(["candidate", "held-out R² of a line"], fits.sort_values(ascending=False).round(2).items())
+
+    def choose_and_fit(x: np.ndarray, y: np.ndarray, specs: np.ndarray) -> object:
+        best = [np.argmax([_r2(column[:, None], y, specs) for column in x.T])]
+        return lambda new: fit_line(x[:, best], y)(new[:, best])
+
+    nested = r2_gain(y, specs, predict_held_out(choose_and_fit, x, y, specs))
+    print(
+        f"With the best of {len(fits)} chosen anew without each spec: {with_interval(nested, bounded=True)}"
+    )
+
+
+if __name__ == "__main__":
+    run(*map(Path, sys.argv[1:]))

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import r2_score, root_mean_squared_error
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+
+from probe.stats.prediction import LEVEL, Forecaster, accuracy
+
+
+def made_up(rng, n_specs, n_seeds=3):
+    """Most of the error is shared by the seeds of a spec."""
+    specs = np.repeat(np.arange(n_specs), n_seeds)
+    x = rng.uniform(size=(n_specs, 1))[specs] + rng.normal(0, 0.02, (len(specs), 1))
+    errors = rng.normal(0, 0.6, n_specs)[specs] + rng.normal(0, 0.2, len(specs))
+    return Forecaster(x, 3.5 + 3 * x[:, 0] + errors, specs)
+
+
+def test_held_out_scores_equal_scikit_learns():
+    model = made_up(np.random.default_rng(0), 12)
+    expected = cross_val_predict(
+        LinearRegression(), model.x, model.y, groups=model.specs, cv=LeaveOneGroupOut()
+    )
+    predictions = model.held_out()
+    assert predictions[0] == pytest.approx(expected)
+    assert accuracy(predictions, model.y)[:2] == pytest.approx(
+        (root_mean_squared_error(model.y, expected), r2_score(model.y, expected))
+    )
+
+
+def test_new_specs_fall_in_their_intervals_as_often_as_claimed():
+    rng, inside = np.random.default_rng(0), []
+    for _ in range(200):
+        new = made_up(rng, 100)
+        inside.append(accuracy(made_up(rng, 30).predict(new.x), new.y).coverage)
+    assert np.mean(inside) == pytest.approx(LEVEL, abs=0.02)
+
+
+def test_a_specs_own_scores_touch_neither_its_prediction_nor_its_interval():
+    model = made_up(np.random.default_rng(0), 8)
+    own = model.specs == 3
+    changed = Forecaster(model.x, model.y + 4 * own, model.specs)
+    assert (changed.held_out()[:, own] == model.held_out()[:, own]).all()
+    assert (changed.held_out()[:, ~own] != model.held_out()[:, ~own]).all()
+
+
+def test_predictions_stay_among_the_possible_scores():
+    predictions = made_up(np.random.default_rng(0), 8).predict(np.array([[-50.0], [50.0]]))
+    assert (predictions.min(), predictions.max()) == (0, 10)
