@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-slurm lint benchmark
+.PHONY: demo test test-slow test-slurm lint benchmark thesis
 
 demo: .venv/installed
 	$(BIN)/probe study quick
@@ -23,6 +23,12 @@ lint: .venv/installed-dev
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks
+
+thesis: .venv/installed
+	$(BIN)/probe study analysis/thesis/study.toml --out analysis/thesis
+	$(BIN)/python -m benchmarks candidates
+	cp analysis/thesis/representations.csv probe/stats/reference.csv
+	$(BIN)/python -m benchmarks.thesis
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,7 @@
 """Every training-free score that was tried as a predictor of transfer, on a study of the thesis's maze.
 
 Scores are added to the study's candidates.csv for each agent whose weights are in its folder.
+How well each predicts is written to candidate_fits.csv.
 """
 
 import sys
@@ -17,14 +18,16 @@ from probe.envs.tasks import optimal_values
 from probe.networks.agent import ACTIONS, HIDDEN
 from probe.properties.value_fit import centred_spectrum, held_out_predictions, laplace_kernel, r_squared
 from probe.protocols.representation import load_representations
-from probe.report.wording import with_interval
-from probe.stats.models import predict_held_out, r2_gain
+from probe.report.tables import Table
+from probe.stats.intervals import Estimate, spread_out
+from probe.stats.models import Model, Predictor, predict_held_out, r2_gain
 from probe.stats.prediction import fit_line
 from probe.store.spreadsheet import write_csv
 
 STUDY = Path(__file__).parent.parent / "analysis" / "thesis"
 MAZE = thesis_maze()
 VALUES = optimal_values(MAZE)
+NESTED = "the best, chosen anew without each spec"
 
 
 def _tangent_kernel(features: np.ndarray) -> np.ndarray:
@@ -103,8 +106,13 @@ def _scored(folder: Path) -> pd.DataFrame:
     return pd.DataFrame(rows).set_index("fingerprint").drop(columns="name")
 
 
-def _r2(x: np.ndarray, y: np.ndarray, specs: np.ndarray) -> float:
-    return r_squared(predict_held_out(lambda x, y, _: fit_line(x, y), x, y, specs), y)
+def _line(x: np.ndarray, y: np.ndarray, specs: np.ndarray) -> Predictor:
+    return fit_line(x, y)
+
+
+def _line_on_the_best(x: np.ndarray, y: np.ndarray, specs: np.ndarray) -> Predictor:
+    best = [np.argmax([r_squared(predict_held_out(_line, one[:, None], y, specs), y) for one in x.T])]
+    return lambda new: fit_line(x[:, best], y)(new[:, best])
 
 
 def run(folder: Path = STUDY) -> None:
@@ -112,18 +120,16 @@ def run(folder: Path = STUDY) -> None:
         scored = _scored(folder)
     study = pd.read_csv(folder / "representations.csv", index_col="fingerprint", dtype={"fingerprint": str})
     study = study.dropna(subset="auc").join(scored, how="inner")
-    x, y, specs = study[list(scored)].to_numpy(), study["auc"].to_numpy(), study["spec"].to_numpy()
-    fits = pd.Series([_r2(column[:, None], y, specs) for column in x.T], list(scored))
-    print_table(["candidate", "held-out R² of a line"], fits.sort_values(ascending=False).round(2).items())
+    y, specs = study["auc"].to_numpy(), pd.factorize(study["spec"])[0]
 
-    def choose_and_fit(x: np.ndarray, y: np.ndarray, specs: np.ndarray) -> object:
-        best = [np.argmax([_r2(column[:, None], y, specs) for column in x.T])]
-        return lambda new: fit_line(x[:, best], y)(new[:, best])
+    def r2(model: Model, names: list[str]) -> Estimate:
+        return r2_gain(y, specs, predict_held_out(model, study[names].to_numpy(), y, specs))
 
-    nested = r2_gain(y, specs, predict_held_out(choose_and_fit, x, y, specs))
-    print(
-        f"With the best of {len(fits)} chosen anew without each spec: {with_interval(nested, bounded=True)}"
-    )
+    fits = {name: r2(_line, [name]) for name in scored} | {NESTED: r2(_line_on_the_best, list(scored))}
+    rows = [{"candidate": name, **spread_out("r2", fit)} for name, fit in fits.items()]
+    table = Table("", "", "", pd.DataFrame(rows).sort_values("r2", ascending=False))
+    write_csv(folder / "candidate_fits.csv", table.data.round(4))
+    print_table(["candidate", "held-out R² of a line"], table.cells)
 
 
 if __name__ == "__main__":

@@ -17,14 +17,16 @@ FAMILIES = {
 
 def compare_families(sample: Sample) -> pd.DataFrame:
     """Each family's held-out R² under every model, on the same rows. Empty unless there is a `value_fit`."""
-    complete = complete_cases(sample.properties)
+    if "value_fit" not in sample.properties:
+        return pd.DataFrame()
+    complete = complete_cases(sample.properties.dropna(subset="value_fit"))
     y, groups = sample.y[complete.index], sample.groups[complete.index]
     if "value_fit" not in complete or count(groups) < MIN_GROUPS or len(y) > MOST_ROWS:
         return pd.DataFrame()
     rows = []
     for family, members in FAMILIES.items():
         if names := [name for name in members if name in complete]:
-            row: dict[str, Any] = {"family": family, "properties": len(names)}
+            row: dict[str, Any] = {"family": family, "properties": len(names), "rows": len(y)}
             for kind, model in MODELS.items():
                 predicted = predict_held_out(model, complete[names].to_numpy(), y, groups)
                 row |= spread_out(f"r2_{kind}", r2_gain(y, groups, predicted))

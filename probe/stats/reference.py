@@ -21,7 +21,7 @@ Values = Mapping[str, float | None]
 @cache
 def population() -> pd.DataFrame:
     """Those that have properties and a score."""
-    table = pd.read_csv(PATH, dtype={"fingerprint": str}, float_precision="round_trip")
+    table = pd.read_csv(PATH, dtype={"fingerprint": str})
     return table.dropna(subset=[*BOUNDED, "auc"], ignore_index=True)
 
 

@@ -1,0 +1,156 @@
+"""Fills in the docs' figures on the thesis study, from its published tables.
+
+Each stands between `<!-- NAME -->` and `<!-- end -->`.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.candidates import NESTED, STUDY
+from probe.report.tables import Table
+from probe.report.wording import fixed, listed, with_interval
+from probe.stats.intervals import Estimate
+from probe.stats.reference import model_summary
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ACTIVATIONS = ["relu", "fta", "relu-l"]
+COMPARED = ["lipschitz", "diversity", "dynamics_awareness", "orthogonality", "sparsity"]
+NAMED_CANDIDATES = {
+    "laplace_heldout_value": ", which is `value_fit`",
+    "linear_heldout_value": ", plain ridge regression",
+}
+# From the logs in github.com/erfanMhi/LTA-Representation-Properties: the save, then COMPARED.
+AUTHORS = {
+    "relu-none": "40–80k .20–.32 .28–.36 .54–.72 .004–.008 .61–.76",
+    "fta-none": "40–60k .009–.011 .60–.67 .58–.63 .33–.48 .85–.87",
+    "relu-l-none": "30k .105 .51 .50 .013 .65",
+    "relu-vf5": "30k .070 .47 .83 .074 .47",
+    "relu-xy": "50k .153 .35 .82 .027 .78",
+    "relu-atc": "50k .228 .49 .45 .50 .69",
+    "fta-vf5": "40k .008 .68 .54 .65 .87",
+    "fta-sf": "50k .015 .53 .62 .19 .85",
+}
+
+
+def _read(name: str) -> pd.DataFrame:
+    return pd.read_csv(STUDY / f"{name}.csv")
+
+
+def _markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    first, *rest = (f"| {' | '.join(map(str, row))} |" for row in [header, *rows])
+    return "\n".join([first, "|---" * len(header) + "|", *rest])
+
+
+def _as_reported(slug: str, header: Sequence[str]) -> str:
+    return _markdown(header, Table(slug, "", "", _read(f"tables/{slug}")).cells)
+
+
+def _planned() -> list[dict[str, str]]:
+    return json.loads((STUDY / "summary.json").read_text(encoding="utf-8"))["settings"]["specs"]
+
+
+def _by_recipe(cells: pd.Series) -> str:
+    """`cells`, by spec, as a grid with a column for each activation."""
+    grid: dict[str, dict[str, str]] = {}
+    for spec in _planned():
+        recipe = spec["name"].removeprefix(f"{spec['activation']}-")
+        recipe = re.sub(r"-beta.*|-weight.*", "", recipe)  # the docs give these settings once
+        grid.setdefault(f"`{recipe}`", {})[spec["activation"]] = cells.get(spec["name"], "not run")
+    for kind in ("scratch", "random"):
+        if found := {one: cells[f"{kind}-{one}"] for one in ACTIVATIONS if f"{kind}-{one}" in cells}:
+            grid[kind.title()] = found
+    if "input" in cells:
+        grid["Input"] = {"relu": cells["input"]}
+    rows = ([recipe, *(row.get(one, "") for one in ACTIVATIONS)] for recipe, row in grid.items())
+    return _markdown(["", *(f"`{one}`" for one in ACTIVATIONS)], rows)
+
+
+def progress() -> str:
+    agents, planned = _read("representations"), _planned()
+    runs = f"{len(agents)} agents and {len(_read('transfer')):,} transfer runs"
+    if (done := agents["spec"].nunique()) == len(planned):
+        return f"All {done} specs have been run: {runs}."
+    return f"**The study is incomplete.** {done} of its {len(planned)} specs have been run: {runs}."
+
+
+def verdicts() -> str:
+    counts = _read("tables/claims")["verdict"].value_counts()
+    told = [f"{counts.get(one, 0)} {one}" for one in ("reproduced", "not reproduced", "undecided")]
+    return f"The verdicts on {counts.sum()} of the thesis's claims are {listed(told)}."
+
+
+def scores() -> str:
+    specs = _read("tables/specs").set_index("spec")
+    means = specs[["mean", "mean_low", "mean_high"]].apply(lambda row: with_interval(Estimate(*row)), axis=1)
+    return _by_recipe(means.where(specs["goals"] == specs["goals"].max(), means + " ¹"))
+
+
+def saves() -> str:
+    agents = _read("representations").sort_values("seed")
+    steps = (agents["saved_at"] // 1000).astype(str).where(agents["converged"], "unsolved")
+    steps = steps.where(agents["sparsity"].notna(), "collapsed")
+    return _by_recipe(steps.groupby(agents["spec"]).agg(", ".join))
+
+
+def beside_the_authors() -> str:
+    def span(values: pd.Series, digits: int) -> str:
+        ends = (f"{end:.{digits}f}".removeprefix("0") for end in (values.min(), values.max()))
+        return "–".join(dict.fromkeys(ends))
+
+    rows, agents = [], _read("representations")
+    for spec, published in AUTHORS.items():
+        if len(own := agents[agents["spec"] == spec]):
+            ours = [span(own[name], 3 if own[name].min() < 0.1 else 2) for name in COMPARED]
+            rows.append([f"`{spec}`", "ours", span(own["saved_at"] / 1000, 0) + "k", *ours])
+            rows.append(["", "authors'", *published.split()])
+    return _markdown(["", "", "Saved at", *(f"`{name}`" for name in COMPARED)], rows)
+
+
+def accuracy() -> str:
+    model = model_summary()
+    return (
+        f"The population has {model['representations']} agents of {model['specs']} specs. On specs left out, "
+        f"the prediction's error is {model['rmse']:.2f} (RMS) and its R² is {fixed(model['r2'])};\n"
+        f"{model['coverage']:.0%} of the scores fall in their {model['level']:.0%} intervals."
+    )
+
+
+def candidates() -> str:
+    fits = _read("candidate_fits")
+    names = fits["candidate"]
+    shown = (fits.index < 3) | names.isin([*NAMED_CANDIDATES, NESTED]) | (fits.index == len(fits) - 1)
+    labels = names.map(lambda name: name if name == NESTED else f"`{name}`{NAMED_CANDIDATES.get(name, '')}")
+    cells = Table("", "", "", fits.assign(candidate=labels)[shown]).cells
+    return _markdown(["Candidate", "Held-out R² of a line"], cells)
+
+
+BLOCKS: dict[str, Callable[[], str]] = {
+    **{block.__name__: block for block in (progress, verdicts, scores, saves, beside_the_authors)},
+    **{block.__name__: block for block in (accuracy, candidates)},
+    "claims": lambda: _as_reported("claims", ["The thesis (section)", "Verdict", "Our evidence"]),
+    "goals": lambda: _as_reported(
+        "goals", ["Agent", "Goals", "Mean", "Goals", "Mean", "SD of a random draw"]
+    ),
+    "families": lambda: _as_reported(
+        "families", ["Predictors", "Properties", "Agents", "Linear", "Additive", "Forest"]
+    ),
+}
+
+
+def filled(page: Path) -> str:
+    return re.sub(
+        r"<!-- (\w+) -->\n.*?<!-- end -->",
+        lambda found: f"<!-- {found[1]} -->\n{BLOCKS[found[1]]()}\n<!-- end -->",
+        page.read_text(encoding="utf-8"),
+        flags=re.DOTALL,
+    )
+
+
+if __name__ == "__main__":
+    for path in PAGES:
+        path.write_text(filled(path), encoding="utf-8")

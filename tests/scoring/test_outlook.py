@@ -1,0 +1,86 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import linregress, percentileofscore
+
+import probe as api
+from probe.protocols.representation import from_checkpoint
+from probe.stats.reference import model_summary, population
+from probe.store.checkpoint import read_checkpoint
+
+EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
+QUICKLY = ["--resamples", 0]
+
+
+@pytest.fixture(scope="module")
+def table():
+    return from_checkpoint(read_checkpoint(EXAMPLE), "example").table
+
+
+def test_a_maze_agent_gets_percentiles_and_a_prediction(probe):
+    [result] = probe("measure", EXAMPLE, *QUICKLY, "--json").json
+    for name in ["complexity_reduction", "sparsity", "srank", "value_fit"]:
+        expected = percentileofscore(population()[name], result[name], kind="mean")
+        assert result["percentiles"][name] == pytest.approx(expected)
+    line = linregress(population()["value_fit"], population()["auc"])
+    score, (low, high) = result["predicted_transfer"], result["predicted_transfer_interval"]
+    assert score == pytest.approx(line.intercept + line.slope * result["value_fit"])
+    assert 0 <= low < score < high <= 10
+    assert "predicted_transfer" not in result["notes"]
+
+    text = probe("measure", EXAMPLE, *QUICKLY).out
+    assert "percentile" in text and f"{low:.1f} to {high:.1f}" in text
+    assert f"the error is {result['prediction_model']['rmse']:.2f}" in text
+    row = pd.read_csv(io.StringIO(probe("measure", EXAMPLE, *QUICKLY, "--csv").out)).iloc[0]
+    assert (row["predicted_transfer"], row["predicted_transfer_high"]) == pytest.approx((score, high))
+    assert api.measure(EXAMPLE, resamples=0)["predicted_transfer"] == score
+
+
+def test_percentiles_do_not_depend_on_the_normalisation(probe):
+    [thesis], [own] = (
+        probe("measure", EXAMPLE, *QUICKLY, "--json", "--normalize", maxima).json
+        for maxima in ("thesis", "population")
+    )
+    assert own["percentiles"] == thesis["percentiles"]
+
+
+def test_a_bare_table_of_features_is_predicted_like_its_agent(probe, table):
+    np.savez("table.npz", features=table, cells=read_checkpoint(EXAMPLE).maze.cells)
+    agent, bare = probe("measure", EXAMPLE, "table.npz", *QUICKLY, "--json").json
+    assert bare["predicted_transfer"] == pytest.approx(agent["predicted_transfer"])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda table: table * 1000, "feature_norm"),
+        (lambda table: np.eye(len(table)), "value_fit"),
+        (np.ones_like, "collapsed"),
+    ],
+)
+def test_what_is_unlike_the_population_gets_no_prediction(probe, table, change, cause):
+    np.savez("table.npz", features=change(table), cells=read_checkpoint(EXAMPLE).maze.cells)
+    [result] = probe("measure", "table.npz", *QUICKLY, "--json").json
+    assert result["predicted_transfer"] is result["predicted_transfer_interval"] is None
+    assert cause in result["notes"]["predicted_transfer"]
+    shown = probe("measure", "table.npz", *QUICKLY)
+    assert "predicted transfer" not in shown.out and cause in shown.err
+
+
+def test_another_maze_or_environment_gets_neither(probe, tmp_path):
+    (tmp_path / "maze.txt").write_text("G..\n.#.\n...")
+    assert probe("train", "--maze", "maze.txt", "--steps", 200).code == 0
+    [in_maze] = probe("measure", *QUICKLY, "--json").json
+    elsewhere = api.measure(lambda observations: observations.relu(), "CartPole-v1", count=50, resamples=0)
+    assert in_maze["value_fit"] is not None
+    for result in (in_maze, elsewhere):
+        assert result["percentiles"] is result["predicted_transfer"] is None
+        assert "only for the thesis's maze" in result["notes"]["predicted_transfer"]
+
+
+def test_left_out_specs_of_the_population_fall_in_their_intervals_as_often_as_claimed():
+    model = model_summary()
+    assert model["coverage"] == pytest.approx(model["level"], abs=0.05)
