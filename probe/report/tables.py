@@ -10,7 +10,7 @@ import pandas as pd
 from probe.report.wording import UNDEFINED, fixed, number, p_value, with_interval
 from probe.stats.intervals import Estimate
 
-_BOUNDED = ("pearson", "spearman", "kendall", "r2", "gain", "importance", "share", "probability")
+_BOUNDED = ("pearson", "spearman", "kendall", "r2", "gain", "importance", "share_", "probability")
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}

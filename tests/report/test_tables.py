@@ -49,3 +49,7 @@ def test_names_stay_text_in_latex(name, escaped):
 def test_numbers_keep_three_digits():
     values = [0, 0.01234, 9.996, 99.96, 1234.5, 2e-9, nan]
     assert list(map(number, values)) == ["0", "0.0123", "10.0", "100", "1,234", "2.00e-09", "–"]
+
+
+def test_shares_have_two_decimals_and_counts_none():
+    assert table_of(share_of_goals=[1.0], shared_goals=[12]).cells == [["1.00", "12"]]

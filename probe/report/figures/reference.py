@@ -19,10 +19,11 @@ def over_population(contents: Contents) -> Drawn | str:
         )
     if "fingerprint" in table and reference["fingerprint"].isin(table["fingerprint"]).all():
         return "These runs are the reference population."
+    scores, activations = table["auc"].to_numpy(), table["activation"].to_numpy()
     figure, all_axes = style.panels(len(names), sharey=True)
     for axes, name in zip(all_axes, names, strict=True):
         axes.scatter(reference[name], reference["auc"], s=10, color=_GREY, linewidths=0)
-        style.scatter(axes, *(table[column].to_numpy() for column in (name, "auc", "activation")), size=34)
+        style.scatter(axes, table[name].to_numpy(), scores, activations, size=34)
         axes.set(xlabel=name, ylabel=SCORE if axes.get_subplotspec().is_first_col() else "")  # type: ignore[union-attr]
         axes.locator_params(axis="x", nbins=4)
     others = style.key("reference population", color=_GREY, marker="o", linestyle="")
