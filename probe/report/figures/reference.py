@@ -14,9 +14,7 @@ def over_population(contents: Contents) -> Drawn | str:
     table, reference = contents.study.representations.dropna(subset="auc"), population()
     names = [name for name in _DRAWN if name in table and table[name].notna().any()]
     if not contents.follows_thesis or not names:
-        return (
-            "It takes measured representations of the thesis's maze, transferred with the default settings."
-        )
+        return "It takes representations of the thesis's maze, and `probe transfer` with its defaults."
     if "fingerprint" in table and reference["fingerprint"].isin(table["fingerprint"]).all():
         return "These runs are the reference population."
     scores, activations = table["auc"].to_numpy(), table["activation"].to_numpy()
