@@ -114,8 +114,9 @@ def beside_the_authors() -> str:
 def accuracy() -> str:
     model = model_summary()
     return (
-        f"The population has {model['representations']} agents of {model['specs']} specs. On specs left out, "
-        f"the prediction's error is {model['rmse']:.2f} (RMS) and its R² is {fixed(model['r2'])};\n"
+        f"The prediction is fitted to {model['n_fitted']} agents of {model['n_fitted_specs']} specs. "
+        f"With each spec left out, it declines {model['declined']:.0%} of them.\n"
+        f"For the rest, its error is {model['rmse']:.2f} (RMS), its R² is {fixed(model['r2'])}, and "
         f"{model['coverage']:.0%} of the scores fall in their {model['level']:.0%} intervals."
     )
 
@@ -134,7 +135,7 @@ BLOCKS: dict[str, Callable[[], str]] = {
     **{block.__name__: block for block in (accuracy, candidates)},
     "claims": lambda: _as_reported("claims", ["The thesis (section)", "Verdict", "Our evidence"]),
     "goals": lambda: _as_reported(
-        "goals", ["Agent", "Goals", "Mean", "Goals", "Mean", "SD of a random draw"]
+        "goals", ["Agent", "All goals", "Their mean", "Shared goals", "Their mean", "SD of a random draw"]
     ),
     "families": lambda: _as_reported(
         "families", ["Predictors", "Properties", "Agents", "Linear", "Additive", "Forest"]

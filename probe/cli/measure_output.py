@@ -33,8 +33,7 @@ def csv_rows(measurements: Sequence[Measurement]) -> pd.DataFrame:
     """An untrained twin follows its network, as a row of its own."""
     rows: list[dict[str, Any]] = []
     for one in measurements:
-        columns = PREDICTED, f"{PREDICTED}_low", f"{PREDICTED}_high"
-        rows.append(one.row() | dict(zip(columns, outlook_of(one).prediction or (), strict=False)))
+        rows.append(one.row() | outlook_of(one).columns())
         if "untrained" in one.details:
             rows.append(
                 {"name": f"{one.label.name} untrained", "layer": one.layer, **one.details["untrained"]}
@@ -92,19 +91,25 @@ def print_cka(measurements: Sequence[Measurement]) -> None:
 
 
 def print_predictions(measurements: Sequence[Measurement]) -> None:
-    predictions = zip(
-        _titles(measurements), (outlook_of(one).prediction for one in measurements), strict=True
-    )
-    rows = [(title, f"{one[0]:.1f}", f"{one[1]:.1f} to {one[2]:.1f}") for title, one in predictions if one]
-    if not rows:
+    outlooks = [outlook_of(one) for one in measurements]
+    if not any(one.percentiles for one in outlooks):
         return
     model = model_summary()
+    stdout.print(f"\nPercentiles are among {model['n_agents']} reference agents.")
+    if not any(one.prediction for one in outlooks):
+        return
+    rows = [
+        (title, f"{told[0]:.1f}", f"{told[1]:.1f} to {told[2]:.1f}")
+        if (told := one.prediction)
+        else (title, cell(None), cell(None))
+        for title, one in zip(_titles(measurements), outlooks, strict=True)
+    ]
     stdout.print()
     print_table(["name", "predicted transfer (of 10)", f"{model['level']:.0%} interval"], rows)
     stdout.print(
-        f"\nPercentiles and predictions come from {model['representations']} reference agents of "
-        f"{model['specs']} specs.\nOn specs left out, the error is {model['rmse']:.2f} (RMS; R² "
-        f"{model['r2']:.2f}), and {model['coverage']:.0%} of scores fall in their intervals."
+        f"\nThe model is fitted to {model['n_fitted']} agents, trained in {model['n_fitted_specs']} ways. "
+        f"With each way left out,\nthe error is {model['rmse']:.2f} (RMS; R² {model['r2']:.2f}), and "
+        f"{model['coverage']:.0%} of scores fall in their intervals."
     )
 
 

@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass
 
+from probe.envs.names import MAZE_ID
 from probe.properties.normalization import THESIS_MAXIMA, normalized
 from probe.protocols.measure import Measurement
 from probe.stats import reference
 from probe.store.records import Document
 
 PREDICTED = "predicted_transfer"
+_ELSEWHERE = (
+    "is given only for the thesis's maze, on its fixed transitions "
+    f"(a table with a row for each of its cells needs --env {MAZE_ID})"
+)
 
 
 @dataclass(frozen=True)
@@ -18,17 +23,21 @@ class Outlook:
     prediction: list[float] | None = None
     why_not: str = ""
 
+    def columns(self) -> dict[str, float | None]:
+        names = [PREDICTED, f"{PREDICTED}_low", f"{PREDICTED}_high"]
+        return dict(zip(names, self.prediction, strict=True)) if self.prediction else dict.fromkeys(names)
+
 
 def outlook_of(measurement: Measurement) -> Outlook:
     if measurement.data or "value_fit" not in measurement.values:
-        return Outlook(why_not="is given only for the thesis's maze, on its fixed transitions")
+        return Outlook(why_not=_ELSEWHERE)
     if measurement.values["value_fit"] is None:
         return Outlook(why_not=measurement.notes["value_fit"])
     # The measurement's own scores may be relative to other maxima than the population's.
     raw = {name: measurement.values[name] for name in THESIS_MAXIMA}
     values = measurement.values | normalized(raw, THESIS_MAXIMA)
     percentiles = reference.percentiles(values)
-    if unlike := reference.out_of_range(values):
+    if unlike := reference.out_of_range(values, measurement.facts["width"], reference.fitted_agents()):
         why_not = f"is not given outside the reference population's range ({'; '.join(unlike)})"
         return Outlook(percentiles, why_not=why_not)
     return Outlook(percentiles, reference.predict(values))
@@ -37,11 +46,9 @@ def outlook_of(measurement: Measurement) -> Outlook:
 def document_of(measurement: Measurement) -> Document:
     """What `--json` prints."""
     document, outlook = measurement.document(), outlook_of(measurement)
-    prediction = outlook.prediction
     return document | {
         "percentiles": outlook.percentiles,
-        PREDICTED: prediction and prediction[0],
-        f"{PREDICTED}_interval": prediction and prediction[1:],
-        "prediction_model": prediction and dict(reference.model_summary()),
-        "notes": document["notes"] | ({} if prediction else {PREDICTED: outlook.why_not}),
+        **outlook.columns(),
+        "reference": outlook.percentiles and dict(reference.model_summary()),
+        "notes": document["notes"] | ({} if outlook.prediction else {PREDICTED: outlook.why_not}),
     }

@@ -38,6 +38,8 @@ class Sampling:
             raise ProbeError("Give --data, or --env or --maze, but not both.")
         if self.policy and not self.env:
             raise ProbeError("--policy needs an environment to act in. Add --env ID.")
+        if self.env == f"probe.gym:{MAZE_ID}":  # its name for gymnasium.make
+            object.__setattr__(self, "env", MAZE_ID)
 
     def suited_to(self, encoders: Sequence[Path], options: LoadOptions) -> "Sampling":
         """The encoders' `options` hold for a policy that is one of them. Atari frames suit the first."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from probe.constants import TRANSFER_STEPS
+from probe.constants import NARROW, TRANSFER_STEPS
 from probe.envs.maze import Maze
 from probe.envs.tasks import Task
 from probe.errors import ProbeError
@@ -19,7 +19,6 @@ from probe.training.engines.choice import open_engine
 from probe.training.run import Run, check_steps, divergence, log_steps, recent_return, weights_seed
 from probe.training.spec import checked_step_size
 
-NARROW = 128  # features; up to here the thesis's step sizes for 32 apply, and beyond it those for 640
 _SWEEPS = {True: (1e-2, 3e-3, 1e-3, 3e-4, 1e-4), False: (1e-3, 3e-4, 1e-4, 3e-5, 1e-5)}
 _DEFAULTS = {True: 1e-3, False: 1e-4}
 

@@ -58,8 +58,8 @@ class _Runs:
         return table.dropna(subset=list(names))
 
 
-def _beats(first: str, second: str, runs: _Runs) -> Iterator[Check]:
-    yield above(f"{first} leads {second} by", runs.lead(first, second))
+def _beats(first: str, second: str, runs: _Runs, by: float = 0) -> Iterator[Check]:
+    yield above(f"{first} leads {second} by", runs.lead(first, second), by)
 
 
 def _relu_is_good_only_nearby(runs: _Runs) -> Iterator[Check]:
@@ -95,8 +95,8 @@ def _linear_heads_fail(runs: _Runs) -> Iterator[Check]:
     if tried.empty or (tried := tried[tried["head"] == "linear"]).empty:
         raise Lacking("no spec was run with a linear head")
     for spec, activation in tried[["spec", "activation"]].drop_duplicates().to_numpy():
-        margin = lead(runs.of(spec, "linear"), runs.of(f"scratch-{activation}", "linear"))
-        yield below(f"{spec} leads linear Scratch by", margin)
+        margin = lead(own := runs.of(spec, "linear"), runs.of(f"scratch-{activation}", "linear"))
+        yield below(f"on {own['rank'].nunique()} goals, {spec} leads linear Scratch by", margin)
 
 
 def _scratch_scores(activation: str, published: float, runs: _Runs) -> Iterator[Check]:
@@ -117,8 +117,10 @@ def _middling_is_best(runs: _Runs) -> Iterator[Check]:
 
 def _diversity_tracks_complexity(runs: _Runs) -> Iterator[Check]:
     table = runs.measured("diversity", "complexity_reduction")
-    pearson = correlation("pearson", *(table[n].to_numpy() for n in ("diversity", PROPERTIES[0], "spec")))
-    yield above("Pearson's r is", pearson, STRONG_CORRELATION)
+    columns = [table[name].to_numpy() for name in ("diversity", "complexity_reduction", "spec")]
+    linear = above("Pearson's r is", correlation("pearson", *columns), STRONG_CORRELATION)
+    ranked = with_interval(correlation("spearman", *columns))
+    yield Check(linear.holds, f"{linear.evidence}; Spearman's ρ, which outliers move less, is {ranked}")
 
 
 def _properties_settle(runs: _Runs) -> Iterator[Check]:
@@ -128,7 +130,7 @@ def _properties_settle(runs: _Runs) -> Iterator[Check]:
         raise Lacking("no agent trained on after its save")
     checks = [below(name, drift, SETTLED) for name, drift in drifts.items()]
     told = "; ".join(check.evidence for check in checks)
-    yield Check(most([check.holds for check in checks]), f"later change, as a share of the range: {told}")
+    yield Check(most([check.holds for check in checks]), f"later change, as a share of the spread: {told}")
 
 
 def _laplacian_is_worst(runs: _Runs) -> Iterator[Check]:
@@ -149,16 +151,22 @@ def _small_gamma_helps(runs: _Runs) -> Iterator[Check]:
 
 
 def _cr_o_harms(activation: str, runs: _Runs) -> Iterator[Check]:
-    """The published settings decide, if they were run."""
-    plain = f"{activation}-none"
-    checks = [below(f"{s} leads {plain} by", runs.lead(s, plain)) for s in runs.named(f"{activation}-cr-o")]
-    yield Check(checks[0].holds, "; ".join(check.evidence for check in checks))
+    """Only the published settings decide."""
+    plain, specs = f"{activation}-none", runs.named(published := f"{activation}-cr-o")
+    checks = [below(f"{spec} leads {plain} by", runs.lead(spec, plain)) for spec in specs]
+    told = "; ".join(check.evidence for check in checks)
+    if published in specs:
+        yield Check(checks[0].holds, told)
+    else:
+        yield Check(None, f"the published settings were not run; {told}")
 
 
 _CLAIMS: dict[str, Callable[[_Runs], Iterator[Check]]] = {
     "Most ReLU representations transfer well only to similar goals (7).": _relu_is_good_only_nearby,
     "On ReLU, only ATC and VF5 transfer well to near and far goals (7).": _only_two_are_good_everywhere,
-    "ATC does much worse without augmentation (7).": partial(_beats, "relu-atc", "relu-atc-no-aug"),
+    "ATC does much worse without augmentation (7).": partial(
+        _beats, "relu-atc", "relu-atc-no-aug", by=SAME_SCORE
+    ),
     "Augmentation alone improves transfer (7).": partial(_beats, "relu-aug", "relu-none"),
     "FTA improves transfer (7).": _fta_is_better,
     "With a linear head, no representation beats Scratch (7).": _linear_heads_fail,
@@ -188,7 +196,8 @@ def claims_table(contents: Contents) -> Table | None:
         "The claims of the thesis",
         "A claim is reproduced if the intervals bear out every part of it, and not reproduced if one "
         f"contradicts it. A score counts as the same within {SAME_SCORE}, a correlation as strong over "
-        f"{STRONG_CORRELATION}, and a property as settled if it moves by under {SETTLED} of its range. "
+        f"{STRONG_CORRELATION}, and a property as settled if it moves by under {SETTLED} of its spread "
+        "(the 10th to the 90th percentile). "
         "Claims about all properties go by the majority. Nothing is corrected for the number of checks.",
         pd.DataFrame(rows, columns=["claim", "verdict", "evidence"]),
     )

@@ -60,12 +60,13 @@ def leads_of_middle_third(table: pd.DataFrame, name: str) -> list[Estimate]:
 
 
 def drift_after_save(training: pd.DataFrame, table: pd.DataFrame, name: str) -> Estimate:
-    """How far a property moves from the save to the end, as a share of its range over all representations.
+    """How far a property moves from the save to the end, as a share of its spread over all representations.
 
+    That runs from the 10th to the 90th percentile, since one outlier would make any change look small.
     Only agents that trained on for at least as long again count.
     """
     last = training.sort_values("step").groupby("name").last().reindex(table["name"])
     saved = table.set_index("name")
     moved = (last[name] - saved[name]).abs()[last["step"] >= 2 * saved["saved_at"]].dropna()
-    drift = mean_interval(moved.to_numpy() / (saved[name].max() - saved[name].min()))
+    drift = mean_interval(moved.to_numpy() / (saved[name].quantile(0.9) - saved[name].quantile(0.1)))
     return drift._replace(low=float(np.maximum(drift.low, 0)))

@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probe.constants import NARROW
 from probe.stats.prediction import LEVEL, Forecaster, accuracy
+from probe.store.provenance import digest
 
 PATH = Path(__file__).with_name("reference.csv")
 # None of these needs action values, which a bare encoder lacks.
-INPUTS = ["value_fit"]
-BOUNDED = [*INPUTS, "feature_norm", "dynamics_awareness", "orthogonality", "sparsity"]
+INPUT = "value_fit"
+_SHAPE = ["dynamics_awareness", "orthogonality", "sparsity"]
+# The line does not use these, so they need only be near the population's.
+_SHAPE_MARGIN, _NORM_FACTOR = 0.05, 2
 
 Values = Mapping[str, float | None]
 
@@ -22,41 +26,67 @@ Values = Mapping[str, float | None]
 def population() -> pd.DataFrame:
     """Those that have properties and a score."""
     table = pd.read_csv(PATH, dtype={"fingerprint": str})
-    return table.dropna(subset=[*BOUNDED, "auc"], ignore_index=True)
+    return table.dropna(subset=[*_SHAPE, "auc"], ignore_index=True)
+
+
+@cache
+def fitted_agents() -> pd.DataFrame:
+    return population().dropna(subset=INPUT, ignore_index=True)
 
 
 def percentiles(values: Values) -> dict[str, float]:
-    """The share of the population that is lower, in percent. A tie counts half."""
+    """The share of the population that is lower, in percent. A tie, up to rounding, counts half."""
     found = {}
     for name, value in values.items():
         if value is not None and name in population() and len(known := population()[name].dropna()):
-            found[name] = float(50 * ((known < value).mean() + (known <= value).mean()))
+            tied = np.isclose(known, value, rtol=1e-9, atol=0)
+            found[name] = float(100 * np.where(tied, 0.5, known < value).mean())
     return found
 
 
-def out_of_range(values: Values) -> list[str]:
-    """A phrase for each value that is beyond all of the population's."""
-    among = population()
+def out_of_range(values: Values, width: int, among: pd.DataFrame) -> list[str]:
+    """A phrase for each value that is beyond those of `among`."""
+    # Whether a norm suits transfer depends on the step size, which depends on the width.
+    norms = among.loc[(among["width"] <= NARROW) == (width <= NARROW), "feature_norm"]
+    ranges = {
+        INPUT: (among[INPUT].min(), among[INPUT].max()),
+        "feature_norm": (norms.min() / _NORM_FACTOR, norms.max() * _NORM_FACTOR),
+        **{name: (among[name].min() - _SHAPE_MARGIN, among[name].max() + _SHAPE_MARGIN) for name in _SHAPE},
+    }
     return [
-        f"{name} {value:.4g} is not within {among[name].min():.4g} to {among[name].max():.4g}"
-        for name in BOUNDED
-        if (value := values[name]) is not None and not among[name].min() <= value <= among[name].max()
+        f"{name} {value:.4g} is " + (f"under {low:.4g}" if value < low else f"over {high:.4g}")
+        for name, (low, high) in ranges.items()
+        if (value := values[name]) is not None and not low <= value <= high
     ]
 
 
 @cache
 def forecaster() -> Forecaster:
-    table = population()
-    return Forecaster(table[INPUTS].to_numpy(), table["auc"].to_numpy(), pd.factorize(table["spec"])[0])
+    table = fitted_agents()
+    return Forecaster(table[[INPUT]].to_numpy(), table["auc"].to_numpy(), pd.factorize(table["spec"])[0])
 
 
 def predict(values: Values) -> list[float]:
     """The transfer score, and the ends of its interval."""
-    return forecaster().predict(np.array([[values[name] for name in INPUTS]]))[:, 0].tolist()
+    return forecaster().predict(np.array([[values[INPUT]]]))[:, 0].tolist()
 
 
 @cache
 def model_summary() -> dict[str, Any]:
-    model = forecaster()
-    sizes = {"representations": len(model.y), "specs": len(set(model.specs))}
-    return {"inputs": tuple(INPUTS), **sizes, "level": LEVEL, **accuracy(model.held_out(), model.y)._asdict()}
+    """The accuracy is of the predictions that would be given, had each spec not been in the population."""
+    table, model = fitted_agents(), forecaster()
+    given = np.array(
+        [
+            not out_of_range(row, row["width"], table[table["spec"] != row["spec"]])
+            for row in table.to_dict("records")
+        ]
+    )
+    return {
+        "id": digest(PATH.read_text(encoding="utf-8")),
+        "n_agents": len(population()),
+        "n_fitted": len(table),
+        "n_fitted_specs": table["spec"].nunique(),
+        "level": LEVEL,
+        "declined": float(1 - given.mean()),
+        **accuracy(model.held_out()[:, given], model.y[given])._asdict(),
+    }

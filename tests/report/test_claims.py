@@ -104,5 +104,19 @@ def test_noise_or_missing_runs_decide_nothing():
     assert list(row(claims, "With a linear")) == ["undecided", "no spec was run with a linear head"]
 
 
+def test_lowered_weights_do_not_decide_a_claim_about_the_published_ones():
+    lowered = {spec.replace("fta-cr-o", "fta-cr-o-weight0.1"): pair for spec, pair in AS_PUBLISHED.items()}
+    verdict, evidence = row(verdicts(lowered), "CR+O harms FTA")
+    assert verdict == "undecided" and "fta-cr-o-weight0.1 leads fta-none by -3.50" in evidence
+
+
+def test_one_outlier_does_not_make_a_property_look_settled():
+    def with_outlier(rows):
+        rows.loc[0, PROPERTIES] = -100
+        return rows
+
+    assert row(verdicts(drift=0.2, measure=with_outlier), "Properties have")["verdict"] == "not reproduced"
+
+
 def test_another_protocol_is_not_set_against_the_thesis():
     assert verdicts(steps=20_000) is None

@@ -8,7 +8,7 @@ from scipy.stats import linregress, percentileofscore
 
 import probe as api
 from probe.protocols.representation import from_checkpoint
-from probe.stats.reference import model_summary, population
+from probe.stats.reference import fitted_agents, model_summary, percentiles, population
 from probe.store.checkpoint import read_checkpoint
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
@@ -23,17 +23,17 @@ def table():
 def test_a_maze_agent_gets_percentiles_and_a_prediction(probe):
     [result] = probe("measure", EXAMPLE, *QUICKLY, "--json").json
     for name in ["complexity_reduction", "sparsity", "srank", "value_fit"]:
-        expected = percentileofscore(population()[name], result[name], kind="mean")
+        expected = percentileofscore(population()[name].dropna(), result[name], kind="mean")
         assert result["percentiles"][name] == pytest.approx(expected)
-    line = linregress(population()["value_fit"], population()["auc"])
-    score, (low, high) = result["predicted_transfer"], result["predicted_transfer_interval"]
+    line = linregress(fitted_agents()["value_fit"], fitted_agents()["auc"])
+    score, low, high = (result[f"predicted_transfer{end}"] for end in ("", "_low", "_high"))
     assert score == pytest.approx(line.intercept + line.slope * result["value_fit"])
     assert 0 <= low < score < high <= 10
     assert "predicted_transfer" not in result["notes"]
 
     text = probe("measure", EXAMPLE, *QUICKLY).out
     assert "percentile" in text and f"{low:.1f} to {high:.1f}" in text
-    assert f"the error is {result['prediction_model']['rmse']:.2f}" in text
+    assert f"the error is {result['reference']['rmse']:.2f}" in text
     row = pd.read_csv(io.StringIO(probe("measure", EXAMPLE, *QUICKLY, "--csv").out)).iloc[0]
     assert (row["predicted_transfer"], row["predicted_transfer_high"]) == pytest.approx((score, high))
     assert api.measure(EXAMPLE, resamples=0)["predicted_transfer"] == score
@@ -57,6 +57,8 @@ def test_a_bare_table_of_features_is_predicted_like_its_agent(probe, table):
     ("change", "cause"),
     [
         (lambda table: table * 1000, "feature_norm"),
+        (lambda table: table / 1000, "feature_norm"),
+        (lambda table: table + 1e-3, "sparsity"),
         (lambda table: np.eye(len(table)), "value_fit"),
         (np.ones_like, "collapsed"),
     ],
@@ -64,10 +66,32 @@ def test_a_bare_table_of_features_is_predicted_like_its_agent(probe, table):
 def test_what_is_unlike_the_population_gets_no_prediction(probe, table, change, cause):
     np.savez("table.npz", features=change(table), cells=read_checkpoint(EXAMPLE).maze.cells)
     [result] = probe("measure", "table.npz", *QUICKLY, "--json").json
-    assert result["predicted_transfer"] is result["predicted_transfer_interval"] is None
+    assert result["predicted_transfer"] is result["predicted_transfer_low"] is None
     assert cause in result["notes"]["predicted_transfer"]
     shown = probe("measure", "table.npz", *QUICKLY)
     assert "predicted transfer" not in shown.out and cause in shown.err
+    row = pd.read_csv(io.StringIO(probe("measure", "table.npz", *QUICKLY, "--csv").out)).iloc[0]
+    assert np.isnan(row["predicted_transfer"])
+
+
+def test_both_examples_are_within_the_populations_range(probe):
+    results = probe("measure", *EXAMPLE.parent.glob("example-*.pt"), *QUICKLY, "--json").json
+    assert [result["predicted_transfer"] is not None for result in results] == [True, True]
+
+
+@pytest.mark.parametrize("env", ["probe/Maze-v0", "probe.gym:probe/Maze-v0"])
+def test_a_table_without_cells_is_told_to_name_the_maze(probe, table, env):
+    np.savez("table.npz", features=table)
+    [bare] = probe("measure", "table.npz", *QUICKLY, "--json").json
+    assert "--env probe/Maze-v0" in bare["notes"]["predicted_transfer"]
+    [placed] = probe("measure", "table.npz", "--env", env, *QUICKLY, "--json").json
+    assert placed["predicted_transfer"] == pytest.approx(
+        api.measure(EXAMPLE, resamples=0)["predicted_transfer"]
+    )
+
+
+def test_rounding_does_not_break_a_tie():
+    assert percentiles({"effective_dimension": 1000.0}) == percentiles({"effective_dimension": 1000 - 1e-10})
 
 
 def test_another_maze_or_environment_gets_neither(probe, tmp_path):

@@ -15,7 +15,8 @@ def over_population(contents: Contents) -> Drawn | str:
     names = [name for name in _DRAWN if name in table and table[name].notna().any()]
     if not contents.follows_thesis or not names:
         return "It takes representations of the thesis's maze, and `probe transfer` with its defaults."
-    if "fingerprint" in table and reference["fingerprint"].isin(table["fingerprint"]).all():
+    drawn = table.dropna(subset=names, how="all")
+    if set(drawn.get("fingerprint", ())) == set(reference["fingerprint"]):
         return "These runs are the reference population."
     scores, activations = table["auc"].to_numpy(), table["activation"].to_numpy()
     figure, all_axes = style.panels(len(names), sharey=True)
@@ -29,5 +30,6 @@ def over_population(contents: Contents) -> Drawn | str:
     return Drawn(
         figure,
         f"In grey are {len(reference)} representations from probe's reproduction of the thesis. Their scores "
-        f"are means over 12 goals spread over the ranks; these are over {contents.study.shared.shape[1]}.",
+        "are means over 12 goals spread over the ranks, at the default step size. These are over "
+        f"{contents.study.shared.shape[1]}, at the best step size that was tried.",
     )
