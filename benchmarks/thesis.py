@@ -115,7 +115,7 @@ def accuracy() -> str:
     model = model_summary()
     return (
         f"The prediction is fitted to {model['n_fitted']} agents of {model['n_fitted_specs']} specs. "
-        f"With each spec left out, it declines {model['declined']:.0%} of them.\n"
+        f"With each spec left out, it declines {model['declined']:.0%} of those tried.\n"
         f"For the rest, its error is {model['rmse']:.2f} (RMS), its R² is {fixed(model['r2'])}, and "
         f"{model['coverage']:.0%} of the scores fall in their {model['level']:.0%} intervals."
     )

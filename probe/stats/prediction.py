@@ -1,6 +1,6 @@
 """Predicting a new representation's score from a population's, with an interval that is checked on it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
@@ -33,27 +33,19 @@ class Forecaster:
     y: np.ndarray
     specs: np.ndarray
 
-    def _without_each_spec(self) -> Iterator[tuple[np.ndarray, "Forecaster"]]:
-        for spec in np.unique(self.specs):
-            held = self.specs == spec
-            yield held, Forecaster(self.x[~held], self.y[~held], self.specs[~held])
+    def without(self, spec: object) -> "Forecaster":
+        kept = self.specs != spec
+        return Forecaster(self.x[kept], self.y[kept], self.specs[kept])
 
     def predict(self, new: np.ndarray) -> np.ndarray:
         """(3, rows): scores, and the bounds within which a share `LEVEL` of left-out errors fall."""
-        errors = [
-            abs(fit_line(rest.x, rest.y)(self.x[held]) - self.y[held])
-            for held, rest in self._without_each_spec()
-        ]
+        errors = []
+        for spec in np.unique(self.specs):
+            held, rest = self.specs == spec, self.without(spec)
+            errors.append(abs(fit_line(rest.x, rest.y)(self.x[held]) - self.y[held]))
         ranked = np.sort(np.concatenate(errors))
         reach = ranked[min(ceil(LEVEL * (len(ranked) + 1)), len(ranked)) - 1]
         return (fit_line(self.x, self.y)(new) + np.array([[0], [-reach], [reach]])).clip(0, HIGHEST_SCORE)
-
-    def held_out(self) -> np.ndarray:
-        """What `predict` gives for each row, had its spec not been in the population."""
-        predictions = np.empty((3, len(self.y)))
-        for held, rest in self._without_each_spec():
-            predictions[:, held] = rest.predict(self.x[held])
-        return predictions
 
 
 def accuracy(predictions: np.ndarray, y: np.ndarray) -> Accuracy:

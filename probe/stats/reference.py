@@ -31,7 +31,8 @@ def population() -> pd.DataFrame:
 
 @cache
 def fitted_agents() -> pd.DataFrame:
-    return population().dropna(subset=INPUT, ignore_index=True)
+    """Where a loss drowned out the task, features can be nearly one-hot, and the line fails on those."""
+    return population().query("converged").dropna(subset=INPUT, ignore_index=True)
 
 
 def percentiles(values: Values) -> dict[str, float]:
@@ -63,7 +64,7 @@ def out_of_range(values: Values, width: int, among: pd.DataFrame) -> list[str]:
 @cache
 def forecaster() -> Forecaster:
     table = fitted_agents()
-    return Forecaster(table[[INPUT]].to_numpy(), table["auc"].to_numpy(), pd.factorize(table["spec"])[0])
+    return Forecaster(table[[INPUT]].to_numpy(), table["auc"].to_numpy(), table["spec"].to_numpy())
 
 
 def predict(values: Values) -> list[float]:
@@ -73,20 +74,23 @@ def predict(values: Values) -> list[float]:
 
 @cache
 def model_summary() -> dict[str, Any]:
-    """The accuracy is of the predictions that would be given, had each spec not been in the population."""
-    table, model = fitted_agents(), forecaster()
-    given = np.array(
-        [
-            not out_of_range(row, row["width"], table[table["spec"] != row["spec"]])
-            for row in table.to_dict("records")
-        ]
-    )
+    """The accuracy is of the predictions that would be given, had each spec not been in the population.
+
+    Agents that did not solve their task are tried too, since users bring such agents.
+    """
+    table, tried = fitted_agents(), population().dropna(subset=INPUT)
+    predictions, scores = [], []
+    for spec, own in tried.groupby("spec"):
+        others = table[table["spec"] != spec]
+        given = own[[not out_of_range(row, row["width"], others) for row in own.to_dict("records")]]
+        predictions.append(forecaster().without(spec).predict(given[[INPUT]].to_numpy()))
+        scores.extend(given["auc"])
     return {
         "id": digest(PATH.read_text(encoding="utf-8")),
         "n_agents": len(population()),
         "n_fitted": len(table),
         "n_fitted_specs": table["spec"].nunique(),
         "level": LEVEL,
-        "declined": float(1 - given.mean()),
-        **accuracy(model.held_out()[:, given], model.y[given])._asdict(),
+        "declined": 1 - len(scores) / len(tried),
+        **accuracy(np.hstack(predictions), np.array(scores))._asdict(),
     }

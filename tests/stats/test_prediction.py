@@ -15,12 +15,18 @@ def made_up(rng, n_specs, n_seeds=3):
     return Forecaster(x, 3.5 + 3 * x[:, 0] + errors, specs)
 
 
+def held_out(model):
+    return np.hstack(
+        [model.without(spec).predict(model.x[model.specs == spec]) for spec in np.unique(model.specs)]
+    )
+
+
 def test_held_out_scores_equal_scikit_learns():
     model = made_up(np.random.default_rng(0), 12)
     expected = cross_val_predict(
         LinearRegression(), model.x, model.y, groups=model.specs, cv=LeaveOneGroupOut()
     )
-    predictions = model.held_out()
+    predictions = held_out(model)
     assert predictions[0] == pytest.approx(expected)
     assert accuracy(predictions, model.y)[:2] == pytest.approx(
         (root_mean_squared_error(model.y, expected), r2_score(model.y, expected))
@@ -39,8 +45,8 @@ def test_a_specs_own_scores_touch_neither_its_prediction_nor_its_interval():
     model = made_up(np.random.default_rng(0), 8)
     own = model.specs == 3
     changed = Forecaster(model.x, model.y + 4 * own, model.specs)
-    assert (changed.held_out()[:, own] == model.held_out()[:, own]).all()
-    assert (changed.held_out()[:, ~own] != model.held_out()[:, ~own]).all()
+    assert (held_out(changed)[:, own] == held_out(model)[:, own]).all()
+    assert (held_out(changed)[:, ~own] != held_out(model)[:, ~own]).all()
 
 
 def test_predictions_stay_among_the_possible_scores():
