@@ -8,7 +8,7 @@ from scipy.stats import linregress, percentileofscore
 
 import probe as api
 from probe.protocols.representation import from_checkpoint
-from probe.stats.reference import fitted_agents, model_summary, percentiles, population
+from probe.stats.reference import fitted_agents, model_summary, out_of_range, percentiles, population
 from probe.store.checkpoint import read_checkpoint
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
@@ -108,3 +108,8 @@ def test_another_maze_or_environment_gets_neither(probe, tmp_path):
 def test_left_out_specs_of_the_population_fall_in_their_intervals_as_often_as_claimed():
     model = model_summary()
     assert model["coverage"] == pytest.approx(model["level"], abs=0.05)
+
+
+def test_the_nearly_one_hot_agents_of_the_population_are_outside_the_lines_range():
+    agents = population().query("spec == 'relu-l-cr-o'").to_dict("records")
+    assert [bool(out_of_range(one, one["width"], fitted_agents())) for one in agents] == [True] * 3

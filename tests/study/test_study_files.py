@@ -31,7 +31,8 @@ def test_the_thesis_preset_holds_the_thesiss_runs(tmp_path):
 
 def test_the_small_thesis_preset(probe):
     agents = (33 + 6 + 3 + 1) * 3
-    baselines, linear, every_goal = (2 + 3 + 1) * 3 * 12 + 3 * 4, 4 * 3 * 4, 2 * (173 - 12)
+    baselines, every_goal = (2 + 3 + 1) * 3 * 12 + 3 * 4, 2 * (173 - 12)
+    linear = (4 + 2) * 3 * 4  # four specs, and the two Scratches that they are set against
     assert left(probe, "thesis-small") == (agents, agents * 12 + baselines + linear + every_goal)
     assert not Path("analysis").exists()
 
