@@ -21,6 +21,7 @@ from probe.cli.importing import (
 )
 from probe.cli.options import ANALYSIS, CHECKPOINTS, Json, MazeFile, Results, Seed
 from probe.cli.output import print_json, stdout
+from probe.errors import ProbeError
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -126,6 +127,8 @@ def measure(
     from probe.store.atomic import prepare_folder
     from probe.store.spreadsheet import csv_text
 
+    if as_json and as_csv:
+        raise ProbeError("Give --json or --csv, but not both.")
     options = load_options(assume, trust, model)
     sources = find_sources(paths or ([] if model else [CHECKPOINTS]), options)
     maze, reading = load_maze(maze_file) if maze_file else None, ReadOptions(episode_cap, observation_key)

@@ -127,6 +127,11 @@ class Scorer:
         self, representation: Representation, labels: Labels, episodes: np.ndarray | None
     ) -> Measurement:
         request = self.request
+        if representation.maze and request.transitions != TRANSITIONS:
+            log.warning(
+                f"{representation.label.name} is measured on the maze's fixed set of "
+                f"{len(representation.sample.features):,} transitions, not on {request.transitions:,}."
+            )
         measurement = measure(representation, request.normalization, request.resamples, request.seed)
         probes = _probe(representation.sample.features, _chosen(request.labels, labels), episodes)
         measurement.values.update(probes.values)
