@@ -5,16 +5,19 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from probe.cli.importing import Assume, Epsilon, Model, RequiredEnv, Trust, load_options, track
+from probe.cli.importing import Assume, Epsilon, Model, Trust, load_options, track
 from probe.cli.options import Json, MazeFile, Seed
 from probe.cli.output import print_json, print_table, stdout
 from probe.errors import ProbeError
 
 
 def play(
-    env: RequiredEnv,
     checkpoint: Annotated[
         Path | None, Argument(metavar="CKPT", help="The agent.", show_default=False)
+    ] = None,
+    env: Annotated[
+        str | None,
+        Option(metavar="ID", help="A Gymnasium or Atari environment.", show_default="a probe agent's own"),
     ] = None,
     episodes: Annotated[int, Option(min=1, max=1_000_000, metavar="N", help="Episodes to play.")] = 10,
     epsilon: Epsilon = 0.0,
@@ -27,17 +30,15 @@ def play(
 ) -> None:
     """Play an agent and give its returns: the proof that it was loaded rightly."""
     from probe.envs.maze import load_maze
-    from probe.protocols.playing import Actor, acting, returns
+    from probe.protocols.playing import Actor, acting, home_of, returns
 
     if not (checkpoint or model):
         raise ProbeError("Name a checkpoint to play, or a factory with --model FILE.py:FACTORY.")
-    actor = Actor(
-        env,
-        checkpoint,
-        load_options(assume, trust, model),
-        epsilon,
-        load_maze(maze_file) if maze_file else None,
-    )
+    maze = load_maze(maze_file) if maze_file else None
+    if not env:
+        env, own_maze = home_of(checkpoint)
+        maze = maze or own_maze
+    actor = Actor(env, checkpoint, load_options(assume, trust, model), epsilon, maze)
     with acting(actor) as (environment, agent):
         assert agent is not None
         agent.warn(actor.policy_name)

@@ -22,6 +22,8 @@ from probe.networks.inputs import EXAMPLE_ROWS, Example, check_observations
 from probe.networks.network import OUTPUT, Agent
 from probe.networks.tabulate import one_thread
 from probe.protocols.tracking import Track, untracked
+from probe.store.checkpoint import read_checkpoint
+from probe.store.rainbow import read_rainbow
 from probe.store.transitions import Step, save_transitions
 
 LONGEST_EPISODE = 30_000  # for environments with no time limit of their own
@@ -41,6 +43,15 @@ class Actor:
     @property
     def policy_name(self) -> str:
         return str(self.checkpoint or self.options.model or "random")
+
+
+def home_of(path: Path | None) -> tuple[str, Maze | None]:
+    """Where an agent of ours was trained."""
+    if path and (rainbow := read_rainbow(path)):
+        return rainbow.record["env"], None
+    if path and (checkpoint := read_checkpoint(path)):
+        return MAZE_ID, checkpoint.maze
+    raise ProbeError("Only probe's own agents record their environment. Add --env ID.")
 
 
 def walk(env: gymnasium.Env, policy: Policy | None, epsilon: float, seed: int) -> Iterator[Step]:

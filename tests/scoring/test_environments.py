@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from itertools import islice
+from pathlib import Path
 
 import gymnasium
 import h5py
@@ -13,6 +14,8 @@ from importers.references import SAMPLES, kaixhin, needs_samples, saved
 
 from probe.envs.registry import make_env
 from probe.protocols.playing import walk
+
+STORED = Path(__file__).parents[1] / "stored"
 
 
 def balancing(folder, sign=1):
@@ -148,3 +151,20 @@ def test_without_the_atari_extra_the_message_says_how_to_get_it():
         'pip install ".[atari]"'
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "env"),
+    [
+        ("checkpoints/*/*.pt", ["--env", "probe/Maze-v0", "--maze", STORED / "maze.txt"]),
+        ("rainbow/checkpoints/*/*.pt", ["--env", "CartPole-v1"]),
+    ],
+)
+def test_our_own_agents_play_where_they_were_trained(probe, pattern, env):
+    [agent] = (STORED / "version-1").glob(pattern)
+    play = ["play", agent, "--epsilon", 0.5, "--json"]
+    assert probe(*play).json["returns"] == probe(*play, *env).json["returns"]
+
+
+def test_another_agent_needs_its_environment_named(probe, tmp_path):
+    assert probe("play", balancing(tmp_path)).refused("--env")
