@@ -15,8 +15,14 @@ from threadpoolctl import threadpool_limits
 from probe.cli.output import print_table
 from probe.envs.maze import thesis_maze
 from probe.envs.tasks import optimal_values
-from probe.networks.agent import ACTIONS, HIDDEN
-from probe.properties.value_fit import centred_spectrum, held_out_predictions, laplace_kernel, r_squared
+from probe.properties.kernel_ridge import (
+    held_out_predictions,
+    laplace_kernel,
+    r_squared,
+    ridge_predictions,
+    tangent_kernel,
+)
+from probe.properties.table import TANGENT_PENALTY
 from probe.protocols.representation import load_representations
 from probe.report.tables import Table
 from probe.stats.intervals import Estimate, spread_out
@@ -30,26 +36,13 @@ VALUES = optimal_values(MAZE)
 NESTED = "the best, chosen anew without each spec"
 
 
-def _tangent_kernel(features: np.ndarray) -> np.ndarray:
-    """The neural tangent kernel of the value head, for Xavier weights and in the limit of many units."""
-    products = features @ features.T
-    tangent, covariance = products + 1, products * 2 / (features.shape[1] + HIDDEN)
-    for gain in (1, 2 * HIDDEN / (HIDDEN + ACTIONS)):
-        lengths = np.outer(*[np.sqrt(covariance.diagonal()) + 1e-12] * 2)
-        angles = np.arccos((covariance / lengths).clip(-1, 1))
-        both_on = (np.pi - angles) / (2 * np.pi)
-        outputs = lengths * (np.sin(angles) / (2 * np.pi) + both_on * np.cos(angles))
-        tangent, covariance = gain * both_on * tangent + HIDDEN * outputs + 1, gain * outputs
-    return tangent
-
-
 def _kernels(features: np.ndarray) -> dict[str, np.ndarray]:
     laplace = laplace_kernel(features)
     return {
         "linear": features @ features.T,
         "gaussian": np.exp(-(np.log(laplace) ** 2) / 2),
         "laplace": laplace,
-        "tangent": _tangent_kernel(features),
+        "tangent": tangent_kernel(features),
     }
 
 
@@ -57,13 +50,8 @@ def _fits(kernel: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """Held out, or on all states with a fixed penalty that stands for a limited time to learn."""
     targets = VALUES.reshape(len(VALUES), -1)
     yield "heldout", held_out_predictions(kernel, targets)
-    sizes, directions = centred_spectrum(kernel)
-    for name, penalty in {"loose": 1e-3, "tight": 1e-1}.items():
-        kept = sizes / (sizes + penalty * kernel.diagonal().mean())
-        yield (
-            name,
-            targets.mean(axis=0) + (directions * kept) @ directions.T @ (targets - targets.mean(axis=0)),
-        )
+    yield "loose", ridge_predictions(kernel, targets, 1e-3)
+    yield "tight", ridge_predictions(kernel, targets, TANGENT_PENALTY)
 
 
 def _scores(fitted: np.ndarray) -> dict[str, float]:

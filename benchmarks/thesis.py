@@ -21,6 +21,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ACTIVATIONS = ["relu", "fta", "relu-l"]
 COMPARED = ["lipschitz", "diversity", "dynamics_awareness", "orthogonality", "sparsity"]
 NAMED_CANDIDATES = {
+    "tangent_tight_value": ", which is `tangent_fit`",
     "laplace_heldout_value": ", which is `value_fit`",
     "linear_heldout_value": ", plain ridge regression",
 }

@@ -11,6 +11,7 @@ LOG_PERIOD = 10_000
 TRAINING_STEPS = 300_000
 TRANSFER_STEPS = 100_000
 MAX_STEPS = 100_000_000
+HIDDEN = 64  # units in each of a head's two hidden layers
 NARROW = 128  # features; up to here the thesis's step sizes for 32 apply, and beyond it those for 640
 
 # Each step takes one row of 32-bit random draws. These are its columns.

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from probe.constants import HIDDEN
 from probe.envs.maze import MOVES
 from probe.networks.fta import BINS, FTA
 from probe.networks.stacking import Conv2d, Linear
 
 ACTIONS = len(MOVES)
-HIDDEN = 64
 
 
 def feature_width(activation: str) -> int:

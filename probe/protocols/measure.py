@@ -21,7 +21,7 @@ from probe.properties.normalization import (
     population_maxima,
 )
 from probe.properties.spread import PATIENT_SIDE, QUICK_SIDE, spreads
-from probe.properties.value_fit import table_properties
+from probe.properties.table import table_properties
 from probe.protocols.representation import Label, Representation
 from probe.store.provenance import digest
 from probe.store.records import Document, Records
@@ -74,7 +74,7 @@ class Measurement:
 def all_properties(
     sample: Sample, maze: Maze | None, table: np.ndarray | None
 ) -> tuple[dict[str, float | None], dict[str, str]]:
-    """Values and notes. A maze's `table` of features has two more than a mere sample."""
+    """Values and notes. A maze's `table` of features has three more than a mere sample."""
     values, notes = compute_properties(sample, ALL_PROPERTIES)
     if maze and table is not None:
         values |= table_properties(table, optimal_values(maze))

@@ -29,10 +29,10 @@ class Outlook:
 
 
 def outlook_of(measurement: Measurement) -> Outlook:
-    if measurement.data or "value_fit" not in measurement.values:
+    if measurement.data or reference.INPUT not in measurement.values:
         return Outlook(why_not=_ELSEWHERE)
-    if measurement.values["value_fit"] is None:
-        return Outlook(why_not=measurement.notes["value_fit"])
+    if measurement.values[reference.INPUT] is None:
+        return Outlook(why_not=measurement.notes[reference.INPUT])
     # The measurement's own scores may be relative to other maxima than the population's.
     raw = {name: measurement.values[name] for name in THESIS_MAXIMA}
     values = measurement.values | normalized(raw, THESIS_MAXIMA)

@@ -23,7 +23,7 @@ from probe.networks.network import OUTPUT, Agent
 from probe.networks.tabulate import one_thread
 from probe.protocols.tracking import Track, untracked
 from probe.store.checkpoint import read_checkpoint
-from probe.store.rainbow import read_rainbow
+from probe.store.rainbow import rainbow_env
 from probe.store.transitions import Step, save_transitions
 
 LONGEST_EPISODE = 30_000  # for environments with no time limit of their own
@@ -47,8 +47,8 @@ class Actor:
 
 def home_of(path: Path | None) -> tuple[str, Maze | None]:
     """Where an agent of ours was trained."""
-    if path and (rainbow := read_rainbow(path)):
-        return rainbow.record["env"], None
+    if path and (env := rainbow_env(path)):
+        return env, None
     if path and (checkpoint := read_checkpoint(path)):
         return MAZE_ID, checkpoint.maze
     raise ProbeError("Only probe's own agents record their environment. Add --env ID.")

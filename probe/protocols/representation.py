@@ -28,7 +28,7 @@ from probe.store.checkpoint import Checkpoint, read_checkpoint
 from probe.store.containers import container_of, reading
 from probe.store.features import ARRAYS, Features, read_features
 from probe.store.provenance import digest
-from probe.store.rainbow import read_rainbow
+from probe.store.rainbow import rainbow_env, read_rainbow
 
 log = logging.getLogger(__name__)
 SUFFIXES = (".pt", ".pth", ".h5", ".npz")
@@ -173,9 +173,7 @@ def contents_of(source: Source, options: LoadOptions) -> Checkpoint | Features |
 
 
 def own_env(source: Source, options: LoadOptions) -> str | None:
-    """Where a Rainbow agent of ours was trained."""
-    rainbow = isinstance(source.origin, Path) and not options.model and read_rainbow(source.origin)
-    return rainbow.record["env"] if rainbow else None
+    return rainbow_env(source.origin) if isinstance(source.origin, Path) and not options.model else None
 
 
 def _holds_network(path: Path) -> bool:

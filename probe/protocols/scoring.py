@@ -101,6 +101,7 @@ class Scorer:
 
     def score(self, sources: Sequence[Source]) -> Iterator[Measurement]:
         """Each as it is finished, and the same weights once. CKA is added to them all after the last."""
+        count_is_unwarned = self.request.transitions != TRANSITIONS
         for source in sources:
             contents = contents_of(source, self.options)
             if isinstance(contents, Features):
@@ -110,6 +111,12 @@ class Scorer:
             else:
                 found = self._score_network(source, contents)
             for representation, measurement in found:
+                if count_is_unwarned and representation.maze:
+                    count_is_unwarned = False
+                    log.warning(
+                        f"The maze is measured on its fixed set of {len(representation.sample.features):,} "
+                        f"transitions, not on {self.request.transitions:,}."
+                    )
                 if len(sources) > 1 or self.request.layer == ALL_LAYERS:
                     self._keep_gram(representation, measurement)
                 del representation
@@ -127,11 +134,6 @@ class Scorer:
         self, representation: Representation, labels: Labels, episodes: np.ndarray | None
     ) -> Measurement:
         request = self.request
-        if representation.maze and request.transitions != TRANSITIONS:
-            log.warning(
-                f"{representation.label.name} is measured on the maze's fixed set of "
-                f"{len(representation.sample.features):,} transitions, not on {request.transitions:,}."
-            )
         measurement = measure(representation, request.normalization, request.resamples, request.seed)
         probes = _probe(representation.sample.features, _chosen(request.labels, labels), episodes)
         measurement.values.update(probes.values)

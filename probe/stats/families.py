@@ -12,6 +12,7 @@ FAMILIES = {
     "the thesis's": THESIS_PROPERTIES,
     "rank measures": ["srank", "effective_rank", "feature_rank", "effective_dimension", "alpha"],
     "value_fit": ["value_fit"],
+    "tangent_fit": ["tangent_fit"],
 }
 
 

@@ -14,7 +14,7 @@ from probe.store.provenance import digest
 
 PATH = Path(__file__).with_name("reference.csv")
 # None of these needs action values, which a bare encoder lacks.
-INPUT = "value_fit"
+INPUT = "tangent_fit"
 _SHAPE = ["dynamics_awareness", "orthogonality", "sparsity"]
 # The line does not use these, so they need only be near the population's.
 _SHAPE_MARGIN, _NORM_FACTOR = 0.05, 2
@@ -31,8 +31,7 @@ def population() -> pd.DataFrame:
 
 @cache
 def fitted_agents() -> pd.DataFrame:
-    """Where a loss drowned out the task, features can be nearly one-hot, and the line fails on those."""
-    return population().query("converged").dropna(subset=INPUT, ignore_index=True)
+    return population().dropna(subset=INPUT, ignore_index=True)
 
 
 def percentiles(values: Values) -> dict[str, float]:
@@ -52,7 +51,10 @@ def out_of_range(values: Values, width: int, among: pd.DataFrame) -> list[str]:
     ranges = {
         INPUT: (among[INPUT].min(), among[INPUT].max()),
         "feature_norm": (norms.min() / _NORM_FACTOR, norms.max() * _NORM_FACTOR),
-        **{name: (among[name].min() - _SHAPE_MARGIN, among[name].max() + _SHAPE_MARGIN) for name in _SHAPE},
+        **{
+            name: (among[name].min() - _SHAPE_MARGIN, among[name].max() + _SHAPE_MARGIN)
+            for name in ["value_fit", *_SHAPE]
+        },
     }
     return [
         f"{name} {value:.4g} is " + (f"under {low:.4g}" if value < low else f"over {high:.4g}")
@@ -74,13 +76,10 @@ def predict(values: Values) -> list[float]:
 
 @cache
 def model_summary() -> dict[str, Any]:
-    """The accuracy is of the predictions that would be given, had each spec not been in the population.
-
-    Agents that did not solve their task are tried too, since users bring such agents.
-    """
-    table, tried = fitted_agents(), population().dropna(subset=INPUT)
+    """The accuracy is of the predictions that would be given, had each spec not been in the population."""
+    table = fitted_agents()
     predictions, scores = [], []
-    for spec, own in tried.groupby("spec"):
+    for spec, own in table.groupby("spec"):
         others = table[table["spec"] != spec]
         given = own[[not out_of_range(row, row["width"], others) for row in own.to_dict("records")]]
         predictions.append(forecaster().without(spec).predict(given[[INPUT]].to_numpy()))
@@ -91,6 +90,6 @@ def model_summary() -> dict[str, Any]:
         "n_fitted": len(table),
         "n_fitted_specs": table["spec"].nunique(),
         "level": LEVEL,
-        "declined": 1 - len(scores) / len(tried),
+        "declined": 1 - len(scores) / len(table),
         **accuracy(np.hstack(predictions), np.array(scores))._asdict(),
     }

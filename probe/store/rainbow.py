@@ -55,3 +55,9 @@ def read_rainbow(path: Path) -> RainbowCheckpoint | None:
         return RainbowCheckpoint(
             Architecture(**content["architecture"]), content["weights"], content["record"]
         )
+
+
+def rainbow_env(path: Path) -> str | None:
+    """Where a Rainbow agent of ours was trained."""
+    rainbow = read_rainbow(path)
+    return rainbow.record["env"] if rainbow else None

@@ -258,10 +258,13 @@ def test_two_files_of_one_name_are_told_apart(probe):
 
 def test_a_number_of_transitions_that_the_maze_cannot_give_is_warned_of(probe):
     asked, default = (
-        probe("measure", EXAMPLE, "--resamples", 0, "--json", *more) for more in (["--transitions", 50], [])
+        probe("measure", EXAMPLE.parent, "--resamples", 0, "--json", *more)
+        for more in (["--transitions", 50], [])
     )
     assert asked.json == default.json
-    assert "fixed set of 1,000 transitions, not on 50" in asked.err and "fixed set" not in default.err
+    assert (
+        asked.err.count("fixed set of 1,000 transitions, not on 50") == 1 and "fixed set" not in default.err
+    )
 
 
 def test_two_output_formats_are_refused(probe):

@@ -8,7 +8,7 @@ from scipy.stats import linregress, percentileofscore
 
 import probe as api
 from probe.protocols.representation import from_checkpoint
-from probe.stats.reference import fitted_agents, model_summary, out_of_range, percentiles, population
+from probe.stats.reference import fitted_agents, model_summary, percentiles, population
 from probe.store.checkpoint import read_checkpoint
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
@@ -22,12 +22,12 @@ def table():
 
 def test_a_maze_agent_gets_percentiles_and_a_prediction(probe):
     [result] = probe("measure", EXAMPLE, *QUICKLY, "--json").json
-    for name in ["complexity_reduction", "sparsity", "srank", "value_fit"]:
+    for name in ["complexity_reduction", "sparsity", "srank", "value_fit", "tangent_fit"]:
         expected = percentileofscore(population()[name].dropna(), result[name], kind="mean")
         assert result["percentiles"][name] == pytest.approx(expected)
-    line = linregress(fitted_agents()["value_fit"], fitted_agents()["auc"])
+    line = linregress(fitted_agents()["tangent_fit"], fitted_agents()["auc"])
     score, low, high = (result[f"predicted_transfer{end}"] for end in ("", "_low", "_high"))
-    assert score == pytest.approx(line.intercept + line.slope * result["value_fit"])
+    assert score == pytest.approx(line.intercept + line.slope * result["tangent_fit"])
     assert 0 <= low < score < high <= 10
     assert "predicted_transfer" not in result["notes"]
 
@@ -99,7 +99,7 @@ def test_another_maze_or_environment_gets_neither(probe, tmp_path):
     assert probe("train", "--maze", "maze.txt", "--steps", 200).code == 0
     [in_maze] = probe("measure", *QUICKLY, "--json").json
     elsewhere = api.measure(lambda observations: observations.relu(), "CartPole-v1", count=50, resamples=0)
-    assert in_maze["value_fit"] is not None
+    assert in_maze["tangent_fit"] is not None
     for result in (in_maze, elsewhere):
         assert result["percentiles"] is result["predicted_transfer"] is None
         assert "only for the thesis's maze" in result["notes"]["predicted_transfer"]
@@ -108,8 +108,3 @@ def test_another_maze_or_environment_gets_neither(probe, tmp_path):
 def test_left_out_specs_of_the_population_fall_in_their_intervals_as_often_as_claimed():
     model = model_summary()
     assert model["coverage"] == pytest.approx(model["level"], abs=0.05)
-
-
-def test_the_nearly_one_hot_agents_of_the_population_are_outside_the_lines_range():
-    agents = population().query("spec == 'relu-l-cr-o'").to_dict("records")
-    assert [bool(out_of_range(one, one["width"], fitted_agents())) for one in agents] == [True] * 3

@@ -6,7 +6,7 @@ from probe.report.figures.style import SCORE, Drawn
 from probe.stats.reference import population
 
 # lipschitz, since complexity reduction may be relative to another maximum here.
-_DRAWN = ["value_fit", "lipschitz", "dynamics_awareness", "diversity", "orthogonality", "sparsity"]
+_DRAWN = ["tangent_fit", "lipschitz", "dynamics_awareness", "diversity", "orthogonality", "sparsity"]
 _GREY = "#bbbbbb"
 
 
