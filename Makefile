@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/probe study quick
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow

@@ -29,6 +29,7 @@ def unchanged(parent, child):
     return {name: old[name].shape == new[name].shape and torch.equal(old[name], new[name]) for name in old}
 
 
+@pytest.mark.slow
 def test_rainbow_solves_cartpole(probe):
     (run,) = probe("train", "--agent", "rainbow", "--env", CARTPOLE, "--steps", 10_000, "--json").json
     assert max(run["curve"]) >= gymnasium.spec(CARTPOLE).reward_threshold
