@@ -14,7 +14,7 @@ from benchmarks.candidates import NESTED, STUDY
 from probe.report.tables import Table
 from probe.report.wording import fixed, listed, with_interval
 from probe.stats.intervals import Estimate
-from probe.stats.reference import model_summary
+from probe.stats.reference import INPUT, fitted_agents, model_summary, predict
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -122,6 +122,20 @@ def accuracy() -> str:
     )
 
 
+def ranking() -> str:
+    agents = fitted_agents()
+    within = [
+        f"{fixed(own[INPUT].corr(own['auc'], method='spearman'))} for `{activation}`"
+        for activation, own in agents.groupby("activation")
+    ]
+    ceiling = predict({INPUT: 1})[0]
+    higher = (agents["auc"] > ceiling).mean()
+    return (
+        f"Spearman's ρ between `{INPUT}` and the score is {listed(within)}.\n"
+        f"The line ends at {ceiling:.1f}, and {higher:.0%} of the agents score higher."
+    )
+
+
 def candidates() -> str:
     fits = _read("candidate_fits")
     names = fits["candidate"]
@@ -133,7 +147,7 @@ def candidates() -> str:
 
 BLOCKS: dict[str, Callable[[], str]] = {
     **{block.__name__: block for block in (progress, verdicts, scores, saves, beside_the_authors)},
-    **{block.__name__: block for block in (accuracy, candidates)},
+    **{block.__name__: block for block in (accuracy, ranking, candidates)},
     "claims": lambda: _as_reported("claims", ["The thesis (section)", "Verdict", "Our evidence"]),
     "goals": lambda: _as_reported(
         "goals", ["Agent", "All goals", "Their mean", "Shared goals", "Their mean", "SD of a random draw"]

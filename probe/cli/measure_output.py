@@ -12,7 +12,7 @@ from probe.networks.conventions import assumptions
 from probe.properties import THRESHOLDS
 from probe.protocols.measure import Measurement
 from probe.protocols.outlook import PREDICTED, outlook_of
-from probe.stats.reference import model_summary
+from probe.stats.reference import INPUT, model_summary
 
 _SIDE_BY_SIDE = 4
 _COLUMNS_AT_MOST = 16  # with more representations than this, each takes a row instead
@@ -95,7 +95,7 @@ def print_predictions(measurements: Sequence[Measurement]) -> None:
     if not any(one.percentiles for one in outlooks):
         return
     model = model_summary()
-    stdout.print(f"\nPercentiles are among {model['n_agents']} reference agents.")
+    stdout.print(f"\nPercentiles are among up to {model['n_agents']} reference agents.")
     if not any(one.prediction for one in outlooks):
         return
     rows = [
@@ -107,9 +107,11 @@ def print_predictions(measurements: Sequence[Measurement]) -> None:
     stdout.print()
     print_table(["name", "predicted transfer (of 10)", f"{model['level']:.0%} interval"], rows)
     stdout.print(
-        f"\nThe model is fitted to {model['n_fitted']} agents, trained in {model['n_fitted_specs']} ways. "
-        f"With each way left out,\nthe error is {model['rmse']:.2f} (RMS; R² {model['r2']:.2f}), and "
-        f"{model['coverage']:.0%} of scores fall in their intervals."
+        f"\nIt is a line in {INPUT}, fitted to {model['n_fitted']} agents trained in "
+        f"{model['n_fitted_specs']} ways. With each way left out,\n"
+        f"the error is {model['rmse']:.2f} (RMS; R² {model['r2']:.2f}), and "
+        f"{model['coverage']:.0%} of scores fall in their intervals.\n"
+        "It tells poor representations from good ones, but does not rank the good."
     )
 
 

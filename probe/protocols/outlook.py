@@ -38,7 +38,7 @@ def outlook_of(measurement: Measurement) -> Outlook:
     values = measurement.values | normalized(raw, THESIS_MAXIMA)
     percentiles = reference.percentiles(values)
     if unlike := reference.out_of_range(values, measurement.facts["width"], reference.fitted_agents()):
-        why_not = f"is not given outside the reference population's range ({'; '.join(unlike)})"
+        why_not = f"is not given so far from the reference agents ({'; '.join(unlike)}); use `probe transfer`"
         return Outlook(percentiles, why_not=why_not)
     return Outlook(percentiles, reference.predict(values))
 

@@ -18,6 +18,7 @@ INPUT = "tangent_fit"
 _SHAPE = ["dynamics_awareness", "orthogonality", "sparsity"]
 # The line does not use these, so they need only be near the population's.
 _SHAPE_MARGIN, _NORM_FACTOR = 0.05, 2
+_INPUT_MARGIN = 0.01  # many agents are within this of a perfect fit, which is no reason to decline
 
 Values = Mapping[str, float | None]
 
@@ -49,7 +50,7 @@ def out_of_range(values: Values, width: int, among: pd.DataFrame) -> list[str]:
     # Whether a norm suits transfer depends on the step size, which depends on the width.
     norms = among.loc[(among["width"] <= NARROW) == (width <= NARROW), "feature_norm"]
     ranges = {
-        INPUT: (among[INPUT].min(), among[INPUT].max()),
+        INPUT: (among[INPUT].min() - _INPUT_MARGIN, among[INPUT].max() + _INPUT_MARGIN),
         "feature_norm": (norms.min() / _NORM_FACTOR, norms.max() * _NORM_FACTOR),
         **{
             name: (among[name].min() - _SHAPE_MARGIN, among[name].max() + _SHAPE_MARGIN)

@@ -9,7 +9,7 @@ from scipy.stats import linregress, percentileofscore
 import probe as api
 from probe.networks.agent import Encoder, seeded
 from probe.protocols.representation import from_checkpoint
-from probe.stats.reference import fitted_agents, model_summary, percentiles, population
+from probe.stats.reference import fitted_agents, model_summary, out_of_range, percentiles, population
 from probe.store.checkpoint import read_checkpoint
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
@@ -89,6 +89,12 @@ def test_a_table_without_cells_is_told_to_name_the_maze(probe, table, env):
     assert placed["predicted_transfer"] == pytest.approx(
         api.measure(EXAMPLE, resamples=0)["predicted_transfer"]
     )
+
+
+def test_fitting_a_little_better_than_every_reference_agent_is_not_declined():
+    best = fitted_agents().sort_values("tangent_fit").to_dict("records")[-1]
+    assert out_of_range(best | {"tangent_fit": 1.0}, best["width"], fitted_agents()) == []
+    assert "tangent_fit" in out_of_range(best | {"tangent_fit": 0.1}, best["width"], fitted_agents())[0]
 
 
 def test_rounding_does_not_break_a_tie():
