@@ -4,6 +4,8 @@ import atexit
 import gc
 import sys
 from importlib import import_module
+from io import TextIOWrapper
+from typing import cast
 
 import typer
 
@@ -46,6 +48,8 @@ def main() -> None:
     # Imports and stored results are many objects that last; searching them for cycles takes seconds.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # Redirected output on Windows has no ρ, and one letter must not cost the result.
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="replace")
     try:
         app(prog_name="probe")
     except ProbeError as error:

@@ -12,7 +12,7 @@ from probe.stats.analysis import Analysis, analyse
 from probe.stats.games import Games
 from probe.stats.sample import choose_sample
 from probe.stats.study import Study
-from probe.store.games_table import FILE, SUMMARY, is_of_games, read_games
+from probe.store.games_table import FILE, RUN_COLUMNS, SUMMARY, is_of_games, read_games
 from probe.store.results_reader import read_results
 from probe.store.table_reader import column_key, read_table
 
@@ -42,7 +42,10 @@ def correlate(
     elif path.is_file() or (path.suffix and not path.is_dir()):
         labels = [name for name in ("name", group or "spec", within) if name and name != target]
         table = read_table(path, text=labels)
-        sample = choose_sample(table.rows, target, group, within, names, table.unreadable)
+        if set(RUN_COLUMNS) <= set(table.rows):  # a copy of games.csv
+            sample = Games(read_games(path)).sample(target, group, within, names)
+        else:
+            sample = choose_sample(table.rows, target, group, within, names, table.unreadable)
     else:
         results = read_results(path)
         study = Study(results.representations, results.runs, results.tasks)

@@ -1,8 +1,12 @@
 import json
+import os
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from processes import start
 from report.simulated import PROPERTIES, write_study
 from scipy import stats
 from stats.planted import planted_table
@@ -123,3 +127,17 @@ def test_missing_input_is_refused(probe, tmp_path):
     assert probe("correlate").refused("analysis does not exist", "probe measure")
     assert probe("correlate", "gone.csv").refused("no file or folder gone.csv")
     assert probe("correlate", tmp_path).refused("holds no results")
+
+
+def test_a_copy_of_games_csv_is_read_as_it_is_in_its_folder(tmp_path):
+    original = Path(__file__).parents[2] / "analysis/atari/games.csv"
+    copy = shutil.copy(original, tmp_path / "games (1).csv")
+    assert to_json(correlate(copy)) == to_json(correlate(original))
+
+
+def test_the_result_is_printed_where_the_output_has_only_ascii(tmp_path):
+    TABLE.rename(columns={"noise": "größe"}).to_csv(path := tmp_path / "results.csv", index=False)
+    process = start("correlate", path, *OPTIONS, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    output, errors = process.communicate(timeout=900)
+    assert process.returncode == 0, errors
+    assert "gr??e" in output
