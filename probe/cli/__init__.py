@@ -5,7 +5,6 @@ import gc
 import sys
 from importlib import import_module
 from io import TextIOWrapper
-from typing import cast
 
 import typer
 
@@ -49,7 +48,8 @@ def main() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     # Redirected output on Windows has no ρ, and one letter must not cost the result.
-    cast(TextIOWrapper, sys.stdout).reconfigure(errors="replace")
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="probe")
     except ProbeError as error:
