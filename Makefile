@@ -28,6 +28,7 @@ thesis: .venv/installed
 	$(BIN)/probe study analysis/thesis/study.toml --out analysis/thesis
 	$(BIN)/python -m benchmarks candidates
 	cp analysis/thesis/representations.csv probe/stats/reference.csv
+	$(BIN)/probe report analysis/thesis
 	$(BIN)/python -m benchmarks.thesis
 
 $(BIN)/python:
