@@ -3,6 +3,7 @@ import json
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from itertools import islice
 
 import pytest
 from hypothesis import settings
@@ -43,3 +44,18 @@ def probe(tmp_path, monkeypatch):
         return Outcome(stop.value.code or 0, out.getvalue(), err.getvalue())
 
     return run
+
+
+@pytest.fixture
+def ctrl_c_after(monkeypatch):
+    """Interrupt once so many jobs have stored their runs, before any of them has reported."""
+
+    def arrange(jobs):
+        def run_unheard(pipelines, workers, report):
+            for job in islice((job for one in pipelines for batch in one for job in batch), jobs):
+                job()
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr("probe.study.progress.run_pipelines", run_unheard)
+
+    return arrange

@@ -81,6 +81,6 @@ def carry_out(
         with bar:
             run_pipelines(pipelines, workers, report)
     except KeyboardInterrupt:
-        if done and total <= _QUICK_TABLES:
+        if total <= _QUICK_TABLES:  # even with none reported, as a job stores its runs first
             write_tables()
         raise

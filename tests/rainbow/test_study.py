@@ -26,6 +26,13 @@ def test_the_papers_grid_has_111_runs(probe, preset):
     assert (status["training"]["left"], status["transfer"]["left"]) == (3, 108)
 
 
+@pytest.mark.parametrize("stored", [0, 1])
+def test_ctrl_c_leaves_a_table_of_what_was_stored(study, ctrl_c_after, stored):
+    ctrl_c_after(stored)
+    assert study().code == 130
+    assert len(pd.read_csv("analysis/games.csv")) == stored
+
+
 def test_parts_merge_into_the_whole_and_nothing_is_done_twice(probe, study):
     assert study().code == 0
     assert "Transplant report" in Path("analysis/report.html").read_text()

@@ -53,6 +53,15 @@ def test_sigkill_at_random_moments(probe, study, expected, kills):
     assert tables("analysis") == expected
 
 
+@pytest.mark.parametrize("stored", [0, 1])
+def test_ctrl_c_leaves_tables_of_the_agents_trained_so_far(probe, study, ctrl_c_after, stored):
+    ctrl_c_after(stored)
+    assert probe("study", study, *ONE).code == 130
+    trained = probe("study", study, "--status", "--json").json["training"]["done"]
+    assert bool(trained) == bool(stored)
+    assert len(pd.read_csv("analysis/representations.csv")) == trained
+
+
 def test_two_copies_at_once(probe, study, straight, expected):
     for process in [start("study", study, *ONE) for _ in range(2)]:
         finish(process)
