@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
+from multiprocessing import resource_tracker
 from typing import Any
 
 from joblib import cpu_count
@@ -49,6 +50,17 @@ def _follow_parent(parent: int, log_level: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def _submit(pool: ProcessPoolExecutor, job: Job) -> Future[Done]:
+    """A worker started here inherits the mask, which holds Ctrl-C off until `_follow_parent` ignores it."""
+    resource_tracker.ensure_running()  # first, as starting it lifts the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        future: Future[Done] = pool.submit(job)
+        return future
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def worker_count(jobs: int | None, device: str) -> int:
     return 1 if device.startswith("cuda") else jobs or cpu_count()
 
@@ -68,7 +80,7 @@ def run_pipelines(pipelines: Iterable[Pipeline[Any]], workers: int, report: Call
         while True:
             for lane in lanes:
                 while len(running) < workers and (job := lane.next_job()):
-                    running[pool.submit(job)] = lane
+                    running[_submit(pool, job)] = lane
                     lane.running += 1
             if not running:
                 return

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from processes import records, start, survivors, wait_until
+from processes import finish, records, start, survivors, wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "checkpoints"
 RELU, FTA = EXAMPLES / "example-relu.pt", EXAMPLES / "example-fta.pt"
@@ -133,6 +133,29 @@ def test_ctrl_c_keeps_what_was_finished(probe, jobs):
     assert "Traceback" not in errors
     assert 1 <= len(pd.read_csv("analysis/transfer.csv")) < 173
     wait_until(lambda: not survivors(process), seconds=30)
+
+
+@pytest.mark.parametrize("stored", [0, 1])
+def test_ctrl_c_tabulates_runs_that_were_stored_but_not_yet_reported(probe, ctrl_c_after, stored):
+    ctrl_c_after(stored)
+    assert probe("transfer", RELU, "--steps", 50_000).code == 130
+    assert len(pd.read_csv("analysis/transfer.csv")) == stored
+
+
+SIGNALLED_AT_START = """
+import os, signal, sys
+if any("LokyProcess" in argument for argument in sys.orig_argv):
+    open("signalled", "w").close()
+    os.kill(os.getpid(), signal.SIGINT)
+"""
+
+
+def test_a_worker_that_is_still_starting_leaves_ctrl_c_to_the_command(probe):
+    Path("sitecustomize.py").write_text(SIGNALLED_AT_START)
+    arguments = RELU, "--goals", "spread:2", "--steps", 100, "--jobs", 2
+    finish(start("transfer", *arguments, env=os.environ | {"PYTHONPATH": str(Path.cwd())}))
+    assert Path("signalled").exists()
+    assert len(pd.read_csv("analysis/transfer.csv")) == 2
 
 
 def test_help_and_the_maze_path_import_little():
