@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import time
 from pathlib import Path
 
@@ -40,15 +41,20 @@ def test_a_study_runs_everything_and_reports(probe, study, straight):
 @pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
 def test_sigkill_at_random_moments(probe, study, expected, kills):
     moments = random.Random(kills)
-    for _ in range(kills):
+    while kills:
         before = set(Path().rglob("*.*"))
         process = start("study", study, "--jobs", 2)
         wait_until(lambda: process.poll() is not None or set(Path().rglob("*.*")) - before)  # noqa: B023
         time.sleep(moments.random() * 0.2)
-        assert process.poll() is None
         process.kill()
         wait_until(lambda: not survivors(process), seconds=30)  # noqa: B023
-        process.communicate()
+        _, errors = process.communicate()
+        if process.returncode == -signal.SIGKILL:
+            kills -= 1
+        else:  # a fast machine ends the study with kills to spare, so it starts over
+            assert process.returncode == 0, errors
+            assert tables("analysis") == expected
+            shutil.rmtree("analysis")
     assert probe("study", study, *ONE).code == 0
     assert tables("analysis") == expected
 
