@@ -13,22 +13,22 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from probe.cli.output import print_table
-from probe.envs.maze import thesis_maze
-from probe.envs.tasks import optimal_values
-from probe.properties.kernel_ridge import (
+from probe.encoders.representation import load_representations
+from probe.metrics.kernel_ridge import (
     held_out_predictions,
     laplace_kernel,
     r_squared,
     ridge_predictions,
     tangent_kernel,
 )
-from probe.properties.table import TANGENT_PENALTY
-from probe.protocols.representation import load_representations
+from probe.metrics.table import TANGENT_PENALTY
 from probe.report.tables import Table
 from probe.stats.intervals import Estimate, spread_out
 from probe.stats.models import Model, Predictor, predict_held_out, r2_gain
 from probe.stats.prediction import fit_line
 from probe.store.spreadsheet import write_csv
+from probe.tasks.goals import optimal_values
+from probe.tasks.maze import thesis_maze
 
 STUDY = Path(__file__).parent.parent / "analysis" / "thesis"
 MAZE = thesis_maze()

@@ -43,7 +43,7 @@ def _prepare(folder: Path) -> None:
     import numpy as np
     import torch
 
-    from probe.protocols.playing import Actor, collect
+    from probe.encoders.playing import Actor, collect
 
     collect(Actor(GAME), TRANSITIONS, 0, folder / "atari.h5")
     torch.save(_rainbow().state_dict(), folder / "rainbow.pth")
@@ -74,9 +74,9 @@ def _bare(folder: Path) -> float:
     import numpy as np
     import torch
 
-    from probe.properties import Sample
-    from probe.protocols.measure import measure
-    from probe.protocols.representation import from_sample
+    from probe.encoders.representation import from_sample
+    from probe.metrics import Sample
+    from probe.runs.measure import measure
 
     with h5py.File(folder / "atari.h5") as file:
         frames, ends = torch.from_numpy(file["observations"][:]), np.cumsum(file["episode_steps"][:] + 1) - 1

@@ -8,9 +8,9 @@ import torch
 
 from probe.cli.output import print_table
 from probe.constants import TARGET_PERIOD
-from probe.envs.tasks import ranked_tasks
-from probe.protocols.representation import load_representations
-from probe.protocols.transfer import Protocol, subject_of, transfer_run
+from probe.encoders.representation import load_representations
+from probe.runs.transfer import Protocol, subject_of, transfer_run
+from probe.tasks.goals import ranked_goals
 from probe.training.engines.choice import open_engine, stack_size
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "checkpoints").glob("example-*.pt"))
@@ -18,7 +18,7 @@ EXAMPLES = sorted((Path(__file__).parents[1] / "checkpoints").glob("example-*.pt
 
 def _row(example: Path, device: str, steps: int) -> list[object]:
     ((subject, material),) = map(subject_of, load_representations([example]))
-    tasks = enumerate(cycle(ranked_tasks(material.maze)))
+    tasks = enumerate(cycle(ranked_goals(material.maze)))
     supply = (transfer_run(subject, material, Protocol(), 1e-4, seed, task) for seed, task in tasks)
     runs = list(islice(supply, stack_size(next(supply), device)))
     engine = open_engine(runs, device)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from benchmarks.timing import microseconds_per_update
 from probe.cli.output import print_table
-from probe.envs.maze import thesis_maze
+from probe.tasks.maze import thesis_maze
 from probe.training.auxiliary import LOSSES
 from probe.training.engines.choice import COMPILED, open_engine
 from probe.training.engines.plain import PlainDQN

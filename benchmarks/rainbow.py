@@ -7,13 +7,13 @@ import numpy as np
 
 from benchmarks.timing import cpu_seconds
 from probe.cli.output import print_table
-from probe.protocols.games.run import GameRun, scratch_run
-from probe.training.rainbow.compiled import CompiledLearner
+from probe.runs.rainbow.run import GameRun, scratch_run
+from probe.training.rainbow.compiled import CompiledUpdater
+from probe.training.rainbow.game import on_one_core
 from probe.training.rainbow.model import Learner, Model
-from probe.training.rainbow.plain import PlainLearner
+from probe.training.rainbow.plain import PlainUpdater
 from probe.training.rainbow.replay import Replay
 from probe.training.rainbow.settings import CANONICAL, DATA_EFFICIENT
-from probe.training.rainbow.task import on_one_core
 
 TRANSITIONS, ROUNDS, UPDATES = 1000, 7, 10
 
@@ -45,10 +45,10 @@ def _rows(network: str) -> list[list[object]]:
     frozen = replace(run.model(None), frozen=run.architecture(None).hidden_layers)
     stored = frozen.storing_features(run.world.example.observations[0])
     learners = [
-        (PlainLearner, whole),
-        (CompiledLearner, whole),
-        (PlainLearner, frozen),
-        (CompiledLearner, stored),
+        (PlainUpdater, whole),
+        (CompiledUpdater, whole),
+        (PlainUpdater, frozen),
+        (CompiledUpdater, stored),
     ]
     work = [_updates(run, model, kind(model, run.settings)) for kind, model in learners]
     # They take turns, so that a drift in the machine's speed falls on all alike. The first round warms up.

@@ -15,7 +15,7 @@ THESIS_SPECS, SEEDS, GOALS, STEP_SIZES = 33, 5, 173, 5
 
 
 def _simulate(folder: Path, n_specs: int) -> None:
-    from probe.properties import RANK_PROPERTIES
+    from probe.metrics import RANK_PROPERTIES
     from tests.report.simulated import PROPERTIES, write_study
 
     write_study(folder, n_specs, SEEDS, GOALS, properties=[*PROPERTIES, *RANK_PROPERTIES, "dormant_ratio"])

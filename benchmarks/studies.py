@@ -14,17 +14,17 @@ import numpy as np
 
 from benchmarks.gpu import EXAMPLES
 from probe.cli.output import print_table
-from probe.envs.tasks import ranked_tasks
-from probe.protocols.representation import load_representations
-from probe.protocols.shards import Shard, Stored, shard_document, shard_records
-from probe.protocols.transfer import learning_curves, subject_of, transfer_run
-from probe.store.checkpoint import read_checkpoint
-from probe.study.ledger import enter
-from probe.study.local import run_pipelines
-from probe.study.opening import open_study
-from probe.study.study_file import find_study
-from probe.study.survey import Survey
-from probe.study.transfer_jobs import TransferRequest, left_to_run, transfer_jobs
+from probe.encoders.maze_checkpoint import read_checkpoint
+from probe.encoders.representation import load_representations
+from probe.runs.ledger import enter
+from probe.runs.local import run_pipelines
+from probe.runs.opening import open_study
+from probe.runs.shards import Shard, Stored, shard_document, shard_records
+from probe.runs.study_file import find_study
+from probe.runs.survey import Survey
+from probe.runs.transfer import learning_curves, subject_of, transfer_run
+from probe.runs.transfer_jobs import TransferRequest, left_to_run, transfer_jobs
+from probe.tasks.goals import ranked_goals
 from probe.training.engines.choice import COMPILED
 from probe.training.trainer import Outcome
 
@@ -50,7 +50,7 @@ def _fill_with_made_up_results(folder: Path) -> None:
         for seed in entry.seeds:
             made_up = replace(example, weights={"made up": random.random(1)})
             enter(folder, "representation", entry.recipe, Outcome(seed, made_up))
-    tasks = ranked_tasks(plan.maze)
+    tasks = ranked_goals(plan.maze)
     for shard, ranks in Survey(plan, folder).wanted.items():
         curves = (random.integers(101, size=(len(tasks), 10)) / 100).tolist()
         results = {
@@ -76,7 +76,7 @@ def _scheduling(folder: Path) -> None:
     """The shortest real runs, stored in the full folder, are the worst case."""
     ((subject, material),) = map(subject_of, load_representations([EXAMPLES[-1]]))
     (shard,) = TransferRequest().shards(subject, material.maze)
-    wanted, tasks = {shard: set(range(RUNS))}, ranked_tasks(material.maze)[:RUNS]
+    wanted, tasks = {shard: set(range(RUNS))}, ranked_goals(material.maze)[:RUNS]
 
     def scheduled(workers: int, wanted: dict[Shard, set[int]] = wanted) -> None:
         jobs = transfer_jobs(folder, left_to_run(wanted, Stored()), lambda _: material, COMPILED)

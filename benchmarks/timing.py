@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from probe.networks.tabulate import one_thread
+from probe.networks.threads import one_thread
 
 
 def cpu_seconds(work: Callable[[], Any]) -> float:

@@ -11,11 +11,9 @@ import numpy as np
 from benchmarks.timing import cpu_seconds, microseconds_per_update
 from probe.cli.output import print_table
 from probe.constants import TRANSFER_STEPS
-from probe.envs.maze import thesis_maze
-from probe.envs.tasks import select_tasks
-from probe.protocols.baselines import baseline_for, baseline_material
-from probe.protocols.representation import from_checkpoint
-from probe.protocols.transfer import (
+from probe.encoders.representation import from_checkpoint
+from probe.runs.baselines import baseline_for, baseline_material
+from probe.runs.transfer import (
     Material,
     Protocol,
     Subject,
@@ -24,30 +22,32 @@ from probe.protocols.transfer import (
     subject_of,
     transfer_run,
 )
+from probe.tasks.goals import select_goals
+from probe.tasks.maze import thesis_maze
 from probe.training.engines.choice import COMPILED
 from probe.training.engines.plain import PlainDQN
-from probe.training.run import Run
+from probe.training.run import DqnRun
 from probe.training.spec import ACTIVATIONS, make_spec, new_run
 from probe.training.trainer import Outcome, Recipe, train
 
 PLAIN_WARM_UP, PLAIN_UPDATES = 100, 2000
 
 
-def _runs(subject: Subject, material: Material, protocol: Protocol, goals: str) -> list[Run]:
+def _runs(subject: Subject, material: Material, protocol: Protocol, goals: str) -> list[DqnRun]:
     (step_size,) = step_sizes_for(subject, protocol, "default")
     return [
         transfer_run(subject, material, protocol, step_size, 0, t)
-        for t in select_tasks(material.maze, [goals])
+        for t in select_goals(material.maze, [goals])
     ]
 
 
-def _whole_runs(runs: list[Run]) -> float:
+def _whole_runs(runs: list[DqnRun]) -> float:
     learning_curves(runs[:1], 10, COMPILED)  # loads the kernels
     seconds = sum(cpu_seconds(partial(learning_curves, [run], TRANSFER_STEPS, COMPILED)) for run in runs)
     return seconds / (len(runs) * TRANSFER_STEPS) * 1e6
 
 
-def _rejax(run: Run) -> float | None:
+def _rejax(run: DqnRun) -> float | None:
     if not (python := os.environ.get("REJAX_PYTHON")) or run.table is None:
         return None
     with tempfile.TemporaryDirectory() as folder:

@@ -56,6 +56,6 @@ def ctrl_c_after(monkeypatch):
                 job()
             raise KeyboardInterrupt
 
-        monkeypatch.setattr("probe.study.progress.run_pipelines", run_unheard)
+        monkeypatch.setattr("probe.runs.progress.run_pipelines", run_unheard)
 
     return arrange

@@ -6,7 +6,7 @@ from pathlib import Path
 import h5py
 import pandas as pd
 import pytest
-from importers.references import load, outputs
+from encoders.references import load, outputs
 
 STORED = Path(__file__).with_name("stored")
 

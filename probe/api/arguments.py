@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from torch import Tensor
 
+from probe.encoders.features import features_in
+from probe.encoders.representation import Source
 from probe.errors import ProbeError
-from probe.protocols.representation import Source
-from probe.store.features import features_in
 
 Array: TypeAlias = np.ndarray | Tensor
 File: TypeAlias = str | PathLike[str]

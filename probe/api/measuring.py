@@ -7,15 +7,15 @@ from os import PathLike
 from pathlib import Path
 
 from probe.api.arguments import Data, Encoder, Result, as_columns, as_numpy, check_whole, listed, source_of
+from probe.data.dataset import ReadOptions, Transitions
+from probe.data.formats import dataset_in
+from probe.encoders.formats import LoadOptions
+from probe.encoders.sampling import TRANSITIONS, Sampling, sampled
 from probe.errors import ProbeError
-from probe.importers.checkpoints import LoadOptions
-from probe.importers.datasets import dataset_in
-from probe.importers.datasets.dataset import ReadOptions, Transitions
 from probe.networks.network import ALL_LAYERS
-from probe.protocols.measure import normalize
-from probe.protocols.outlook import document_of
-from probe.protocols.sampling import TRANSITIONS, Sampling, sampled
-from probe.protocols.scoring import Request, Scorer
+from probe.runs.measure import normalize
+from probe.runs.outlook import document_of
+from probe.runs.scoring import Request, Scorer
 
 
 @contextmanager

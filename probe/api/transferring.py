@@ -6,13 +6,13 @@ from pathlib import Path
 
 from probe.api.arguments import Encoder, File, Result, check_whole, listed, source_of
 from probe.constants import TRANSFER_STEPS
-from probe.envs.maze import load_maze
-from probe.importers.checkpoints import LoadOptions
-from probe.protocols.representation import on_maze
-from probe.protocols.run_documents import run_documents
-from probe.protocols.transfer import parse_step_sizes
-from probe.study.transfer_jobs import TransferRequest
-from probe.study.transferring import transfer_representations
+from probe.encoders.formats import LoadOptions
+from probe.encoders.representation import on_maze
+from probe.runs.run_documents import run_documents
+from probe.runs.transfer import parse_step_sizes
+from probe.runs.transfer_jobs import TransferRequest
+from probe.runs.transferring import transfer_representations
+from probe.tasks.maze import load_maze
 
 
 def transfer(

@@ -35,9 +35,9 @@ def collect(
     as_json: Json = False,
 ) -> None:
     """Collect transitions to measure on, with a random policy or a checkpoint's."""
-    from probe.envs.maze import load_maze
-    from probe.protocols import playing
+    from probe.encoders import playing
     from probe.store.atomic import prepare_folder
+    from probe.tasks.maze import load_maze
 
     prepare_folder(out.parent)
     if out.exists():

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from probe.cli.output import print_json, print_table, stdout
-from probe.envs.names import with_flavour
 from probe.errors import ProbeError
+from probe.tasks.names import with_flavour
 
 if TYPE_CHECKING:
-    from probe.importers.checkpoints import LoadOptions
-    from probe.protocols.games.run import GameRun
+    from probe.encoders.formats import LoadOptions
+    from probe.runs.rainbow.run import GameRun
 
 _PANEL = "Rainbow"
 Env = Annotated[
@@ -57,20 +57,20 @@ class Request:
 
     @property
     def env(self) -> str:
-        from probe.envs.registry import shortest_id
+        from probe.tasks.registry import find_task
 
-        return shortest_id(with_flavour(self.plain_env, self.mode, self.difficulty))
+        return find_task(with_flavour(self.plain_env, self.mode, self.difficulty)).id
 
     def scratch_runs(self, seeds: str, network: str | None) -> "list[GameRun]":
-        from probe.protocols.games.run import scratch_run
-        from probe.study.seeds import parse_seeds
+        from probe.runs.rainbow.run import scratch_run
+        from probe.runs.seeds import parse_seeds
 
         return [scratch_run(self.env, seed, self.steps, network, self.changes) for seed in parse_seeds(seeds)]
 
 
 def show(records: Sequence[dict[str, Any]], folder: Path | None, as_json: bool, alone: bool = False) -> None:
     """Each beside the Scratch runs in `folder`. With `alone`, the JSON is the first one's."""
-    from probe.protocols.games.results import run_documents
+    from probe.runs.rainbow.results import run_documents
 
     documents = run_documents(records, folder)
     if as_json:
@@ -89,7 +89,7 @@ def show(records: Sequence[dict[str, Any]], folder: Path | None, as_json: bool, 
 
 
 def train(request: Request, seeds: str, network: str | None, as_json: bool) -> None:
-    from probe.study.games.commands import train_into
+    from probe.runs.games.commands import train_into
 
     runs = request.scratch_runs(seeds, network)
     show(train_into(request.out, runs, request.jobs, request.device), None, as_json)
@@ -105,10 +105,10 @@ def transfer(
     network: str | None,
     as_json: bool,
 ) -> None:
-    from probe.protocols.games.parent import open_encoder
-    from probe.protocols.games.run import head_run
-    from probe.protocols.representation import find_sources
-    from probe.study.games.commands import run_into
+    from probe.encoders.representation import find_sources
+    from probe.runs.games.commands import run_into
+    from probe.runs.rainbow.parent import open_encoder
+    from probe.runs.rainbow.run import head_run
 
     plain = request.scratch_runs(seeds, network)
     encoders = [open_encoder(source, options, request.env) for source in find_sources(paths, options)]

@@ -10,7 +10,7 @@ from probe.cli.output import stderr
 from probe.errors import ProbeError
 
 if TYPE_CHECKING:
-    from probe.importers.checkpoints import LoadOptions
+    from probe.encoders.formats import LoadOptions
 
 Item = TypeVar("Item")
 NETWORKS, TRANSITIONS = "Other people's networks", "Transitions"
@@ -81,7 +81,7 @@ COLLECTING_EPSILON = 0.05
 
 
 def load_options(assume: list[str] | None, trust: bool, model: str | None) -> "LoadOptions":
-    from probe.importers.checkpoints import LoadOptions
+    from probe.encoders.formats import LoadOptions
     from probe.networks.conventions import parse_overrides
 
     overrides = {}

@@ -27,10 +27,10 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Show what a checkpoint or dataset is, its layers, and what was read or assumed."""
-    from probe.envs.maze import load_maze
-    from probe.importers.datasets.dataset import ReadOptions
-    from probe.protocols.inspection import describe
-    from probe.protocols.sampling import Sampling
+    from probe.data.dataset import ReadOptions
+    from probe.encoders.inspection import describe
+    from probe.encoders.sampling import Sampling
+    from probe.tasks.maze import load_maze
 
     if not (path or model):
         raise ProbeError("Name a file to inspect, or a factory with --model FILE.py:FACTORY.")
@@ -57,7 +57,7 @@ def _text(value: object) -> str:
 
 
 def _print_network(found: dict[str, Any]) -> None:
-    from probe.importers.checkpoints.weights import some
+    from probe.encoders.formats.weights import some
     from probe.networks.conventions import Convention
 
     stdout.print(f"Format: {found['format']}\nInput: {_text(found['input_shape'])}\n")

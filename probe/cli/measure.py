@@ -26,7 +26,7 @@ from probe.errors import ProbeError
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from probe.protocols.measure import Measurement
+    from probe.runs.measure import Measurement
 
 _FURTHER = "Further measures"
 
@@ -117,15 +117,15 @@ def measure(
 ) -> None:
     """Compute the properties of each representation, exactly over all pairs of transitions."""
     from probe.cli import measure_output as output
-    from probe.envs.maze import load_maze
-    from probe.importers.datasets.dataset import ReadOptions
-    from probe.protocols.measure import normalize
-    from probe.protocols.outlook import document_of
-    from probe.protocols.representation import find_sources
-    from probe.protocols.sampling import Sampling, sampled
-    from probe.protocols.scoring import Request, Scorer
+    from probe.data.dataset import ReadOptions
+    from probe.encoders.representation import find_sources
+    from probe.encoders.sampling import Sampling, sampled
+    from probe.runs.measure import normalize
+    from probe.runs.outlook import document_of
+    from probe.runs.scoring import Request, Scorer
     from probe.store.atomic import prepare_folder
     from probe.store.spreadsheet import csv_text
+    from probe.tasks.maze import load_maze
 
     if as_json and as_csv:
         raise ProbeError("Give --json or --csv, but not both.")
@@ -154,8 +154,8 @@ def measure(
 
 def _keep(measurements: "Iterable[Measurement]", out: Path) -> "list[Measurement]":
     """Save whatever is finished, even if a later file is refused."""
-    from probe.protocols.measure import save_measurement
-    from probe.protocols.tables import contents_of, write_tables
+    from probe.runs.measure import save_measurement
+    from probe.runs.tables import contents_of, write_tables
 
     finished = []
     try:

@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from probe.cli.output import cell, print_table, stderr, stdout
+from probe.metrics import THRESHOLDS
 from probe.networks.conventions import assumptions
-from probe.properties import THRESHOLDS
-from probe.protocols.measure import Measurement
-from probe.protocols.outlook import PREDICTED, outlook_of
+from probe.runs.measure import Measurement
+from probe.runs.outlook import PREDICTED, outlook_of
 from probe.stats.reference import INPUT, model_summary
 
 _SIDE_BY_SIDE = 4

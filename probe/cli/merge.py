@@ -14,6 +14,6 @@ def merge(
     out: Results = ANALYSIS,
 ) -> None:
     """Add results that were computed elsewhere to one folder, and rewrite its tables."""
-    from probe.study.merge import merge_folders
+    from probe.runs.merge import merge_folders
 
     stdout.print(f"Copied {merge_folders(folders, out):,} file(s) into {out}, and rewrote its tables.")

@@ -29,8 +29,8 @@ def play(
     as_json: Json = False,
 ) -> None:
     """Play an agent and give its returns: the proof that it was loaded rightly."""
-    from probe.envs.maze import load_maze
-    from probe.protocols.playing import Actor, acting, home_of, returns
+    from probe.encoders.playing import Actor, acting, home_of, returns
+    from probe.tasks.maze import load_maze
 
     if not (checkpoint or model):
         raise ProbeError("Name a checkpoint to play, or a factory with --model FILE.py:FACTORY.")

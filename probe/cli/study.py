@@ -10,7 +10,7 @@ from probe.cli.output import print_json, print_table, stdout
 from probe.errors import ProbeError
 
 if TYPE_CHECKING:
-    from probe.study.executor import Study
+    from probe.runs.executor import Study
 
 logger = logging.getLogger(__name__)
 _ERRORS_SHOWN = 5
@@ -52,7 +52,7 @@ def study(
     as_json: Json = False,
 ) -> None:
     """Train, measure, transfer and report. Repeat the command to resume."""
-    from probe.study.study_file import find_study, write_template
+    from probe.runs.study_file import find_study, write_template
 
     if init:
         stdout.print(f"Wrote {write_template(Path(name or 'study.toml'))}")
@@ -65,7 +65,7 @@ def study(
         )
     path = find_study(name)
 
-    from probe.study.opening import open_study
+    from probe.runs.opening import open_study
 
     # A job on a cluster may start in another folder.
     opened = open_study(path, out.resolve() if executor is Where.SLURM else out)
@@ -74,8 +74,8 @@ def study(
     elif status:
         _print_status(opened.survey().status(), as_json)
     else:
-        from probe.study.executor import STAGES, LocalExecutor, Part
-        from probe.study.slurm import SlurmExecutor
+        from probe.runs.executor import STAGES, LocalExecutor, Part
+        from probe.runs.slurm import SlurmExecutor
 
         part = Part.parse(shard) if shard else Part()
         chosen = SlurmExecutor(device) if executor is Where.SLURM else LocalExecutor(jobs, device, part)
@@ -107,8 +107,8 @@ def _print_status(status: dict[str, Any], as_json: bool) -> None:
 
 
 def _print_estimate(opened: "Study", jobs: int | None, device: str, as_json: bool) -> None:
-    from probe.study.estimate import duration
-    from probe.study.local import worker_count
+    from probe.runs.estimate import duration
+    from probe.runs.local import worker_count
     from probe.training.engines.choice import check_device
 
     check_device(device)

@@ -4,13 +4,13 @@ from probe.cli.output import print_json, print_table, stdout
 
 def tasks(maze_file: MazeFile = None, as_json: Json = False) -> None:
     """Rank every goal by its similarity to the training goal."""
-    from probe.envs.maze import load_maze
-    from probe.envs.tasks import ranked_tasks
+    from probe.tasks.goals import goal_rows, ranked_goals
+    from probe.tasks.maze import load_maze
 
     maze = load_maze(maze_file)
-    ranked = ranked_tasks(maze)
+    ranked = ranked_goals(maze)
     if as_json:
-        print_json([task._asdict() for task in ranked])
+        print_json(goal_rows(maze))
         return
     print_table(
         ["rank", "row", "col", "similarity"], [(t.rank, t.row, t.col, f"{t.similarity:.3f}") for t in ranked]

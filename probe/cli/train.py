@@ -69,10 +69,10 @@ def train(
         return
     refuse_given(context, ["env", "mode", "difficulty", "network"], "goes with --agent rainbow")
 
-    from probe.envs.maze import load_maze
-    from probe.study.named_training import train_into
-    from probe.study.seeds import parse_seeds
-    from probe.study.training import Entry, tell
+    from probe.runs.named_training import train_into
+    from probe.runs.seeds import parse_seeds
+    from probe.runs.training import Entry, tell
+    from probe.tasks.maze import load_maze
     from probe.training.selection import Request
     from probe.training.trainer import Recipe
 

@@ -89,14 +89,14 @@ def transfer(
         return
     refuse_given(context, ["mode", "difficulty", "network", "settings"], "goes with --env")
 
-    from probe.envs.maze import load_maze
-    from probe.protocols.baselines import BASELINES
-    from probe.protocols.representation import load_representations
-    from probe.protocols.run_documents import run_documents
-    from probe.protocols.transfer import parse_step_sizes
-    from probe.study.seeds import parse_seeds
-    from probe.study.transfer_jobs import TransferRequest
-    from probe.study.transferring import transfer_representations
+    from probe.encoders.representation import load_representations
+    from probe.runs.baselines import BASELINES
+    from probe.runs.run_documents import run_documents
+    from probe.runs.seeds import parse_seeds
+    from probe.runs.transfer import parse_step_sizes
+    from probe.runs.transfer_jobs import TransferRequest
+    from probe.runs.transferring import transfer_representations
+    from probe.tasks.maze import load_maze
 
     run_seeds = None if seeds is None else parse_seeds(seeds)
     steps = TRANSFER_STEPS if steps is None else steps

@@ -39,10 +39,10 @@ def transplant(
     if frozen == fine_tune:
         raise ProbeError("Say what becomes of the transplanted layers: give one of --frozen and --fine-tune.")
 
-    from probe.protocols.games.parent import open_parent
-    from probe.protocols.games.run import child_run
-    from probe.protocols.representation import find_sources
-    from probe.study.games.commands import run_into
+    from probe.encoders.representation import find_sources
+    from probe.runs.games.commands import run_into
+    from probe.runs.rainbow.parent import open_parent
+    from probe.runs.rainbow.run import child_run
 
     request = games.Request(env, mode, difficulty, steps, parse_settings(settings), out, jobs, device)
     options = load_options(assume, trust, None)

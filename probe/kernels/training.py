@@ -11,7 +11,7 @@ from probe.kernels.experience import STEP, Experience, act, draw_batch, td_error
 from probe.kernels.network import Gradient, Network, backward, forward, restart
 
 
-class Learner(NamedTuple):
+class TrainingState(NamedTuple):
     adam: Adam
     targets: np.ndarray
     batch_states: np.ndarray
@@ -20,7 +20,7 @@ class Learner(NamedTuple):
 
 @kernel
 def begin_step(
-    network: Network, d_q: np.ndarray, learner: Learner, experience: Experience, draws: np.ndarray
+    network: Network, d_q: np.ndarray, learner: TrainingState, experience: Experience, draws: np.ndarray
 ) -> None:
     """Act, and add the TD loss's gradient to `d_q`."""
     draw_batch(experience, draws, learner.batch_states)
@@ -38,7 +38,7 @@ def update(network: Network, gradient: Gradient, adam: Adam, step: int) -> None:
 
 @kernel
 def run_learner(
-    network: Network, gradient: Gradient, learner: Learner, experience: Experience, draws: np.ndarray
+    network: Network, gradient: Gradient, learner: TrainingState, experience: Experience, draws: np.ndarray
 ) -> None:
     """One step and one update for each row of `draws`, all within one target period."""
     for step_draws in draws:

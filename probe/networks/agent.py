@@ -7,18 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from probe.constants import HIDDEN
-from probe.envs.maze import MOVES
 from probe.networks.fta import BINS, FTA
 from probe.networks.stacking import Conv2d, Linear
 
-ACTIONS = len(MOVES)
+ACTIONS = 4  # right, left, down and up
 
 
 def feature_width(activation: str) -> int:
     return 32 if activation == "relu" else 640
 
 
-class Encoder(nn.Module):
+class MazeTrunk(nn.Module):
     """Images (..., 3, height, width) in [-1, 1] to features (..., self.width)."""
 
     def __init__(self, image_shape: tuple[int, int], activation: str, eta: float = 0.2) -> None:

@@ -7,14 +7,14 @@ from functools import cached_property
 import pandas as pd
 
 from probe.constants import TRANSFER_STEPS
-from probe.envs.maze import thesis_maze
-from probe.envs.tasks import ranked_tasks
 from probe.errors import ProbeError, unknown
 from probe.stats.analysis import Analysis, analyse
 from probe.stats.comparisons import against_scratch, compare_protocols, step_size_choices, summarise_specs
 from probe.stats.scores import Protocol
 from probe.stats.study import Study
 from probe.store.results_reader import Results
+from probe.tasks.goals import ranked_goals
+from probe.tasks.maze import thesis_maze
 
 MOST_SPECS_NAMED = 4
 
@@ -40,7 +40,7 @@ class Contents:
     def follows_thesis(self) -> bool:
         """Whether the scores come from the thesis's maze and protocol."""
         goals = {tuple(task) for task in self.study.tasks[["row", "col", "rank"]].to_numpy()}
-        same_maze = goals == {task[:3] for task in ranked_tasks(thesis_maze())}
+        same_maze = goals == {(goal.row, goal.col, goal.rank) for goal in ranked_goals(thesis_maze())}
         return same_maze and self.study.protocol == Protocol("nonlinear", "frozen", TRANSFER_STEPS)
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from probe.errors import ProbeError
-from probe.properties import ALL_PROPERTIES
+from probe.metrics import ALL_PROPERTIES
 from probe.stats.intervals import Estimate, t_interval
 from probe.stats.sample import Sample, choose_sample
 

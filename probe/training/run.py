@@ -15,9 +15,9 @@ from probe.constants import (
     REPLAY_CAPACITY,
     START_DRAW,
 )
-from probe.envs.maze import Maze
 from probe.errors import ProbeError
 from probe.networks.agent import QNetwork
+from probe.tasks.maze import Maze
 
 if TYPE_CHECKING:
     from probe.training.auxiliary.base import AuxiliaryLoss
@@ -26,7 +26,7 @@ DIVERGED_VALUE = 1e6  # true values lie in [0, 1]
 
 
 @dataclass(frozen=True)
-class Run:
+class DqnRun:
     """`network` holds the first weights. With a `table` of frozen features, it is only a head.
 
     All randomness follows from `stream`: a seed, and what the run is for.
@@ -59,7 +59,7 @@ def below(draws: np.ndarray, limit: int) -> np.ndarray:
     return (draws.astype(np.int64) * limit) >> 32
 
 
-def start_state(run: Run, draws: np.ndarray) -> int:
+def start_state(run: DqnRun, draws: np.ndarray) -> int:
     """Uniform over the states other than the goal."""
     state = int(below(draws[START_DRAW], run.maze.n_states - 1))
     return state + (state >= run.goal)
@@ -68,7 +68,7 @@ def start_state(run: Run, draws: np.ndarray) -> int:
 class Draws:
     """A run's rows of draws. They are the same however many are taken at a time."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: DqnRun) -> None:
         self._bits = generator(run.stream, "steps").bit_generator
         self.first_state = start_state(run, self.take(1)[0])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from probe.store.checkpoint import Spec
+from probe.encoders.maze_checkpoint import Spec
 from probe.training.spec import locate_setting, loss_class, loss_name, make_spec
 
 STEP_SIZES = (1e-3, 3e-4, 1e-4, 3e-5, 1e-5)

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
-from probe.envs.maze import Maze
+from probe.encoders.maze_checkpoint import LossSpec, Setting, Spec
 from probe.errors import ProbeError, unknown
-from probe.networks.agent import Encoder, QNetwork, seeded, value_head
-from probe.store.checkpoint import LossSpec, Setting, Spec
+from probe.networks.agent import MazeTrunk, QNetwork, seeded, value_head
+from probe.tasks.maze import Maze
 from probe.training.auxiliary import LOSSES, AuxiliaryLoss, Setup
-from probe.training.run import Run, weights_seed
+from probe.training.run import DqnRun, weights_seed
 from probe.user_code import code_digest, load_object, split_reference
 
 ACTIVATIONS = ("relu", "relu-l", "fta")
@@ -187,17 +187,17 @@ def stacks(spec: Spec) -> bool:
     return all(loss_class(loss.source).stacks for loss in spec.losses)
 
 
-def new_run(spec: Spec, seed: int, maze: Maze) -> Run:
+def new_run(spec: Spec, seed: int, maze: Maze) -> DqnRun:
     """The network's first weights depend on the seed alone, whatever the losses."""
     for loss in spec.losses:
         if loss.code and loss.code != code_digest(split_reference(loss.source)[0]):
             raise ProbeError(f"{loss.source} changed after the command started. Repeat the command.")
     classes = [loss_class(loss.source) for loss in spec.losses]
     with seeded(weights_seed((seed,))):
-        encoder = Encoder(maze.shape, spec.activation, spec.eta)
+        encoder = MazeTrunk(maze.shape, spec.activation, spec.eta)
         network = QNetwork(encoder, value_head(encoder.width, spec.head))
         losses = [
             build(Setup(encoder.width, encoder.conv_shape, maze, loss.settings))
             for build, loss in zip(classes, spec.losses, strict=True)
         ]
-    return Run(maze, maze.goal, network, spec.step_size, (seed,), losses=losses)
+    return DqnRun(maze, maze.goal, network, spec.step_size, (seed,), losses=losses)

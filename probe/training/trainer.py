@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from probe.constants import BATCH, GAMMA, RECENT_EPISODES, TARGET_PERIOD, TRAINING_STEPS
-from probe.envs.maze import Maze
-from probe.envs.transitions import held_out_transitions
+from probe.data.maze import held_out_transitions
+from probe.encoders.maze_checkpoint import Checkpoint, Spec, Training, tabulate
+from probe.encoders.representation import maze_sample
+from probe.metrics import compute_properties
+from probe.metrics.interference import interference, update_interference
 from probe.networks.agent import seeded
-from probe.networks.tabulate import one_thread, tabulate
-from probe.properties import compute_properties
-from probe.properties.interference import interference, update_interference
-from probe.protocols.representation import maze_sample
-from probe.store.checkpoint import Checkpoint, Spec, Training
-from probe.training.engines.choice import COMPILED, Agent, open_engine
+from probe.networks.threads import one_thread
+from probe.tasks.maze import Maze
+from probe.training.engines.choice import COMPILED, Trainee, open_engine
 from probe.training.run import check_steps, divergence, generator, log_steps, recent_return
 from probe.training.spec import new_run, stacks, users_files
 from probe.user_code import blaming
@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
 class _Log:
     """What is noted of one agent while it trains."""
 
-    def __init__(self, recipe: Recipe, seed: int, agent: Agent, device: str) -> None:
+    def __init__(self, recipe: Recipe, seed: int, agent: Trainee, device: str) -> None:
         self._recipe, self._seed, self._agent, self._device = recipe, seed, agent, device
         self._random = generator((seed,), "interference")
         self._values = agent.target_values()

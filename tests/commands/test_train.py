@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
-from probe.store.checkpoint import read_checkpoint
+from probe.encoders.maze_checkpoint import read_checkpoint
 
 TINY = ("--maze", "maze.txt", "--jobs", 1)
 DOCS = Path(__file__).parents[2] / "docs"

@@ -7,10 +7,10 @@ import h5py
 import pandas as pd
 import pytest
 import torch
-from importers.references import SAMPLES, mlp, needs_samples, saved
+from encoders.references import SAMPLES, mlp, needs_samples, saved
 
-from probe.protocols.games.run import scratch_run
-from probe.study.games.commands import train_into
+from probe.runs.games.commands import train_into
+from probe.runs.rainbow.run import scratch_run
 
 CARTPOLE, ACROBOT, KRULL = "CartPole-v1", "Acrobot-v1", "ALE/Krull-v5"
 BRIEF = {"episodes": 2, "longest_game": 30, "transitions": 20, "n_step": 3, "batch": 8, "evaluate_every": 30}

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from probe.kernels import dense
 from probe.kernels import rainbow as kernels
 from probe.networks.rainbow import weights_of
-from probe.protocols.games.run import scratch_run
+from probe.runs.rainbow.run import scratch_run
 from probe.training.rainbow import plain, trainer
-from probe.training.rainbow.compiled import CompiledLearner, can_compile
+from probe.training.rainbow.compiled import CompiledUpdater, can_compile
+from probe.training.rainbow.game import Game, on_one_core, play
 from probe.training.rainbow.replay import Batch
-from probe.training.rainbow.task import Task, on_one_core, play
 
 KRULL, CARTPOLE = "ALE/Krull-v5", "CartPole-v1"
 
@@ -97,7 +97,7 @@ def test_the_compiled_learner_is_the_plain_one(env, network, frozen, frozen_nois
     models[1] = models[1].storing_features(observation := run.world.example.observations[0])
     assert can_compile(models[1], models[1].state_of(observation))
     before, seen = {name: w.copy() for name, w in weights_of(models[0].chain).items()}, []
-    for model, kind in zip(models, (plain.PlainLearner, CompiledLearner), strict=True):
+    for model, kind in zip(models, (plain.PlainUpdater, CompiledUpdater), strict=True):
         learner, random, losses, actions = kind(model, settings), np.random.default_rng(1), [], []
         with on_one_core():
             for update in range(5):
@@ -136,7 +136,7 @@ def test_a_resumed_run_is_the_one_that_never_stopped(tmp_path, monkeypatch, devi
 
 def test_the_trainer_tells_a_time_limit_from_an_ending():
     run = scratch_run(CARTPOLE, 0, 8, changes={"gamma": 0.5, "learning_starts": 7, "episodes": 1})
-    task = Task(lambda: gymnasium.make(CARTPOLE, max_episode_steps=2), False, False)
+    task = Game(lambda: gymnasium.make(CARTPOLE, max_episode_steps=2), False, False)
     list((limited := trainer.Trainer(run.model(None), task, run.settings, run.steps, 0)).run())
     batch = limited.replay.sample(np.full(64, 0.5), 1)
     assert set(zip(batch.returns, batch.discounts, strict=True)) == {(1.5, 0.25), (1, 0.5)}

@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from probe.envs.maze import load_maze
-from probe.envs.tasks import ranked_tasks
 from probe.store.spreadsheet import write_csv
+from probe.tasks.goals import ranked_goals
+from probe.tasks.maze import load_maze
 
 ACTIVATIONS = ["relu", "fta", "relu-l"]
 SWEEP = [1e-2, 3e-3, 1e-3, 3e-4, 1e-4]
@@ -35,7 +35,7 @@ def write_study(
 ):
     """`extras` adds baselines, linear heads and training histories. `rename` maps specs to other names."""
     rng = np.random.default_rng(0)
-    tasks = pd.DataFrame(ranked_tasks(load_maze(None)))
+    tasks = pd.DataFrame(ranked_goals(load_maze(None)))
     goals = tasks.iloc[np.linspace(0, len(tasks) - 1, n_goals).round()][["row", "col", "rank"]]
     measured = _representations(rng, n_specs, n_seeds, rename or {}, properties)
     skill = 9.5 - 14 * (measured["orthogonality"] - 0.5) ** 2 + rng.normal(0, 0.3, len(measured))

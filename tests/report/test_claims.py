@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 from stats.runs import runs, table
 
-from probe.envs.maze import thesis_maze
-from probe.envs.tasks import ranked_tasks
 from probe.report.contents import Contents
 from probe.report.thesis import LOSSES, PROPERTIES, claims_table
 from probe.stats.comparisons import compare_protocols, summarise_specs
 from probe.stats.study import Study
+from probe.tasks.goals import ranked_goals
+from probe.tasks.maze import thesis_maze
 
-TASKS = pd.DataFrame(ranked_tasks(thesis_maze()))
+TASKS = pd.DataFrame(ranked_goals(thesis_maze()))
 # Scores on a near and a far goal.
 AS_PUBLISHED = {
     **{f"relu-{loss}": (9 - n / 10, 4 + n / 4) for n, loss in enumerate(LOSSES)},

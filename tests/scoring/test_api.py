@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from importers.references import VECTORS, mlp
+from encoders.references import VECTORS, mlp
 from torch import nn
 
 import probe
-from probe.protocols import encoding
+from probe.encoders import encoding
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-relu.pt"
 X = torch.tensor(VECTORS)

@@ -8,12 +8,12 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from encoders.references import SAMPLES, kaixhin, needs_samples, saved
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers import AtariPreprocessing
-from importers.references import SAMPLES, kaixhin, needs_samples, saved
 
-from probe.envs.registry import make_env
-from probe.protocols.playing import walk
+from probe.encoders.playing import walk
+from probe.tasks.registry import make_env
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -145,7 +145,7 @@ def test_a_rainbow_gets_the_frames_that_it_was_trained_on(probe, tmp_path):
 
 
 def test_without_the_atari_extra_the_message_says_how_to_get_it():
-    code = "import sys; sys.modules['ale_py'] = None; import probe.envs.registry as envs;"
+    code = "import sys; sys.modules['ale_py'] = None; import probe.tasks.registry as envs;"
     code += "envs.make_env('ALE/Pong-v5')"
     assert (
         'pip install ".[atari]"'

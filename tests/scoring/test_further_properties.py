@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probe.properties import ALL_PROPERTIES, Sample, compute_properties
-from probe.properties.linear_probe import linear_probe
-from probe.properties.sample import Undefined
-from probe.properties.similarity import centred_gram, cka
-from probe.properties.spread import spreads
+from probe.metrics import ALL_PROPERTIES, Sample, compute_properties
+from probe.metrics.linear_probe import linear_probe
+from probe.metrics.sample import Undefined
+from probe.metrics.similarity import centred_gram, cka
+from probe.metrics.spread import spreads
 
 SEEDS = st.integers(0, 2**31)
 

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from importers.references import VECTORS, mlp, saved
+from encoders.references import VECTORS, mlp, saved
 from torch import nn
 
-from probe.envs.maze import parse_maze, thesis_maze
-from probe.networks.agent import Encoder, QNetwork, value_head
-from probe.properties import ALL_PROPERTIES, Sample, compute_properties
-from probe.protocols.representation import from_checkpoint
-from probe.store.checkpoint import read_checkpoint, save_checkpoint
+from probe.encoders.maze_checkpoint import read_checkpoint, save_checkpoint
+from probe.encoders.representation import from_checkpoint
+from probe.metrics import ALL_PROPERTIES, Sample, compute_properties
+from probe.networks.agent import MazeTrunk, QNetwork, value_head
+from probe.tasks.maze import parse_maze, thesis_maze
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
 NEXT = np.roll(VECTORS, 1, axis=1) / 9 + VECTORS
@@ -241,7 +241,7 @@ def test_inspect_marks_each_convention(probe, network):
 @pytest.mark.parametrize("text", ["G..\n.#.\n...", "G....\n..#.."])
 def test_our_agent_in_a_maze_no_taller_than_its_channels(probe, text):
     maze, example = parse_maze(text), read_checkpoint(EXAMPLE)
-    encoder = Encoder(maze.shape, "fta")
+    encoder = MazeTrunk(maze.shape, "fta")
     state = QNetwork(encoder, value_head(encoder.width, "nonlinear")).state_dict()
     checkpoint = replace(example, maze=maze, weights={name: tensor.numpy() for name, tensor in state.items()})
     save_checkpoint(checkpoint, Path("small.pt"))

@@ -7,10 +7,10 @@ import pytest
 from scipy.stats import linregress, percentileofscore
 
 import probe as api
-from probe.networks.agent import Encoder, seeded
-from probe.protocols.representation import from_checkpoint
+from probe.encoders.maze_checkpoint import read_checkpoint
+from probe.encoders.representation import from_checkpoint
+from probe.networks.agent import MazeTrunk, seeded
 from probe.stats.reference import fitted_agents, model_summary, out_of_range, percentiles, population
-from probe.store.checkpoint import read_checkpoint
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
 QUICKLY = ["--resamples", 0]
@@ -120,6 +120,6 @@ def test_left_out_specs_of_the_population_fall_in_their_intervals_as_often_as_cl
 def test_an_untrained_encoder_is_predicted_to_score_as_the_studys_random_baseline_did():
     runs = pd.read_csv(EXAMPLE.parents[1] / "analysis" / "thesis" / "transfer.csv")
     with seeded(0):
-        result = api.measure(Encoder((15, 15), "relu-l"), resamples=0)
+        result = api.measure(MazeTrunk((15, 15), "relu-l"), resamples=0)
     observed = runs.query("spec == 'random-relu-l'")["auc"].mean()
     assert result["predicted_transfer_low"] < observed < result["predicted_transfer_high"]

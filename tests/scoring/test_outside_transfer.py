@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from importers.references import mlp, saved
+from encoders.references import mlp, saved
 from torch import nn
 
 import probe as api
-from probe.envs.maze import load_maze, thesis_maze
-from probe.protocols.representation import from_checkpoint
-from probe.store.checkpoint import read_checkpoint
+from probe.encoders.maze_checkpoint import read_checkpoint
+from probe.encoders.representation import from_checkpoint
+from probe.tasks.maze import load_maze, thesis_maze
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-relu.pt"
 SHORT = ["--goals", "rank:1-1", "--steps", 3000, "--seed", 0, "--jobs", 1, "--json"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from importers.references import SAMPLES, load, mlp, needs_samples, outputs, saved
+from encoders.references import SAMPLES, load, mlp, needs_samples, outputs, saved
 
 pytestmark = needs_samples
 CARTPOLE = ["--data", SAMPLES / "datasets" / "cartpole_v1.1.0.h5", "--transitions", 50]

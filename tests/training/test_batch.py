@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from probe.errors import ProbeError
-from probe.training.auxiliary.batch import UNIFORMS_PER_STEP, Batch, Replay, World, render
+from probe.training.auxiliary.batch import UNIFORMS_PER_STEP, Batch, MazeTensors, Replay, render
 
 STEPS = 1000
 
@@ -19,7 +19,7 @@ def batch_of(lengths, capacity, seed=0):
     for step, episode in enumerate(episode_of):
         replay.moves[step % capacity], replay.episodes[step % capacity] = 4 * step, episode
         replay.episode_ends[episode % capacity] = step
-    world = World(torch.arange(4 * STEPS) // 4 + STEPS, torch.zeros(7, 3, 2, 2), goal=-1)
+    world = MazeTensors(torch.arange(4 * STEPS) // 4 + STEPS, torch.zeros(7, 3, 2, 2), goal=-1)
     uniforms = torch.from_numpy(np.random.default_rng(seed).random(UNIFORMS_PER_STEP))
     return Batch(None, world, replay, torch.arange(1), uniforms), episode_of
 

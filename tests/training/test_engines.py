@@ -8,16 +8,17 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from probe.envs.maze import parse_maze, thesis_maze
+from probe.encoders.maze_checkpoint import tabulate
 from probe.errors import ProbeError
 from probe.networks.agent import QNetwork, seeded, value_head
-from probe.networks.tabulate import one_thread, tabulate
+from probe.networks.threads import one_thread
+from probe.tasks.maze import parse_maze, thesis_maze
 from probe.training.auxiliary import LOSSES
 from probe.training.engines.choice import open_engine, stack_size
 from probe.training.engines.compiled import CompiledHead
 from probe.training.engines.plain import PlainDQN
 from probe.training.engines.stacked import StackedDQN
-from probe.training.run import Run
+from probe.training.run import DqnRun
 from probe.training.spec import make_spec, new_run
 
 # Small enough that episodes end, by success and by the cap, within the steps compared.
@@ -109,7 +110,7 @@ def frozen_run(activation, head, seed, maze=SMALL, goal=1):
     table, _ = tabulate(new_run(make_spec(activation), seed, maze).network, maze)
     with seeded(seed):
         network = QNetwork(torch.nn.Identity(), value_head(table.shape[1], head))
-    return Run(maze, goal, network, 1e-4, (seed,), table, annealed=head == "linear", capacity=50)
+    return DqnRun(maze, goal, network, 1e-4, (seed,), table, annealed=head == "linear", capacity=50)
 
 
 def training_run(activation, aux="none", seed=0, maze=SMALL, **options):

@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch import nn
 
-from probe.envs.maze import network_input, parse_maze
+from probe.tasks.maze import network_input, parse_maze
 from probe.training.auxiliary import LOSSES, Batch, Setup
-from probe.training.auxiliary.batch import Replay, World
+from probe.training.auxiliary.batch import MazeTensors, Replay
 from probe.training.engines.objective import trainable
 from probe.training.engines.plain import PlainDQN
 from probe.training.spec import make_spec, new_run
@@ -33,7 +33,9 @@ class Tables:
 
 def two_transitions(pairs=None, others=None):
     """0 goes right to 1, and 2 goes down to the goal."""
-    world = World(torch.tensor(MAZE.next_state.ravel()), torch.tensor(network_input(MAZE.images)), MAZE.goal)
+    world = MazeTensors(
+        torch.tensor(MAZE.next_state.ravel()), torch.tensor(network_input(MAZE.images)), MAZE.goal
+    )
     replay = Replay(torch.tensor([4 * 0 + RIGHT, 4 * 2 + DOWN]), None, None, torch.tensor(2))
     batch = Batch(Tables(), world, replay, torch.tensor([0, 1]), torch.ones(64))
     batch.sample_pairs = batch.sample_discounted_pairs = lambda _: tuple(map(torch.tensor, pairs))

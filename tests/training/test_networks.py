@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from probe.networks.agent import Encoder
+from probe.networks.agent import MazeTrunk
 from probe.networks.fta import FTA
 
 
@@ -24,7 +24,7 @@ def test_eta_widens_the_fuzzy_zone_and_not_the_bins():
     ("activation", "units", "width"), [("relu", 32, 32), ("relu-l", 640, 640), ("fta", 32, 640)]
 )
 def test_layer_sizes(activation, units, width):
-    encoder = Encoder((15, 15), activation)
+    encoder = MazeTrunk((15, 15), activation)
     assert encoder.linear.weight.shape == (units, 1024)
     assert encoder(torch.zeros(2, 3, 15, 15)).shape == (2, width)
-    assert Encoder((32, 21), activation)(torch.zeros(2, 3, 32, 21)).shape == (2, width)
+    assert MazeTrunk((32, 21), activation)(torch.zeros(2, 3, 32, 21)).shape == (2, width)

@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from probe.envs.names import short_name
 from probe.report.figures.catalogue import Catalogue
 from probe.report.figures.style import MOST_PANELS, Drawn, add_legend, key, panels, short
 from probe.stats.games import OUTCOMES, Comparison, Games, mean_curve
+from probe.tasks.names import short_name
 
 _LOOKS = [("#0072B2", "o"), ("#D55E00", "^"), ("#009E73", "s"), ("#CC79A7", "D"), ("#E69F00", "v")]
 _SCRATCH: dict[str, Any] = {"color": "black", "marker": ""}

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from probe.envs.names import short_name
 from probe.errors import ProbeError
 from probe.report.analysis_tables import analysis_tables
 from probe.report.figures.catalogue import render_figures
@@ -28,6 +27,7 @@ from probe.stats.games import Comparison, Games, above_random
 from probe.store.atomic import prepare_folder
 from probe.store.games_table import FILE, SUMMARY, read_games
 from probe.store.summary import read_summary
+from probe.tasks.names import short_name
 
 _LEGEND = (
     "Scratch is the same learner with nothing transplanted. The AUC ratio is the area under a child's curve "

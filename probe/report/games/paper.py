@@ -6,13 +6,13 @@ from functools import cached_property
 
 import pandas as pd
 
-from probe.envs.names import short_name
 from probe.report.games.tables import is_asymmetric, reversed_pairs
 from probe.report.tables import Table
 from probe.report.verdicts import Check, Lacking, above, most, opposite, verdict
 from probe.report.wording import listed
 from probe.stats.games import Comparison, Games, above_random, difference
 from probe.stats.intervals import Estimate
+from probe.tasks.names import short_name
 
 BERZERK, KRULL, RIVER_RAID = GAMES = ("berzerk", "krull", "riverraid")
 _VERDICTS = {True: "seen", False: "not seen", None: "undecidable"}

@@ -5,8 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from probe.envs.names import short_name
-from probe.properties import ALL_PROPERTIES
+from probe.metrics import ALL_PROPERTIES
 from probe.report.tables import Table
 from probe.stats.games import (
     ESTIMATES,
@@ -18,6 +17,7 @@ from probe.stats.games import (
     random_score,
 )
 from probe.stats.intervals import spread_out
+from probe.tasks.names import short_name
 
 SLUGS = ["games-scratch", "games-children", "games-asymmetry", "games-cuts", "games-paper"]
 

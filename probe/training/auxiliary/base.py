@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from probe.envs.maze import Maze
+from probe.tasks.maze import Maze
 from probe.training.auxiliary.batch import Batch
 
 

@@ -25,7 +25,7 @@ class Networks(Protocol):
     def convolved(self, observations: Tensor, which: Which) -> Tensor: ...
 
 
-class World(NamedTuple):
+class MazeTensors(NamedTuple):
     """The maze as tensors: `next_state` by move (4 × state + action), and `images` by state."""
 
     next_state: Tensor
@@ -63,7 +63,7 @@ class Batch:
     def __init__(
         self,
         networks: Networks,
-        world: World,
+        world: MazeTensors,
         replay: Replay,
         places: Tensor,
         uniforms: Tensor,

@@ -2,9 +2,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from probe.envs.maze import Maze
 from probe.networks.agent import ACTIONS, mlp
 from probe.networks.stacking import follow, frozen_copy
+from probe.tasks.maze import Maze
 from probe.training.auxiliary.base import AuxiliaryLoss, Setup, by_activation
 from probe.training.auxiliary.batch import Batch
 

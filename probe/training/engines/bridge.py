@@ -11,7 +11,7 @@ from probe.constants import SHIFT_SIDE
 from probe.errors import ProbeError
 from probe.kernels.network import Network, forward
 from probe.kernels.products import add_rows
-from probe.networks.agent import ACTIONS, Encoder
+from probe.networks.agent import ACTIONS, MazeTrunk
 from probe.training.auxiliary.batch import Which, render
 from probe.training.engines.buffers import MAX_SHIFTED
 from probe.training.engines.compiled import CompiledNetwork
@@ -24,7 +24,7 @@ class KernelNetworks:
 
     def __init__(self, agents: Sequence[CompiledNetwork], images: Tensor) -> None:
         encoder = agents[0].run.network.encoder
-        assert isinstance(encoder, Encoder)
+        assert isinstance(encoder, MazeTrunk)
         self._agents, self._images, self._encoder = agents, images, encoder
         self._returns: list[Callable[[], None]] = []
 

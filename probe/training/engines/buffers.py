@@ -3,7 +3,6 @@
 import numpy as np
 
 from probe.constants import BATCH, RECENT_EPISODES
-from probe.envs.maze import Maze
 from probe.kernels.adam import Adam
 from probe.kernels.experience import STATE, Experience, Slots
 from probe.kernels.head import HeadWeights
@@ -11,8 +10,9 @@ from probe.kernels.network import Canvas, Gradient, Network, restart
 from probe.kernels.products import SparseRow
 from probe.kernels.scene import EncoderWeights, Scene
 from probe.kernels.windows import Windows
-from probe.networks.agent import Encoder, QNetwork
+from probe.networks.agent import MazeTrunk, QNetwork
 from probe.networks.fta import BIN_EDGES, FTA
+from probe.tasks.maze import Maze
 from probe.training.engines.geometry import Geometry, geometry
 from probe.training.engines.layout import (
     aligned,
@@ -24,7 +24,7 @@ from probe.training.engines.layout import (
     head_views,
     layers,
 )
-from probe.training.run import Run
+from probe.training.run import DqnRun
 
 MAX_SHIFTED = 16 * BATCH  # images in one update
 
@@ -41,7 +41,7 @@ def new_slots(n_states: int, capacity: int) -> Slots:
     return Slots(np.zeros(capacity + 1, np.int64), np.zeros(n_states, np.int64), np.zeros(1, np.int64))
 
 
-def new_experience(run: Run, first_state: int) -> Experience:
+def new_experience(run: DqnRun, first_state: int) -> Experience:
     clock = np.zeros(4, np.int64)
     clock[STATE] = first_state
     return Experience(
@@ -90,7 +90,7 @@ def network_views(network: Network, width: int) -> dict[str, np.ndarray]:
 def new_network(maze: Maze, source: QNetwork) -> Network:
     """A compiled network with the weights of `source`, ready for `forward`."""
     encoder, tables, slots = source.encoder, geometry(maze), maze.n_states + MAX_SHIFTED
-    assert isinstance(encoder, Encoder)
+    assert isinstance(encoder, MazeTrunk)
     units, inputs = encoder.linear.weight.shape
     flat, views = flat_views(
         encoder_shapes(units, inputs) + head_shapes(encoder.width, len(source.head) == 1)

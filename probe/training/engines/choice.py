@@ -12,14 +12,14 @@ import torch
 from probe.constants import BATCH
 from probe.errors import ProbeError, unknown
 from probe.training.engines.stacked import StackedDQN
-from probe.training.run import Run
+from probe.training.run import DqnRun
 
 COMPILED = "cpu"
 _CPU_STACK_BYTES = 2**28
 _LARGEST_STACK = 8192  # beyond it a GPU gains nothing, and an interruption loses more
 
 
-class Agent(Protocol):
+class Trainee(Protocol):
     def successes(self) -> list[bool]:
         """Whether each of the last 100 episodes reached the goal."""
 
@@ -33,7 +33,7 @@ class Engine(Protocol):
     """Some runs, advancing together."""
 
     @property
-    def agents(self) -> Sequence[Agent]: ...
+    def agents(self) -> Sequence[Trainee]: ...
 
     def advance(self, steps: int) -> None: ...
 
@@ -47,7 +47,7 @@ def _release_gpu_memory() -> None:
     torch.cuda.empty_cache()
 
 
-def open_engine(runs: Sequence[Run], device: str) -> Engine:
+def open_engine(runs: Sequence[DqnRun], device: str) -> Engine:
     if device.startswith("cuda"):
         _release_gpu_memory()
         # By default convolutions keep only ten bits of each number, and may sum in any order.
@@ -71,7 +71,7 @@ def check_device(device: str) -> None:
         raise ProbeError(f"Cannot use {device}: PyTorch {torch.__version__} {cause}. Use --device cpu.")
 
 
-def stack_size(run: Run, device: str) -> int:
+def stack_size(run: DqnRun, device: str) -> int:
     """How many runs like `run` fit in half of the device's free memory, rounded down to a power of two."""
     weights = sum(weight.numel() for module in (run.network, *run.losses) for weight in module.parameters())
     per_input = (

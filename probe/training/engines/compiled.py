@@ -8,17 +8,17 @@ from probe.constants import BATCH, TARGET_PERIOD
 from probe.kernels.experience import EPISODES, STEP, td_targets
 from probe.kernels.head import HeadWeights
 from probe.kernels.network import forward, restart
-from probe.kernels.training import Learner, run_learner
+from probe.kernels.training import TrainingState, run_learner
 from probe.kernels.transfer import FrozenAgent, refresh_targets, run_frozen
 from probe.training.engines import buffers
 from probe.training.engines.layout import aligned, fill, flat_views, head_shapes, head_views, layers
-from probe.training.run import Draws, Run
+from probe.training.run import DqnRun, Draws
 
 _STEPS_AT_ONCE = 2048  # Ctrl-C is heard between calls
 
 
 class _Compiled:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: DqnRun) -> None:
         self.run = run
         self.draws = Draws(run)
         self.experience = buffers.new_experience(run, self.draws.first_state)
@@ -36,7 +36,7 @@ class _Compiled:
 class CompiledHead(_Compiled):
     """A head over frozen features. One that is 0 in every state never gets a gradient, and is left out."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: DqnRun) -> None:
         super().__init__(run)
         assert run.table is not None
         self._first_weights = buffers.weights_of(run.network)
@@ -79,12 +79,12 @@ class CompiledHead(_Compiled):
 class CompiledNetwork(_Compiled):
     """The whole network: training, Scratch and fine-tuning."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: DqnRun) -> None:
         super().__init__(run)
         self.online = buffers.new_network(run.maze, run.network)
         self.target = buffers.new_network(run.maze, run.network)
         self.gradient = buffers.new_gradient(self.online)
-        self.learner = Learner(
+        self.learner = TrainingState(
             buffers.new_adam(self.online.weights, run.step_size), self._targets, *self._batch
         )
         self.refresh_target()
@@ -114,7 +114,7 @@ class CompiledNetwork(_Compiled):
 
 
 class OneByOne:
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[DqnRun]) -> None:
         self.agents = [CompiledNetwork(run) if run.table is None else CompiledHead(run) for run in runs]
 
     def advance(self, steps: int) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from probe.constants import ACTION_DRAW, ANNEALING_STEPS, EPSILON, EXPLORE_DRAW, RECENT_EPISODES, START_DRAW
 from probe.training.auxiliary.batch import Replay
-from probe.training.run import Run
+from probe.training.run import DqnRun
 
 
 def below(draws: Tensor, limit: Tensor | int) -> Tensor:
@@ -22,7 +22,7 @@ def _put(rings: Tensor, places: Tensor, values: Tensor) -> None:
 
 
 class DeviceMazes:
-    def __init__(self, runs: Sequence[Run], first_states: Sequence[int], next_state: Tensor) -> None:
+    def __init__(self, runs: Sequence[DqnRun], first_states: Sequence[int], next_state: Tensor) -> None:
         def zeros(*shape: int, dtype: torch.dtype = torch.long) -> Tensor:
             return torch.zeros(shape, dtype=dtype, device=next_state.device)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probe.envs.maze import Maze, network_input
+from probe.tasks.maze import Maze, network_input
 
 
 class Geometry(NamedTuple):

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from probe.envs.maze import network_input
 from probe.errors import ProbeError
+from probe.tasks.maze import network_input
 from probe.training.auxiliary.base import AuxiliaryLoss
-from probe.training.auxiliary.batch import UNIFORMS_PER_STEP, Batch, World
-from probe.training.run import Run, generator
+from probe.training.auxiliary.batch import UNIFORMS_PER_STEP, Batch, MazeTensors
+from probe.training.run import DqnRun, generator
 
 
 class Objective(nn.Module):
@@ -52,9 +52,9 @@ def trainable(modules: Sequence[nn.Module]) -> list[nn.Parameter]:
     return [parameter for module in modules for parameter in module.parameters() if parameter.requires_grad]
 
 
-def world_of(run: Run, device: torch.device | str = "cpu") -> World:
+def world_of(run: DqnRun, device: torch.device | str = "cpu") -> MazeTensors:
     next_state = torch.tensor(run.maze.next_state.ravel(), device=device)
-    return World(next_state, torch.tensor(network_input(run.maze.images), device=device), run.goal)
+    return MazeTensors(next_state, torch.tensor(network_input(run.maze.images), device=device), run.goal)
 
 
 def no_momentum() -> ProbeError:
@@ -64,7 +64,7 @@ def no_momentum() -> ProbeError:
 class Uniforms:
     """The losses' random numbers: a stream of their own, so that adding a loss leaves the DQN's alone."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: DqnRun) -> None:
         self._random = generator(run.stream, "losses")
 
     def take(self, steps: int) -> np.ndarray:

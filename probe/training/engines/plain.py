@@ -16,7 +16,7 @@ from probe.constants import (
     RECENT_EPISODES,
     TARGET_PERIOD,
 )
-from probe.networks.agent import ACTIONS, Encoder, QNetwork
+from probe.networks.agent import ACTIONS, MazeTrunk, QNetwork
 from probe.networks.stacking import follow, frozen_copy
 from probe.training.auxiliary.batch import Batch, Replay, Which, render
 from probe.training.engines.objective import (
@@ -27,7 +27,7 @@ from probe.training.engines.objective import (
     weighted_sum,
     world_of,
 )
-from probe.training.run import Draws, Run, below, start_state
+from probe.training.run import DqnRun, Draws, below, start_state
 
 
 class TorchNetworks:
@@ -53,7 +53,7 @@ class TorchNetworks:
 
     def convolved(self, observations: Tensor, which: Which) -> Tensor:
         encoder = self._network(which).encoder
-        assert isinstance(encoder, Encoder)
+        assert isinstance(encoder, MazeTrunk)
         return encoder.convolve(render(self._images, observations))
 
 
@@ -69,7 +69,7 @@ class _SharingTheBatch(TorchNetworks):
 
 
 class PlainDQN:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: DqnRun) -> None:
         self.run, self.world = run, world_of(run)
         self.inputs = self.world.images if run.table is None else torch.tensor(run.table)
         self.objective = Objective([copy.deepcopy(loss) for loss in run.losses])

@@ -18,13 +18,13 @@ from probe.training.engines.device_maze import DeviceMazes, below
 from probe.training.engines.graph import Replayed
 from probe.training.engines.objective import Objective, Uniforms, trainable, weighted_sum, world_of
 from probe.training.engines.plain import TorchNetworks, descend
-from probe.training.run import Draws, Run
+from probe.training.run import DqnRun, Draws
 
 
 class StackedDQN:
     """The runs share a maze, an architecture, a step size and losses; goals, features and seeds vary."""
 
-    def __init__(self, runs: Sequence[Run], device: torch.device) -> None:
+    def __init__(self, runs: Sequence[DqnRun], device: torch.device) -> None:
         first = runs[0]
         self.world = world_of(first, device)
         self._stacked_losses = all(loss.stacks for loss in first.losses)
@@ -138,7 +138,7 @@ class StackedDQN:
         self._period_tables.clear()
 
 
-def _input_table(runs: Sequence[Run], images: Tensor) -> tuple[Tensor, Tensor]:
+def _input_table(runs: Sequence[DqnRun], images: Tensor) -> tuple[Tensor, Tensor]:
     """Every distinct input, and the row at which each run's states begin (runs, 1)."""
     tables = {id(run.table): run.table for run in runs if run.table is not None}
     if not tables:

@@ -19,13 +19,13 @@ from probe.training.engines.bridge import KernelNetworks
 from probe.training.engines.compiled import CompiledNetwork
 from probe.training.engines.flat import FlatParameters
 from probe.training.engines.objective import Objective, Uniforms, trainable, weighted_sum, world_of
-from probe.training.run import Run
+from probe.training.run import DqnRun
 
 _SHARED = ("moves", "episodes", "episode_ends", "batch")  # what the losses read of each agent's experience
 
 
 class _Agent(CompiledNetwork):
-    def __init__(self, run: Run, objective: Objective) -> None:
+    def __init__(self, run: DqnRun, objective: Objective) -> None:
         super().__init__(run)
         self.uniforms = Uniforms(run)
         self.momentum = None if objective.momentum is None else buffers.new_network(run.maze, run.network)
@@ -40,7 +40,7 @@ class _Agent(CompiledNetwork):
 class CompiledWithLosses:
     """Seeds of one spec. If a loss does not stack, there is one, and tensors have no axis of agents."""
 
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[DqnRun]) -> None:
         self._stacked = all(loss.stacks for loss in runs[0].losses)
         assert self._stacked or len(runs) == 1
         each_loss = zip(*(run.losses for run in runs), strict=True)

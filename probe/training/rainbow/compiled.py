@@ -44,7 +44,7 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return powers / powers.sum(axis=-1, keepdims=True)
 
 
-class CompiledLearner:
+class CompiledUpdater:
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model, self.settings = model, settings
         assert model.chain.readout.support is not None

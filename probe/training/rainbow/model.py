@@ -16,7 +16,7 @@ from probe.networks.noisy import NoisyLinear
 from probe.networks.rainbow import Stage, stages, through
 from probe.training.rainbow.replay import Batch
 
-Encoder = Callable[[np.ndarray], np.ndarray]  # from observations to rows of features
+Featuriser = Callable[[np.ndarray], np.ndarray]  # from observations to rows of features
 _MOST_STORED_BYTES = 8192
 
 
@@ -32,7 +32,7 @@ class Model:
     frozen: int = 0
     frozen_noise: bool = False
     stored: int = 0
-    encoder: Encoder | None = None
+    encoder: Featuriser | None = None
 
     @cached_property
     def stages(self) -> list[Stage]:
@@ -82,7 +82,7 @@ def draw_noise(random: np.random.Generator, outputs: int, inputs: int) -> tuple[
     return noise[:outputs], noise[outputs:]
 
 
-class Learner(Protocol):
+class Updater(Protocol):
     """It trains its model's chain. Noise is drawn by depth, the value stream's before the advantage's."""
 
     def set_noise(self, random: np.random.Generator | None) -> None:

@@ -23,7 +23,7 @@ def project(probabilities: Tensor, returns: Tensor, discounts: Tensor, support: 
     return (probabilities[:, :, None] * shares).sum(dim=1)
 
 
-class PlainLearner:
+class PlainUpdater:
     def __init__(self, model: Model, settings: Settings, device: str = "cpu") -> None:
         self.model, self.settings, self.device = model, settings, device
         for depth, stage in enumerate(model.stages):

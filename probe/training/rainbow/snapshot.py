@@ -11,16 +11,16 @@ from probe.errors import ProbeError
 from probe.store.atomic import replacing
 from probe.store.containers import reading
 from probe.store.provenance import FORMAT_VERSION, check_version
-from probe.training.rainbow.model import Learner
+from probe.training.rainbow.model import Updater
 from probe.training.rainbow.replay import Replay
 
 
-def _engine(learner: Learner) -> str:
+def _engine(learner: Updater) -> str:
     """Engines lay their arrays out differently, and so does one engine on different processors."""
     return json.dumps([type(learner).__name__, [list(array.shape) for array in learner.arrays().values()]])
 
 
-def save_snapshot(path: Path, learner: Learner, replay: Replay, progress: dict[str, Any]) -> None:
+def save_snapshot(path: Path, learner: Updater, replay: Replay, progress: dict[str, Any]) -> None:
     # Through a Python file, so that a full disk is an OSError.
     with replacing(path) as temporary, temporary.open("w+b") as raw, h5py.File(raw, "w") as file:
         file.attrs.update(format="probe-snapshot", format_version=FORMAT_VERSION)
@@ -31,7 +31,7 @@ def save_snapshot(path: Path, learner: Learner, replay: Replay, progress: dict[s
             file[f"replay/{name}"] = array
 
 
-def restore_snapshot(path: Path, learner: Learner, replay: Replay) -> dict[str, Any]:
+def restore_snapshot(path: Path, learner: Updater, replay: Replay) -> dict[str, Any]:
     """Returns the `progress` that was saved."""
     try:
         with reading(path), h5py.File(path, "r", locking=False) as file:

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from probe.training.engines.choice import COMPILED
-from probe.training.rainbow.compiled import CompiledLearner, can_compile
-from probe.training.rainbow.model import Learner, Model
-from probe.training.rainbow.plain import PlainLearner
+from probe.training.rainbow.compiled import CompiledUpdater, can_compile
+from probe.training.rainbow.game import Diverged, Game, actions_of, play, replay_slots
+from probe.training.rainbow.model import Model, Updater
+from probe.training.rainbow.plain import PlainUpdater
 from probe.training.rainbow.replay import Replay
 from probe.training.rainbow.settings import Settings
 from probe.training.rainbow.snapshot import restore_snapshot, save_snapshot
-from probe.training.rainbow.task import Diverged, Task, actions_of, play, replay_slots
 
 LEG_STEPS, SNAPSHOT_SECONDS = 2000, 60
 _LEARNING, _EVALUATING = 0, 1
@@ -28,15 +28,15 @@ class Trainer:
     """`curve` has a row of scores for each evaluation so far."""
 
     def __init__(
-        self, model: Model, task: Task, settings: Settings, steps: int, seed: int, device: str = COMPILED
+        self, model: Model, task: Game, settings: Settings, steps: int, seed: int, device: str = COMPILED
     ) -> None:
         self.model, self.task, self.settings, self.steps, self.seed = model, task, settings, steps, seed
         self.env, self.evaluation_env = task.open(), task.open()
         state = model.state_of(self.env.reset(seed=0)[0])
-        self.learner: Learner = (
-            CompiledLearner(model, settings)
+        self.learner: Updater = (
+            CompiledUpdater(model, settings)
             if device == COMPILED and can_compile(model, state)
-            else PlainLearner(model, settings, device.removesuffix("-stacked"))
+            else PlainUpdater(model, settings, device.removesuffix("-stacked"))
         )
         stacked = task.stacked and model.keeps_observations
         self.replay = Replay(replay_slots(settings, steps), state, stacked, settings)

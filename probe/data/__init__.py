@@ -1,0 +1,1 @@
+"""Transitions to measure on: reading datasets, and collecting them."""

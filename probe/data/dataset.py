@@ -1,0 +1,173 @@
+"""Recorded episodes, whatever their format, and the transitions drawn from them."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from probe.data.maze import held_out_transitions
+from probe.encoders.features import is_label
+from probe.errors import ProbeError
+from probe.networks.inputs import EXAMPLE_ROWS, Example, check_observations
+from probe.store.columns import Column, starts_of, take
+from probe.store.containers import reading
+from probe.tasks.maze import MOVES, Maze
+
+MAX_ROWS = 100_000_000
+MAX_EPISODES = 5_000_000
+ACTIONS, REWARDS, TERMINATED = "actions", "rewards", "terminated"
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What some files leave unsaid. A cap of 0 says that no episode was cut."""
+
+    episode_cap: int | None = None
+    observation_key: str | None = None
+
+
+def check_count(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise ProbeError(
+            f"It claims {count:,} {what}, and the limit is {limit:,}. Split it into smaller files."
+        )
+
+
+def _read(source: str, column: Column, rows: np.ndarray) -> np.ndarray:
+    with reading(Path(source)):
+        return take(column, rows)
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """State i is `observations[rows[i]]`. `columns` read each one's action, reward and other labels."""
+
+    source: str
+    observations: Column
+    rows: np.ndarray
+    next_rows: np.ndarray | None
+    episodes: np.ndarray
+    columns: Mapping[str, Callable[[], np.ndarray]]
+    action_count: int | None = None
+    maze: Maze | None = None
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        observations = _read(self.source, self.observations, rows)
+        if observations.dtype.kind == "f" and not np.isfinite(observations).all():
+            raise ProbeError(f"{self.source} has NaN or infinite observations.")
+        return observations
+
+    @cached_property
+    def example(self) -> Example:
+        # From the first rows, as a compressed file is read from its start.
+        rows = np.unique(self.rows)[: 8 * EXAMPLE_ROWS]
+        actions = self.columns[ACTIONS]() if ACTIONS in self.columns else None
+        continuous = actions is not None and actions.dtype.kind == "f" and (actions % 1).any()
+        width = math.prod(actions.shape[1:]) if actions is not None and continuous else None
+        return Example(self.read(rows[:: math.ceil(len(rows) / EXAMPLE_ROWS)]), self.action_count, width)
+
+
+def maze_transitions(maze: Maze) -> Transitions:
+    """The fixed set that every representation of a maze is measured on. Each counts as an episode."""
+    states, actions, next_states, terminated = held_out_transitions(maze)
+    arrays = {ACTIONS: actions, REWARDS: terminated * 1.0, TERMINATED: terminated}
+    arrays |= {"row": maze.cells[states, 0] * 1.0, "col": maze.cells[states, 1] * 1.0}
+    columns = {name: array.copy for name, array in arrays.items()}
+    return Transitions(
+        "maze", maze.images, states, next_states, np.arange(len(states)), columns, len(MOVES), maze
+    )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Episode e has `steps[e]` transitions, from row `starts[e]` of `observations` and of `per_observation`.
+
+    A state's successor lies `successor` rows further on; None if there is no telling. `per_step` columns have
+    one row per transition, and no row for an episode's final observation.
+    """
+
+    format: str
+    observations: Column
+    starts: np.ndarray
+    steps: np.ndarray
+    successor: int | None = 1
+    per_step: Mapping[str, Column] = field(default_factory=dict)
+    per_observation: Mapping[str, Column] = field(default_factory=dict)
+    action_count: int | None = None
+
+    def __post_init__(self) -> None:
+        check_observations(self.observations.shape[1:], self.observations.dtype)
+        if (self.steps < 0).any() or (self.starts + self.steps).max(initial=0) > self.rows:
+            raise ProbeError(
+                f"Its episodes do not add up to its {self.observations.shape[0]:,} observations."
+            )
+        for name, column in self.per_step.items():
+            if column.shape[:1] != (self.size,):
+                raise ProbeError(f"`{name}` has shape {column.shape}, but there are {self.size:,} steps.")
+
+    @property
+    def rows(self) -> int:
+        """The observations that can start a transition."""
+        return self.observations.shape[0] - (self.successor or 0)
+
+    @cached_property
+    def size(self) -> int:
+        return int(self.steps.sum())
+
+    @property
+    def labels(self) -> dict[str, Column]:
+        return {name: one for name, one in {**self.per_step, **self.per_observation}.items() if is_label(one)}
+
+    def draw(self, source: str, count: int, seed: int = 0) -> Transitions:
+        """Up to `count` transitions, uniformly without replacement, in the file's order."""
+        if self.size < 2:
+            raise ProbeError(f"{source} holds {self.size} transition(s), and measuring takes two or more.")
+        steps = np.sort(np.random.default_rng(seed).choice(self.size, min(count, self.size), replace=False))
+        first_steps = starts_of(self.steps)
+        episodes = np.searchsorted(first_steps, steps, "right") - 1
+        rows = self.starts[episodes] + steps - first_steps[episodes]
+        columns = {
+            name: partial(_read, source, column, steps if name in self.per_step else rows)
+            for name, column in self.labels.items()
+        }
+        next_rows = None if self.successor is None else rows + self.successor
+        return Transitions(source, self.observations, rows, next_rows, episodes, columns, self.action_count)
+
+
+def whole_episodes(
+    format: str,
+    observations: Column,
+    steps: np.ndarray,
+    columns: Mapping[str, Column],
+    action_count: int | None = None,
+) -> Dataset:
+    """Episodes end to end, each with one observation more than it has steps."""
+    check_count("observations", rows := observations.shape[0], MAX_ROWS)
+    if steps.sum() + len(steps) != rows:
+        raise ProbeError(
+            f"{len(steps):,} episodes of {steps.sum():,} steps do not fit {rows:,} observations."
+        )
+    per_observation = {name: column for name, column in columns.items() if column.shape[:1] == (rows,)}
+    per_step = {
+        name: column
+        for name, column in columns.items()
+        if name not in per_observation and (column.shape[:1] == (steps.sum(),) or name in (ACTIONS, REWARDS))
+    }
+    return Dataset(
+        format, observations, starts_of(steps + 1), steps, 1, per_step, per_observation, action_count
+    )
+
+
+def observation_path(name: str, names: Mapping[str, object], options: ReadOptions) -> str:
+    """`name`, or the chosen array below it if observations are dicts."""
+    parts = [path.removeprefix(f"{name}/") for path in names if path.startswith(f"{name}/")]
+    if name in names or not parts:
+        return name
+    if options.observation_key not in parts:
+        raise ProbeError(
+            f"Its observations have several parts. Name one with --observation-key: {', '.join(parts)}."
+        )
+    return f"{name}/{options.observation_key}"

@@ -1,0 +1,1 @@
+"""Encoders, whoever made them: opening their files, and running them on observations."""

@@ -1,0 +1,150 @@
+"""Checkpoints, recognised by their content. A new layout is a module and an entry in `_LAYOUTS`."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from probe.encoders.formats import cleanrl, kaixhin, pfrl, plain, sb3, tianshou
+from probe.encoders.formats.assembly import assemble
+from probe.encoders.formats.checks import check_repeatable, scale_doubt
+from probe.encoders.formats.factory import call_factory, code_digest, fill
+from probe.encoders.formats.own import own_agent, own_rainbow
+from probe.encoders.formats.programs import (
+    fit,
+    load_exported,
+    load_onnx,
+    load_torchscript,
+    python_program,
+)
+from probe.encoders.formats.saved import check_file, load_saved
+from probe.encoders.formats.weights import Weights
+from probe.encoders.maze_checkpoint import read_checkpoint
+from probe.encoders.rainbow_checkpoint import read_rainbow
+from probe.errors import ProbeError
+from probe.networks.chain import Chain
+from probe.networks.conventions import Q_VALUES, Conventions
+from probe.networks.inputs import Example
+from probe.networks.network import OUTPUT, Agent
+from probe.networks.traced import Function
+from probe.store.containers import Container, container_of, reading
+from probe.store.provenance import digest
+
+_LAYOUTS = (kaixhin, sb3, tianshou, pfrl, cleanrl)
+_PROGRAMS = {"torchscript": load_torchscript, "pt2": load_exported, "onnx": load_onnx}
+_WEIGHTS = ("torch", "legacy", "safetensors", "sb3")
+NETWORK_CONTAINERS = (*_WEIGHTS, *_PROGRAMS)
+_FOREIGN = {
+    "npy": "is a single array. Save features as np.savez(path, features=...).",
+    "pickle": "is a plain pickle, which probe never reads. Save it with torch.save or np.savez.",
+    "npz": "holds arrays, and not a network.",
+    "hdf5": "holds arrays, and not a PyTorch network.",
+    "other": "is not a checkpoint that probe knows (torch.save, safetensors, Stable-Baselines3, TorchScript, "
+    "torch.export, ONNX), nor an .npz or .h5 file with `features`.",
+}
+_GAMMA = 0.99
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """`assume` overrides conventions, and `model` is a `FILE.py:FACTORY`."""
+
+    assume: Mapping[str, object] = field(default_factory=dict)
+    trust: bool = False
+    model: str | None = None
+
+
+def checkpoint_in(folder: Path) -> Path | None:
+    """The network in a folder that PFRL has saved an agent to."""
+    return (
+        folder / "model.pt"
+        if (folder / "model.pt").is_file() and (folder / "optimizer.pt").is_file()
+        else None
+    )
+
+
+def _saved(path: Path, container: Container, trust: bool) -> tuple[Any, dict[str, Any] | None]:
+    return sb3.read_zip(path, trust) if container == "sb3" else (load_saved(path, container, trust), None)
+
+
+def _from_file(path: Path, options: LoadOptions, conventions: Conventions, example: Example | None) -> Agent:
+    container = container_of(path)
+    if not options.model and (checkpoint := read_checkpoint(path)):
+        return own_agent(checkpoint, example)
+    if not options.model and (rainbow := read_rainbow(path)):
+        return own_rainbow(rainbow, example)
+    if container in _FOREIGN:
+        raise ProbeError(f"{path} {_FOREIGN[container]}")
+    with path.open("rb") as file:
+        check_file(file)
+    if container in _PROGRAMS:
+        if options.model:
+            raise ProbeError("It is a whole program, and not weights for --model to load. Leave one out.")
+        return fit(_PROGRAMS[container](path, options.trust), conventions, example)
+    saved, settings = _saved(path, container, options.trust)
+    if isinstance(saved, nn.Module) and not options.model:
+        return fit(python_program(saved, "a pickled module"), conventions, example)
+    weights = Weights(saved, conventions, ordered=container != "safetensors")
+    if options.model:
+        return _from_factory(options.model, weights, conventions, example)
+    weights.discard_targets()
+    weights.unwrap()
+    if settings is not None:
+        blueprint = sb3.describe(weights, settings, path, conventions)
+    else:
+        known = (layout.recognise(weights, conventions) for layout in _LAYOUTS)
+        blueprint = next(filter(None, known), None) or plain.describe(weights, conventions, example)
+    return assemble(weights, blueprint, conventions, example)
+
+
+def _from_factory(
+    reference: str, weights: Weights | None, conventions: Conventions, example: Example | None
+) -> Agent:
+    function = call_factory(reference)
+    if weights:
+        fill(function, weights)
+    agent = fit(python_program(function, f"the factory {reference}"), conventions, example)
+    fingerprint = digest([agent.fingerprint, code_digest(reference)])
+    return replace(agent, fingerprint=fingerprint, set_aside=weights.set_aside if weights else [])
+
+
+def _checked(agent: Agent, example: Example | None) -> Agent:
+    conventions = agent.conventions
+    if conventions["output"] == Q_VALUES:
+        conventions.assume("gamma", _GAMMA)
+    if conventions["atari"]:
+        conventions.assume("atari", None)
+    for name in conventions.given.keys() - conventions.settled.keys():
+        agent.doubts[name] = f"--assume {name} was ignored, as it does not apply to this network"
+    if example:
+        if not isinstance(agent.network, Chain):
+            check_repeatable(agent, example)
+        width, actions = agent.network.shapes[OUTPUT][-1:], example.action_count
+        if agent.has_q_values and actions and width != (actions,):
+            agent.doubts["output"] = (
+                f"its action values have shape {width}, but there are {actions} actions. If it is from this "
+                "environment, set `atoms` or `output` with --assume"
+            )
+        if doubt := scale_doubt(agent, example):
+            agent.doubts["scale"] = doubt
+    return agent
+
+
+def load_agent(source: Path | Function | None, options: LoadOptions, example: Example | None = None) -> Agent:
+    """A checkpoint, a live module or function, or (None) what `options.model` builds, fitted to `example`."""
+    conventions = Conventions(options.assume)
+    if isinstance(source, Path):
+        source = checkpoint_in(source) or source
+    with reading(source) if isinstance(source, Path) else nullcontext():
+        if isinstance(source, Path):
+            agent = _from_file(source, options, conventions, example)
+        elif source is not None:
+            agent = fit(python_program(source, "a Python object"), conventions, example)
+        elif options.model:
+            agent = _from_factory(options.model, None, conventions, example)
+        else:
+            raise ProbeError("Name a checkpoint, or a factory with --model FILE.py:FACTORY.")
+        return _checked(agent, example)

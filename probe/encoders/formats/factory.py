@@ -1,0 +1,93 @@
+"""`--model FILE.py:FACTORY`: the user's own code builds the network, and perhaps a checkpoint fills it."""
+
+import hashlib
+import sys
+from contextlib import redirect_stdout
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from pathlib import Path
+
+from torch import nn
+
+from probe.encoders.formats.weights import Weights, some, unwrapped
+from probe.errors import ProbeError, unknown
+from probe.networks.agent import seeded
+from probe.networks.network import last_line
+from probe.networks.traced import Function, module_of
+
+
+def split_reference(reference: str) -> tuple[Path, str]:
+    file, _, name = reference.rpartition(":")
+    if not file or not name.isidentifier():
+        raise ProbeError(
+            f"--model takes FILE.py:FACTORY, such as nets.py:make_encoder, and not {reference!r}."
+        )
+    if not Path(file).is_file():
+        raise ProbeError(f"{file} does not exist.")
+    return Path(file), name
+
+
+def code_digest(reference: str) -> str:
+    path, name = split_reference(reference)
+    return hashlib.sha256(path.read_bytes() + name.encode()).hexdigest()[:16]
+
+
+def call_factory(reference: str) -> Function:
+    """The file may import its neighbours. Whatever it leaves at random is the same on every call."""
+    path, name = split_reference(reference)
+    loader = SourceFileLoader(f"probe_model_{code_digest(reference)}", str(path))
+    spec = spec_from_loader(loader.name, loader)
+    assert spec is not None
+    module = sys.modules[loader.name] = module_from_spec(spec)
+    sys.path.insert(0, folder := str(path.resolve().parent))
+    try:
+        with seeded(0), redirect_stdout(sys.stderr):
+            loader.exec_module(module)
+            if not callable(factory := getattr(module, name, None)):
+                raise unknown(
+                    "factory", name, [key for key, value in vars(module).items() if callable(value)]
+                )
+            network = factory()
+    except ProbeError:
+        raise
+    except Exception as error:
+        raise ProbeError(f"{reference} failed: {last_line(error)}") from error
+    finally:
+        sys.path.remove(folder)
+    if not callable(network):
+        raise ProbeError(f"{reference} returned {type(network).__name__}, and not a module or a function.")
+    return network
+
+
+def _prefixes(name: str) -> list[str]:
+    return ["", *(name[: index + 1] for index, character in enumerate(name) if character == ".")]
+
+
+def fill(function: Function, weights: Weights) -> None:
+    """Load strictly. Either side's names may have a prefix that the other's lack."""
+    module: nn.Module = module_of(function)
+    slots = {unwrapped(name): name for name in module.state_dict()}
+    if not slots:
+        raise ProbeError("The factory returned nothing with weights to fill. Return a torch.nn.Module.")
+
+    def matching(prefixes: tuple[str, str]) -> dict[str, str]:
+        ours, theirs = prefixes
+        names = {name: theirs + name.removeprefix(ours) for name in slots if name.startswith(ours)}
+        return {name: key for name, key in names.items() if key in weights.tensors}
+
+    theirs = dict.fromkeys(prefix for name in weights.tensors for prefix in _prefixes(name))
+    matched = max(map(matching, ((a, b) for a in _prefixes(next(iter(slots))) for b in theirs)), key=len)
+    state = {slots[name]: weights.tensors[key] for name, key in matched.items()}
+    weights.discard_targets(keep=matched.values())
+    problems = {
+        "the model's tensors that it lacks": [name for name in slots if name not in matched],
+        "tensors left over": [name for name in weights.tensors if name not in matched.values()],
+        "other shapes": [
+            f"{name} is {tuple(state[name].shape)} and not {tuple(slot.shape)}"
+            for name, slot in module.state_dict().items()
+            if name in state and not nn.parameter.is_lazy(slot) and state[name].shape != slot.shape
+        ],
+    }
+    if found := [f"{kind}: {some(names)}" for kind, names in problems.items() if names]:
+        raise ProbeError(f"It does not fit the factory's model. There are {'; '.join(found)}.")
+    module.load_state_dict(state)

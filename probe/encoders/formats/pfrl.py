@@ -1,0 +1,19 @@
+"""PFRL's DQN, dueling DQN and Rainbow."""
+
+from probe.encoders.formats.blueprint import Blueprint
+from probe.encoders.formats.weights import Weights
+from probe.networks.chain import ADVANTAGE, VALUE
+from probe.networks.conventions import Conventions
+
+
+def recognise(weights: Weights, conventions: Conventions) -> Blueprint | None:
+    if weights.has("0.layers.0", "0.output", "1"):
+        return Blueprint("PFRL DQN", weights.layers(r"0\.layers\.\d+", r"0\.output", "1"))
+    if weights.has("conv_layers.0", "main_stream", "a_stream", "v_stream"):
+        weights.split("main_stream", ("main_stream.advantage", "main_stream.value"))
+        streams = {ADVANTAGE: ["main_stream.advantage", "a_stream"], VALUE: ["main_stream.value", "v_stream"]}
+        return Blueprint("PFRL Rainbow", weights.layers(r"conv_layers\.\d+"), streams)
+    if weights.has("conv_layers.0", "a_stream.output", "v_stream.output"):
+        streams = {ADVANTAGE: weights.layers(r"a_stream\..+"), VALUE: weights.layers(r"v_stream\..+")}
+        return Blueprint("PFRL dueling DQN", weights.layers(r"conv_layers\.\d+"), streams)
+    return None

@@ -1,0 +1,87 @@
+"""What a file is: a network with its layers and conventions, a dataset, or features."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from probe.data.dataset import Dataset, ReadOptions
+from probe.data.formats import open_dataset
+from probe.encoders.features import read_features
+from probe.encoders.formats import LoadOptions, checkpoint_in, load_agent
+from probe.encoders.maze_checkpoint import read_checkpoint
+from probe.encoders.rainbow_checkpoint import read_rainbow
+from probe.encoders.sampling import Sampling, sampled
+from probe.networks.network import Agent
+from probe.store.arrays import open_arrays
+from probe.store.containers import container_of
+from probe.tasks.names import MAZE_ID
+
+Description = dict[str, Any]
+
+
+def describe_agent(agent: Agent) -> Description:
+    network = agent.network
+    layers = [
+        {"name": name, "shape": list(network.shapes[name]), "default": name == network.default_layer}
+        for name in dict.fromkeys([*network.profile, *network.shapes])
+    ]
+    return {
+        "kind": "network",
+        "format": agent.format,
+        "fingerprint": agent.fingerprint,
+        "input_shape": list(network.input_shape),
+        "layers": layers,
+        "conventions": agent.conventions.document(),
+        "set_aside": agent.set_aside,
+        "notes": agent.doubts,
+    }
+
+
+def describe_dataset(dataset: Dataset) -> Description:
+    paired = dataset.successor is not None
+    return {
+        "kind": "dataset",
+        "format": dataset.format,
+        "episodes": len(dataset.steps),
+        "steps": dataset.size,
+        "observation_shape": list(dataset.observations.shape[1:]),
+        "observation_dtype": str(dataset.observations.dtype),
+        "labels": list(dataset.labels),
+        "notes": {}
+        if paired
+        else {"steps": "it has no next observations or episode ends, so states are not paired"},
+    }
+
+
+def _describe_arrays(path: Path, reading: ReadOptions) -> Description:
+    with ExitStack() as files:
+        if path.is_file() and "features" in files.enter_context(open_arrays(path)):
+            sample, others = read_features(path)
+            arrays = {
+                "features": sample.features,
+                "next_features": sample.next_features,
+                "q_values": sample.q_values,
+            }
+            shapes = {name: list(array.shape) for name, array in arrays.items() if array is not None}
+            return {"kind": "features", "format": "features", **shapes, "labels": list(others), "notes": {}}
+        return describe_dataset(files.enter_context(open_dataset(path, reading)))
+
+
+def _holds_arrays(path: Path) -> bool:
+    if path.is_dir():
+        return not checkpoint_in(path)
+    return container_of(path) in ("hdf5", "npz") and not (read_checkpoint(path) or read_rainbow(path))
+
+
+def describe(path: Path | None, options: LoadOptions, sampling: Sampling) -> Description:
+    """A network is fitted to the observations of `sampling`, if it names any."""
+    if path and _holds_arrays(path):
+        return _describe_arrays(path, sampling.reading)
+    if sampling.env in (None, MAZE_ID):
+        with sampled(sampling) as transitions:
+            return describe_agent(load_agent(path, options, transitions.example if transitions else None))
+    from probe.encoders.playing import Actor, acting
+
+    with acting(Actor(str(sampling.env), path, options, maze=sampling.maze)) as (_, agent):
+        assert agent is not None
+        return describe_agent(agent)

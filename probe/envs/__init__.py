@@ -1,1 +1,0 @@
-"""Environments: the maze, its tasks, and transitions to measure on."""

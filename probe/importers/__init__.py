@@ -1,1 +1,0 @@
-"""Other people's checkpoints and datasets, one format per file."""

@@ -1,1 +1,0 @@
-"""What is done with a finished representation: measuring it and transferring it."""

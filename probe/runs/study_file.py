@@ -1,0 +1,176 @@
+"""Study files: their keys, and reading one."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    ValidationError,
+    model_validator,
+)
+
+from probe.constants import TRAINING_STEPS, TRANSFER_STEPS
+from probe.errors import ProbeError, unknown
+from probe.runs.seeds import parse_seeds
+from probe.store.atomic import write_bytes
+
+PRESETS = Path(__file__).with_name("presets")
+_TEMPLATE = Path(__file__).with_name("template.toml")
+_MAX_FILE_BYTES = 1_000_000
+
+Item = TypeVar("Item")
+_listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+Several = Annotated[list[Item], _listed]  # one value may stand without brackets
+Some = Annotated[list[Item], Field(min_length=1), _listed]
+Seeds = Annotated[tuple[int, ...], BeforeValidator(parse_seeds)]
+Steps = Annotated[
+    StrictInt, BeforeValidator(lambda v: int(v) if isinstance(v, float) and v.is_integer() else v)
+]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"{unknown('key', key, cls.model_fields)}{_where_it_belongs(key, cls)}")
+        return given
+
+
+class Training(_Table):
+    steps: Steps = TRAINING_STEPS
+    full: bool = False
+    select: bool = False
+
+
+class Specs(_Table):
+    """Every combination of the lists. The last four keys default to the study's."""
+
+    activation: Some[str] = ["relu"]
+    aux: Some[str] = ["none"]
+    eta: Several[float] = []
+    head: Some[str] = ["nonlinear"]
+    step_size: Several[float] = []
+    settings: dict[str, Any] = {}
+    seeds: Seeds | None = None
+    steps: Steps | None = None
+    full: bool | None = None
+    select: bool | None = None
+
+
+class Transfer(_Table):
+    goals: Some[str] = ["all"]
+    step_sizes: Any = "default"
+    steps: Steps = TRANSFER_STEPS
+    head: str | None = None
+    fine_tune: bool = False
+    baselines: Several[str] = []
+    only: Some[str] = ["*"]
+    skip: Several[str] = []
+
+
+class Slurm(_Table):
+    partition: str | None = None
+    account: str | None = None
+    minutes: int = Field(240, ge=3)
+    memory_gb: float = Field(4, gt=0, allow_inf_nan=False)
+    cpus: int = Field(1, ge=1)
+    array_size: int = Field(64, ge=1, le=1000)
+
+
+class StudyFile(_Table):
+    seeds: Seeds = (0,)
+    maze: str | None = None
+    training: Training = Training()
+    specs: Some[Specs]
+    transfer: Several[Transfer] = [Transfer()]
+    slurm: Slurm = Slurm.model_validate({})
+
+
+class Parents(_Table):
+    steps: Steps | None = None
+    seeds: Seeds = (0,)
+
+
+class Children(_Table):
+    """Every combination of the lists. Both `sources` and `targets` default to the study's games."""
+
+    sources: Several[str] = []
+    targets: Several[str] = []
+    layers: Some[StrictInt | str] = ["last"]
+    encoder: Some[str] = ["frozen"]
+    seeds: Seeds = (0,)
+    steps: Steps | None = None
+    scratch: bool = True
+
+
+class GamesFile(_Table):
+    games: Some[str]
+    network: str | None = None
+    settings: dict[str, Any] = {}
+    parents: Parents = Parents()
+    children: Several[Children] = [Children()]
+    slurm: Slurm = Slurm.model_validate({})
+
+
+def _where_it_belongs(key: str, found_in: type[_Table]) -> str:
+    top = "at the top, before any [table]"
+    maze = {
+        top: StudyFile,
+        "under [training]": Training,
+        "under [[specs]]": Specs,
+        "under [[transfer]]": Transfer,
+    }
+    games = {top: GamesFile, "under [parents]": Parents, "under [[children]]": Children}
+    tables: dict[str, Any] = {**(games if found_in in games.values() else maze), "under [slurm]": Slurm}
+    places = [place for place, table in tables.items() if key in table.model_fields]
+    if not places and key in GamesFile.model_fields:
+        return f" {key!r} belongs {top}, in a study that lists its `games` there."
+    return f" {key!r} belongs {' or '.join(places)}." if places else ""
+
+
+def find_study(name: str) -> Path:
+    presets = {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
+    if Path(name).is_file():
+        return Path(name)
+    if name in presets:
+        return presets[name]
+    if Path(name).suffix or Path(name).parent != Path():
+        raise ProbeError(f"There is no study file {name}. `probe study --init {name}` writes one.")
+    raise unknown("preset", name, presets)
+
+
+def read_study(path: Path) -> StudyFile | GamesFile:
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise ProbeError("it is over the limit of 1 MB for a study file.")
+        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        of_games = given.keys() & {"games", "parents", "children"}
+        return GamesFile.model_validate(given) if of_games else StudyFile.model_validate(given)
+    except UnicodeDecodeError as error:
+        raise ProbeError(f"{path} is not UTF-8 text. Save it as plain UTF-8.") from error
+    except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ProbeError(f"Cannot read {path} as TOML: {error}.") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in first["loc"])
+        cause = first["msg"].removeprefix("Value error, ").rstrip(".")
+        raise ProbeError(f"{path}{', in ' * bool(place)}{place}: {cause}.") from error
+    except ProbeError as error:
+        raise ProbeError(f"{path}: {error}") from error
+
+
+def write_template(path: Path) -> Path:
+    path = path if path.suffix else path.with_suffix(".toml")
+    if path.exists():
+        raise ProbeError(f"{path} exists, and is left as it is. Name another file.")
+    write_bytes(path, _TEMPLATE.read_bytes())
+    return path

@@ -1,1 +1,0 @@
-"""Study files, planning and executors."""

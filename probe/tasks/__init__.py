@@ -1,0 +1,1 @@
+"""What is learned: the goals of a maze, Atari games, and any Gymnasium environment."""

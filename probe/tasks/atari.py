@@ -1,0 +1,56 @@
+"""Atari games, with their modes and difficulties."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Self
+
+import gymnasium
+
+from probe.errors import ProbeError
+from probe.tasks.gymnasium_ids import INSTALL_ATARI, registered, start
+from probe.tasks.names import split_flavour, with_flavour
+from probe.tasks.task import Task
+
+
+@cache
+def _flavours(plain_id: str) -> dict[str, list[int]]:
+    """The first of each is the game's default."""
+    with start(plain_id) as env:
+        emulator: Any = env.unwrapped
+        modes, difficulties = emulator.ale.getAvailableModes(), emulator.ale.getAvailableDifficulties()
+    return {"mode": modes, "difficulty": difficulties}
+
+
+@dataclass(frozen=True)
+class AtariGame(Task):
+    """`frames` says how screens are prepared. The ID still decides whether actions stick."""
+
+    env_id: str
+    frames: str = "deepmind"
+    family = "atari"
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        """A default mode or difficulty is left out, so that one game has one ID."""
+        plain, flavour = split_flavour(text)
+        if "ale_py" not in str(registered(plain).entry_point):
+            return None
+        for name, number in flavour.items():
+            offered = _flavours(plain)[name]
+            if number not in offered:  # the emulator would refuse it without naming the right ones
+                raise ProbeError(f"{plain} has no {name} {number}. Valid: {', '.join(map(str, offered))}.")
+        unusual = {name: number for name, number in flavour.items() if number != _flavours(plain)[name][0]}
+        return cls(with_flavour(plain, **unusual))
+
+    @property
+    def id(self) -> str:
+        return self.env_id
+
+    def make_env(self) -> gymnasium.Env:
+        try:
+            from probe.tasks.atari_frames import AtariFrames
+        except ImportError as error:
+            raise ProbeError(INSTALL_ATARI) from error
+        plain, flavour = split_flavour(self.env_id)
+        screens = "rgb" if self.frames == "rgb" else "grayscale"
+        return AtariFrames(start(plain, frameskip=1, obs_type=screens, **flavour), self.frames)

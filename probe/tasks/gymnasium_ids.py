@@ -1,0 +1,84 @@
+"""Any environment in Gymnasium's registry."""
+
+import difflib
+import importlib
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+import gymnasium
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+
+from probe.errors import ProbeError
+from probe.tasks.maze_env import register_maze
+from probe.tasks.names import short_name, split_flavour
+from probe.tasks.task import Task
+
+INSTALL_ATARI = 'Atari needs an extra. In the probe folder, run: pip install ".[atari]"'
+
+
+def registered(env_id: str) -> EnvSpec:
+    """`package:ID` imports the package first, as in Gymnasium."""
+    register_maze()
+    module, _, name = env_id.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except (ImportError, TypeError) as error:  # a TypeError, if the name starts with a dot
+            raise ProbeError(f"Cannot import {module} for {name}: {error}.") from error
+    if name not in gymnasium.registry:
+        with suppress(ImportError):
+            import ale_py
+
+            ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
+    if (name.startswith("ALE/") or "NoFrameskip" in name) and "ALE/Pong-v5" not in gymnasium.registry:
+        raise ProbeError(INSTALL_ATARI)
+    same_game = [one for one in gymnasium.registry if short_name(one) == short_name(name)]
+    nearest = same_game[-3:] or difflib.get_close_matches(name, gymnasium.registry, n=3)
+    hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
+    raise ProbeError(f"Unknown environment {name!r}.{hint} One from another package is named PACKAGE:ID.")
+
+
+def start(env_id: str, **settings: Any) -> gymnasium.Env:
+    spec = registered(env_id)
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            env = gymnasium.make(spec, **settings)
+    except ProbeError:
+        raise
+    except Exception as error:  # such as a missing simulator
+        raise ProbeError(f"Cannot start {env_id}: {error}") from error
+    for kind, space in (("observations", env.observation_space), ("actions", env.action_space)):
+        if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiBinary | spaces.MultiDiscrete):
+            env.close()
+            raise ProbeError(
+                f"{env_id} has {type(space).__name__} {kind}, and not one array. Register a wrapped version, "
+                "such as with FlattenObservation, and name it as PACKAGE:ID."
+            )
+    return env
+
+
+@dataclass(frozen=True)
+class GymnasiumTask(Task):
+    env_id: str
+    family = "gymnasium"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """It takes any name, and so refuses those that Gymnasium does not know."""
+        plain, flavour = split_flavour(text)
+        spec = registered(plain)
+        if flavour:
+            raise ProbeError(f"{spec.id} has no modes or difficulties. Only Atari games do.")
+        return cls(plain)
+
+    @property
+    def id(self) -> str:
+        return self.env_id
+
+    def make_env(self) -> gymnasium.Env:
+        return start(self.env_id)

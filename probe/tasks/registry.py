@@ -1,0 +1,33 @@
+"""From an ID to its task. A new family is a `Task` class, and an entry in `FAMILIES`."""
+
+from dataclasses import replace
+
+import gymnasium
+
+from probe.tasks.atari import AtariGame
+from probe.tasks.goals import Goal
+from probe.tasks.gymnasium_ids import GymnasiumTask
+from probe.tasks.task import Task
+
+# Each is asked in turn. The last two consult Gymnasium, which refuses an ID that it does not know.
+FAMILIES: list[type[Task]] = [
+    Goal,
+    AtariGame,
+    GymnasiumTask,
+]
+
+
+def find_task(text: str, frames: str | None = None) -> Task:
+    """`frames` is how an Atari game's screens are prepared. Other families have no use for it."""
+    task = next(filter(None, (family.parse(text.strip()) for family in FAMILIES)))
+    if frames and isinstance(task, AtariGame):
+        return replace(task, frames=frames)
+    return task
+
+
+def is_atari(env_id: str) -> bool:
+    return isinstance(find_task(env_id), AtariGame)
+
+
+def make_env(env_id: str, frames: str | None = None) -> gymnasium.Env:
+    return find_task(env_id, frames).make_env()
