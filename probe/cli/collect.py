@@ -12,7 +12,6 @@ from probe.cli.importing import (
     RequiredEnv,
     Trust,
     load_options,
-    track,
 )
 from probe.cli.options import Json, MazeFile, Seed
 from probe.cli.output import print_json, stdout
@@ -44,7 +43,7 @@ def collect(
         raise ProbeError(f"{out} already exists, and is kept. Remove it, or choose another name with --out.")
     options = load_options(assume, trust, model)
     actor = playing.Actor(env, policy, options, epsilon, load_maze(maze_file) if maze_file else None)
-    lengths = playing.collect(actor, steps, seed, out, track)
+    lengths = playing.collect(actor, steps, seed, out)
     if as_json:
         print_json({"path": str(out), "episodes": len(lengths), "steps": sum(lengths)})
     else:

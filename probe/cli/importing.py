@@ -1,18 +1,15 @@
 """Options for other people's networks and data, shared by the commands that read them."""
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from probe.cli.output import stderr
 from probe.errors import ProbeError
 
 if TYPE_CHECKING:
     from probe.encoders.formats import LoadOptions
 
-Item = TypeVar("Item")
 NETWORKS, TRANSITIONS = "Other people's networks", "Transitions"
 
 Assume = Annotated[
@@ -91,12 +88,3 @@ def load_options(assume: list[str] | None, trust: bool, model: str | None) -> "L
             raise ProbeError(f"--assume takes NAME=VALUE, such as scale=255, and not {given!r}.")
         overrides[name.strip()] = value
     return LoadOptions(parse_overrides(overrides), trust, model)
-
-
-def track(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
-    """A progress bar with the time that is left, on a terminal."""
-    from rich import progress
-
-    yield from progress.track(
-        items, what, total, console=stderr, transient=True, disable=not stderr.is_terminal
-    )

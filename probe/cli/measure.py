@@ -17,7 +17,6 @@ from probe.cli.importing import (
     Policy,
     Trust,
     load_options,
-    track,
 )
 from probe.cli.options import ANALYSIS, CHECKPOINTS, Json, MazeFile, Results, Seed
 from probe.cli.output import print_json, stdout
@@ -136,8 +135,8 @@ def measure(
     request = Request(layer, normalization, labels or (), vs_random, td_interference, resamples, seed, count)
     files = [source.origin for source in sources if isinstance(source.origin, Path)]
     prepare_folder(out)
-    with sampled(sampling.suited_to(files, options), track) as transitions:
-        measurements = normalize(_keep(Scorer(transitions, options, request, track).score(sources), out))
+    with sampled(sampling.suited_to(files, options)) as transitions:
+        measurements = normalize(_keep(Scorer(transitions, options, request).score(sources), out))
 
     if as_json:
         print_json(list(map(document_of, measurements)))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from probe.cli.importing import Assume, Epsilon, Model, Trust, load_options, track
+from probe.cli.importing import Assume, Epsilon, Model, Trust, load_options
 from probe.cli.options import Json, MazeFile, Seed
 from probe.cli.output import print_json, print_table, stdout
 from probe.errors import ProbeError
@@ -31,12 +31,13 @@ def play(
     """Play an agent and give its returns: the proof that it was loaded rightly."""
     from probe.encoders.playing import Actor, acting, home_of, returns
     from probe.tasks.maze import load_maze
+    from probe.tracking import track
 
     if not (checkpoint or model):
         raise ProbeError("Name a checkpoint to play, or a factory with --model FILE.py:FACTORY.")
     maze = load_maze(maze_file) if maze_file else None
     if not env:
-        env, own_maze = home_of(checkpoint)
+        env, own_maze = home_of(checkpoint, trust)
         maze = maze or own_maze
     actor = Actor(env, checkpoint, load_options(assume, trust, model), epsilon, maze)
     with acting(actor) as (environment, agent):

@@ -107,8 +107,8 @@ def _print_status(status: dict[str, Any], as_json: bool) -> None:
 
 
 def _print_estimate(opened: "Study", jobs: int | None, device: str, as_json: bool) -> None:
-    from probe.runs.estimate import duration
     from probe.runs.local import worker_count
+    from probe.tracking import duration
     from probe.training.engines.choice import check_device
 
     check_device(device)

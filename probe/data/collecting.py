@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from probe.store.atomic import replacing
+from probe.store.hdf5 import new_hdf5
 from probe.store.provenance import FORMAT_VERSION, library_versions
 
 FORMAT = "probe-transitions"
@@ -66,8 +67,7 @@ def _append_labels(file: h5py.File, block: list[Step], names: set[str]) -> None:
 def save_transitions(path: Path, steps: Iterable[Step], settings: Mapping[str, object]) -> list[int]:
     """Write a block at a time, and return each episode's number of steps."""
     steps, lengths, labels = iter(steps), list[int](), None
-    # Through a Python file, so that a full disk is an OSError.
-    with replacing(path) as temporary, temporary.open("w+b") as raw, h5py.File(raw, "w") as file:
+    with replacing(path) as temporary, new_hdf5(temporary) as (file, check_disk):
         file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
         file.attrs.update(settings=json.dumps(settings), versions=json.dumps(library_versions()))
         while block := list(islice(steps, _BLOCK)):
@@ -86,5 +86,6 @@ def save_transitions(path: Path, steps: Iterable[Step], settings: Mapping[str, o
             if labels is None:
                 labels = {name for name in block[0].info if isinstance(name, str) and "/" not in name}
             _append_labels(file, block, labels)
+            check_disk()
         file["episode_steps"] = lengths
     return lengths

@@ -13,7 +13,7 @@ from probe.errors import ProbeError
 from probe.metrics.sample import Sample, check_size
 from probe.networks.network import OUTPUT, Agent
 from probe.networks.threads import one_thread
-from probe.tracking import Track, untracked
+from probe.tracking import track
 
 _BATCH_VALUES = 1 << 20
 _MOST_BATCH_ROWS = 1024
@@ -35,7 +35,7 @@ def batch_size(agent: Agent, transitions: Transitions) -> int:
 
 
 def _encode_rows(
-    agent: Agent, transitions: Transitions, rows: np.ndarray, layers: Sequence[str], track: Track
+    agent: Agent, transitions: Transitions, rows: np.ndarray, layers: Sequence[str]
 ) -> tuple[dict[str, np.ndarray], str]:
     """Each distinct observation runs once: rounding varies with the batch, and repeats must be alike."""
     stored, positions, stored_index = np.unique(rows, return_index=True, return_inverse=True)
@@ -75,9 +75,7 @@ def _passes(widths: dict[str, int], rows: int) -> list[list[str]]:
     return passes
 
 
-def encode(
-    agent: Agent, transitions: Transitions, layers: Sequence[str], track: Track = untracked
-) -> Iterator[Encoded]:
+def encode(agent: Agent, transitions: Transitions, layers: Sequence[str]) -> Iterator[Encoded]:
     n, maze = len(transitions.rows), transitions.maze
     widths = {name: math.prod(agent.network.shapes[name]) for name in layers}
     for name, width in widths.items():
@@ -87,7 +85,7 @@ def encode(
     for names in _passes(widths, len(rows)):
         wanted = list(dict.fromkeys(names + [OUTPUT] * agent.has_q_values))
         with one_thread() if maze else nullcontext():  # transfer amplifies a table's rounding
-            found, data = _encode_rows(agent, transitions, rows, wanted, track)
+            found, data = _encode_rows(agent, transitions, rows, wanted)
         q_values = found[OUTPUT][:n] if agent.has_q_values else None
         for name in names:
             values = found.pop(name)

@@ -25,7 +25,7 @@ from probe.tasks.maze import Maze
 from probe.tasks.maze_env import MazeEnv
 from probe.tasks.names import MAZE_ID
 from probe.tasks.registry import is_atari, make_env
-from probe.tracking import Track, untracked
+from probe.tracking import track
 
 LONGEST_EPISODE = 30_000  # for environments with no time limit of their own
 Policy = Callable[[np.ndarray], Any]
@@ -46,9 +46,9 @@ class Actor:
         return str(self.checkpoint or self.options.model or "random")
 
 
-def home_of(path: Path | None) -> tuple[str, Maze | None]:
+def home_of(path: Path | None, trust: bool) -> tuple[str, Maze | None]:
     """Where an agent of ours was trained."""
-    if path and (env := rainbow_env(path)):
+    if path and (env := rainbow_env(path, trust)):
         return env, None
     if path and (checkpoint := read_checkpoint(path)):
         return MAZE_ID, checkpoint.maze
@@ -143,7 +143,7 @@ def returns(env: gymnasium.Env, agent: Agent, epsilon: float, seed: int) -> Iter
             total = 0.0
 
 
-def collect(actor: Actor, steps: int, seed: int, path: Path, track: Track = untracked) -> list[int]:
+def collect(actor: Actor, steps: int, seed: int, path: Path) -> list[int]:
     """Write `steps` transitions to `path`, and return the episodes' lengths."""
     with acting(actor) as (env, agent):
         check_observations(env.observation_space.shape or (), np.dtype(env.observation_space.dtype))

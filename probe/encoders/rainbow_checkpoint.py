@@ -13,6 +13,7 @@ from probe.networks.rainbow import Architecture, build
 from probe.store.containers import reading
 from probe.store.provenance import digest
 from probe.store.weights import Arrays, export_weights, read_weights, save_weights
+from probe.tasks.names import check_recorded_id
 
 FORMAT = "probe-rainbow"
 
@@ -57,7 +58,8 @@ def read_rainbow(path: Path) -> RainbowCheckpoint | None:
         )
 
 
-def rainbow_env(path: Path) -> str | None:
+def rainbow_env(path: Path, trust: bool) -> str | None:
     """Where a Rainbow agent of ours was trained."""
     rainbow = read_rainbow(path)
-    return rainbow.record["env"] if rainbow else None
+    with reading(path):
+        return check_recorded_id(rainbow.record["env"], trust) if rainbow else None

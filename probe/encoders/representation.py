@@ -27,7 +27,6 @@ from probe.store.containers import container_of, reading
 from probe.store.provenance import digest
 from probe.tasks.maze import Maze, thesis_maze
 from probe.tasks.names import MAZE_ID
-from probe.tracking import Track, untracked
 
 log = logging.getLogger(__name__)
 SUFFIXES = (".pt", ".pth", ".h5", ".npz")
@@ -135,7 +134,6 @@ def from_agent(
     transitions: Transitions,
     layer: str | None = None,
     checkpoint: Checkpoint | None = None,
-    track: Track = untracked,
 ) -> Iterator[Representation]:
     """One for each layer that `layer` stands for."""
     label = label_of(checkpoint, name) if checkpoint else Label(name, name, agent.fingerprint)
@@ -145,7 +143,7 @@ def from_agent(
         "conventions": agent.conventions.document(),
     }
     maze = transitions.maze
-    for found, sample, table, data in encode(agent, transitions, agent.select(layer), track):
+    for found, sample, table, data in encode(agent, transitions, agent.select(layer)):
         default = found == agent.network.default_layer
         yield Representation(
             label,
@@ -172,7 +170,9 @@ def contents_of(source: Source, options: LoadOptions) -> Checkpoint | Features |
 
 
 def own_env(source: Source, options: LoadOptions) -> str | None:
-    return rainbow_env(source.origin) if isinstance(source.origin, Path) and not options.model else None
+    if not isinstance(source.origin, Path) or options.model:
+        return None
+    return rainbow_env(source.origin, options.trust)
 
 
 def _holds_network(path: Path) -> bool:

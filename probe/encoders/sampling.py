@@ -12,7 +12,6 @@ from probe.encoders.formats import LoadOptions, load_agent
 from probe.errors import ProbeError
 from probe.tasks.maze import Maze, thesis_maze
 from probe.tasks.names import MAZE_ID
-from probe.tracking import Track, untracked
 
 TRANSITIONS = 1000
 STEPS_PER_TRANSITION = 10  # neighbouring steps are nearly alike, so more are collected than measured
@@ -55,7 +54,7 @@ class Sampling:
 
 
 @contextmanager
-def sampled(sampling: Sampling, track: Track = untracked) -> Iterator[Transitions | None]:
+def sampled(sampling: Sampling) -> Iterator[Transitions | None]:
     """None if nothing was asked for."""
     if sampling.data:
         with open_dataset(sampling.data, sampling.reading) as dataset:
@@ -68,7 +67,7 @@ def sampled(sampling: Sampling, track: Track = untracked) -> Iterator[Transition
         actor = Actor(sampling.env, sampling.policy, sampling.policy_options, sampling.epsilon, sampling.maze)
         steps = max(sampling.count, min(STEPS_PER_TRANSITION * sampling.count, _MOST_SPARE_STEPS))
         with tempfile.TemporaryDirectory() as folder:
-            collect(actor, steps, sampling.seed, path := Path(folder) / "transitions.h5", track)
+            collect(actor, steps, sampling.seed, path := Path(folder) / "transitions.h5")
             frames = f", {frames} frames" if (frames := actor.options.assume.get("atari")) else ""
             source = f"{sampling.env}{frames}, {actor.policy_name} policy, seed {sampling.seed}"
             with sampled(Sampling(path, count=sampling.count, seed=sampling.seed)) as transitions:

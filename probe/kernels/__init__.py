@@ -1,7 +1,9 @@
 """The compiled loops. Each is tested, update by update, against `probe.training.engines.plain`."""
 
 import hashlib
+import logging
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,24 @@ _VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexd
 UNCOUNTED: Any = {"_nrt": False, "no_cfunc_wrapper": True}
 
 
+@cache
+def _warn_of_no_cache() -> None:
+    logging.getLogger(__name__).warning(
+        "There is no folder to keep the compiled kernels in, so each command compiles them again. "
+        "Set NUMBA_CACHE_DIR to a folder that you can write to."
+    )
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use and cache on disk. A kernel allocates nothing, so it counts no references."""
     # Numba checks only a function's own file, and would keep code with an outdated callee compiled into it.
     function.__qualname__ += f"_{_VERSION}"
-    return numba.njit(function, cache=True, nogil=True, error_model="numpy", **UNCOUNTED)
+    compiled = numba.njit(function, nogil=True, error_model="numpy", **UNCOUNTED)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # Numba found no folder that it may write to
+        _warn_of_no_cache()
+    return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ from probe.metrics.interference import interference, update_interference
 from probe.metrics.sample import Undefined
 from probe.networks.inputs import prepare
 from probe.networks.network import OUTPUT, Agent
-from probe.tracking import Track, untracked
+from probe.tracking import track
 
 PERIODS = 10
 STEP_SIZE = 1e-4
@@ -38,7 +38,7 @@ def _outcomes(agent: Agent, transitions: Transitions) -> tuple[Tensor, Tensor, T
 
 
 @torch.enable_grad()
-def td_interference(agent: Agent, transitions: Transitions, seed: int = 0, track: Track = untracked) -> float:
+def td_interference(agent: Agent, transitions: Transitions, seed: int = 0) -> float:
     """The rise in squared TD error on 32 transitions that the updates never use."""
     if not agent.has_q_values:
         raise Undefined("needs action values, and there are none")

@@ -74,6 +74,7 @@ class Agent:
     set_aside: list[str] = field(default_factory=list)
     doubts: dict[str, str] = field(default_factory=dict)
     white: int = 1  # the pixel value that the first layer is thought to expect for white
+    readable: bool = True  # if its operations are not, the fingerprint goes by its outputs on a few inputs
 
     @property
     def has_q_values(self) -> bool:

@@ -1,6 +1,7 @@
 """An ONNX model as a network with layers, run by onnxruntime."""
 
 import copy
+import hashlib
 import math
 from collections.abc import Collection
 from functools import partial
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from probe.errors import ProbeError
 from probe.networks.graph import Kind, Operation, find_layers
+from probe.networks.identity import Computation
 from probe.networks.network import OUTPUT, Network, in_fixed_batches
 
 _WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "RNN"}
@@ -112,6 +114,14 @@ class OnnxNetwork(Network):
     def first_input(self, inputs: Tensor) -> Tensor | None:
         value = self.layers.first_input
         return None if value is None else self._fetch(inputs, {value: (value,)})[value]
+
+    def computation(self, inputs: Tensor) -> Computation:
+        """The graph says it all, with no need to run it."""
+        graph, hashed = self.model.graph, hashlib.sha256()
+        parts = [*self.model.opset_import, *self.model.functions, *graph.node, *graph.output]
+        for part in [*parts, *graph.initializer, *graph.sparse_initializer]:
+            hashed.update(part.SerializeToString(deterministic=True))
+        return Computation(hashed.hexdigest()[:16], readable=True)
 
     def untrained(self, seed: int) -> "OnnxNetwork":
         """Weights and biases uniform within ±1/√fan-in, as PyTorch draws them."""

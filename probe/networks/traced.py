@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from probe.errors import ProbeError
 from probe.networks.agent import seeded
 from probe.networks.graph import Layers, find_layers
+from probe.networks.identity import Computation, computation
+from probe.networks.inputs import TRIAL_ROWS
 from probe.networks.network import OUTPUT, Network, in_fixed_batches
 from probe.networks.recording import Capture, Recording, tensors_in
 
@@ -155,6 +157,12 @@ class Traced(Network):
     def first_input(self, inputs: Tensor) -> Tensor | None:
         value = self.layers.first_input
         return None if value is None else self.values(inputs, {value: (value,)})[value]
+
+    def computation(self, inputs: Tensor) -> Computation:
+        """`inputs` may have any number of rows."""
+        batch = inputs[torch.arange(self._fixed or TRIAL_ROWS) % len(inputs)]
+        with evaluating(module_of(self.function)):
+            return computation(self.function, self._placed(batch))
 
     def _copy(self) -> "Traced":
         twin = copy.copy(self)

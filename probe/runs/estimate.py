@@ -87,9 +87,3 @@ def _checkpoint_bytes(spec: Spec, pixels: int) -> int:
     width = feature_width(spec.activation)
     weights = 14_000 + 64 * width + 5 * pixels * (640 if spec.activation == "relu-l" else 32)
     return 2 * 4 * weights + 100_000 + 1000 * width
-
-
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{max(round(seconds), 1)} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"

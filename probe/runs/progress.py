@@ -9,9 +9,10 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from probe.runs.estimate import Workload, duration
+from probe.runs.estimate import Workload
 from probe.runs.local import run_pipelines
 from probe.runs.work import Done, Pipeline
+from probe.tracking import duration
 
 logger = logging.getLogger(__name__)
 _WORTH_TIMING = 50_000  # steps

@@ -34,7 +34,6 @@ from probe.networks.inputs import ShapeMismatch
 from probe.networks.network import ALL_LAYERS, Agent
 from probe.runs.measure import Measurement, all_properties, measure
 from probe.tasks.maze import thesis_maze
-from probe.tracking import Track, untracked
 
 log = logging.getLogger(__name__)
 MOST_COMPARED = 40
@@ -93,7 +92,6 @@ class Scorer:
     transitions: Transitions | None
     options: LoadOptions
     request: Request
-    track: Track = untracked
     _seen: set[str] = field(default_factory=set)
     _grams: dict[tuple[str, int], list[tuple[Measurement, np.ndarray]]] = field(
         default_factory=lambda: defaultdict(list)
@@ -171,7 +169,7 @@ class Scorer:
         assert isinstance(source.origin, Path)
         if load_agent(source.origin, self.options).fingerprint not in self._seen:
             sampling = Sampling(env=env, count=self.request.transitions, seed=self.request.seed)
-            with sampled(sampling.suited_to([source.origin], self.options), self.track) as transitions:
+            with sampled(sampling.suited_to([source.origin], self.options)) as transitions:
                 yield from replace(self, transitions=transitions)._score_network(source, None)
 
     def _load(self, source: Source, checkpoint: Checkpoint | None) -> tuple[Agent, Transitions]:
@@ -202,12 +200,10 @@ class Scorer:
         untrained = self._untrained(agent, transitions, labels, notes) if request.vs_random else {}
         if request.td_interference:
             try:
-                values[TD_INTERFERENCE] = td_interference(agent, transitions, request.seed, self.track)
+                values[TD_INTERFERENCE] = td_interference(agent, transitions, request.seed)
             except Undefined as reason:
                 values[TD_INTERFERENCE], notes[TD_INTERFERENCE] = None, str(reason)
-        for representation in from_agent(
-            agent, source.name, transitions, request.layer, checkpoint, self.track
-        ):
+        for representation in from_agent(agent, source.name, transitions, request.layer, checkpoint):
             measurement = self._measure(representation, transitions.columns, transitions.episodes)
             measurement.values.update(values)
             measurement.notes.update(notes)
@@ -227,9 +223,7 @@ class Scorer:
             notes["untrained"] = str(reason).rstrip(".")
             return {}
         found = {}
-        for layer, sample, table, _ in encode(
-            twin, transitions, agent.select(self.request.layer), self.track
-        ):
+        for layer, sample, table, _ in encode(twin, transitions, agent.select(self.request.layer)):
             probes = _probe(sample.features, labels, transitions.episodes)
             found[layer] = all_properties(sample, transitions.maze, table)[0] | probes.values
             del sample

@@ -5,6 +5,10 @@ import re
 from probe.errors import ProbeError
 
 MAZE_ID = "probe/Maze-v0"
+_ENVIRONMENT_PACKAGES = {
+    *("ale_py", "gymnasium", "gymnasium_robotics", "highway_env"),
+    *("minatar", "minigrid", "probe.gym", "shimmy"),
+}
 _FLAVOUR = re.compile(r"(?:m(\d{1,4}))?(?:d(\d{1,4}))?")
 
 
@@ -28,3 +32,16 @@ def short_name(env_id: str) -> str:
     """For the names of runs: ALE/Freeway-v5@m1d0 is freeway-m1d0."""
     name = re.sub(r"-v\d+(?=@|$)", "", re.split("[/:]", env_id)[-1])
     return re.sub(r"\W+", "-", name.lower())
+
+
+def check_recorded_id(env_id: object, trust: bool) -> str:
+    """An ID that was read from a file. `PACKAGE:ID` would import the package, and so run its code."""
+    if not isinstance(env_id, str):
+        raise ProbeError(f"The name of its environment is {env_id!r}, and not text.")
+    package = env_id.strip().rpartition(":")[0]
+    if package and package not in _ENVIRONMENT_PACKAGES and not trust:
+        raise ProbeError(
+            f"Its environment is {env_id!r}, and importing {package} can run any code. "
+            "If you trust the file's author, repeat with --trust. Or name the environment with --env."
+        )
+    return env_id

@@ -11,7 +11,7 @@ from torch import nn
 from probe.encoders.formats import cleanrl, kaixhin, pfrl, plain, sb3, tianshou
 from probe.encoders.formats.assembly import assemble
 from probe.encoders.formats.checks import check_repeatable, scale_doubt
-from probe.encoders.formats.factory import call_factory, code_digest, fill
+from probe.encoders.formats.factory import call_factory, fill
 from probe.encoders.formats.own import own_agent, own_rainbow
 from probe.encoders.formats.programs import (
     fit,
@@ -31,7 +31,6 @@ from probe.networks.inputs import Example
 from probe.networks.network import OUTPUT, Agent
 from probe.networks.traced import Function
 from probe.store.containers import Container, container_of, reading
-from probe.store.provenance import digest
 
 _LAYOUTS = (kaixhin, sb3, tianshou, pfrl, cleanrl)
 _PROGRAMS = {"torchscript": load_torchscript, "pt2": load_exported, "onnx": load_onnx}
@@ -107,8 +106,7 @@ def _from_factory(
     if weights:
         fill(function, weights)
     agent = fit(python_program(function, f"the factory {reference}"), conventions, example)
-    fingerprint = digest([agent.fingerprint, code_digest(reference)])
-    return replace(agent, fingerprint=fingerprint, set_aside=weights.set_aside if weights else [])
+    return replace(agent, set_aside=weights.set_aside if weights else [])
 
 
 def _checked(agent: Agent, example: Example | None) -> Agent:

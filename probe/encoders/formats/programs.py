@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,7 +27,9 @@ from probe.networks.inputs import (
     shape_mismatch,
 )
 from probe.networks.network import OUTPUT, Agent, Network, fingerprint_of, last_line
+from probe.networks.threads import one_thread
 from probe.networks.traced import Function, Traced, bare, module_of
+from probe.store.provenance import digest
 
 if TYPE_CHECKING:
     from probe.networks.onnx_graph import OnnxNetwork
@@ -165,9 +167,13 @@ def fit(program: Program, conventions: Conventions, example: Example | None) -> 
     weights = program.weights()
     if not all(weight.isfinite().all() for weight in weights if weight.ndim == 2):
         raise ProbeError("It has NaN or infinite weights. The training that wrote it probably diverged.")
-    return Agent(
-        program.format,
-        network,
-        conventions,
-        fingerprint_of(list(network.shapes.items()), weights, conventions),
+    operations, readable = network.computation(prepare(example.observations, conventions))
+    kind = [list(network.shapes.items()), operations]
+    agent = Agent(
+        program.format, network, conventions, fingerprint_of(kind, weights, conventions), readable=readable
     )
+    if readable:
+        return agent
+    with one_thread():
+        outputs = agent.run(example.observations, {network.default_layer, OUTPUT})
+    return replace(agent, fingerprint=digest(agent.fingerprint, outputs))

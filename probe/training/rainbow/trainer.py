@@ -18,7 +18,7 @@ from probe.training.rainbow.model import Model, Updater
 from probe.training.rainbow.plain import PlainUpdater
 from probe.training.rainbow.replay import Replay
 from probe.training.rainbow.settings import Settings
-from probe.training.rainbow.snapshot import restore_snapshot, save_snapshot
+from probe.training.rainbow.snapshot import can_resume, restore_snapshot, save_snapshot
 
 LEG_STEPS, SNAPSHOT_SECONDS = 2000, 60
 _LEARNING, _EVALUATING = 0, 1
@@ -45,7 +45,7 @@ class Trainer:
     def run(self, snapshot: Path | None = None) -> Iterator[int]:
         """Yields each step as it ends. Afterwards the weights are in the model's chain."""
         with self.env, self.evaluation_env:
-            if snapshot and snapshot.exists():
+            if snapshot and can_resume(snapshot):
                 progress = restore_snapshot(snapshot, self.learner, self.replay)
                 self.step, self.curve = progress["step"], progress["curve"]
             due = time.monotonic() + SNAPSHOT_SECONDS
