@@ -6,11 +6,15 @@ from typer import Option
 from probe.cli.importing import (
     COLLECTING_EPSILON,
     Assume,
+    EnvArguments,
     Epsilon,
+    FrameStack,
     Model,
+    ObservationKey,
     Policy,
     RequiredEnv,
     Trust,
+    env_id,
     load_options,
 )
 from probe.cli.options import Json, MazeFile, Seed
@@ -27,6 +31,9 @@ def collect(
     policy: Policy = None,
     epsilon: Epsilon = COLLECTING_EPSILON,
     maze_file: MazeFile = None,
+    observation_key: ObservationKey = None,
+    frame_stack: FrameStack = None,
+    env_arguments: EnvArguments = None,
     assume: Assume = None,
     model: Model = None,
     trust: Trust = False,
@@ -42,6 +49,7 @@ def collect(
     if out.exists():
         raise ProbeError(f"{out} already exists, and is kept. Remove it, or choose another name with --out.")
     options = load_options(assume, trust, model)
+    env = env_id(env, observation_key, frame_stack, env_arguments) or env
     actor = playing.Actor(env, policy, options, epsilon, load_maze(maze_file) if maze_file else None)
     lengths = playing.collect(actor, steps, seed, out)
     if as_json:

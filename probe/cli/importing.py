@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from probe.encoders.formats import LoadOptions
 
 NETWORKS, TRANSITIONS = "Other people's networks", "Transitions"
+ENV_HELP = "A Gymnasium, MiniGrid, MinAtar or Atari environment, or FILE.py:make_env."
 
 Assume = Annotated[
     list[str] | None,
@@ -42,12 +43,8 @@ Data = Annotated[
         rich_help_panel=TRANSITIONS,
     ),
 ]
-Env = Annotated[
-    str | None, Option(metavar="ID", help="A Gymnasium or Atari environment.", rich_help_panel=TRANSITIONS)
-]
-RequiredEnv = Annotated[
-    str, Option(metavar="ID", help="A Gymnasium or Atari environment.", show_default=False)
-]
+Env = Annotated[str | None, Option(metavar="ID", help=ENV_HELP, rich_help_panel=TRANSITIONS)]
+RequiredEnv = Annotated[str, Option(metavar="ID", help=ENV_HELP, show_default=False)]
 Policy = Annotated[
     Path | None,
     Option(metavar="CKPT", help="The agent that acts.", show_default="random", rich_help_panel=TRANSITIONS),
@@ -74,7 +71,45 @@ ObservationKey = Annotated[
         metavar="KEY", help="The part to use of observations that are dicts.", rich_help_panel=TRANSITIONS
     ),
 ]
+FrameStack = Annotated[
+    int | None,
+    Option(
+        min=1, metavar="N", help="Join the environment's last N observations.", rich_help_panel=TRANSITIONS
+    ),
+]
+EnvArguments = Annotated[
+    list[str] | None,
+    Option(
+        "--env-arg",
+        metavar="NAME=VALUE",
+        help="A keyword argument of the environment. May repeat.",
+        rich_help_panel=TRANSITIONS,
+    ),
+]
 COLLECTING_EPSILON = 0.05
+
+
+def env_id(
+    env: str | None, observation_key: str | None, frame_stack: int | None, arguments: list[str] | None
+) -> str | None:
+    """The ID of `--env`, with the options that the other flags give."""
+    from probe.tasks.names import read_value, with_options
+
+    if not env:
+        if frame_stack or arguments:
+            raise ProbeError("--frame-stack and --env-arg go with --env ID.")
+        return None
+    options: dict[str, object] = {}
+    for given in arguments or ():
+        name, equals, value = given.partition("=")
+        if not equals:
+            raise ProbeError(f"--env-arg takes NAME=VALUE, such as max_steps=200, and not {given!r}.")
+        options[name.strip()] = read_value(value)
+    if observation_key:
+        options["observation_key"] = observation_key
+    if frame_stack:
+        options["frame_stack"] = frame_stack
+    return with_options(env, options)
 
 
 def load_options(assume: list[str] | None, trust: bool, model: str | None) -> "LoadOptions":

@@ -4,7 +4,19 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from probe.cli.importing import Assume, Data, Env, EpisodeCap, Model, ObservationKey, Trust, load_options
+from probe.cli.importing import (
+    Assume,
+    Data,
+    Env,
+    EnvArguments,
+    EpisodeCap,
+    FrameStack,
+    Model,
+    ObservationKey,
+    Trust,
+    env_id,
+    load_options,
+)
 from probe.cli.options import Json, MazeFile
 from probe.cli.output import print_json, print_table, stdout
 from probe.errors import ProbeError
@@ -24,6 +36,8 @@ def inspect(
     maze_file: MazeFile = None,
     episode_cap: EpisodeCap = None,
     observation_key: ObservationKey = None,
+    frame_stack: FrameStack = None,
+    env_arguments: EnvArguments = None,
     as_json: Json = False,
 ) -> None:
     """Show what a checkpoint or dataset is, its layers, and what was read or assumed."""
@@ -35,6 +49,7 @@ def inspect(
     if not (path or model):
         raise ProbeError("Name a file to inspect, or a factory with --model FILE.py:FACTORY.")
     maze = load_maze(maze_file) if maze_file else None
+    env = env_id(env, observation_key, frame_stack, env_arguments)
     sampling = Sampling(data, env, maze, reading=ReadOptions(episode_cap, observation_key))
     found = describe(path, load_options(assume, trust, model), sampling)
     for note in found["notes"].values():

@@ -10,12 +10,15 @@ from probe.cli.importing import (
     Assume,
     Data,
     Env,
+    EnvArguments,
     EpisodeCap,
     Epsilon,
+    FrameStack,
     Model,
     ObservationKey,
     Policy,
     Trust,
+    env_id,
     load_options,
 )
 from probe.cli.options import ANALYSIS, CHECKPOINTS, Json, MazeFile, Results, Seed
@@ -74,6 +77,8 @@ def measure(
     epsilon: Epsilon = COLLECTING_EPSILON,
     episode_cap: EpisodeCap = None,
     observation_key: ObservationKey = None,
+    frame_stack: FrameStack = None,
+    env_arguments: EnvArguments = None,
     assume: Assume = None,
     model: Model = None,
     trust: Trust = False,
@@ -129,6 +134,7 @@ def measure(
     if as_json and as_csv:
         raise ProbeError("Give --json or --csv, but not both.")
     options = load_options(assume, trust, model)
+    env = env_id(env, observation_key, frame_stack, env_arguments)
     sources = find_sources(paths or ([] if model else [CHECKPOINTS]), options)
     maze, reading = load_maze(maze_file) if maze_file else None, ReadOptions(episode_cap, observation_key)
     sampling = Sampling(data, env, maze, count, seed, reading, policy, epsilon)

@@ -5,7 +5,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from probe.cli.importing import Assume, Epsilon, Model, Trust, load_options
+from probe.cli.importing import (
+    ENV_HELP,
+    Assume,
+    EnvArguments,
+    Epsilon,
+    FrameStack,
+    Model,
+    ObservationKey,
+    Trust,
+    env_id,
+    load_options,
+)
 from probe.cli.options import Json, MazeFile, Seed
 from probe.cli.output import print_json, print_table, stdout
 from probe.errors import ProbeError
@@ -17,11 +28,14 @@ def play(
     ] = None,
     env: Annotated[
         str | None,
-        Option(metavar="ID", help="A Gymnasium or Atari environment.", show_default="a probe agent's own"),
+        Option(metavar="ID", help=ENV_HELP, show_default="a probe agent's own"),
     ] = None,
     episodes: Annotated[int, Option(min=1, max=1_000_000, metavar="N", help="Episodes to play.")] = 10,
     epsilon: Epsilon = 0.0,
     maze_file: MazeFile = None,
+    observation_key: ObservationKey = None,
+    frame_stack: FrameStack = None,
+    env_arguments: EnvArguments = None,
     assume: Assume = None,
     model: Model = None,
     trust: Trust = False,
@@ -39,6 +53,7 @@ def play(
     if not env:
         env, own_maze = home_of(checkpoint, trust)
         maze = maze or own_maze
+    env = env_id(env, observation_key, frame_stack, env_arguments) or env
     actor = Actor(env, checkpoint, load_options(assume, trust, model), epsilon, maze)
     with acting(actor) as (environment, agent):
         assert agent is not None

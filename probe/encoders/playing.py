@@ -25,9 +25,9 @@ from probe.tasks.maze import Maze
 from probe.tasks.maze_env import MazeEnv
 from probe.tasks.names import MAZE_ID
 from probe.tasks.registry import is_atari, make_env
+from probe.tasks.task import LONGEST_EPISODE
 from probe.tracking import track
 
-LONGEST_EPISODE = 30_000  # for environments with no time limit of their own
 Policy = Callable[[np.ndarray], Any]
 
 

@@ -8,7 +8,7 @@ import gymnasium
 
 from probe.errors import ProbeError
 from probe.tasks.gymnasium_ids import INSTALL_ATARI, registered, start
-from probe.tasks.names import split_flavour, with_flavour
+from probe.tasks.names import split_flavour, split_options, with_flavour
 from probe.tasks.task import Task
 
 
@@ -35,6 +35,12 @@ class AtariGame(Task):
         plain, flavour = split_flavour(text)
         if "ale_py" not in str(registered(plain).entry_point):
             return None
+        refused = split_options(plain)[1].keys() & {"frame_stack", "mode", "difficulty"}
+        if refused:
+            raise ProbeError(
+                f"An Atari game takes no {min(refused)} argument. Its frames come stacked in fours, of which "
+                "--assume channels=3 picks the last, and a mode is written as in ALE/Freeway-v5@m1d0."
+            )
         for name, number in flavour.items():
             offered = _flavours(plain)[name]
             if number not in offered:  # the emulator would refuse it without naming the right ones

@@ -1,7 +1,7 @@
 """The maze's tasks: every free cell as a goal, ranked by similarity to the training goal."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ import numpy as np
 from probe.constants import GAMMA
 from probe.errors import ProbeError
 from probe.tasks.maze import Maze, thesis_maze
-from probe.tasks.names import MAZE_ID
+from probe.tasks.names import MAZE_ID, split_options
 from probe.tasks.task import Task, TaskTable
 
 if TYPE_CHECKING:
@@ -36,9 +36,12 @@ class Goal(Task):
     @classmethod
     def parse(cls, text: str) -> "Goal | None":
         """`probe/Maze-v0@ROW,COL`, in the thesis's maze. With no cell, it is the training goal."""
-        name, _, cell = text.partition("@")
+        plain, options = split_options(text)
+        name, _, cell = plain.partition("@")
         if name != MAZE_ID:
             return None
+        if options:
+            raise ProbeError(f"{MAZE_ID} takes no options, such as {min(options)}.")
         if not cell:
             return ranked_goals(thesis_maze())[0]
         if "," not in cell:
@@ -63,7 +66,7 @@ class Goal(Task):
         goal = maze.state_at(self.row, self.col)
         reached = maze.next_state == goal
         starts = (np.arange(maze.n_states) != goal) / (maze.n_states - 1)
-        return TaskTable(
+        return TaskTable.deterministic(
             maze.images, maze.next_state, reached.astype(float), reached, starts, maze.episode_cap
         )
 
@@ -139,26 +142,36 @@ def goal_rows(maze: Maze) -> list[dict[str, float]]:
 
 def select_goals(maze: Maze, selectors: Sequence[str]) -> list[Goal]:
     """The goals named by any of `all`, `rank:A-B`, `rank:A`, `spread:N` and `ROW,COL`, in rank order."""
-    ranks = {rank for selector in selectors for rank in _select_ranks(maze, selector)}
-    return [ranked_goals(maze)[rank] for rank in sorted(ranks)]
+    goals = ranked_goals(maze)
+
+    def rank_of(row: int, col: int) -> int:
+        maze.state_at(row, col)
+        return next(goal.rank for goal in goals if (goal.row, goal.col) == (row, col))
+
+    return [goals[rank] for rank in select_ranks(selectors, len(goals), rank_of)]
 
 
-def _select_ranks(maze: Maze, selector: str) -> Sequence[int]:
+def select_ranks(selectors: Sequence[str], count: int, rank_of: Callable[[int, int], int]) -> list[int]:
+    """Among `count` ranked goals. `rank_of` takes a row and a column, and refuses a cell that is no goal."""
+    return sorted({rank for selector in selectors for rank in _ranks_named(selector, count - 1, rank_of)})
+
+
+def _ranks_named(selector: str, last: int, rank_of: Callable[[int, int], int]) -> Sequence[int]:
     text = re.sub(r"[\s()\[\]]", "", selector).lower()
-    last = maze.n_states - 1
     if text == "all":
         return range(last + 1)
-    if match := re.fullmatch(r"rank:(\d{1,9})(?:-(\d{1,9}))?", text):
-        low, high = int(match[1]), int(match[2] or match[1])
+    ranks = re.fullmatch(r"rank:(\d{1,9})(?:-(\d{1,9}))?", text)
+    if ranks:
+        low, high = int(ranks[1]), int(ranks[2] or ranks[1])
         if not low <= high <= last:
             raise ProbeError(f"Goals {selector!r}: ranks run upward from 0 to {last}.")
         return range(low, high + 1)
-    if match := re.fullmatch(r"spread:(\d{1,9})", text):
-        if not 1 <= int(match[1]) <= last + 1:
+    spread = re.fullmatch(r"spread:(\d{1,9})", text)
+    if spread:
+        if not 1 <= int(spread[1]) <= last + 1:
             raise ProbeError(f"Goals {selector!r}: a spread takes from 1 to {last + 1} goals.")
-        return np.rint(np.linspace(0, last, int(match[1]))).astype(int).tolist()
-    if match := re.fullmatch(r"(-?\d{1,9}),(-?\d{1,9})", text):
-        cell = int(match[1]), int(match[2])
-        maze.state_at(*cell)
-        return [task.rank for task in ranked_goals(maze) if (task.row, task.col) == cell]
+        return np.rint(np.linspace(0, last, int(spread[1]))).astype(int).tolist()
+    cell = re.fullmatch(r"(-?\d{1,9}),(-?\d{1,9})", text)
+    if cell:
+        return [rank_of(int(cell[1]), int(cell[2]))]
     raise ProbeError(f"Cannot read the goals {selector!r}. Use all, rank:0-20, spread:12 or ROW,COL.")

@@ -8,21 +8,26 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import gymnasium
-from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from probe.errors import ProbeError
 from probe.tasks.maze_env import register_maze
-from probe.tasks.names import short_name, split_flavour
+from probe.tasks.names import short_name, split_flavour, split_options
 from probe.tasks.task import Task
+from probe.tasks.wrappers import own_arguments, with_array_observations
 
-INSTALL_ATARI = 'Atari needs an extra. In the probe folder, run: pip install ".[atari]"'
+
+def install_advice(what: str, extra: str) -> str:
+    return f'{what} needs an extra. In the probe folder, run: pip install ".[{extra}]"'
+
+
+INSTALL_ATARI = install_advice("Atari", "atari")
 
 
 def registered(env_id: str) -> EnvSpec:
     """`package:ID` imports the package first, as in Gymnasium."""
     register_maze()
-    module, _, name = env_id.rpartition(":")
+    module, _, name = split_options(env_id)[0].rpartition(":")
     if module:
         try:
             importlib.import_module(module)
@@ -43,23 +48,24 @@ def registered(env_id: str) -> EnvSpec:
     raise ProbeError(f"Unknown environment {name!r}.{hint} One from another package is named PACKAGE:ID.")
 
 
-def start(env_id: str, **settings: Any) -> gymnasium.Env:
-    spec = registered(env_id)
+def make_registered(env_id: str, **settings: Any) -> gymnasium.Env:
+    """Gymnasium's own environment. It takes the ID's keyword arguments, and `settings`."""
+    spec, arguments = registered(env_id), own_arguments(split_options(env_id)[1])
+    fixed = sorted(arguments.keys() & settings.keys())
+    if fixed:
+        raise ProbeError(f"The argument {fixed[0]} of {spec.id} cannot be changed.")
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            env = gymnasium.make(spec, **settings)
+            return gymnasium.make(spec, **arguments, **settings)
     except ProbeError:
         raise
     except Exception as error:  # such as a missing simulator
         raise ProbeError(f"Cannot start {env_id}: {error}") from error
-    for kind, space in (("observations", env.observation_space), ("actions", env.action_space)):
-        if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiBinary | spaces.MultiDiscrete):
-            env.close()
-            raise ProbeError(
-                f"{env_id} has {type(space).__name__} {kind}, and not one array. Register a wrapped version, "
-                "such as with FlattenObservation, and name it as PACKAGE:ID."
-            )
-    return env
+
+
+def start(env_id: str, **settings: Any) -> gymnasium.Env:
+    name, options = split_options(env_id)
+    return with_array_observations(make_registered(env_id, **settings), name, options)
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,7 @@ class GymnasiumTask(Task):
     family = "gymnasium"
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str) -> Self | None:
         """It takes any name, and so refuses those that Gymnasium does not know."""
         plain, flavour = split_flavour(text)
         spec = registered(plain)

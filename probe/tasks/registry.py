@@ -7,19 +7,31 @@ import gymnasium
 from probe.tasks.atari import AtariGame
 from probe.tasks.goals import Goal
 from probe.tasks.gymnasium_ids import GymnasiumTask
+from probe.tasks.minatar import MinAtarGame
+from probe.tasks.minigrid import MiniGridTask
+from probe.tasks.names import with_options
+from probe.tasks.table_file import TableFile
 from probe.tasks.task import Task
+from probe.tasks.toy_text import ToyText
+from probe.tasks.user_envs import EnvFactory, GivenEnv
 
-# Each is asked in turn. The last two consult Gymnasium, which refuses an ID that it does not know.
+# Each is asked in turn. The last three consult Gymnasium, which refuses an ID that it does not know.
 FAMILIES: list[type[Task]] = [
     Goal,
+    GivenEnv,
+    EnvFactory,
+    TableFile,
+    MiniGridTask,
+    MinAtarGame,
     AtariGame,
+    ToyText,
     GymnasiumTask,
 ]
 
 
 def find_task(text: str, frames: str | None = None) -> Task:
     """`frames` is how an Atari game's screens are prepared. Other families have no use for it."""
-    task = next(filter(None, (family.parse(text.strip()) for family in FAMILIES)))
+    task = next(filter(None, (family.parse(with_options(text)) for family in FAMILIES)))
     if frames and isinstance(task, AtariGame):
         return replace(task, frames=frames)
     return task

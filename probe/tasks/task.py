@@ -9,26 +9,47 @@ import numpy as np
 if TYPE_CHECKING:
     import gymnasium
 
+LONGEST_EPISODE = 30_000  # for environments with no time limit of their own
+
 
 @dataclass(frozen=True)
 class TaskTable:
-    """A finite task in full, with S states and A actions.
+    """A finite task in full, with S states, A actions, and up to K outcomes of an action.
 
     Attributes:
-        observations: (S, ...), what the agent sees in each state.
-        next_states: (S, A), where each action leads.
-        rewards: (S, A), what each action pays.
-        terminated: (S, A), whether the action ends the episode.
+        observations: (S, ...), what the agent sees in each state. States may look alike.
+        next_states: (S, A, K), where each outcome leads.
+        rewards: (S, A, K), what it pays.
+        terminated: (S, A, K), whether it ends the episode.
+        probabilities: (S, A, K), its chance. They sum to 1 over K.
         starts: (S,), the probability that an episode starts in each state.
         time_limit: The number of steps after which an episode is cut.
+        reward_decay: The reward of an episode's t-th step is multiplied by 1 − reward_decay · t / time_limit.
     """
 
     observations: np.ndarray
     next_states: np.ndarray
     rewards: np.ndarray
     terminated: np.ndarray
+    probabilities: np.ndarray
     starts: np.ndarray
     time_limit: int
+    reward_decay: float = 0.0
+
+    @classmethod
+    def deterministic(
+        cls,
+        observations: np.ndarray,
+        next_states: np.ndarray,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+        starts: np.ndarray,
+        time_limit: int,
+        reward_decay: float = 0.0,
+    ) -> Self:
+        """From arrays of shape (S, A), where each action has one outcome."""
+        outcomes = next_states[..., None], rewards[..., None], terminated[..., None]
+        return cls(observations, *outcomes, np.ones(outcomes[0].shape), starts, time_limit, reward_decay)
 
 
 class Task(ABC):
@@ -48,7 +69,12 @@ class Task(ABC):
     @property
     @abstractmethod
     def id(self) -> str:
-        """The name that users give to `--env`."""
+        """The name that users give to `--env`, with every option of the environment."""
+
+    @property
+    def identity(self) -> str:
+        """What makes two tasks the same. It is the ID, unless that names a file, which can change."""
+        return self.id
 
     @property
     def distance(self) -> int | None:
@@ -61,4 +87,8 @@ class Task(ABC):
 
     def table(self) -> TaskTable | None:
         """The whole task, if it is finite and known."""
+        return None
+
+    def why_no_table(self) -> str | None:
+        """The reason that `table` gives None, where tasks of its family usually have one."""
         return None

@@ -1,0 +1,37 @@
+"""MinAtar's five small games."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import gymnasium
+
+from probe.errors import ProbeError
+from probe.tasks.gymnasium_ids import GymnasiumTask, install_advice
+from probe.tasks.names import MINATAR
+
+
+def _register() -> None:
+    if f"{MINATAR}Breakout-v1" not in gymnasium.registry:
+        try:
+            from minatar.gym import register_envs
+        except ImportError as error:
+            raise ProbeError(install_advice("MinAtar", "minatar")) from error
+        register_envs()
+
+
+@dataclass(frozen=True)
+class MinAtarGame(GymnasiumTask):
+    """Observations are 10 × 10 × channels. Version 0 has all six actions, and 1 only the game's own."""
+
+    family = "minatar"
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        if not text.lower().startswith(MINATAR.lower()):
+            return None
+        _register()
+        return super().parse(text)
+
+    def make_env(self) -> gymnasium.Env:
+        _register()  # again, as this may be another process
+        return super().make_env()

@@ -1,0 +1,161 @@
+"""MiniGrid: with a new layout in each episode, or with one fixed layout, whose goal can be moved."""
+
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+
+from probe.errors import ProbeError
+from probe.tasks.goals import select_ranks
+from probe.tasks.gymnasium_ids import install_advice, make_registered, registered
+from probe.tasks.minigrid_tables import Cell, NoTable, list_states, ranked_cells
+from probe.tasks.names import split_options, with_options
+from probe.tasks.task import Task, TaskTable
+from probe.tasks.wrappers import with_array_observations
+
+_PREFIXES = ("minigrid-", "babyai-")
+
+
+def _register() -> None:
+    try:
+        import minigrid  # noqa: F401
+    except ImportError as error:
+        raise ProbeError(install_advice("MiniGrid", "minigrid")) from error
+
+
+class FixedLayout(gymnasium.Wrapper):
+    """Every episode has the layout and the start of the seed `layout`, with the goal moved to `goal`."""
+
+    def __init__(self, env: gymnasium.Env, layout: int, goal: Cell | None) -> None:
+        super().__init__(env)
+        self._layout, self._goal = layout, goal
+        self._random = np.random.default_rng()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=self._layout, options=options)
+        room: Any = self.env.unwrapped
+        if seed is not None:
+            self._random = np.random.default_rng(seed)
+        room.np_random = self._random  # whatever moves by chance still follows the caller's seed
+        if self._goal is None:
+            return observation, info
+        cells = room.grid.grid
+        old = next(place for place, thing in enumerate(cells) if thing and thing.type == "goal")
+        goal, cells[old] = cells[old], None
+        room.put_obj(goal, self._goal[1], self._goal[0])
+        return room.gen_obs(), info
+
+
+@dataclass(frozen=True)
+class MiniGridTask(Task):
+    """NAME[@LAYOUT][+goal=ROW,COL].
+
+    Attributes:
+        env_id: Gymnasium's ID, with every option but the goal.
+        layout: The seed whose layout and start every episode has. With None, each has its own.
+        goal: The row and column that the goal is moved to. With None, it stays.
+    """
+
+    env_id: str
+    layout: int | None = None
+    goal: Cell | None = None
+    family = "minigrid"
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        plain, options = split_options(text)
+        name, at, layout = plain.removeprefix("minigrid:").partition("@")
+        if not name.rpartition(":")[2].lower().startswith(_PREFIXES):
+            return None
+        _register()
+        registered(name)
+        if at and not re.fullmatch(r"[0-9]{1,9}", layout):
+            raise ProbeError(f"Cannot read {text!r}. A layout is written as in {name}@3.")
+        goal = options.pop("goal", None)
+        task = cls(with_options(name, options), int(layout) if at else None)
+        if goal is None:
+            return task
+        if not isinstance(goal, tuple) or len(goal) != 2:
+            raise ProbeError(f"Cannot read {text!r}. A goal is a row and a column, as in {name}@3+goal=2,5.")
+        return task.with_goals([f"{goal[0]},{goal[1]}"])[0]
+
+    @property
+    def id(self) -> str:
+        name, options = split_options(self.env_id)
+        if self.layout is not None:
+            name = f"{name}@{self.layout}"
+        if self.goal is not None:
+            options["goal"] = self.goal
+        return with_options(name, options)
+
+    @property
+    def distance(self) -> int | None:
+        if self.layout is None:
+            return None
+        try:
+            cells = _goal_cells(replace(self, goal=None))
+        except ProbeError:
+            return None
+        return cells.index(self.goal) if self.goal else 0
+
+    def with_goals(self, selectors: Sequence[str]) -> list[Self]:
+        """The tasks that `--goals` names, in rank order. Without a layout, they are in that of seed 0."""
+        home = replace(self, layout=self.layout or 0, goal=None)
+        cells = _goal_cells(home)
+
+        def rank_of(row: int, col: int) -> int:
+            if (row, col) not in cells:
+                raise ProbeError(
+                    f"The goal {row},{col} is not a free cell that the agent can reach in {home.id}. "
+                    f"Its own goal is at {cells[0][0]},{cells[0][1]}."
+                )
+            return cells.index((row, col))
+
+        ranks = select_ranks(selectors, len(cells), rank_of)
+        return [replace(home, goal=cells[rank]) if rank else home for rank in ranks]
+
+    def _room(self) -> gymnasium.Env:
+        """With MiniGrid's own dict observations."""
+        _register()
+        env = make_registered(self.env_id)
+        return env if self.layout is None else FixedLayout(env, self.layout, self.goal)
+
+    def make_env(self) -> gymnasium.Env:
+        return with_array_observations(self._room(), *split_options(self.env_id))
+
+    def table(self) -> TaskTable | None:
+        listed = _listed(self)
+        return listed if isinstance(listed, TaskTable) else None
+
+    def why_no_table(self) -> str | None:
+        listed = _listed(self)
+        return listed if isinstance(listed, str) else None
+
+
+@lru_cache(maxsize=4)
+def _listed(task: MiniGridTask) -> TaskTable | str:
+    """Its table, or the reason that it has none."""
+    name, options = split_options(task.env_id)
+    if task.layout is None:
+        return f"each episode may have a new layout ({name}@0 keeps one)"
+    if "frame_stack" in options:
+        return "its frames are stacked"
+    task.make_env().close()  # refuses a wrong option
+    with closing(task._room()) as env:
+        try:
+            return list_states(env, options.get("observation_key", "image"))
+        except NoTable as reason:
+            return str(reason)
+
+
+@lru_cache(maxsize=64)
+def _goal_cells(home: MiniGridTask) -> list[Cell]:
+    with closing(home._room()) as env:
+        return ranked_cells(env, home.id)

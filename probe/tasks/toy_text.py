@@ -1,0 +1,49 @@
+"""Gymnasium's toy text: FrozenLake, CliffWalking and Taxi, which carry their own tables."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from probe.tasks.gymnasium_ids import GymnasiumTask, registered
+from probe.tasks.names import split_flavour, split_options
+from probe.tasks.task import LONGEST_EPISODE, TaskTable
+
+_MODULES = tuple(f"gymnasium.envs.toy_text.{name}:" for name in ("frozen_lake", "cliffwalking", "taxi"))
+
+
+@dataclass(frozen=True)
+class ToyText(GymnasiumTask):
+    family = "toy-text"
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        if not str(registered(split_flavour(text)[0]).entry_point).startswith(_MODULES):
+            return None
+        return super().parse(text)
+
+    def why_no_table(self) -> str | None:
+        options = split_options(self.env_id)[1]
+        if options.get("fickle_passenger"):
+            return "the fickle passenger is not in Taxi's own table"
+        if self.env_id.startswith("FrozenLake") and options.get("map_name", "") is None:
+            return None if options.get("desc") else "its map is drawn at random"
+        return None
+
+    def table(self) -> TaskTable | None:
+        if self.why_no_table():
+            return None
+        with self.make_env() as env:
+            game: Any = env.unwrapped
+            time_limit = (env.spec and env.spec.max_episode_steps) or LONGEST_EPISODE
+        states, actions = len(game.P), len(game.P[0])
+        most = max(len(outcomes) for moves in game.P.values() for outcomes in moves.values())
+        rows = np.zeros((4, states, actions, most))
+        for state, action in np.ndindex(states, actions):
+            outcomes = game.P[state][action]
+            rows[:, state, action, : len(outcomes)] = np.transpose(outcomes)
+        chances, next_states, rewards, ends = rows
+        starts = np.asarray(game.initial_state_distrib, float)
+        return TaskTable(
+            np.arange(states), next_states.astype(int), rewards, ends > 0, chances, starts, time_limit
+        )

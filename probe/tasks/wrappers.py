@@ -1,0 +1,93 @@
+"""The options that every environment takes: one part of a dict observation, and a stack of frames."""
+
+from collections.abc import Mapping
+from typing import Any, SupportsFloat
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
+
+from probe.errors import ProbeError
+from probe.tasks.names import WRAPPER_OPTIONS
+
+MOST_FRAMES = 64
+_ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiBinary | spaces.MultiDiscrete
+
+
+class FrameStack(gymnasium.Wrapper):
+    """The last `count` observations, oldest first, joined as Stable-Baselines3's VecFrameStack joins them.
+
+    Vectors go end to end, and images are joined along their channels, which are their short end. An image
+    with no channels gets a first axis. Zeros stand for the frames before an episode's first.
+    """
+
+    def __init__(self, env: gymnasium.Env, count: int) -> None:
+        super().__init__(env)
+        space = env.observation_space
+        if not isinstance(space, spaces.Box):
+            raise ProbeError(f"Frames can be stacked only if they are arrays, and these are {space}.")
+        self._shape = (1, *space.shape) if len(space.shape) in (0, 2) else space.shape
+        channels_last = self._shape[-1] < self._shape[0] or self._shape[-1] == 3
+        self._axis = -1 if len(space.shape) == 3 and channels_last else 0
+        self._blank = [np.zeros(self._shape, space.dtype)] * count
+        self._frames = self._blank
+        low = np.concatenate([np.minimum(space.low, 0).reshape(self._shape)] * count, self._axis)
+        high = np.concatenate([np.maximum(space.high, 0).reshape(self._shape)] * count, self._axis)
+        self.observation_space = spaces.Box(low, high, dtype=space.dtype.type)
+
+    def _push(self, observation: Any) -> np.ndarray:
+        frame = np.array(observation, self.observation_space.dtype).reshape(self._shape)
+        self._frames = [*self._frames[1:], frame]
+        return np.concatenate(self._frames, self._axis)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._frames = self._blank
+        return self._push(observation), info
+
+    def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return self._push(observation), reward, terminated, truncated, info
+
+
+def own_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that are the environment's own keyword arguments."""
+    return {name: value for name, value in options.items() if name not in WRAPPER_OPTIONS}
+
+
+def _with_one_part(env: gymnasium.Env, name: str, key: str | None) -> gymnasium.Env:
+    space = env.observation_space
+    if not isinstance(space, spaces.Dict):
+        if key is not None:
+            raise ProbeError(f"The observations of {name} are not dicts, so they have no key {key!r}.")
+        return env
+    chosen = str(WRAPPER_OPTIONS["observation_key"] if key is None else key)
+    usable = [part for part in space if isinstance(space[part], _ARRAYS)]
+    if chosen not in usable:
+        raise ProbeError(
+            f"{name} has Dict observations with no array {chosen!r}. "
+            f"Choose one with --observation-key: {', '.join(usable) or 'it has none'}."
+        )
+    return TransformObservation(env, lambda parts: parts[chosen], space[chosen])
+
+
+def with_array_observations(env: gymnasium.Env, name: str, options: Mapping[str, Any]) -> gymnasium.Env:
+    """`env` under the options of its ID. It is closed if it is refused."""
+    try:
+        wrapped = _with_one_part(env, name, options.get("observation_key"))
+        for kind, space in (("observations", wrapped.observation_space), ("actions", wrapped.action_space)):
+            if not isinstance(space, _ARRAYS):
+                raise ProbeError(
+                    f"{name} has {type(space).__name__} {kind}, and not one array. Wrap it in a function, "
+                    "such as with FlattenObservation, and name that as FILE.py:make_env."
+                )
+        frames = options.get("frame_stack", 1)
+        if not isinstance(frames, int) or not 1 <= frames <= MOST_FRAMES:
+            raise ProbeError(f"A frame stack has from 1 to {MOST_FRAMES} frames, and not {frames!r}.")
+        return FrameStack(wrapped, frames) if frames > 1 else wrapped
+    except ProbeError:
+        env.close()
+        raise
