@@ -16,6 +16,7 @@ from probe.store.containers import reading
 from probe.store.hdf5 import new_hdf5
 from probe.store.provenance import FORMAT_VERSION, check_version
 from probe.training.rainbow.model import Updater
+from probe.training.rainbow.plain import PlainUpdater
 from probe.training.rainbow.replay import Replay
 
 logger = logging.getLogger(__name__)
@@ -24,7 +25,8 @@ _PREFIX_BYTES = 512  # which HDF5 leaves to us. They start with a checksum of th
 
 def _engine(learner: Updater) -> str:
     """Engines lay their arrays out differently, and so does one engine on different processors."""
-    return json.dumps([type(learner).__name__, [list(array.shape) for array in learner.arrays().values()]])
+    name = "PlainLearner" if isinstance(learner, PlainUpdater) else "CompiledLearner"  # part of the format
+    return json.dumps([name, [list(array.shape) for array in learner.arrays().values()]])
 
 
 def _checksum(file: BufferedReader | BufferedRandom) -> bytes:
