@@ -15,7 +15,7 @@ from probe.stats.sample import Sample
 # A caption explains only the columns that its table has.
 _EXPLAINED = {
     "p_value": "p_value tests the linear term; p_holm allows for every property tried.",
-    "reversal": "A reversal is a pooled slope that opposes an inner one, both beyond chance.",
+    "reversal": "A reversal is a trend that clearly runs the other way inside some or all categories.",
     "r2_linear": "R² is on the rows fitted, so it flatters.",
     "optimum": "An optimum is given only where there is a clear one.",
     "importance": "Importance is the held-out R² that the additive model loses without the property.",
@@ -88,7 +88,10 @@ def _slopes(relation: Relation, sample: Sample) -> Row:
         row |= spread_out(f"within_{sample.stratum_column}", relation.within_stratum.term)
     if sample.group_column:
         row |= spread_out(f"within_{sample.group_column}", relation.within_group)
-    return row | {"reversal": "yes" if relation.reversals else None}
+    return row | {
+        "reversal": "yes" if relation.reversals or relation.exceptions else None,
+        "reversed_within": ", ".join(relation.exceptions) or None,
+    }
 
 
 def _shapes(relation: Relation) -> Row:

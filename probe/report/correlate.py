@@ -1,6 +1,7 @@
 """From a results folder, a CSV file or a data frame to its analysis."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from probe.errors import ProbeError
 from probe.stats.analysis import Analysis, analyse
 from probe.stats.games import Games
-from probe.stats.sample import choose_sample
+from probe.stats.sample import MOST_ROWS, choose_sample
 from probe.stats.study import Study
 from probe.store.games_table import FILE, RUN_COLUMNS, SUMMARY, is_of_games, read_games
 from probe.store.results_reader import read_results
@@ -41,11 +42,12 @@ def correlate(
         sample = Games(read_games(path / FILE)).sample(target, group, within, names)
     elif path.is_file() or (path.suffix and not path.is_dir()):
         labels = [name for name in ("name", group or "spec", within) if name and name != target]
-        table = read_table(path, text=labels)
+        table = read_table(path, text=labels, most_rows=MOST_ROWS)
         if set(RUN_COLUMNS) <= set(table.rows):  # a copy of games.csv
             sample = Games(read_games(path)).sample(target, group, within, names)
         else:
             sample = choose_sample(table.rows, target, group, within, names, table.unreadable)
+            sample = replace(sample, notes=[*table.notes, *sample.notes])
     else:
         results = read_results(path)
         study = Study(results.representations, results.runs, results.tasks)

@@ -59,6 +59,8 @@ def write_report(folder: Path, *, out: Path | None = None, compare: Sequence[str
         failed=results.summary.get("failed") or _failures(contents),
     )
     figures, tables = list(render_figures(contents)), study_tables(contents)
+    if not contents.study.on_maze:  # the commands that would supply the others need the maze
+        figures = [figure for figure in figures if figure.files]
     return publish((out or folder) / "report.html", words, figures, tables, SLUGS, results.summary)
 
 

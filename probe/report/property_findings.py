@@ -105,11 +105,12 @@ def _shape(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
         if relation.bends:
             yield "The relation is curved, with no clear peak inside the range."
         if isfinite(within.value) and "stratum" not in relation.reversals:
-            yield (
-                f"This holds with {stratum} held fixed too."
-                if holds_within and within.value * relation.linear.term.value > 0
-                else f"It is not clear with {stratum} held fixed, so it may reflect the {stratum}."
-            )
+            if not (holds_within and within.value * relation.linear.term.value > 0):
+                yield f"It is not clear with {stratum} held fixed, so it may reflect the {stratum}."
+            elif relation.exceptions:
+                yield f"With {stratum} held fixed, it holds on average."
+            else:
+                yield f"This holds with {stratum} held fixed too."
     elif relation.bends:
         yield f"The relation of {target} to {name} is curved, with no clear trend or peak."
     elif holds_within and "stratum" not in relation.reversals:
@@ -129,6 +130,10 @@ def _reversal(analysis: Analysis, name: str, relation: Relation) -> Iterator[str
             f"The slope of {name} reverses (Simpson's paradox): it is {number(relation.linear.term.value)} "
             f"pooled, but {listed(inner)}."
         )
+    if relation.exceptions:
+        parts = [f"{label} (Spearman {fixed(rho)})" for label, rho in relation.exceptions.items()]
+        opening = "In particular, it" if inner else "But it"
+        yield f"{opening} reverses within {listed(parts)}."
 
 
 def _prediction(analysis: Analysis) -> Iterator[str]:

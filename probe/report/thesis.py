@@ -91,12 +91,17 @@ def _fta_is_better(runs: _Runs) -> Iterator[Check]:
 
 
 def _linear_heads_fail(runs: _Runs) -> Iterator[Check]:
+    """The thesis transfers encoders that were trained with a linear head, so these runs cannot decide."""
     tried = runs.contents.protocols
     if tried.empty or (tried := tried[tried["head"] == "linear"]).empty:
         raise Lacking("no spec was run with a linear head")
+    yield Check(
+        None, "another experiment than the authors', whose encoders were trained with a linear head too"
+    )
     for spec, activation in tried[["spec", "activation"]].drop_duplicates().to_numpy():
         margin = lead(own := runs.of(spec, "linear"), runs.of(f"scratch-{activation}", "linear"))
-        yield below(f"on {own['rank'].nunique()} goals, {spec} leads linear Scratch by", margin)
+        goals = own["rank"].nunique()
+        yield Check(None, f"on {goals} goals, {spec} leads linear Scratch by {with_interval(margin)}")
 
 
 def _scratch_scores(activation: str, published: float, runs: _Runs) -> Iterator[Check]:

@@ -7,6 +7,7 @@ from math import nan
 import numpy as np
 import pandas as pd
 from scipy import stats
+from scipy.linalg import pinvh
 
 from probe.stats.intervals import MIN_GROUPS, Estimate, count, jackknife_interval, varies
 
@@ -65,7 +66,7 @@ def variance_inflation(properties: pd.DataFrame) -> pd.Series:
     inflation = []
     for column in range(len(matrix)):
         others = np.arange(len(matrix)) != column
-        weights = np.linalg.lstsq(matrix[others][:, others], matrix[others, column], rcond=1e-12)[0]
+        weights = pinvh(matrix[others][:, others], rtol=1e-12) @ matrix[others, column]
         unexplained = 1 - weights @ matrix[others, column]
         inflation.append(1 / unexplained if unexplained > 1e-9 else np.inf)
     return pd.Series(inflation, index=properties.columns, dtype=float)

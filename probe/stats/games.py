@@ -266,11 +266,18 @@ class Games:
         """A row for each child, with its parent's properties at the cut. Siblings are one group."""
         table = self.distinct.assign(**self.outcomes.loc[self.distinct.index])
         table = table.drop(columns=["curve", "curve_sd"])
-        if table.empty or (not target and table["auc_ratio"].isna().all()):
+        if table.empty or (target in (None, *OUTCOMES) and not self.comparisons):
             raise ProbeError(
                 "No child has a Scratch run to be compared with. Run `probe transplant --baselines`."
             )
+        if target in (None, "auc_ratio") and table["auc_ratio"].isna().all():
+            raise ProbeError(
+                "Scratch scored 0, or no more than a random policy's negative score, so there is no ratio to "
+                "it. Use --target final_gain, or run for more --steps."
+            )
         names = properties or [name for name in ALL_PROPERTIES if name in table and table[name].notna().any()]
+        if target in OUTCOMES and table[target].isna().all():
+            raise ProbeError(f"No child has a {target}: {OUTCOMES[target]}. Use --target final_gain.")
         table = table.assign(task=table["env"] + ", " + table["encoder"])
         sample = choose_sample(table, target or "auc_ratio", group or "parent", within or "task", names)
         return replace(sample, ignored=[])

@@ -35,11 +35,15 @@ def fit_ridge(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:
 
 
 def ridge_path(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """(new rows, penalties): what `Ridge` would predict, for every penalty from one decomposition."""
+    """(new rows, penalties): what `Ridge` would predict, for every penalty from one decomposition.
+
+    It is of the Gram matrix, since an SVD of collinear columns, such as a spline basis, can fail to converge.
+    """
     centre = x.mean(axis=0)
-    left, sizes, right = np.linalg.svd(x - centre, full_matrices=False)
-    weights = (sizes * (y @ left))[:, None] / (sizes[:, None] ** 2 + PENALTIES * len(y))
-    return (new - centre) @ right.T @ weights + y.mean()
+    centred = x - centre
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    weights = ((y - y.mean()) @ centred @ axes)[:, None] / (variances[:, None] + PENALTIES * len(y))
+    return (new - centre) @ axes @ weights + y.mean()
 
 
 def fit_linear(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:

@@ -11,8 +11,11 @@ MOST_POINTS = 35
 
 
 def rank_profiles(study: Study) -> tuple[pd.DataFrame, int]:
-    """Each spec's mean score by rank, and how many neighbouring ranks were averaged into one point."""
-    scores = study.scores
+    """Each spec's mean score by rank, and how many neighbouring ranks were averaged into one point.
+
+    Only the shared goals count, so that every line is over the same goals, and every point over all seeds.
+    """
+    scores = study.scores[study.scores["rank"].isin(study.shared.columns)]
     crowded = scores["rank"].nunique() > MOST_POINTS
     width = int(np.ceil((scores["rank"].max() - scores["rank"].min() + 1) / MOST_POINTS)) if crowded else 1
     keys = ["kind", "activation", "spec", (scores["rank"] // width).rename("bin")]
@@ -20,7 +23,9 @@ def rank_profiles(study: Study) -> tuple[pd.DataFrame, int]:
 
 
 def goal_means(study: Study, by: str) -> pd.DataFrame:
-    return study.learned.groupby([by, *GOAL], as_index=False)["auc"].mean()
+    """On the shared goals."""
+    scores = study.learned[study.learned["rank"].isin(study.shared.columns)]
+    return scores.groupby([by, *GOAL], as_index=False)["auc"].mean()
 
 
 def property_means(table: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from math import isnan, nan
 
 import numpy as np
+import pandas as pd
+from scipy import stats
 
 from probe.stats.correlation import COEFFICIENTS, MIN_POINTS, correlation
 from probe.stats.curves import Curve, find_peak, fit_curve
 from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate, count, holm, varies
 from probe.stats.regression import Fit, polynomial, slope_within_groups
-from probe.stats.sample import Sample
+from probe.stats.sample import MOST_STRATA, Sample
 
 # A bend or a slope within strata, with no trend or peak behind it, is a second look at the same data.
 # At 5% each, their false findings would add up with those of the trends.
@@ -32,6 +34,8 @@ class Relation:
     p_holm: float = nan
     p_holm_quadratic: float = nan
     p_holm_within_stratum: float = nan
+    # Spearman's ρ inside each single stratum or group that clearly opposes the trend, by its label.
+    exceptions: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -51,6 +55,15 @@ class Relation:
     @property
     def trends_within_stratum(self) -> bool:
         return self.p_holm_within_stratum < (ALPHA if self.trends else SECOND_LOOK_ALPHA)
+
+    @property
+    def direction(self) -> float:
+        """The sign of the trend that the findings state, pooled or within strata. 0 if there is none."""
+        if self.optimum or (self.bends and not self.trends):
+            return 0
+        if self.trends:
+            return float(np.sign(self.linear.term.value))
+        return float(np.sign(self.within_stratum.term.value)) if self.trends_within_stratum else 0
 
     @property
     def inner_slopes(self) -> dict[str, Estimate]:
@@ -77,7 +90,34 @@ def relate_all(sample: Sample) -> dict[str, Relation]:
     )
     for relation, corrected in zip(found, families, strict=True):
         relation.p_holm, relation.p_holm_quadratic, relation.p_holm_within_stratum = corrected
+    for name, relation in relations.items():
+        if relation.direction:
+            relation.exceptions = _exceptions(sample, name, relation.direction)
     return relations
+
+
+def _exceptions(sample: Sample, name: str, direction: float) -> dict[str, float]:
+    """A slope pooled over strata, or over groups, hides one of them in which the trend runs the other way.
+
+    Each is put to Kendall's test on its independent units: a stratum's group means, or a group's rows.
+    Bonferroni's correction allows for the number of strata, or of groups.
+    """
+    rows = pd.DataFrame({"x": sample.properties[name], "y": sample.y}).dropna()
+    found = {}
+    for labels, units in ((sample.strata, sample.groups), (sample.group_labels, np.arange(len(sample.y)))):
+        parts = rows.groupby(labels[rows.index])
+        if not 1 < parts.ngroups <= MOST_STRATA:
+            continue
+        for label, part in parts:
+            if len(part) < MIN_GROUPS:
+                continue
+            x, y = part.groupby(units[part.index]).mean().to_numpy().T
+            if len(x) < MIN_GROUPS or not (varies(x) and varies(y)):
+                continue
+            tau, p = stats.kendalltau(x, y)
+            if tau * direction < 0 and p * parts.ngroups < ALPHA:
+                found[str(label)] = float(COEFFICIENTS["spearman"](*part.to_numpy().T))
+    return found
 
 
 def relate(sample: Sample, name: str) -> Relation:

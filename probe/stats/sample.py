@@ -26,6 +26,7 @@ _IDENTIFIER = re.compile(
     r"|name|spec|aux|layer|default_layer|fingerprint|saved_at|converged|transitions|row|col|timestamp"
 )
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|mean|average|avg|overall):?", re.IGNORECASE)
+_NUMBER_THEN_MORE = re.compile(r"[<>~≈$€]?\s*[-+−]?[\d.,]*\d(\s|±|\+/?-|\(|\[|$)")
 # Columns of probe's own tables that, in someone else's, could well be properties.
 _OURS = {"width", "rank", "auc", "return", "relative_to_scratch"}
 
@@ -39,6 +40,7 @@ class Sample:
     y: np.ndarray
     properties: pd.DataFrame
     groups: np.ndarray  # integer codes
+    group_labels: np.ndarray
     strata: np.ndarray  # labels, such as the activation
     group_column: str | None
     stratum_column: str | None
@@ -133,11 +135,26 @@ def choose_sample(
     strata = strata_of(table, within)
     if len(set(strata)) > MOST_STRATA:
         raise ProbeError(f"{within!r} has over {MOST_STRATA} values. Give --within a column of categories.")
+    ignored = [name for name in table if name not in {*names, *roles, "name"} and table[name].notna().any()]
     notes = [*totals, *gaps, *_grouping_doubts(table, group)]
-    ignored = [name for name in numeric if name not in {*names, *roles} and table[name].notna().any()]
+    if not properties:
+        notes += _numbers_in_text(table[ignored])
     values = table[names].astype(float).reset_index(drop=True)
     y = table[target].to_numpy(float)
-    return Sample(_row_names(table, group), target, y, values, groups, strata, group, within, ignored, notes)
+    labels = table[group].astype(str).to_numpy(object) if group else groups
+    return Sample(
+        _row_names(table, group), target, y, values, groups, labels, strata, group, within, ignored, notes
+    )
+
+
+def _numbers_in_text(unused: pd.DataFrame) -> list[str]:
+    """Columns such as 0.25 ± 0.01 or 12 ms were probably meant as properties."""
+    notes = []
+    for name in unused.select_dtypes(exclude=["number", "bool"]):
+        cell = unused[name].dropna().iloc[0]
+        if isinstance(cell, str) and _NUMBER_THEN_MORE.match(cell) and not is_identifier(name):
+            notes.append(f"{name} is not used: {cell!r} is not a plain number. Keep one number in each cell.")
+    return notes
 
 
 def _row_names(table: pd.DataFrame, group: str | None) -> list[str]:

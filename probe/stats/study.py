@@ -157,10 +157,25 @@ class Study:
         return replace(sample, ignored=[], notes=notes)  # the other columns are probe's own bookkeeping
 
     def _why_unscored(self, target: str) -> str:
+        scratch = self.scores[
+            (self.scores["kind"] == "scratch") & self.scores["rank"].isin(self.shared.columns)
+        ]
+        if target == "relative_to_scratch" and len(scratch) and (scratch["auc"] == 0).all():
+            return "Scratch scored 0, so there is no ratio to it. Use --target auc, or run for more --steps."
         if self.representations["auc"].notna().any():
             return (
                 f"No goal that all the representations share gives {target!r}. Run `{_HOW_TO_GET[target]}`."
             )
         if len(self.learned) and self.shared.empty:
             return "The representations share no finished goal. Run `probe transfer` on all with one --goals."
-        return "No measured representation has a transfer score. Run `probe transfer --goals all`."
+        return f"No measured representation has a transfer score. {self._how_to_score()}"
+
+    @property
+    def on_maze(self) -> bool:
+        return len(self.all_runs) > 0 or "source" not in self.measured or self.measured["source"].isna().any()
+
+    def _how_to_score(self) -> str:
+        if self.on_maze:
+            return "Run `probe transfer --goals all`."
+        env = self.measured["source"].str.extract(r"^(\S+-v\d+\S*?),")[0].fillna("ID").iloc[0]
+        return f"Run `probe transfer PATH --env {env}`."

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 MISSING = {
     *["", "-", "--", "–", "—", "?", "na", "n/a", "nan", "null", "none", "<na>", "missing"],
@@ -12,8 +13,11 @@ LARGEST, SMALLEST = 1e50, 1e-50
 
 
 def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands} '’\u00a0\u202f]\d{{3}})+"
-    return re.compile(rf"[+-]?(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?\s?%?")
+    """One number has one kind of thousands mark, and then no exponent."""
+    fraction = rf"(?:[{decimal}]\d*)?"
+    grouped = rf"[1-9]\d{{0,2}}([{thousands} '’\u00a0\u202f])\d{{3}}(?:\1\d{{3}})*{fraction}"
+    plain = rf"(?:\d+{fraction}|[{decimal}]\d+)(?:[eE][+-]?\d+)?"
+    return re.compile(rf"[+-]?(?:{plain}|{grouped})\s?%?")
 
 
 _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
@@ -34,13 +38,29 @@ def parse(cell: str, decimal: str) -> float | None:
     return 0.0 if abs(value) < SMALLEST else value / 100 if cell.endswith("%") else value
 
 
-def marks_shown(cells: Iterable[str]) -> dict[str, str]:
-    """A cell for each decimal mark that the cells prove, and under "?" an ambiguous one such as 1,234."""
-    shown: dict[str, str] = {}
+@dataclass
+class Marks:
+    """What one column's cells show of the decimal mark."""
+
+    proven: dict[str, str] = field(default_factory=dict)  # for each mark, a cell that allows no other
+    ambiguous: list[str] = field(default_factory=list)  # cells such as 1,234 and 1.234
+    has_whole_numbers: bool = False
+
+    def padded_cell(self, decimal: str) -> str | None:
+        """A cell such as 1.000 beside 900. Whatever padded it with zeros would have written 900.000."""
+        if self.proven or not self.has_whole_numbers:
+            return None
+        return next((cell for cell in self.ambiguous if decimal in cell and cell.endswith("0")), None)
+
+
+def marks_in(cells: Iterable[str]) -> Marks:
+    marks = Marks()
     for cell in cells:
-        marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(_plain(cell))]
-        if len(marks) == 1:
-            shown.setdefault(marks[0], cell)
-        elif marks and "," in cell:
-            shown.setdefault("?", cell)
-    return shown
+        fitting = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(_plain(cell))]
+        if len(fitting) == 1:
+            marks.proven.setdefault(fitting[0], cell)
+        elif fitting and ("," in cell or "." in cell):
+            marks.ambiguous.append(cell)
+        elif fitting:
+            marks.has_whole_numbers = True
+    return marks

@@ -3,7 +3,7 @@
 import csv
 import logging
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -13,7 +13,7 @@ import pandas as pd
 
 from probe.errors import ProbeError
 from probe.store.spreadsheet import from_text
-from probe.store.table_numbers import marks_shown, parse
+from probe.store.table_numbers import marks_in, parse
 
 MOST_BYTES = 2**30
 MOST_COLUMNS = 2000
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 class Table:
     rows: pd.DataFrame  # indexed by line number; an empty cell is NaN
     unreadable: dict[str, str] = field(default_factory=dict)  # for a mostly numeric column, what spoils it
+    notes: list[str] = field(default_factory=list)
 
 
 def column_key(header: str) -> str:
@@ -34,16 +35,21 @@ def column_key(header: str) -> str:
     return "_".join(header.lower().split())
 
 
-def read_table(path: Path, text: Collection[str] = ()) -> Table:
+def read_table(path: Path, text: Collection[str] = (), most_rows: int | None = None) -> Table:
     """Headers become `column_key`s. Columns of numbers become floats, unless named in `text`."""
-    cells, delimiter = _read_cells(path)
+    cells, delimiter = _read_cells(path, most_rows)
     # Each distinct cell is read once, which keeps a table of a million runs quick.
     columns = {name: _distinct(cells.pop(name)) for name in list(cells)}
     filled = np.logical_or.reduce([(values != "")[codes] for codes, values in columns.values()])
     lines = cells.index[filled]
     columns = {name: (codes[filled], values) for name, (codes, values) in columns.items()}
     numeric = [name for name in columns if name not in text and _mostly_numbers(*columns[name])]
-    decimal = _decimal_mark(path, delimiter, {name: columns[name][1] for name in numeric})
+
+    def locate(name: str, cell: str) -> str:
+        codes, values = columns[name]
+        return f"{path}, line {lines[np.argmax((values == cell)[codes])]}: {cell!r} in column {name!r}"
+
+    decimal, notes = _decimal_mark(path, delimiter, {name: columns[name][1] for name in numeric}, locate)
 
     table, unreadable = {}, {}
     for name, (codes, values) in columns.items():
@@ -52,17 +58,16 @@ def read_table(path: Path, text: Collection[str] = ()) -> Table:
             if None not in numbers:
                 table[name] = np.array(numbers, dtype=float)[codes]
                 continue
-            bad = numbers.index(None)
+            place = locate(name, values[numbers.index(None)])
             unreadable[name] = (
-                f"{path}, line {lines[np.argmax(codes == bad)]}: {values[bad]!r} in column {name!r} is not a "
-                "number that can be used. Correct it, or leave the cell empty."
+                f"{place} is not a number that can be used. Correct it, or leave the cell empty."
             )
         table[name] = np.array([from_text(value) or np.nan for value in values], dtype=object)[codes]
     rows = pd.DataFrame(table, index=lines, copy=False)
-    return Table(_without_unnamed(path, rows), unreadable)
+    return Table(_without_unnamed(path, rows), unreadable, notes)
 
 
-def _read_cells(path: Path) -> tuple[pd.DataFrame, str]:
+def _read_cells(path: Path, most_rows: int | None) -> tuple[pd.DataFrame, str]:
     try:
         if not path.is_file():
             raise ProbeError(f"There is no file or folder {path}. Give a results folder or a CSV table.")
@@ -71,6 +76,8 @@ def _read_cells(path: Path) -> tuple[pd.DataFrame, str]:
         with path.open(encoding="utf-8-sig", newline="") as file:
             head = list(islice(file, _HEAD_LINES))
         delimiter, start, names = _layout(path, head)
+        if most_rows:
+            _check_length(path, delimiter, start, most_rows)
         cells = pd.read_csv(
             path,
             sep=delimiter,
@@ -93,6 +100,19 @@ def _read_cells(path: Path) -> tuple[pd.DataFrame, str]:
     except OSError as error:
         raise ProbeError(f"Cannot read {path}: {error.strerror}.") from error
     return cells.set_axis(cells.index + start + 1), delimiter
+
+
+def _check_length(path: Path, delimiter: str, start: int, most_rows: int) -> None:
+    """Counting rows is far quicker than reading their numbers."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        filled = filter(
+            any, islice(csv.reader(file, delimiter=delimiter, skipinitialspace=True), start, None)
+        )
+        if next(islice(filled, most_rows, None), None):
+            raise ProbeError(
+                f"{path} has over {most_rows:,} rows, which is the limit. "
+                "Average over tasks first, to one row per representation."
+            )
 
 
 def _layout(path: Path, head: list[str]) -> tuple[str, int, list[str]]:
@@ -144,19 +164,34 @@ def _mostly_numbers(codes: np.ndarray, values: np.ndarray) -> bool:
     return numbers >= words
 
 
-def _decimal_mark(path: Path, delimiter: str, columns: dict[str, np.ndarray]) -> str:
-    shown: dict[str, str] = {}
-    for name, values in columns.items():
-        for mark, cell in marks_shown(values).items():
-            shown.setdefault(mark, f"{cell!r} in column {name!r}")
-    if "." in shown and "," in shown:
-        raise ProbeError(f"{path} mixes decimal marks: {shown['.']}, but {shown[',']}. Use one throughout.")
-    if set(shown) == {"?"} and delimiter != ";":
-        raise ProbeError(
-            f"{path}: the comma of {shown['?']} could mark decimals or thousands. "
-            "Save numbers with a decimal point and no thousands mark."
-        )
-    return "." if "." in shown or not shown else ","
+def _decimal_mark(
+    path: Path, delimiter: str, columns: dict[str, np.ndarray], locate: Callable[[str, str], str]
+) -> tuple[str, list[str]]:
+    """The mark that the cells prove, and a note if only the file's format speaks for it."""
+    marks = {name: marks_in(values) for name, values in columns.items()}
+    proven: dict[str, str] = {}
+    for name, found in marks.items():
+        for mark, cell in found.proven.items():
+            proven.setdefault(mark, f"{cell!r} in column {name!r}")
+    if len(proven) > 1:
+        raise ProbeError(f"{path} mixes decimal marks: {proven['.']}, but {proven[',']}. Use one throughout.")
+    decimal, notes = next(iter(proven), "."), []
+    for name, found in marks.items():
+        doubtful = found.padded_cell(decimal)
+        if found.ambiguous and not proven:
+            # Between commas, 1.234 is how every program writes a decimal, probe included.
+            if delimiter == "," and not found.has_whole_numbers and "," not in "".join(found.ambiguous):
+                notes = [
+                    f"{locate(name, found.ambiguous[0])} is read with a decimal point, not as thousands."
+                ]
+            else:
+                doubtful = found.ambiguous[0]
+        if doubtful:
+            raise ProbeError(
+                f"{locate(name, doubtful)} could mark decimals or thousands. Save the numbers without "
+                "thousands marks, and any decimals with two or four digits."
+            )
+    return decimal, notes
 
 
 def _without_unnamed(path: Path, rows: pd.DataFrame) -> pd.DataFrame:

@@ -143,8 +143,8 @@ def test_intervals_are_those_of_the_t_test(seeds):
 @pytest.mark.parametrize(
     ("parent", "child", "verdict"),
     [
-        (SCRATCH, [30, 40, 50, 60, 70], "seen"),
-        (SCRATCH, [5, 10, 15, 20, 25], "not seen"),
+        (SCRATCH, [30, 40, 50, 60, 70], "seen (descriptive)"),
+        (SCRATCH, [5, 10, 15, 20, 25], "not seen (descriptive)"),
         (SCRATCH, [10, 20, 30, 40, 50.1], "undecidable"),
         ([5] * 5, [30, 40, 50, 60, 70], "undecidable"),
     ],
@@ -154,3 +154,12 @@ def test_a_finding_of_the_paper_follows_its_intervals(parent, child, verdict):
     tested = table["finding"].str.startswith("On Krull, its own frozen")
     assert list(table.loc[tested, "verdict"]) == [verdict]
     assert set(table.loc[~tested, "verdict"]) == {"undecidable"}
+
+
+def test_only_several_seeds_make_a_verdict_more_than_descriptive():
+    scratch = [run(np.add(SCRATCH, seed), seed=seed) for seed in range(3)]
+    children = [run(np.add(SCRATCH, 20 + seed), source=KRULL, seed=seed) for seed in range(3)]
+    assert set(paper_table(Games(pd.DataFrame(scratch + children))).data["verdict"]) == {
+        "seen",
+        "undecidable",
+    }

@@ -57,9 +57,10 @@ def row(claims, opening):
     return claims.loc[claim]
 
 
-def test_a_study_that_agrees_with_the_thesis_reproduces_every_claim():
+def test_a_study_that_agrees_with_the_thesis_reproduces_every_claim_that_it_tests():
     claims = verdicts()
-    assert len(claims) == 17 and set(claims["verdict"]) == {"reproduced"}
+    claims = claims.drop(row(claims, "With a linear").name)
+    assert len(claims) == 16 and set(claims["verdict"]) == {"reproduced"}
     # Seeds at -0.01, 0 and 0.01 from each mean: Welch's reach is 2.776 * 0.01 * sqrt(2 / 3).
     assert row(claims, "ATC does")["evidence"] == "relu-atc leads relu-atc-no-aug by 4.00 [3.98, 4.02]"
 
@@ -87,13 +88,20 @@ def test_scores_can_refute_a_claim(claim, changed):
     assert row(verdicts(AS_PUBLISHED | changed), claim)["verdict"] == "not reproduced"
 
 
-def test_linear_heads_and_properties_can_refute_theirs():
+@pytest.mark.parametrize(("score", "lead"), [(2, "-6.00"), (9, "1.00")])
+def test_linear_heads_on_encoders_trained_with_another_head_decide_nothing(score, lead):
+    verdict, evidence = row(verdicts(linear=LINEAR | {"relu-none": (score, score)}), "With a linear")
+    assert verdict == "undecided" and evidence.startswith("another experiment")
+    assert f"relu-none leads linear Scratch by {lead[:-1]}" in evidence.replace("0.99", "1.00")
+
+
+def test_properties_can_refute_theirs():
     def best_at_one_end(rows):
         distance = abs(rows["sparsity"] - 0.5)
         return rows.assign(**dict.fromkeys(PROPERTIES, distance)).assign(diversity=-distance)
 
-    claims = verdicts(linear=LINEAR | {"relu-none": (9, 9)}, drift=0.2, measure=best_at_one_end)
-    for claim in ("With a linear head", "Middling", "Diversity", "Properties have settled"):
+    claims = verdicts(drift=0.2, measure=best_at_one_end)
+    for claim in ("Middling", "Diversity", "Properties have settled"):
         assert row(claims, claim)["verdict"] == "not reproduced"
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -141,3 +142,34 @@ def test_the_result_is_printed_where_the_output_has_only_ascii(tmp_path):
     output, errors = process.communicate(timeout=900)
     assert process.returncode == 0, errors
     assert "gr??e" in output
+
+
+def test_a_column_of_means_with_their_errors_is_listed_as_not_used(probe):
+    outcome = run_on(probe, FEW.assign(sparsity="0.25 ± 0.01", author="me"), "--json")
+    assert "Not used: seed, step_size, sparsity, author." in outcome.err
+    assert "'0.25 ± 0.01'" in outcome.json["notes"][0]
+
+
+def test_scratch_that_scored_nothing_is_named_as_the_cause(probe, tmp_path):
+    games = pd.read_csv(Path(__file__).parents[2] / "analysis/atari/games.csv")
+    scratch = games["kind"] == "scratch"
+    games.loc[scratch, ["curve", "random"]] = " ".join("0" * 20), 0
+    games.to_csv(tmp_path / "games.csv", index=False)
+    assert probe("correlate", ".").refused("Scratch scored 0", "--target final_gain")
+    assert probe("correlate", ".", "--target", "final_gain").code == 0
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [
+        ("CartPole-v1, random policy, seed 0", "probe transfer PATH --env CartPole-v1"),
+        ("replay.npz", "probe transfer PATH --env ID"),
+    ],
+)
+def test_advice_for_measurements_from_elsewhere_is_not_about_the_maze(probe, tmp_path, source, advice):
+    rows = {"name": ["a", "b"], "sparsity": [0.25, 0.5], "source": source, "normalization": "population"}
+    pd.DataFrame(rows).to_csv(tmp_path / "representations.csv", index=False)
+    assert probe("correlate", ".").refused(advice)
+    assert probe("report", ".").code == 0
+    page = (tmp_path / "report.html").read_text()
+    assert advice in page and not re.search("--goals|--head|probe study|probe train", page)

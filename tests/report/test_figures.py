@@ -104,3 +104,14 @@ def test_without_data_every_figure_names_the_command_that_supplies_it(results):
     bare = replace(results, representations=unmeasured, runs=results.runs[:0], training=results.training[:0])
     contents = gather(replace(bare, tasks=pd.DataFrame(columns=["row", "col", "rank"])))
     assert all("`probe " in reason(contents) for _, reason in FIGURES.values())
+
+
+@pytest.mark.parametrize("slug", ["transfer-by-property", "compared-specs"])
+def test_interference_is_drawn_raw_on_a_log_scale(results, slug):
+    raw = np.array([1e-6, 1e-5, 1e-4, 1e-3, 1e-2, -1e-4])
+    measured = results.representations.drop(columns="orthogonality")
+    measured = measured.assign(interference=raw, non_interference=1 - raw / 0.07)
+    drawn = FIGURES[slug][1](gather(replace(results, representations=measured)))
+    points = np.ma.concatenate([dots.get_offsets()[:, 0] for dots in drawn.figure.axes[0].collections[:3]])
+    assert sorted(points.compressed()) == pytest.approx([-6, -5, -4, -3, -2])
+    assert "leaves out 1 interference value" in drawn.caption

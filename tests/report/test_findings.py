@@ -79,3 +79,22 @@ def test_specs_without_a_scratch_of_their_own_are_named():
     text = about_transfer(runs("relu-a-s0", [9]), runs("fta-a-s0", [8]), runs("scratch-relu-s0", [7]))
     assert "1 of 1 spec scored above it. The seeds are too few" in text
     assert "No Scratch run shares the activation and a goal of fta-a." in text
+
+
+def test_a_reversal_inside_one_activation_is_stated():
+    table = planted_table(0, lambda x: 8 * x)
+    fta = table["activation"] == "fta"
+    table.loc[fta, "auc"] += 4 - 10 * table.loc[fta, "p0"]
+    text = about_properties(choose_sample(table))
+    rho = table.loc[fta, "p0"].corr(table.loc[fta, "auc"], method="spearman")
+    assert "Higher p0 goes with higher" in text and "This holds" not in text
+    assert f"it reverses within fta (Spearman {rho:.2f})" in text
+
+
+def test_a_reversal_among_the_seeds_of_one_group_is_stated():
+    table = planted_table(0, lambda x: 8 * x, n_specs=8, n_seeds=12).drop(columns="activation")
+    own = table["spec"] == 3
+    table.loc[own, "auc"] -= 40 * (table.loc[own, "p0"] - table.loc[own, "p0"].mean())
+    assert "it reverses within method3 (" in about_properties(
+        choose_sample(table.assign(spec="method" + table["spec"].astype(str)))
+    )

@@ -1,7 +1,11 @@
+import csv
+import io
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from probe.errors import ProbeError
@@ -58,6 +62,10 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(path, form):
         ("1,2\n3,4\n", "line 1: numbers stand where the header should"),
         ("a,A\n1,2\n", "two columns named 'a'"),
         ('a,b\n"1,500",2\n', "'1,500' in column 'a' could mark decimals or thousands"),
+        ("a;b\n1;900\n2;1,000\n", "line 3: '1,000' in column 'b' could mark decimals or thousands"),
+        ("a;b\n1;900\n2;1.000\n", "line 3: '1.000' in column 'b' could mark decimals or thousands"),
+        ("a,b\n1,900\n2,1.000\n", "line 3: '1.000' in column 'b' could mark decimals or thousands"),
+        ("a;b\n0.5;900\n2;1.000\n", "line 3: '1.000' in column 'b' could mark decimals or thousands"),
         ("a;b\n0,5;0.25\n", "mixes decimal marks"),
         ("a,b\n1,2\n0,5,3\n", "line 3: column 3 has a value but no header"),
         ('a,b\n1,2\n"3,4\n', "Check its separators and quotes"),
@@ -90,3 +98,67 @@ def test_either_decimal_mark_gives_the_same_number(value):
 def test_names_that_probe_writes_come_back_unchanged(path, name):
     write_csv(path, pd.DataFrame({"name": [name, name], "auc": [0.5, 1.5]}))
     assert read_table(path, text={"name"}).rows.to_numpy().tolist() == [[name, 0.5], [name, 1.5]]
+
+
+MARKS = [
+    (decimal, thousands) for decimal in ".," for thousands in ["", *".,' \u00a0"] if decimal != thousands
+]
+# Thousandths, so that three decimals, the ambiguous case, are common.
+COLUMNS = st.tuples(
+    st.lists(
+        st.integers(-999, 999_999) | st.integers(1, 3000).map(lambda n: 1000 * n), min_size=3, max_size=3
+    ),
+    st.sampled_from([1, 1000]),
+    st.sampled_from([0, 1, 3, 3, None]),
+)
+
+
+def typed(number, digits, decimal, thousands):
+    """With `digits` of None, as few decimals as it takes."""
+    text = f"{number:,.3f}".rstrip("0").rstrip(".") if digits is None else f"{number:,.{digits}f}"
+    return text.translate(str.maketrans({".": decimal, ",": thousands}))
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@settings(max_examples=25)
+@given(st.lists(COLUMNS, min_size=1, max_size=2))
+def test_every_mix_of_marks_is_read_exactly_or_refused_by_its_ambiguous_cell(path, separator, columns):
+    known = [
+        [round(n * scale / 1000, 3 if digits is None else digits) for n in numbers]
+        for numbers, scale, digits in columns
+    ]
+    for decimal, thousands in MARKS:
+        cells = [
+            [typed(number, digits, decimal, thousands) for number in numbers]
+            for numbers, (_, _, digits) in zip(known, columns, strict=True)
+        ]
+        text = io.StringIO()
+        header = ["algo", *"xy"[: len(cells)]]
+        csv.writer(text, delimiter=separator).writerows([header, *zip("abc", *cells, strict=True)])
+        try:
+            table = read(path, text.getvalue())
+        except ProbeError as refusal:
+            line, cell, column = re.search(r"line (\d): '(.*)' in column '(.)' could", str(refusal)).groups()
+            assert cells["xy".index(column)][int(line) - 2] == cell
+            assert re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell)
+            continue
+        found = table.rows[header[1:]].to_numpy().T.tolist()
+        if found != known:
+            # The same bytes are a clean CSV of other numbers. They are read as that, with a note.
+            assert (separator, thousands) == (",", ".") and "decimal point" in table.notes[0]
+            assert found == [[float(cell) for cell in column] for column in cells]
+
+
+@given(st.lists(st.integers(-9999, 999_999), min_size=1, max_size=4), st.sampled_from([1, 1e3, 1e8]))
+def test_probes_own_tables_are_never_refused(path, numbers, scale):
+    written = pd.DataFrame({"steps": numbers, "auc": np.array(numbers) / scale})
+    write_csv(path, written)
+    assert read_table(path).rows.to_numpy().tolist() == written.to_numpy().tolist()
+
+
+def test_too_many_rows_are_refused_before_any_cell_is_parsed(path, monkeypatch):
+    path.write_text("a,b\n" + "1,2\n,\n" * 3)
+    assert len(read_table(path, most_rows=3).rows) == 3
+    monkeypatch.setattr(pd, "read_csv", None)
+    with pytest.raises(ProbeError, match="over 2 rows"):
+        read_table(path, most_rows=2)

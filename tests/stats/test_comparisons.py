@@ -17,7 +17,7 @@ from probe.stats.comparisons import (
     step_size_choices,
     summarise_specs,
 )
-from probe.stats.profiles import rank_profiles, transfer_curves
+from probe.stats.profiles import goal_means, rank_profiles, transfer_curves
 
 SEEDS = runs("relu-a-s0", [0, 1, 6, 9]), runs("relu-a-s1", [2, 3, 9, 10])
 
@@ -106,3 +106,10 @@ def test_the_shared_goals_are_set_against_all_that_a_representation_ran():
     every_draw = [np.mean(pair) for pair in combinations([1, 3, 5, 11], 2)]
     assert row["sd_of_shared_mean"] == pytest.approx(np.std(every_draw))
     assert on_more_goals(study(*SEEDS, n_goals=4)).empty
+
+
+def test_goals_that_only_one_agent_ran_stay_out_of_the_means_by_rank_and_by_cell():
+    found = study(runs("relu-a-s0", np.arange(173) / 20), runs("relu-a-s1", [4, 8], ranks=[0, 100]))
+    profiles, width = rank_profiles(found)
+    assert width == 1 and profiles[["rank", "auc"]].to_numpy().tolist() == [[0, 2], [100, 6.5]]
+    assert goal_means(found, "spec")["auc"].tolist() == [2, 6.5]

@@ -7,6 +7,7 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from stats.planted import inverted_u, planted, planted_table
 
+from probe.stats.correlation import variance_inflation
 from probe.stats.models import (
     PENALTIES,
     complete_cases,
@@ -63,3 +64,16 @@ def test_a_patchy_property_is_given_up_before_the_rows_are():
     )
     kept = complete_cases(table)
     assert list(kept) == ["full", "one_gap"] and len(kept) == 9
+
+
+def test_no_model_depends_on_a_singular_value_decomposition_converging(monkeypatch):
+    """LAPACK's can fail on a spline basis, whose columns are collinear. Which tables depends on the CPU."""
+
+    def fail(*arguments, **options):
+        raise np.linalg.LinAlgError("SVD did not converge")
+
+    monkeypatch.setattr(np.linalg, "svd", fail)
+    monkeypatch.setattr(np.linalg, "lstsq", fail)
+    sample = planted(0, lambda x: 6 * x, n_specs=6, n_seeds=2, n_properties=2)
+    assert fit_jointly(sample).models["linear"].r2.value > 0
+    assert len(variance_inflation(sample.properties)) == 2

@@ -83,3 +83,8 @@ def test_a_target_without_data_says_how_to_get_it(target, way_out):
 def test_outside_encoders_are_not_silently_taken_as_independent():
     encoders = [runs(f"mine-s{n}", [n], spec=f"mine-s{n}", activation=None) for n in range(5)]
     assert "5 outside encoders count as independent" in study(*encoders).sample().notes[0]
+
+
+def test_scratch_that_scored_nothing_is_named_as_the_cause():
+    with pytest.raises(ProbeError, match="Scratch scored 0"):
+        study(runs("relu-none-s0", [9]), runs("scratch-relu-s0", [0])).sample("relative_to_scratch")

@@ -22,27 +22,30 @@ _SAVE: dict[str, Any] = {"marker": "o", "markersize": 2.5, "color": "black", "li
 
 def properties_over_training(contents: Contents) -> Drawn | str:
     names = property_columns(contents.training.drop(columns="return"))[:MOST_PANELS]
+    training, names, remark = style.as_drawn(contents.training, names)
     if not names:
         return NO_HISTORY
     figure, all_axes = style.panels(len(names), height=1.9)
     for axes, name in zip(all_axes, names, strict=True):
-        keys = _histories(axes, contents, name)
+        keys = _histories(axes, training, contents.study.representations, name)
         axes.set_title(style.short(name))
     style.add_legend(figure, keys)
-    return Drawn(figure, "One line per representation. `probe train --full` goes on past the save.")
+    return Drawn(figure, f"One line per representation. `probe train --full` goes on past the save.{remark}")
 
 
 def training_curves(contents: Contents) -> Drawn | str:
     if contents.training["return"].isna().all():
         return NO_HISTORY
     figure, (axes,) = style.panels(1, height=2.4)
-    style.add_legend(figure, _histories(axes, contents, "return"))
+    style.add_legend(figure, _histories(axes, contents.training, contents.study.representations, "return"))
     axes.set_ylabel(RETURN)
     return Drawn(figure, "Return on the training goal, one line per representation.")
 
 
-def _histories(axes: Axes, contents: Contents, column: str) -> list[Line2D]:
-    history = contents.training.assign(activation=strata_of(contents.training))
+def _histories(
+    axes: Axes, training: pd.DataFrame, representations: pd.DataFrame, column: str
+) -> list[Line2D]:
+    history = training.assign(activation=strata_of(training))
     logged = history.dropna(subset=column).sort_values(["name", "step"])
     starts = np.flatnonzero(~logged["name"].duplicated())
     lines = np.split(logged[["step", column]].to_numpy(), starts[1:])
@@ -52,7 +55,7 @@ def _histories(axes: Axes, contents: Contents, column: str) -> list[Line2D]:
     axes.add_collection(
         LineCollection(lines, colors=shades, alpha=alpha, linewidths=width, rasterized=len(lines) > 500)
     )
-    saved = _at_save(logged, contents.study.representations)
+    saved = _at_save(logged, representations)
     axes.plot(saved["step"], saved[column], **_SAVE)
     axes.autoscale()
     _steps_axis(axes, "training steps")

@@ -10,6 +10,7 @@ from matplotlib.image import AxesImage
 
 from probe.report.contents import Contents
 from probe.report.figures.style import SCORE, Drawn, canvas, in_order, panels, short
+from probe.stats.comparisons import on_more_goals
 from probe.stats.profiles import goal_means
 
 WALL, NOT_RUN = "#4a4a4a", "#f0f0f0"
@@ -41,27 +42,33 @@ def ranked_maze(contents: Contents) -> Drawn | str:
 
 def transfer_map(contents: Contents) -> Drawn | str:
     study = contents.study
-    if study.learned.empty or not _drawable(study.tasks):
+    if study.shared.empty or not _drawable(study.tasks):
         return "`probe transfer --goals all` supplies the scores and the maze."
     means = goal_means(study, contents.panel_key)
     activations = dict(study.learned[[contents.panel_key, "activation"]].drop_duplicates().to_numpy())
     order = in_order(activations.values())
     labels = sorted(activations, key=lambda label: (order.index(activations[label]), label))[:MOST_MAPS]
-    figure, all_axes = panels(len(labels), height=2.0 if len(labels) in (3, 5, 6) else 2.8)
-    if len(labels) == 1:
+    maps = [(label, means[means[contents.panel_key] == label]) for label in labels]
+    caption = f"The mean score on each goal that all share, by {contents.panel_key}."
+    further = on_more_goals(study).nlargest(MOST_MAPS - len(maps), "goals")["name"]
+    if len(further):
+        maps += [(f"{name} alone", study.learned[study.learned["name"] == name]) for name in further]
+        caption += " A representation that ran on more goals has a map of its own."
+    figure, all_axes = panels(len(maps), height=2.0 if len(maps) in (3, 5, 6) else 2.8)
+    if len(maps) == 1:
         figure.set_figwidth(3.8)
-    limits = {"vmin": means["auc"].min(), "vmax": max(means["auc"].max(), means["auc"].min() + 0.1)}
-    for axes, label in zip(all_axes, labels, strict=True):
-        image = _paint(axes, study.tasks, means[means[contents.panel_key] == label], "auc", **limits)
+    shown = pd.concat(cells for _, cells in maps)["auc"]
+    limits = {"vmin": shown.min(), "vmax": max(shown.max(), shown.min() + 0.1)}
+    for axes, (label, cells) in zip(all_axes, maps, strict=True):
+        image = _paint(axes, study.tasks, cells, "auc", **limits)
         trained = study.tasks[study.tasks["rank"] == 0]
         axes.plot(trained["col"], trained["row"], "o", color="white", markeredgecolor="black")
         axes.set(title=short(label), xticks=[], yticks=[])
-    figure.colorbar(image, ax=all_axes, label=SCORE, shrink=0.85, aspect=40 if len(labels) > 3 else 20)
-    return Drawn(
-        figure,
-        f"The mean score for each goal, by {contents.panel_key}. The dot is the training goal, and walls are "
-        "hatched." + " Pale cells were not run." * (len(means) < len(labels) * len(study.tasks)),
-    )
+    figure.colorbar(image, ax=all_axes, label=SCORE, shrink=0.85, aspect=40 if len(maps) > 3 else 20)
+    caption += " The dot is the training goal, and walls are hatched."
+    if study.shared.shape[1] < len(study.tasks):
+        caption += " Pale cells have no such score."
+    return Drawn(figure, caption)
 
 
 def _drawable(tasks: pd.DataFrame) -> bool:

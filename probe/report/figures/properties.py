@@ -1,5 +1,6 @@
 """Figures of the properties, and of how they go with transfer."""
 
+from dataclasses import replace
 from math import ceil
 from typing import Any
 
@@ -8,13 +9,13 @@ from matplotlib.axes import Axes
 
 from probe.report.contents import Contents
 from probe.report.figures import style
-from probe.report.figures.style import INK, MOST_PANELS, SCORE, Drawn
+from probe.report.figures.style import INK, LOG_INTERFERENCE, MOST_PANELS, SCORE, Drawn
 from probe.report.wording import fixed, with_interval
 from probe.stats.correlation import MIN_POINTS, correlation_matrix
 from probe.stats.intervals import MIN_GROUPS, varies
 from probe.stats.models import YARDSTICK
 from probe.stats.profiles import property_means
-from probe.stats.relations import Relation
+from probe.stats.relations import Relation, relate
 
 NOT_MEASURED = "There are no properties. Run `probe measure`."
 TOO_FEW = f"It takes {MIN_POINTS} representations or more, such as those of `probe study quick`."
@@ -36,7 +37,13 @@ def transfer_by_property(contents: Contents) -> Drawn | str:
     sample = analysis.sample
     if len(sample.y) < MIN_POINTS:
         return TOO_FEW
-    names = list(sample.properties)[:MOST_PANELS]
+    rows_used = contents.study.representations.drop_duplicates("name").set_index("name").loc[sample.names]
+    table, names, remark = style.as_drawn(rows_used, list(sample.properties)[:MOST_PANELS])
+    relations = analysis.relations
+    if LOG_INTERFERENCE in names:
+        logs = table[[LOG_INTERFERENCE]].reset_index(drop=True)
+        sample = replace(sample, properties=sample.properties.join(logs))
+        relations = relations | {LOG_INTERFERENCE: relate(sample, LOG_INTERFERENCE)}
     columns = min(len(names), 3)
     rows = ceil(len(names) / columns)
     figure = style.canvas(2.6 * rows + 0.4)
@@ -51,7 +58,7 @@ def transfer_by_property(contents: Contents) -> Drawn | str:
         x = sample.properties[name].to_numpy()
         style.scatter(axes, x, sample.y, sample.strata, size=14 if len(x) > 30 else 28)
         axes.plot(x[best], sample.y[best], zorder=5, **_STAR)
-        _draw_fit(axes, analysis.relations[name])
+        _draw_fit(axes, relations[name])
         axes.tick_params(labelbottom=False, labelleft=column == 0)
         axes.set_ylabel(SCORE if column == 0 else "")
         _histogram(figure.add_subplot(grid[2 * row + 1, column], sharex=axes), name, x, sample.strata)
@@ -66,7 +73,7 @@ def transfer_by_property(contents: Contents) -> Drawn | str:
         caption += " The band is the spline's interval over specs, and a dotted line marks a clear optimum."
     elif curves:
         caption += " With so few specs the spline only guides the eye."
-    return Drawn(figure, caption)
+    return Drawn(figure, caption + remark)
 
 
 def _draw_fit(axes: Axes, relation: Relation) -> None:
@@ -98,7 +105,9 @@ def _histogram(axes: Axes, name: str, x: np.ndarray, strata: np.ndarray) -> None
 
 
 def compared_specs(contents: Contents) -> Drawn | str:
-    table, names = contents.study.representations, contents.study.properties[:MOST_PANELS]
+    table, names, remark = style.as_drawn(
+        contents.study.representations, contents.study.properties[:MOST_PANELS]
+    )
     if not names:
         return NOT_MEASURED
     specs, choice = _specs_to_compare(contents)
@@ -117,7 +126,7 @@ def compared_specs(contents: Contents) -> Drawn | str:
         style.label_rows(axes, specs)
     style.add_legend(figure, style.activation_keys(table["activation"]))
     means_note = " Below the seeds is their mean, with its interval." * (len(table) > len(specs))
-    return Drawn(figure, f"One point per representation.{means_note}{choice}")
+    return Drawn(figure, f"One point per representation.{means_note}{choice}{remark}")
 
 
 def _specs_to_compare(contents: Contents) -> tuple[list[str], str]:
@@ -146,7 +155,9 @@ def _specs_to_compare(contents: Contents) -> tuple[list[str], str]:
 
 
 def property_pairs(contents: Contents) -> Drawn | str:
-    table, names = contents.study.representations, contents.study.properties[:MOST_PAIRED]
+    table, names, remark = style.as_drawn(
+        contents.study.representations, contents.study.properties[:MOST_PAIRED]
+    )
     if len(names) < 2:
         return NOT_MEASURED
     if len(table) < MIN_POINTS:
@@ -169,7 +180,7 @@ def property_pairs(contents: Contents) -> Drawn | str:
     figure.align_labels()
     figure.legend(handles=style.activation_keys(table["activation"]), loc="upper right")
     rest = f" Only the first {MOST_PAIRED} are drawn." * (len(contents.study.properties) > MOST_PAIRED)
-    return Drawn(figure, f"Each pair of properties, one point per representation.{rest}")
+    return Drawn(figure, f"Each pair of properties, one point per representation.{rest}{remark}")
 
 
 def predicted_against_actual(contents: Contents) -> Drawn | str:

@@ -7,6 +7,7 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -15,6 +16,7 @@ WIDTH = 7.0  # inches: the text width of a two-column paper
 SCORE = "transfer score (AUC)"
 INK = "#222222"
 MOST_PANELS = 24
+LOG_INTERFERENCE = "log₁₀ interference"
 
 RC: Any = {
     "text.parse_math": False,  # a name such as a$b$ stays text
@@ -70,6 +72,22 @@ def short(name: str, most: int = 32) -> str:
     """A label that leaves room for the plot. The tables keep the whole name."""
     name = " ".join(name.split())
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
+
+
+def as_drawn(table: pd.DataFrame, names: Sequence[str]) -> tuple[pd.DataFrame, list[str], str]:
+    """The table and the properties with raw interference on a log scale, and what a caption must add.
+
+    It spans orders of magnitude, so on a linear scale, or normalised, nearly all agents look alike.
+    """
+    if "interference" not in table or not (table["interference"] > 0).any():
+        return table, list(names), ""
+    raw = table["interference"]
+    drawn = [LOG_INTERFERENCE if name in ("interference", "non_interference") else name for name in names]
+    left_out = int((raw <= 0).sum())
+    remark = ""
+    if left_out and LOG_INTERFERENCE in drawn:
+        remark = f" The log scale leaves out {left_out} interference value(s) of 0 or less."
+    return table.assign(**{LOG_INTERFERENCE: np.log10(raw.where(raw > 0))}), drawn, remark
 
 
 def canvas(height: float, width: float = WIDTH) -> Figure:

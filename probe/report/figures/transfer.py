@@ -18,7 +18,7 @@ _LINES = [("-", "o"), ((0, (4, 1)), "s"), ((0, (1, 1)), "^"), ((0, (4, 1, 1, 1))
 
 
 def transfer_by_rank(contents: Contents) -> Drawn | str:
-    if contents.study.learned.empty:
+    if contents.study.shared.empty:
         return NO_RUNS
     profiles, width = rank_profiles(contents.study)
     learned = profiles[profiles["kind"] == "representation"]
@@ -44,7 +44,9 @@ def transfer_by_rank(contents: Contents) -> Drawn | str:
     all_axes[0].set_ylim(min(0, profiles["auc"].min()), max(1.05 * profiles["auc"].max(), 1))
     binned = f" Each point averages the goals among {width} neighbouring ranks." * (width > 1)
     return Drawn(
-        figure, f"Each line is one spec's mean over its seeds, with the baselines that were run.{binned}"
+        figure,
+        "Each line is one spec's mean over its seeds, on the goals that all share, with the baselines that "
+        f"were run.{binned}",
     )
 
 

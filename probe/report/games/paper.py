@@ -185,12 +185,22 @@ def paper_table(games: Games) -> Table | None:
     if not (grid := _Grid(games)).cells:
         return None
     found = {finding: verdict(checks(grid)) for finding, checks in _FINDINGS.items()}
-    rows = [(finding, _VERDICTS[holds], evidence) for finding, (holds, evidence) in found.items()]
+    one_seed = any(len(one.runs) == len(one.scratch) == 1 for one in grid.cells.values())
+    rows = []
+    for finding, (holds, evidence) in found.items():
+        mark = " (descriptive)" if one_seed and holds is not None else ""
+        rows.append((finding, _VERDICTS[holds] + mark, evidence))
+    caption = (
+        "A finding is seen if the intervals bear out every part of it, and not seen if one contradicts it. "
+        f"No gain means a relative gain under {NEGLIGIBLE}. Nothing is corrected for the number of checks."
+    )
+    if one_seed:
+        caption += (
+            " With one seed, a verdict is descriptive: it holds for these runs, and tests nothing more."
+        )
     return Table(
         "games-paper",
         "The findings of Tyo and Lipton",
-        "A finding is seen if the intervals bear out every part of it, and not seen if one contradicts it. "
-        f"No gain means a relative gain under {NEGLIGIBLE}. "
-        "Nothing is corrected for the number of checks.",
+        caption,
         pd.DataFrame(rows, columns=["finding", "verdict", "evidence"]),
     )
