@@ -23,8 +23,8 @@ def train(
         str,
         Option(
             metavar="LOSS",
-            help="ir, nas, sf, reward, xy, vf1, vf5, atc, atc-no-aug, aug, laplacian, da-o, cr-o, "
-            "or your own FILE.py:Class. Join several with +.",
+            help="ir, nas, sf, reward, xy, vf1, vf5, atc, atc-no-aug, atc-consecutive, aug, laplacian, "
+            "da-o, cr-o, or your own FILE.py:Class. Join several with +.",
         ),
     ] = "none",
     seeds: Annotated[str, Option("--seeds", "--seed", metavar="LIST", help="As in 0-4 or 0,2,5.")] = "0",

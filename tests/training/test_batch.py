@@ -44,6 +44,30 @@ def test_pairs_are_the_offset_apart():
     assert set(last - first + 1) == {3}
 
 
+@given(
+    st.lists(st.integers(1, 50), min_size=1, max_size=8),
+    st.integers(1, 90),
+    st.integers(1, 5),
+    st.integers(0, 99),
+)
+def test_consecutive_pairs_count_until_the_first_episodes_end(lengths, capacity, offset, seed):
+    batch, episode_of = batch_of(lengths, capacity, seed)
+    now, later, counts = (part.tolist() for part in batch.sample_consecutive_pairs(offset))
+    start, stored = now[0], range(max(len(episode_of) - capacity, 0), len(episode_of))
+    stretch = range(start, start + 32 + offset)
+    assert start in stored
+    if len(stored) >= len(stretch):
+        assert stretch[-1] in stored
+    assert now == [min(step, stored[-1]) for step in stretch[:32]]
+    assert later == [min(step, stored[-1]) for step in stretch[offset:]]
+    assert counts == [step in stored and episode_of[step] == episode_of[start] for step in stretch[offset:]]
+
+
+def test_a_stretch_may_start_wherever_it_fits():
+    starts = {batch_of([60], 38, seed)[0].sample_consecutive_pairs(3)[0][0].item() for seed in range(40)}
+    assert starts == {22, 23, 24, 25}
+
+
 def test_discounted_offsets_are_geometric():
     spans = [steps_of(batch_of([900], 900, seed)[0].sample_discounted_pairs(0.5)) for seed in range(30)]
     offsets = np.concatenate([last - first + 1 for first, last in spans])

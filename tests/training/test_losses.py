@@ -116,6 +116,23 @@ def test_atc(name):
     assert value(loss, two_transitions(pairs=([0, 1], [1, 5]))) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [
+        ([True, True], (math.log(1 + math.exp(-2)) + math.log(1 + math.exp(-1))) / 2),
+        ([True, False], math.log(1 + math.exp(-2))),  # the second future is still a wrong answer
+        ([False, False], 0),
+    ],
+)
+def test_consecutive_atc_averages_over_the_pairs_that_count(counts, expected):
+    loss, batch = build("atc-consecutive", attach="representation"), two_transitions()
+    for layer in (loss.project, loss.slow_project, loss.bilinear):
+        nn.init.eye_(layer.weight)
+    answering(loss.predict, [1.0] + [0] * 31)
+    batch.sample_consecutive_pairs = lambda _: tuple(map(torch.tensor, ([0, 1], [1, 5], counts)))
+    assert value(loss, batch) == pytest.approx(expected)
+
+
 def test_atcs_slow_projection_follows_by_a_hundredth():
     loss = build("atc")
     loss.project.bias.data.fill_(2)
@@ -156,7 +173,7 @@ def test_the_gradient_reaches_the_encoder_and_no_target_or_momentum_network(aux,
     loss, networks = dqn.objective.all[0], dqn.networks
     loss(batch).backward()
     assert networks.online.encoder.conv1.weight.grad.any()
-    assert (networks.online.encoder.linear.weight.grad is None) == bool(settings)
+    assert (networks.online.encoder.linear.weight.grad is None) == (loss.settings.get("attach") == "conv")
     assert all(weight.grad is not None for weight in trainable([loss]))
     followers = [networks.target, networks.momentum]
     followers += [child for name, child in loss.named_children() if name.startswith(("target", "slow"))]

@@ -12,7 +12,11 @@ from probe.training.auxiliary.next_agent_state import NextAgentState
 from probe.training.auxiliary.position import Position
 from probe.training.auxiliary.reward import Reward
 from probe.training.auxiliary.successor_features import SuccessorFeatures
-from probe.training.auxiliary.temporal_contrast import TemporalContrast, TemporalContrastWithoutShift
+from probe.training.auxiliary.temporal_contrast import (
+    ConsecutiveTemporalContrast,
+    TemporalContrast,
+    TemporalContrastWithoutShift,
+)
 from probe.training.auxiliary.virtual_values import VirtualValues1, VirtualValues5
 
 __all__ = ["AuxiliaryLoss", "Batch", "Setup", "mlp"]
@@ -27,6 +31,7 @@ LOSSES: dict[str, type[AuxiliaryLoss]] = {
     "vf5": VirtualValues5,
     "atc": TemporalContrast,
     "atc-no-aug": TemporalContrastWithoutShift,
+    "atc-consecutive": ConsecutiveTemporalContrast,
     "aug": Augmentation,
     "laplacian": Laplacian,
     "da-o": DynamicsOrthogonality,

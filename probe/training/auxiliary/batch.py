@@ -176,6 +176,18 @@ class Batch:
         tail = 1 - self.uniform() * (1 - gamma ** left.double())
         return self._pairs(steps, torch.minimum(1 + (tail.log() / math.log(gamma)).long(), left))
 
+    def sample_consecutive_pairs(self, offset: int) -> tuple[Tensor, Tensor, Tensor]:
+        """32 successive states of the buffer, the state `offset` steps after each, and which pairs count.
+
+        The stretch may run on into later episodes. Only the pairs within its first episode count.
+        """
+        length, steps = BATCH + offset, self._replay.steps
+        stored = steps.clamp(max=self._replay.moves.shape[-1])
+        start = steps - stored + (self.uniform(1) * (stored - length + 1).clamp(min=1)).long()
+        places = torch.arange(length, device=start.device)
+        states = self._moves_at(torch.minimum(start + places, steps - 1)) >> 2
+        return states[..., :BATCH], states[..., offset:], places[offset:] < self._steps_left(start)
+
     def _sample_steps(self, count: int) -> Tensor:
         stored = self._replay.steps.clamp(max=self._replay.moves.shape[-1])
         return self._replay.steps - 1 - (self.uniform(count) * stored).long()

@@ -33,13 +33,16 @@ class TemporalContrast(AuxiliaryLoss):
         self.bilinear = Linear(EMBEDDING, EMBEDDING, bias=False)
 
     def forward(self, batch: Batch) -> Tensor:
+        return -batch.mean(self._log_likelihoods(batch, *batch.sample_pairs(self.settings["offset"])))
+
+    def _log_likelihoods(self, batch: Batch, now: Tensor, later: Tensor) -> Tensor:
+        """(..., n): how surely each state of `now` picks its own among the states of `later`."""
         encode = batch.convolved if self.on_convolutions else batch.features
-        pairs = batch.sample_pairs(self.settings["offset"])
-        now, later = (batch.shifted(states, self.settings["shift_probability"]) for states in pairs)
+        now, later = (batch.shifted(states, self.settings["shift_probability"]) for states in (now, later))
         anchors = self.project(encode(now))
         futures = self.slow_project(encode(later, "momentum"))
         logits = self.bilinear(self.predict(anchors) + anchors) @ futures.mT
-        return -batch.mean(logits.log_softmax(-1).diagonal(dim1=-2, dim2=-1))
+        return logits.log_softmax(-1).diagonal(dim1=-2, dim2=-1)
 
     def after_update(self) -> None:
         follow(self.slow_project, self.project, self.settings["momentum"])
@@ -47,3 +50,17 @@ class TemporalContrast(AuxiliaryLoss):
 
 class TemporalContrastWithoutShift(TemporalContrast):
     defaults = TemporalContrast.defaults | {"shift_probability": 0.0}
+
+
+class ConsecutiveTemporalContrast(TemporalContrast):
+    """ATC as the thesis's authors ran it: on the convolutions, and within one stretch of experience.
+
+    A state's future has to be told from its neighbours in time, and not from states all over the maze.
+    """
+
+    defaults = TemporalContrast.defaults | {"attach": "conv"}
+
+    def forward(self, batch: Batch) -> Tensor:
+        now, later, counts = batch.sample_consecutive_pairs(self.settings["offset"])
+        totals = (self._log_likelihoods(batch, now, later) * counts).sum(-1)
+        return -(totals / counts.sum(-1).clamp(min=1)).sum()
