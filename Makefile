@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-slurm lint benchmark thesis
+.PHONY: demo test test-slow test-slurm lint benchmark thesis claims
 
 demo: .venv/installed
 	$(BIN)/probe study quick
@@ -30,6 +30,9 @@ thesis: .venv/installed
 	cp analysis/thesis/representations.csv probe/stats/reference.csv
 	$(BIN)/probe report analysis/thesis
 	$(BIN)/python -m benchmarks.thesis
+
+claims: .venv/installed
+	$(BIN)/python -m benchmarks.population
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
