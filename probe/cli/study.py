@@ -32,8 +32,8 @@ def study(
         str | None,
         Argument(
             metavar="PRESET | FILE.toml",
-            help="quick, thesis-small, thesis, tyo-lipton (or its -data-efficient, -small or -smoke), "
-            "atari-modes, or your own.",
+            help="quick, thesis (or its -small or -claims), tyo-lipton (or its -data-efficient, -small or "
+            "-smoke), atari-modes, or your own.",
         ),
     ] = None,
     init: Annotated[
