@@ -39,7 +39,7 @@ from probe.training.spec import identity
 FOLDER = Path("analysis/claims")
 ARCHIVE, TABLE = "agents.npz", "agents.csv"
 PILOT_SEEDS, PILOT_STEPS = (0, 1), 150_000
-LARGEST_ROUNDING = 0.01  # as a share of the largest standard deviation of a feature
+LARGEST_ROUNDING = 0.05  # as a share of the largest standard deviation of a feature
 
 Record = dict[str, Any]
 

@@ -47,7 +47,7 @@ def clone(trained, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "tolerance"), [("relu-none-s3", 0), ("fta-eta0.4-none-s3", 0), ("relu-l-none-s3", 0.01)]
+    ("name", "tolerance"), [("relu-none-s3", 0), ("fta-eta0.4-none-s3", 0), ("relu-l-none-s3", 0.05)]
 )
 def test_the_archive_holds_what_the_weights_give(trained, name, tolerance):
     agent, checkpoint = read_agents(trained)[name], read_checkpoint(trained / f"checkpoints/{name}.pt")
