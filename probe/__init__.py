@@ -1,21 +1,22 @@
 """Tells whether a learned representation will transfer, and why."""
 
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from probe.errors import ProbeError
 
 if TYPE_CHECKING:
+    from probe.api.analysing import correlate, report
     from probe.api.measuring import measure
     from probe.api.transferring import transfer
-    from probe.report.correlate import correlate
 
-__all__ = ["ProbeError", "correlate", "measure", "transfer"]
+__all__ = ["ProbeError", "correlate", "measure", "report", "transfer"]
 # Imported on first use, so that `probe --help` needs no torch.
 _HOMES = {
     "measure": "probe.api.measuring",
     "transfer": "probe.api.transferring",
-    "correlate": "probe.report.correlate",
+    "correlate": "probe.api.analysing",
 }
 
 if not TYPE_CHECKING:
@@ -24,3 +25,15 @@ if not TYPE_CHECKING:
         if name not in _HOMES:
             raise AttributeError(f"module 'probe' has no attribute {name!r}")
         return getattr(import_module(_HOMES[name]), name)
+
+    class _ReportPackage(ModuleType):
+        """`probe.report` is both a subpackage and a function, so calling the one calls the other."""
+
+        @property
+        def __wrapped__(self) -> object:
+            return import_module("probe.api.analysing").report
+
+        def __call__(self, *arguments: object, **options: object) -> object:
+            return self.__wrapped__(*arguments, **options)
+
+    import_module("probe.report").__class__ = _ReportPackage

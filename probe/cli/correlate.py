@@ -12,6 +12,23 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+DataName = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="The dataset whose measurements to use. The output lists the choices.",
+        show_default="the one with the most transferred encoders",
+    ),
+]
+ProtocolName = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="The runs whose scores to use, such as maze-frozen-linear-100000 or rainbow.",
+        show_default="those that the most encoders finished",
+    ),
+]
+
 
 def correlate(
     source: Annotated[
@@ -45,20 +62,24 @@ def correlate(
             metavar="COL,COL", help="The properties. May repeat.", show_default="the other numeric columns"
         ),
     ] = None,
+    data: DataName = None,
+    protocol: ProtocolName = None,
     as_json: Json = False,
 ) -> None:
     """Find which properties go with transfer, and whether they predict it."""
-    from probe.report.correlate import correlate as analyse_source
+    from probe.api import analysing
     from probe.stats.analysis import to_json
 
     names = [name for given in properties or () for name in given.split(",") if name.strip()]
     with stderr.status("Fitting"):
-        analysis = analyse_source(source, target=target, group=group, within=within, properties=names)
-    sample = analysis.sample
-    (stderr if as_json else stdout).print(
-        f"Target: {sample.target}. Properties: {', '.join(sample.properties)}."
-        + f" Not used: {', '.join(sample.ignored)}." * bool(sample.ignored)
-    )
+        analysis = analysing.correlate(
+            source, target=target, group=group, within=within, properties=names, data=data, protocol=protocol
+        )
+    cases, console = analysis.cases, stderr if as_json else stdout
+    if cases.origin.sentence:
+        console.print(cases.origin.sentence)
+    unused = f" Not used: {', '.join(cases.ignored)}." if cases.ignored else ""
+    console.print(f"Target: {cases.target}. Properties: {', '.join(cases.properties)}.{unused}")
     for note in analysis.notes:
         log.warning(note)
     if as_json:
@@ -72,12 +93,12 @@ def _print_analysis(analysis: "Analysis") -> None:
     from probe.report.property_findings import property_findings
     from probe.report.wording import counted
 
-    sample = analysis.sample
-    size = counted(len(sample.y), "rows")
-    if sample.group_column:
-        size += f" in {counted(analysis.n_groups, 'groups')} by {sample.group_column}"
-    stdout.print(f"{size}." + " Brackets hold 95% intervals." * analysis.tested)
-    for table in filter(None, [values_table(sample), *analysis_tables(analysis)]):
+    cases = analysis.cases
+    size = counted(len(cases.y), "rows")
+    if cases.group_column:
+        size += f" in {counted(analysis.n_groups, 'groups')} by {cases.group_column}"
+    stdout.print(f"{size}. Brackets hold 95% intervals." if analysis.tested else f"{size}.")
+    for table in filter(None, [values_table(cases), *analysis_tables(analysis)]):
         stdout.print(f"\n{table.title}. {table.caption}", style="bold")
         print_table(table.header, table.cells)
     stdout.print("\nFindings", style="bold")

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from probe.cli.correlate import DataName, ProtocolName
 from probe.cli.options import ANALYSIS
 from probe.cli.output import stderr, stdout
 
@@ -21,10 +22,12 @@ def report(
             show_default=False,
         ),
     ] = None,
+    data: DataName = None,
+    protocol: ProtocolName = None,
 ) -> None:
     """Write one self-contained HTML page, with its figures and tables beside it."""
-    from probe.report.page import write_report
+    from probe.api import analysing
 
     with stderr.status("Fitting and drawing"):
-        page = write_report(folder, out=out, compare=compare or ())
+        page = analysing.report(folder, out=out, compare=compare or (), data=data, protocol=protocol)
     stdout.print(str(page))

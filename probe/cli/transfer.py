@@ -117,23 +117,8 @@ def transfer(
 
 
 def _print_summary(runs: "pd.DataFrame") -> None:
-    """Near and far are the halves of the requested goals, by rank."""
-    middle = runs["rank"].drop_duplicates().median()
-    summary = runs.assign(
-        near=runs["auc"].where(runs["rank"] <= middle),
-        far=runs["auc"].where(runs["rank"] > middle),
-        matched=runs["auc"].where(runs["scratch_auc"].notna()),
-        scratch=runs["scratch_auc"].where(runs["auc"].notna()),
-    ).groupby(["name", "step_size"], as_index=False)
-    table = summary.agg(
-        runs=("auc", "size"),
-        failed=("error", "count"),
-        auc=("auc", "mean"),
-        nearer_half=("near", "mean"),
-        farther_half=("far", "mean"),
-        matched=("matched", "mean"),
-        scratch=("scratch", "mean"),
-    )
-    # A ratio of means: a mean of ratios would be ruled by the goals on which Scratch barely learns.
-    table["relative_to_scratch"] = table.pop("matched") / table.pop("scratch").where(lambda auc: auc > 0)
+    from probe.stats.scores import summarise_runs
+    from probe.store.run_tables import maze_runs
+
+    table = summarise_runs(maze_runs(runs).assign(scratch=runs["scratch_auc"]))
     print_table(list(table.columns), table.itertuples(index=False))

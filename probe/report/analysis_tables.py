@@ -6,11 +6,11 @@ import pandas as pd
 
 from probe.report.tables import Matrix, Table
 from probe.stats.analysis import Analysis
+from probe.stats.cases import Cases
 from probe.stats.correlation import MIN_POINTS
 from probe.stats.intervals import Estimate, spread_out
 from probe.stats.models import YARDSTICK
 from probe.stats.relations import Relation
-from probe.stats.sample import Sample
 
 # A caption explains only the columns that its table has.
 _EXPLAINED = {
@@ -27,7 +27,7 @@ Row = dict[str, Any]
 
 def analysis_tables(analysis: Analysis) -> list[Table]:
     """The tables that have more to show than the names of their rows."""
-    sample, relations = analysis.sample, analysis.relations.items()
+    cases, relations = analysis.cases, analysis.relations.items()
     tables = [
         _table(
             "correlations",
@@ -39,7 +39,7 @@ def analysis_tables(analysis: Analysis) -> list[Table]:
             "slopes",
             "Slopes",
             "Change in the score for one unit of the property.",
-            [{"property": name} | _slopes(relation, sample) for name, relation in relations],
+            [{"property": name} | _slopes(relation, cases) for name, relation in relations],
         ),
         _table(
             "shapes",
@@ -50,7 +50,7 @@ def analysis_tables(analysis: Analysis) -> list[Table]:
         _table(
             "models",
             "Held-out prediction",
-            f"R² on {sample.unit} left out of the fit. Guessing the mean gives 0.",
+            f"R² on {cases.unit} left out of the fit. Guessing the mean gives 0.",
             _models(analysis),
         ),
         _table("importance", "Importance and overlap", "", _overlap(analysis)),
@@ -59,13 +59,13 @@ def analysis_tables(analysis: Analysis) -> list[Table]:
     return [table for table in tables if len(set(table.columns) - {"n"}) > 1]
 
 
-def values_table(sample: Sample) -> Table | None:
+def values_table(cases: Cases) -> Table | None:
     """For too few rows to correlate, the rows themselves, side by side."""
-    if len(sample.y) >= MIN_POINTS:
+    if len(cases.y) >= MIN_POINTS:
         return None
-    values = sample.properties.assign(**{sample.target: sample.y})[[sample.target, *sample.properties]].T
-    repeated = len(set(sample.names)) < len(sample.names)
-    values.columns = [f"{name} ({n})" if repeated else name for n, name in enumerate(sample.names, 1)]
+    values = cases.properties.assign(**{cases.target: cases.y})[[cases.target, *cases.properties]].T
+    repeated = len(set(cases.names)) < len(cases.names)
+    values.columns = [f"{name} ({n})" if repeated else name for n, name in enumerate(cases.names, 1)]
     return Table("values", "Values", "The score and the properties of each.", values.reset_index(names=""))
 
 
@@ -82,12 +82,12 @@ def _correlations(relation: Relation) -> Row:
     return row | {"p_value": relation.linear.term.p, "p_holm": relation.p_holm}
 
 
-def _slopes(relation: Relation, sample: Sample) -> Row:
+def _slopes(relation: Relation, cases: Cases) -> Row:
     row: Row = spread_out("pooled", relation.linear.term)
-    if sample.stratum_column:
-        row |= spread_out(f"within_{sample.stratum_column}", relation.within_stratum.term)
-    if sample.group_column:
-        row |= spread_out(f"within_{sample.group_column}", relation.within_group)
+    if cases.stratum_column:
+        row |= spread_out(f"within_{cases.stratum_column}", relation.within_stratum.term)
+    if cases.group_column:
+        row |= spread_out(f"within_{cases.group_column}", relation.within_group)
     return row | {
         "reversal": "yes" if relation.reversals or relation.exceptions else None,
         "reversed_within": ", ".join(relation.exceptions) or None,
@@ -106,7 +106,7 @@ def _shapes(relation: Relation) -> Row:
 
 
 def _models(analysis: Analysis) -> list[Row]:
-    stratum = analysis.sample.stratum_column
+    stratum = analysis.cases.stratum_column
     return [
         {"model": f"{stratum} only" if name == YARDSTICK else name}
         | spread_out("r2_heldout", held.r2)

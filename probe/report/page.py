@@ -1,97 +1,161 @@
-"""The report of a results folder: on the maze's runs, on Rainbow's, or a page for each."""
+"""One self-contained HTML page on a results folder, with its figures and tables saved beside it."""
 
-import logging
-from collections.abc import Sequence
+import base64
+import json
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
+import jinja2
+from markupsafe import Markup, escape
 from threadpoolctl import threadpool_limits
 
-from probe.report.contents import Contents, gather
-from probe.report.figures.catalogue import render_figures
-from probe.report.games.page import write_games_page
-from probe.report.property_findings import property_findings
-from probe.report.publish import Words, publish
-from probe.report.study_tables import SLUGS, study_tables
-from probe.report.transfer_findings import scope, transfer_findings
-from probe.report.wording import counted, listed
-from probe.stats.intervals import MIN_GROUPS
-from probe.store.atomic import prepare_folder
-from probe.store.games_table import FILE, is_of_games
-from probe.store.results_reader import read_results
+from probe.errors import unknown
+from probe.report.evidence import Evidence
+from probe.report.figures.rendering import FORMATS
+from probe.report.sections import Section, plain_name, section_of
+from probe.stats.selection import Choices, Selection
+from probe.store.atomic import prepare_folder, write_bytes
+from probe.store.results_reader import read_tables
+from probe.store.run_tables import MAZE, RAINBOW
+from probe.store.spreadsheet import csv_text
 
-logger = logging.getLogger(__name__)
-_LEGEND = (
-    "A spec is one recipe, trained with one or more seeds. A score (AUC) is the sum of the returns logged "
-    "while learning a new goal: with ten logged points, 10 is perfect. Brackets hold 95% intervals."
+PAGE = "report.html"
+MOST_ROWS_SHOWN = 2000
+MOST_DRAWN = 8  # further datasets get only their table
+_SUFFIXES = {"figures": FORMATS, "tables": ["csv", "tex"]}
+# The first release put Rainbow's runs on a page of their own, where a folder had the maze's too.
+_OLD_PAGE = "games.html"
+_FORWARDING = (
+    f'<!doctype html><html lang="en"><meta http-equiv="refresh" content="0; url={PAGE}#{RAINBOW}">'
+    f'<title>Transplant report</title><a href="{PAGE}#{RAINBOW}">Rainbow\'s runs are in {PAGE}.</a></html>\n'
 )
 
-
-def write_games_report(folder: Path, out: Path | None = None) -> Path:
-    return write_games_page(
-        folder, (out or folder) / ("report.html" if is_of_games(folder) else "games.html")
-    )
+# A paper adds a section on any evidence that bears on it. Its files share that evidence's prefix.
+Paper = Callable[[Evidence], Section | None]
 
 
-def write_report(folder: Path, *, out: Path | None = None, compare: Sequence[str] = ()) -> Path:
-    """Report on the tables in `folder`; return the page's path. `compare` names specs to set side by side."""
-    if is_of_games(folder):
-        return write_games_report(folder, out)
-    results = read_results(folder)
-    prepare_folder(out or folder)
-    if (folder / FILE).is_file():
-        logger.info("The Rainbow runs are reported in %s.", write_games_report(folder, out))
+def write_report(
+    folder: Path,
+    *,
+    papers: Sequence[Paper],
+    out: Path | None = None,
+    compare: Sequence[str] = (),
+    data: str | None = None,
+    protocol: str | None = None,
+) -> Path:
+    """Report on the tables in `folder`, and return the page's path. The options are `probe.report`'s."""
+    tables, out = read_tables(folder), out or folder
+    selections = Choices(tables).everything(protocol, data)
+    measured = list(tables.metrics["spec"].fillna(tables.metrics["name"]).unique())
+    for spec in compare:
+        if spec not in measured:
+            raise unknown("spec", spec, measured)
+    prepare_folder(out)
+    sections = []
     with threadpool_limits(1):  # the matrices are small, so threads only wait for each other
-        contents = gather(results, compare)
-    analysis, gaps = contents.analysis, _gaps(contents)
-    words = Words(
-        title="Transfer report",
-        scope=scope(contents),
-        caution=_caution(contents),
-        findings={
-            "How well they transfer": transfer_findings(contents),
-            "What goes with transfer": property_findings(analysis)
-            if analysis
-            else [contents.why_no_analysis],
-        },
-        legend=_LEGEND,
-        notes=[note for note in analysis.notes if note not in gaps] if analysis else [],
-        unfinished=[*results.summary.get("unfinished", []), *gaps],
-        failed=results.summary.get("failed") or _failures(contents),
+        for place, (selection, prefix) in enumerate(zip(selections, _prefixes(selections), strict=True)):
+            evidence = Evidence(selection, list(dict.fromkeys(compare)))
+            sections.append(
+                section_of(evidence, prefix, draw=place < MOST_DRAWN or bool(selection.experiment))
+            )
+            for section in filter(None, [paper(evidence) for paper in papers]):
+                section.prefix = prefix
+                sections.append(section)
+    experiments = [selection.experiment for selection in selections]
+    _save_files(out, sections)
+    summaries = list(tables.summaries.values())
+    # A study's summary has the failures of its training too.
+    said_failed = [sentence for summary in summaries for sentence in summary.get("failed", [])]
+    text = _template().render(
+        title="Transplant report" if experiments[0] == RAINBOW else "Transfer report",
+        sections=sections,
+        unfinished=[
+            *(sentence for summary in summaries for sentence in summary.get("unfinished", [])),
+            *(sentence for section in sections for sentence in section.unfinished),
+        ],
+        failed=said_failed
+        + [
+            sentence
+            for section in sections
+            if not (said_failed and section.anchor == MAZE)
+            for sentence in section.failed
+        ],
+        settings={name: _settings(summary) for name, summary in tables.summaries.items() if summary},
+        most_rows=MOST_ROWS_SHOWN,
     )
-    figures, tables = list(render_figures(contents)), study_tables(contents)
-    if not contents.study.on_maze:  # the commands that would supply the others need the maze
-        figures = [figure for figure in figures if figure.files]
-    return publish((out or folder) / "report.html", words, figures, tables, SLUGS, results.summary)
+    write_bytes(out / PAGE, text.encode(errors="replace"))
+    if RAINBOW in experiments and (MAZE in experiments or (out / _OLD_PAGE).exists()):
+        write_bytes(out / _OLD_PAGE, _FORWARDING.encode())
+    return out / PAGE
 
 
-def _caution(contents: Contents) -> str:
-    specs = contents.learned_specs
-    if not 0 < len(specs) < MIN_GROUPS:
-        return ""
-    most = int(specs["seeds"].max())
-    seeds = f"{'up to ' * (specs['seeds'].nunique() > 1)}{counted(most, 'seeds')}{' each' * (len(specs) > 1)}"
-    return (
-        f"This is a small study: {counted(len(specs), 'specs')} with {seeds}. It shows how these particular "
-        "representations behave. It is too small to show which properties matter, or to predict how another "
-        "representation would transfer."
+def _prefixes(selections: Sequence[Selection]) -> list[str]:
+    """What each section's files begin with. The maze's, or else the first dataset's, begin with nothing."""
+    prefixes: list[str] = []
+    for selection in selections:
+        if selection.experiment == RAINBOW:
+            prefix = "games-"
+        elif selection.experiment in (MAZE, None) and "" not in prefixes:
+            prefix = ""
+        else:
+            prefix = plain_name(selection.experiment or f"data-{selection.dataset}") + "-"
+        if prefix in prefixes:
+            prefix += f"{len(prefixes)}-"
+        prefixes.append(prefix)
+    return prefixes
+
+
+def _save_files(out: Path, sections: Sequence[Section]) -> None:
+    """An earlier report's files must not pass for this one's, so those that are not rewritten are removed."""
+    stems = set()
+    for page in filter(Path.is_file, (out / PAGE, out / _OLD_PAGE)):
+        text = page.read_text(encoding="utf-8", errors="replace")
+        stems |= set(re.findall(r'class="file">(figures|tables)/([a-z0-9-]+)\.', text))
+    files: dict[str, bytes] = {}
+    for section in sections:
+        for figure in section.figures:
+            stem = section.prefix + figure.slug
+            stems.add(("figures", stem))
+            files |= {f"figures/{stem}.{suffix}": content for suffix, content in figure.files.items()}
+        for table in section.tables:
+            stem = section.prefix + table.slug
+            stems.add(("tables", stem))
+            if len(table.data):
+                files[f"tables/{stem}.csv"] = csv_text(table.data).encode()
+                files[f"tables/{stem}.tex"] = table.latex().encode()
+    for name, content in files.items():
+        write_bytes(out / name, content)
+    ours = {f"{part}/{stem}.{suffix}" for part, stem in stems for suffix in _SUFFIXES[part]}
+    for stale in filter(Path.is_file, (out / name for name in ours - set(files))):
+        stale.unlink()
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("probe.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["commands"] = _mark_commands
+    environment.filters["plain"] = plain_name
+    return environment.get_template("report.html")
 
 
-def _gaps(contents: Contents) -> list[str]:
-    gaps, table = contents.study.gaps, contents.study.representations
-    unscored = list(table.loc[table["auc"].isna(), "name"])
-    if 0 < len(unscored) < len(table):
-        gaps.append(f"Measured, but with no transfer score: {listed(unscored)}.")
-    if "converged" in table:
-        names = list(table.loc[table["converged"].astype(str).str.lower().isin(["false", "0.0"]), "name"])
-        gaps += [f"Saved without having solved the training goal: {listed(names)}."] * bool(names)
-    return gaps
+def _mark_commands(text: object) -> Markup:
+    """Set `probe ...` in a code face. All else, users' backticks included, stays as it is."""
+    return Markup(re.sub(r"`(probe [^`]*)`", r"<code>\1</code>", str(escape(text))))
 
 
-def _failures(contents: Contents) -> list[str]:
-    runs = contents.study.all_runs
-    by_cause = runs[runs["auc"].isna()].fillna({"error": "no cause recorded"}).groupby("error")["name"]
-    return [
-        f"{counted(len(names), 'runs')} of {listed(list(names.unique()))}: {cause}"
-        for cause, names in by_cause
-    ]
+def _settings(summary: dict[str, Any]) -> dict[str, str]:
+    entries = {"normalization": summary.get("normalization"), **summary.get("settings", {})}
+    entries |= {f"{library} version": version for library, version in summary.get("versions", {}).items()}
+    return {
+        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for name, value in entries.items()
+        if value is not None
+    }

@@ -21,12 +21,12 @@ def property_findings(analysis: Analysis) -> list[str]:
         if isfinite(relation.correlations["pearson"].value)
     }
     if not correlated:
-        n = len(analysis.sample.y)
+        n = len(analysis.cases.y)
         if n < MIN_POINTS:
             return [
                 f"With {counted(n, 'representations')}, nothing can be said about which properties go with "
                 f"{_target(analysis)}. A correlation needs {MIN_POINTS}, and a test needs {MIN_GROUPS} "
-                f"{analysis.sample.unit}."
+                f"{analysis.cases.unit}."
             ]
         return [f"No property can be related to {_target(analysis)}: values are constant or missing."]
     if not analysis.tested:
@@ -40,34 +40,34 @@ def property_findings(analysis: Analysis) -> list[str]:
 
 
 def _target(analysis: Analysis) -> str:
-    return TARGET_NAMES.get(analysis.sample.target, analysis.sample.target)
+    return TARGET_NAMES.get(analysis.cases.target, analysis.cases.target)
 
 
 def _described(analysis: Analysis, relations: dict[str, Relation]) -> Iterator[str]:
-    sample = analysis.sample
+    cases = analysis.cases
     yield (
-        f"With only {counted(analysis.n_groups, sample.unit)}, these results cannot show which properties go "
-        f"with {_target(analysis)}. Tests and intervals need {MIN_GROUPS} {sample.unit}, and a moderate "
+        f"With only {counted(analysis.n_groups, cases.unit)}, these results cannot show which properties go "
+        f"with {_target(analysis)}. Tests and intervals need {MIN_GROUPS} {cases.unit}, and a moderate "
         "relation takes about 30 to find."
     )
     name = max(relations, key=lambda name: abs(relations[name].correlations["spearman"].value))
     yield (
         f"As a description only, the largest rank correlation is that of {name} "
         f"({fixed(relations[name].correlations['spearman'].value)}). Chance alone often gives large ones "
-        f"among so few {sample.unit}."
+        f"among so few {cases.unit}."
     )
     flipped = [name for name, r in relations.items() if r.linear.term.value * r.within_stratum.term.value < 0]
     if flipped:
         yield (
-            f"For {listed(flipped)}, the slope changes sign once {sample.stratum_column} is held fixed, "
-            f"so the pooled correlation may reflect only the {sample.stratum_column}."
+            f"For {listed(flipped)}, the slope changes sign once {cases.stratum_column} is held fixed, "
+            f"so the pooled correlation may reflect only the {cases.stratum_column}."
         )
 
 
 def _tested(analysis: Analysis, relations: dict[str, Relation]) -> Iterator[str]:
-    sample, target = analysis.sample, _target(analysis)
+    cases, target = analysis.cases, _target(analysis)
     if analysis.n_groups < FEW_GROUPS:
-        yield f"With only {analysis.n_groups} {sample.unit}, only very strong relations can show."
+        yield f"With only {analysis.n_groups} {cases.unit}, only very strong relations can show."
     unclear: list[str] = []
     untested: list[str] = []
     for name, relation in sorted(relations.items(), key=lambda item: -abs(item[1].linear.r2)):
@@ -77,17 +77,17 @@ def _tested(analysis: Analysis, relations: dict[str, Relation]) -> Iterator[str]
         else:
             (unclear if isfinite(relation.p_holm) else untested).append(name)
     if unclear:
-        allowance = f", allowing for the {len(relations)} properties tried" * (len(relations) > 1)
+        allowance = f", allowing for the {len(relations)} properties tried" if len(relations) > 1 else ""
         yield (
             f"No clear relation to {target} was found for {listed(unclear, 12)}{allowance}. "
             "That does not show that there is none."
         )
     if untested:
-        yield f"Too few {sample.unit} differ in {listed(untested)} for a test."
+        yield f"Too few {cases.unit} differ in {listed(untested)} for a test."
 
 
 def _shape(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
-    target, stratum = _target(analysis), analysis.sample.stratum_column
+    target, stratum = _target(analysis), analysis.cases.stratum_column
     within = relation.within_stratum.term
     holds_within = relation.trends_within_stratum
     if relation.optimum:
@@ -121,7 +121,7 @@ def _shape(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
 
 
 def _reversal(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
-    columns = {"stratum": analysis.sample.stratum_column, "group": analysis.sample.group_column}
+    columns = {"stratum": analysis.cases.stratum_column, "group": analysis.cases.group_column}
     inner = [
         f"{number(relation.inner_slopes[at].value)} within one {columns[at]}" for at in relation.reversals
     ]
@@ -137,16 +137,16 @@ def _reversal(analysis: Analysis, name: str, relation: Relation) -> Iterator[str
 
 
 def _prediction(analysis: Analysis) -> Iterator[str]:
-    joint, sample = analysis.joint, analysis.sample
+    joint, cases = analysis.joint, analysis.cases
     if not joint.models:
         return
     best = joint.models[joint.best]
     score = f"R² {with_interval(best.r2, bounded=True)} for the {joint.best} model, the best of {len(MODELS)}"
     predicts = best.r2.low > 0
     verdict = "predict" if predicts else "do not clearly predict"
-    sentence = f"Together, the properties {verdict} {_target(analysis)} for held-out {sample.unit}: {score}."
+    sentence = f"Together, the properties {verdict} {_target(analysis)} for held-out {cases.unit}: {score}."
     if YARDSTICK in joint.models:
-        sentence += f" The {sample.stratum_column} alone gives {fixed(joint.models[YARDSTICK].r2.value)}"
+        sentence += f" The {cases.stratum_column} alone gives {fixed(joint.models[YARDSTICK].r2.value)}"
         gain = with_interval(best.gain, bounded=True)
         if not predicts:
             sentence += "."

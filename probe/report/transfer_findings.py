@@ -1,35 +1,58 @@
 """How well the specs transfer, in sentences no stronger than the numbers."""
 
 from collections.abc import Iterator
+from math import isfinite
 
-from probe.report.contents import Contents
+from probe.report.evidence import Evidence
 from probe.report.wording import counted, listed, number, with_interval
-from probe.stats.comparisons import clearly_below
-from probe.stats.intervals import ALPHA, Estimate
+from probe.stats.comparisons import clearly_worse
+from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate
+from probe.stats.outcomes import Comparison, Lineage, above_random, final_score, is_asymmetric
+from probe.stats.scores import near_and_far
+from probe.tasks.names import short_name
+
+_LONE_SEEDS = {
+    2: "on each side. Such intervals count only the spread between evaluation games. They describe these "
+    "particular runs: another seed could differ by far more.",
+    1: "on one side. It is taken to vary as the other side's seeds do, and if it varies more, the interval "
+    "is too narrow.",
+}
 
 
-def scope(contents: Contents) -> str:
-    """What the study holds."""
-    study = contents.study
-    if study.protocol is None:
-        return f"{counted(len(study.representations), 'representations')} measured, and none scored."
-    head, encoder, steps = study.protocol
+def small_study_caution(evidence: Evidence) -> str:
+    specs = evidence.learned_specs
+    if not 0 < len(specs) < MIN_GROUPS:
+        return ""
+    seeds = counted(int(specs["seeds"].max()), "seeds")
+    if specs["seeds"].nunique() > 1:
+        seeds = f"up to {seeds}"
+    if len(specs) > 1:
+        seeds += " each"
     return (
-        f"{counted(study.learned['name'].nunique(), 'representations')} from "
-        f"{counted(study.learned['spec'].nunique(), 'specs')}, compared on "
-        f"{counted(study.shared.shape[1], 'goals')}: {encoder} encoder, {head} head, {steps:,} steps a run. "
-        f"{counted(len(study.all_runs), 'transfer runs')} in all."
+        f"This is a small study: {counted(len(specs), 'specs')} with {seeds}. It shows how these particular "
+        "representations behave. It is too small to show which properties matter, or to predict how another "
+        "representation would transfer."
     )
 
 
-def transfer_findings(contents: Contents) -> list[str]:
-    if contents.learned_specs.empty or contents.study.shared.empty:
+def lone_seed_caution(lineage: Lineage) -> str:
+    lone, sentences = [(len(one.runs), len(one.scratch)).count(1) for one in lineage.comparisons], []
+    for sides, consequence in _LONE_SEEDS.items():
+        found = lone.count(sides)
+        if found:
+            which = "every comparison" if found == len(lone) else f"{found} of the {len(lone)} comparisons"
+            sentences.append(f"In {which} there is a single seed {consequence}")
+    return " ".join(sentences)
+
+
+def transfer_findings(evidence: Evidence) -> list[str]:
+    if evidence.learned_specs.empty or evidence.board.shared.empty:
         return []
-    return [*_best(contents), *_reach(contents), *_scratch(contents), *_step_sizes(contents)]
+    return [*_best(evidence), *_reach(evidence), *_scratch(evidence), *_step_sizes(evidence)]
 
 
-def _best(contents: Contents) -> Iterator[str]:
-    specs = contents.learned_specs
+def _best(evidence: Evidence) -> Iterator[str]:
+    specs = evidence.learned_specs
     best, worst = specs.iloc[0], specs.iloc[-1]
     score = with_interval(Estimate(best["mean"], best["mean_low"], best["mean_high"]))
     if len(specs) == 1:
@@ -42,42 +65,50 @@ def _best(contents: Contents) -> Iterator[str]:
         f"The highest mean transfer score is {score}, for {best['spec']}; "
         f"the lowest is {number(worst['mean'])}, for {worst['spec']}."
     )
-    below = clearly_below(contents.study, best["spec"])
+    worse = clearly_worse(evidence.board, best["spec"])
     if best["seeds"] == 1 or (specs["seeds"].iloc[1:] == 1).all():
         yield f"{sentence} With a single seed there is no telling whether another would keep that order."
-    elif len(below) == len(specs) - 1:
+    elif len(worse) == len(specs) - 1:
         yield f"{sentence} The best is clearly ahead of every other spec."
-    elif below:
-        yield f"{sentence} The best is clearly ahead of {len(below)} of the other {len(specs) - 1} specs."
+    elif worse:
+        yield f"{sentence} The best is clearly ahead of {len(worse)} of the other {len(specs) - 1} specs."
     else:
         yield f"{sentence} With these seeds, the best is not clearly ahead of any other spec."
 
 
-def _reach(contents: Contents) -> Iterator[str]:
-    means = contents.learned_specs.groupby(contents.panel_key)[["near", "far"]].mean().dropna()
+def _reach(evidence: Evidence) -> Iterator[str]:
+    means = evidence.learned_specs.groupby(evidence.panel_key)[["near", "far"]].mean().dropna()
     if len(means):
-        near, far = contents.study.reach.values()
-        changes = [
-            f"from {number(mean.near)} to {number(mean.far)}" + f" for {label}" * (len(means) > 1)
-            for label, mean in means.iterrows()
-        ]
+        near, far = near_and_far(evidence.board.ranks).values()
+        changes = []
+        for label, mean in means.iterrows():
+            change = f"from {number(mean.near)} to {number(mean.far)}"
+            changes.append(f"{change} for {label}" if len(means) > 1 else change)
         yield (
             f"From near goals (ranks up to {near[-1]}) to far ones ({far[0]} and up), the mean score goes "
             f"{listed(changes)}."
         )
 
 
-def _scratch(contents: Contents) -> Iterator[str]:
-    table = contents.scratch
+def _scratch(evidence: Evidence) -> Iterator[str]:
+    table = evidence.scratch
     if table.empty:
-        missing = "for these activations and goals" if contents.study.rivals else "to compare with"
+        was_run = (evidence.board.scores["kind"] == "scratch").any()
+        missing = f"for these activations and {evidence.board.unit}" if was_run else "to compare with"
+        command = (
+            "probe transfer --goals spread:4 --baselines"
+            if evidence.in_maze
+            else "probe transfer --baselines"
+        )
         yield (
             f"There is no Scratch baseline {missing}, so these scores do not show whether transfer "
-            "beats learning each goal afresh. `probe transfer --goals spread:4 --baselines` adds it."
+            f"beats learning afresh. `{command}` adds it."
         )
         return
     fewest, most = table["goals"].min(), table["goals"].max()
-    goals = f"{fewest} to " * bool(fewest < most) + counted(most, "goals")
+    goals = counted(most, evidence.board.unit)
+    if fewest < most:
+        goals = f"{fewest} to {goals}"
     sentence = (
         f"On the {goals} where Scratch was run, {(table['difference'] > 0).sum()} of "
         f"{counted(len(table), 'specs')} scored above it."
@@ -88,14 +119,17 @@ def _scratch(contents: Contents) -> Iterator[str]:
     if table["p_holm"].isna().all():
         verdicts = ["The seeds are too few or too alike to tell that from chance."]
     verdicts = verdicts or ["No difference is clear with this many seeds."]
-    if unmatched := sorted(set(contents.learned_specs["spec"]) - set(table["spec"])):
+    unmatched = sorted(set(evidence.learned_specs["spec"]) - set(table["spec"]))
+    if unmatched:
         verdicts.append(f"No Scratch run shares the activation and a goal of {listed(unmatched)}.")
     yield " ".join([sentence, *verdicts])
 
 
-def _step_sizes(contents: Contents) -> Iterator[str]:
-    table = contents.step_sizes
-    if table.empty or (table := table[table["spec"].isin(contents.learned_specs["spec"])]).empty:
+def _step_sizes(evidence: Evidence) -> Iterator[str]:
+    table = evidence.step_sizes
+    if len(table):
+        table = table[table["spec"].isin(evidence.learned_specs["spec"])]
+    if table.empty:
         return
     both = table.dropna(subset="chosen_on_other_seeds")
     sentence = "As in the thesis, each goal's step size was chosen on the runs reported, which flatters them."
@@ -105,6 +139,58 @@ def _step_sizes(contents: Contents) -> Iterator[str]:
             f"{number(both['chosen_on_same_seeds'].mean())} "
             f"to {number(both['chosen_on_other_seeds'].mean())}."
         )
-    if at_edge := list(table.loc[table["share_at_grid_edge"] > 0.5, "spec"]):
+    at_edge = list(table.loc[table["share_at_grid_edge"] > 0.5, "spec"])
+    if at_edge:
         sentence += f" For {listed(at_edge)}, most winners lie at the grid's edge: a wider one may do better."
     yield sentence
+
+
+def lineage_findings(lineage: Lineage) -> dict[str, list[str]]:
+    return {"From scratch": list(_from_scratch(lineage)), "Against Scratch": list(_children(lineage))}
+
+
+def _from_scratch(lineage: Lineage) -> Iterator[str]:
+    for runs in lineage.scratch_groups:
+        run, lead, verdict = runs.iloc[0], above_random(runs), "not clearly above"
+        if lead.significant:
+            verdict = "clearly above" if lead.value > 0 else "clearly below"
+        yield (
+            f"After {run['steps']:,.0f} steps, {run['spec']} scores {number(final_score(runs).value)}: "
+            f"{verdict} a random policy's {number(run['random'])}, a lead of {with_interval(lead)}."
+        )
+
+
+def _named(comparison: Comparison) -> str:
+    run = comparison.runs.iloc[0]
+    return f"{run['family']} to {short_name(run['env'])} ({run['treatment']})"
+
+
+def _children(lineage: Lineage) -> Iterator[str]:
+    everyone = lineage.comparisons
+    for word, sign in (("better", 1), ("worse", -1)) if everyone else ():
+        clear = [one for one in everyone if one.gain.significant and sign * one.gain.value > 0]
+        sentence = (
+            f"{len(clear)} of {counted(len(everyone), 'conditions')} learned clearly {word} than Scratch."
+        )
+        rated = [one for one in clear if isfinite(one.auc_ratio.value)]
+        if rated:
+            most = max(rated, key=lambda one: abs(one.auc_ratio.value - 1))
+            sentence += (
+                f" The furthest is {_named(most)}, with an AUC ratio of {with_interval(most.auc_ratio)}."
+            )
+        yield sentence
+    pairs = lineage.reversed_pairs
+    if pairs:
+        found = sum(is_asymmetric(*pair) for pair in pairs)
+        yield f"Transfer is clearly asymmetric in {found} of {counted(len(pairs), 'pairs')} of directions."
+    for one in everyone:
+        saved = one.savings()["samples_saved"]
+        if isfinite(saved):
+            share = f"{abs(saved):.0%} {'fewer' if saved >= 0 else 'more'}"
+            yield f"{_named(one)} took {share} samples than Scratch to reach Scratch's final level."
+    unmatched = len(lineage.conditions) - len(everyone)
+    if unmatched:
+        yield (
+            f"No Scratch run has the settings of {counted(unmatched, 'conditions')}. "
+            "Repeat `probe transplant` with --baselines."
+        )

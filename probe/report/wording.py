@@ -30,7 +30,9 @@ def fixed(value: float) -> str:
 
 
 def p_value(p: float) -> str:
-    return UNDEFINED if p != p else "<0.001" if p < 0.001 else f"{p:.3f}"
+    if p != p:
+        return UNDEFINED
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def with_interval(estimate: Estimate, bounded: bool = False) -> str:

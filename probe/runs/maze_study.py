@@ -72,7 +72,8 @@ class MazeStudy:
         _Share(self.survey(), executor.part, executor.device, stages).run(executor.jobs)
 
     def conclude(self, even_if_unfinished: bool) -> tuple[Survey, Path | None]:
-        from probe.report.page import write_report  # here, so that planning need not load Matplotlib
+        from probe.papers import PAPERS  # here, so that planning need not load Matplotlib
+        from probe.report.page import write_report
 
         fold_duplicates(self.folder)
         if not even_if_unfinished and not (survey := self.survey()).finished:
@@ -87,7 +88,7 @@ class MazeStudy:
         has_results = any(agent.state == "done" for agent in survey.agents)
         if not has_results:
             logger.warning("No agent is trained, so there is nothing to report.")
-        return survey, write_report(self.folder) if has_results else None
+        return survey, write_report(self.folder, papers=PAPERS) if has_results else None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ import pandas as pd
 from probe.encoders.representation import Label, maze_data
 from probe.runs.measure import Measurement, measurement_from, measurement_records, normalize
 from probe.runs.shards import Result, Shard, read_shards, warn_of_damage
-from probe.stats.scores import relative_to_scratch, transfer_scores
+from probe.stats.scores import own_scores, relative_to_scratch
+from probe.store.run_tables import maze_runs
 from probe.store.spreadsheet import write_csv
 from probe.store.summary import read_summary, write_summary
 from probe.tasks.goals import goal_rows
@@ -90,7 +91,7 @@ def run_table(
     table = table.sort_values(
         ["name", "head", "encoder", "steps", "seed", "rank", "step_size"], ignore_index=True
     )
-    table.insert(RUN_COLUMNS.index("auc") + 1, "relative_to_scratch", relative_to_scratch(table))
+    table.insert(RUN_COLUMNS.index("auc") + 1, "relative_to_scratch", relative_to_scratch(maze_runs(table)))
     return table
 
 
@@ -105,7 +106,9 @@ def write_tables(folder: Path, contents: Contents) -> None:
     names = _distinct_names(labels)
     measurements = sorted(normalize(contents.measurements), key=lambda m: (names[m.label]["name"], m.layer))
     runs = run_table(contents.runs, names)
-    scores = transfer_scores(runs).round(10)
+    planned = {(spec["name"], seed) for spec in contents.settings.get("specs", ()) for seed in spec["seeds"]}
+    study_names = [names[label]["name"] for label in labels if (label.spec, label.seed) in planned]
+    scores = own_scores(maze_runs(runs), study_names).round(10)
     layers = {(s.subject.label, s.subject.layer, maze_data(s.maze)) for s, _ in contents.runs}
     rows, history = [], []
     for m in measurements:

@@ -18,8 +18,9 @@ from probe.runs.tables import contents_of, run_table, write_tables
 from probe.runs.transfer import Material, Subject, subject_of
 from probe.runs.transfer_jobs import TransferRequest, Wanted, left_to_run, results_of, transfer_jobs
 from probe.runs.work import Pipeline
-from probe.stats.scores import relative_to_scratch, scratch_auc
+from probe.stats.scores import relative_to_scratch, scratch_scores
 from probe.store.atomic import prepare_folder
+from probe.store.run_tables import maze_runs
 from probe.tasks.goals import select_goals
 from probe.training.engines.choice import COMPILED, check_device
 from probe.training.spec import one_of
@@ -101,5 +102,7 @@ def _requested_runs(wanted: Wanted, stored: Stored) -> pd.DataFrame:
         for key, shard in stored.shards.items()
         if shard.subject.kind == "scratch"
     ]
-    beside = pd.concat([table.assign(kind="representation"), run_table(scratch)], ignore_index=True)
-    return table.assign(relative_to_scratch=relative_to_scratch(beside), scratch_auc=scratch_auc(beside))
+    beside = maze_runs(
+        pd.concat([table.assign(kind="representation"), run_table(scratch)], ignore_index=True)
+    )
+    return table.assign(relative_to_scratch=relative_to_scratch(beside), scratch_auc=scratch_scores(beside))

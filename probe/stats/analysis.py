@@ -4,23 +4,32 @@ from dataclasses import dataclass
 from math import isfinite, isinf, nan
 from typing import Any
 
+from probe.stats.cases import Cases, Origin
 from probe.stats.correlation import Collinearity, correlation_matrix, variance_inflation
 from probe.stats.intervals import MIN_GROUPS, Estimate, count
 from probe.stats.models import MODELS, YARDSTICK, JointFit, complete_cases, fit_jointly
 from probe.stats.relations import Relation, relate_all
-from probe.stats.sample import Sample
 
 
 @dataclass(frozen=True)
 class Analysis:
-    sample: Sample
+    cases: Cases
     relations: dict[str, Relation]
     joint: JointFit
     collinearity: Collinearity
 
     @property
+    def origin(self) -> Origin:
+        return self.cases.origin
+
+    @property
+    def sample(self) -> Cases:
+        """The name that `cases` had in the first release."""
+        return self.cases
+
+    @property
     def n_groups(self) -> int:
-        return count(self.sample.groups)
+        return count(self.cases.groups)
 
     @property
     def tested(self) -> bool:
@@ -35,7 +44,7 @@ class Analysis:
             for note in relation.notes:
                 owners.setdefault(note, []).append(name)
         shared = [self._prefix(names) + note for note, names in owners.items()]
-        return [*self.sample.notes, *shared, *self.joint.notes]
+        return [*self.origin.notes, *self.cases.notes, *shared, *self.joint.notes]
 
     def _prefix(self, names: list[str]) -> str:
         others = [name for name in self.relations if name not in names]
@@ -44,21 +53,25 @@ class Analysis:
         return f"All but {', '.join(others)}: " if others else ""
 
 
-def analyse(sample: Sample) -> Analysis:
-    matrix = correlation_matrix(sample.properties)
-    collinearity = Collinearity(matrix, variance_inflation(complete_cases(sample.properties)))
-    return Analysis(sample, relate_all(sample), fit_jointly(sample), collinearity)
+def analyse(cases: Cases) -> Analysis:
+    matrix = correlation_matrix(cases.properties)
+    collinearity = Collinearity(matrix, variance_inflation(complete_cases(cases.properties)))
+    return Analysis(cases, relate_all(cases), fit_jointly(cases), collinearity)
 
 
 def to_json(analysis: Analysis) -> dict[str, Any]:
-    sample, joint = analysis.sample, analysis.joint
-    has_yardstick = len(set(sample.strata)) > 1
-    models = {name: joint.models.get(name) for name in [*[YARDSTICK] * has_yardstick, *MODELS]}
+    cases, joint = analysis.cases, analysis.joint
+    names = [YARDSTICK, *MODELS] if len(set(cases.strata)) > 1 else list(MODELS)
+    models = {name: joint.models.get(name) for name in names}
     document = {
-        "target": sample.target,
-        "group": sample.group_column,
-        "within": sample.stratum_column,
-        "n": len(sample.y),
+        "target": cases.target,
+        "group": cases.group_column,
+        "within": cases.stratum_column,
+        "protocol": cases.origin.protocol,
+        "data": cases.origin.data,
+        "protocols": list(cases.origin.protocols),
+        "datasets": list(cases.origin.datasets),
+        "n": len(cases.y),
         "n_groups": analysis.n_groups,
         "properties": {name: _property_json(analysis, name) for name in analysis.relations},
         "models": {
@@ -82,6 +95,9 @@ def _property_json(analysis: Analysis, name: str) -> dict[str, Any]:
         "optimum": relation.optimum or Estimate(),
     }
     vif = float(analysis.collinearity.vif.get(name, nan))
+    notes = list(relation.notes)
+    if isinf(vif):
+        notes.append("The other properties determine it: its VIF is infinite.")
     return {
         "n": relation.n,
         **{key: value for label, e in estimates.items() for key, value in _with_interval(label, e).items()},
@@ -98,7 +114,7 @@ def _property_json(analysis: Analysis, name: str) -> dict[str, Any]:
         "reversed_within": relation.exceptions,
         "importance": analysis.joint.importance.get(name),
         "vif": vif,
-        "notes": relation.notes + ["The other properties determine it: its VIF is infinite."] * isinf(vif),
+        "notes": notes,
     }
 
 

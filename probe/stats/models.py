@@ -11,14 +11,29 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import MinMaxScaler, SplineTransformer, StandardScaler
 
-from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate, blocks, bootstrap_counts, count, varies
-from probe.stats.sample import Sample
+from probe.stats.cases import THESIS_PROPERTIES, Cases
+from probe.stats.intervals import (
+    ALPHA,
+    MIN_GROUPS,
+    Estimate,
+    blocks,
+    bootstrap_counts,
+    count,
+    spread_out,
+    varies,
+)
 
 MOST_LEFT_OUT_SINGLY = 60
 FOLDS = 20
 MOST_ROWS = 3000
 MOST_REFITTED = 20
 PENALTIES = np.logspace(2, -3.5, 12)  # per row
+FAMILIES = {
+    "the thesis's": THESIS_PROPERTIES,
+    "rank measures": ["srank", "effective_rank", "feature_rank", "effective_dimension", "alpha"],
+    "value_fit": ["value_fit"],
+    "tangent_fit": ["tangent_fit"],
+}
 
 Predictor = Callable[[np.ndarray], np.ndarray]
 Model = Callable[[np.ndarray, np.ndarray, np.ndarray], Predictor]  # fitted on (x, y, groups)
@@ -136,14 +151,14 @@ def complete_cases(properties: pd.DataFrame) -> pd.DataFrame:
     return complete[[name for name in names if varies(complete[name].to_numpy())]]
 
 
-def fit_jointly(sample: Sample) -> JointFit:
-    complete = complete_cases(sample.properties)
+def fit_jointly(cases: Cases) -> JointFit:
+    complete = complete_cases(cases.properties)
     joint = JointFit(list(complete), complete.index.to_numpy())
     if len(complete) > MOST_ROWS:
         joint.rows = np.sort(np.random.default_rng(0).choice(joint.rows, MOST_ROWS, replace=False))
-    x, y, groups = complete.loc[joint.rows].to_numpy(), sample.y[joint.rows], sample.groups[joint.rows]
+    x, y, groups = complete.loc[joint.rows].to_numpy(), cases.y[joint.rows], cases.groups[joint.rows]
     if count(groups) < MIN_GROUPS:
-        joint.notes.append(f"Held-out prediction needs {MIN_GROUPS} {sample.unit} or more.")
+        joint.notes.append(f"Held-out prediction needs {MIN_GROUPS} {cases.unit} or more.")
         return joint
     if not joint.properties or not varies(y):
         joint.notes.append(
@@ -151,10 +166,10 @@ def fit_jointly(sample: Sample) -> JointFit:
         )
         return joint
 
-    yardstick = predict_held_out(fit_stratum_means, sample.strata[joint.rows, None], y, groups)
+    yardstick = predict_held_out(fit_stratum_means, cases.strata[joint.rows, None], y, groups)
     predictions = {name: predict_held_out(model, x, y, groups) for name, model in MODELS.items()}
     score = partial(r2_gain, y, groups)
-    if len(set(sample.strata[joint.rows])) > 1:
+    if len(set(cases.strata[joint.rows])) > 1:
         joint.models[YARDSTICK] = HeldOut(yardstick, score(yardstick), Estimate())
     for name, predicted in predictions.items():
         gain = score(predicted, yardstick) if YARDSTICK in joint.models else Estimate()
@@ -165,20 +180,40 @@ def fit_jointly(sample: Sample) -> JointFit:
             model = fit_additive if rest.size else fit_stratum_means
             without = predict_held_out(model, rest if rest.size else np.zeros_like(x), y, groups)
             joint.importance[name] = score(predictions["additive"], without).value
-    joint.notes += _shortcuts(sample, joint, len(complete))
+    joint.notes += _shortcuts(cases, joint, len(complete))
     return joint
 
 
-def _shortcuts(sample: Sample, joint: JointFit, n_complete: int) -> list[str]:
-    left_out = [name for name in sample.properties if name not in joint.properties]
-    n = len(sample.y)
+def _shortcuts(cases: Cases, joint: JointFit, n_complete: int) -> list[str]:
+    left_out = [name for name in cases.properties if name not in joint.properties]
+    n = len(cases.y)
     notes = {
         f"The joint models leave out {', '.join(left_out)}: constant, or too often missing.": bool(left_out),
         f"The joint models drop {n - n_complete} of {n} rows for a missing property.": n_complete < n,
         f"The joint models use {MOST_ROWS:,} rows, drawn at random.": n_complete > MOST_ROWS,
-        f"With over {MOST_LEFT_OUT_SINGLY} {sample.unit}, they are held out in {FOLDS} folds, not singly.": (
-            count(sample.groups[joint.rows]) > MOST_LEFT_OUT_SINGLY
+        f"With over {MOST_LEFT_OUT_SINGLY} {cases.unit}, they are held out in {FOLDS} folds, not singly.": (
+            count(cases.groups[joint.rows]) > MOST_LEFT_OUT_SINGLY
         ),
         f"Importance needs {MOST_REFITTED} properties or fewer: use --properties.": not joint.importance,
     }
     return [note for note, applies in notes.items() if applies]
+
+
+def compare_families(cases: Cases) -> pd.DataFrame:
+    """Each family's held-out R² under every model, on the same rows. Empty unless there is a `value_fit`."""
+    if "value_fit" not in cases.properties:
+        return pd.DataFrame()
+    complete = complete_cases(cases.properties.dropna(subset="value_fit"))
+    y, groups = cases.y[complete.index], cases.groups[complete.index]
+    if "value_fit" not in complete or count(groups) < MIN_GROUPS or len(y) > MOST_ROWS:
+        return pd.DataFrame()
+    rows = []
+    for family, members in FAMILIES.items():
+        names = [name for name in members if name in complete]
+        if names:
+            row: dict[str, object] = {"family": family, "properties": len(names), "rows": len(y)}
+            for kind, model in MODELS.items():
+                predicted = predict_held_out(model, complete[names].to_numpy(), y, groups)
+                row |= spread_out(f"r2_{kind}", r2_gain(y, groups, predicted))
+            rows.append(row)
+    return pd.DataFrame(rows)

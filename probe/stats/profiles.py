@@ -1,31 +1,23 @@
-"""Averages along an axis, for the figures: over ranks, over the maze, over time."""
+"""Averages along an axis, for the figures: over ranks, over seeds, over time."""
 
 import numpy as np
 import pandas as pd
 
+from probe.stats.cases import strata_of
 from probe.stats.intervals import mean_interval, spread_out
-from probe.stats.scores import GOAL, at_best_step_size
-from probe.stats.study import Study
+from probe.stats.scoreboard import Scoreboard
+from probe.stats.scores import at_best_step_size
 
 MOST_POINTS = 35
 
 
-def rank_profiles(study: Study) -> tuple[pd.DataFrame, int]:
-    """Each spec's mean score by rank, and how many neighbouring ranks were averaged into one point.
-
-    Only the shared goals count, so that every line is over the same goals, and every point over all seeds.
-    """
-    scores = study.scores[study.scores["rank"].isin(study.shared.columns)]
-    crowded = scores["rank"].nunique() > MOST_POINTS
-    width = int(np.ceil((scores["rank"].max() - scores["rank"].min() + 1) / MOST_POINTS)) if crowded else 1
-    keys = ["kind", "activation", "spec", (scores["rank"] // width).rename("bin")]
-    return scores.groupby(keys)[["rank", "auc"]].mean().reset_index(), width
-
-
-def goal_means(study: Study, by: str) -> pd.DataFrame:
-    """On the shared goals."""
-    scores = study.learned[study.learned["rank"].isin(study.shared.columns)]
-    return scores.groupby([by, *GOAL], as_index=False)["auc"].mean()
+def rank_profiles(board: Scoreboard) -> tuple[pd.DataFrame, int]:
+    """Each spec's mean score by rank on the shared goals, and how many ranks were averaged into one point."""
+    scores, width = board.shared_scores, 1
+    if scores["rank"].nunique() > MOST_POINTS:
+        width = int(np.ceil((scores["rank"].max() - scores["rank"].min() + 1) / MOST_POINTS))
+    keys = ["kind", "learned", "activation", "spec", (scores["rank"] // width).rename("bin")]
+    return scores.groupby(keys)[["rank", "score"]].mean().reset_index(), width
 
 
 def property_means(table: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -35,25 +27,26 @@ def property_means(table: pd.DataFrame, name: str) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "mean_low", "mean_high"])
 
 
-def transfer_curves(study: Study) -> dict[str, dict[tuple[str, str], pd.Series]]:
-    """For near and far goals, and each (kind, activation): the mean return by step, at the best step size.
+def transfer_curves(board: Scoreboard) -> dict[str, dict[tuple[str, str], pd.Series]]:
+    """For near and far tasks (or all, if they have no ranks), each (kind, activation)'s mean return by step.
 
-    A baseline is included only if it ran on all the goals that the representations share there, and its
+    A baseline is included only if it ran on all the tasks that the representations share there, and its
     curve covers just those, so that the curves of one panel can be compared.
     """
-    if study.protocol is None:
-        return {}
-    runs = at_best_step_size(study.runs).dropna(subset="curve")
+    runs = at_best_step_size(board.runs).dropna(subset="curve")
+    runs = runs[~runs["name"].isin(board.left_out)]
+    runs = runs.assign(activation=strata_of(runs))
+    shared = set(board.shared.columns)
     curves: dict[str, dict[tuple[str, str], pd.Series]] = {}
-    for reach, ranks in study.reach.items():
-        goals = {rank for rank in study.shared.columns if int(rank) in ranks}
-        scratch = runs[(runs["kind"] == "scratch") & runs["rank"].isin(goals)]
-        goals = goals.intersection(*(set(own) for _, own in scratch.groupby("activation")["rank"])) or goals
-        for key, own in runs[runs["rank"].isin(goals)].groupby(["kind", "activation"]):
+    for end, reached in (board.reach if board.ranks else {"all": shared}).items():
+        tasks = reached & shared
+        scratch = runs[(runs["kind"] == "scratch") & runs["task"].isin(tasks)]
+        tasks = tasks.intersection(*(set(own) for _, own in scratch.groupby("activation")["task"])) or tasks
+        for key, own in runs[runs["task"].isin(tasks)].groupby(["kind", "activation"]):
             points = _mean_curve(own["curve"])
-            if set(own["rank"]) == goals and len(points):
-                steps = np.linspace(0, study.protocol.steps, len(points) + 1)[1:]
-                curves.setdefault(reach, {})[key] = pd.Series(points, index=steps)
+            if set(own["task"]) == tasks and len(points):
+                steps = np.linspace(0, own["steps"].iloc[0], len(points) + 1)[1:]
+                curves.setdefault(end, {})[key] = pd.Series(points, index=steps)
     return curves
 
 

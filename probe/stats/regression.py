@@ -9,7 +9,7 @@ from statsmodels.regression.linear_model import OLS
 
 from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate, count, standardised, varies
 
-# The small-sample covariance refits once per group. Past this many, the plain one agrees with it.
+# The small-cases covariance refits once per group. Past this many, the plain one agrees with it.
 MOST_JACKKNIFED = 500
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from probe.stats.cases import MOST_STRATA, Cases
 from probe.stats.correlation import COEFFICIENTS, MIN_POINTS, correlation
 from probe.stats.curves import Curve, find_peak, fit_curve
 from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate, count, holm, varies
 from probe.stats.regression import Fit, polynomial, slope_within_groups
-from probe.stats.sample import MOST_STRATA, Sample
 
 # A bend or a slope within strata, with no trend or peak behind it, is a second look at the same data.
 # At 5% each, their false findings would add up with those of the trends.
@@ -79,8 +79,8 @@ class Relation:
         ]
 
 
-def relate_all(sample: Sample) -> dict[str, Relation]:
-    relations = {name: relate(sample, name) for name in sample.properties}
+def relate_all(cases: Cases) -> dict[str, Relation]:
+    relations = {name: relate(cases, name) for name in cases.properties}
     found = list(relations.values())
     families = zip(
         holm([relation.linear.term.p for relation in found]),
@@ -92,19 +92,19 @@ def relate_all(sample: Sample) -> dict[str, Relation]:
         relation.p_holm, relation.p_holm_quadratic, relation.p_holm_within_stratum = corrected
     for name, relation in relations.items():
         if relation.direction:
-            relation.exceptions = _exceptions(sample, name, relation.direction)
+            relation.exceptions = _exceptions(cases, name, relation.direction)
     return relations
 
 
-def _exceptions(sample: Sample, name: str, direction: float) -> dict[str, float]:
+def _exceptions(cases: Cases, name: str, direction: float) -> dict[str, float]:
     """A slope pooled over strata, or over groups, hides one of them in which the trend runs the other way.
 
     Each is put to Kendall's test on its independent units: a stratum's group means, or a group's rows.
     Bonferroni's correction allows for the number of strata, or of groups.
     """
-    rows = pd.DataFrame({"x": sample.properties[name], "y": sample.y}).dropna()
+    rows = pd.DataFrame({"x": cases.properties[name], "y": cases.y}).dropna()
     found = {}
-    for labels, units in ((sample.strata, sample.groups), (sample.group_labels, np.arange(len(sample.y)))):
+    for labels, units in ((cases.strata, cases.groups), (cases.group_labels, np.arange(len(cases.y)))):
         parts = rows.groupby(labels[rows.index])
         if not 1 < parts.ngroups <= MOST_STRATA:
             continue
@@ -120,9 +120,9 @@ def _exceptions(sample: Sample, name: str, direction: float) -> dict[str, float]
     return found
 
 
-def relate(sample: Sample, name: str) -> Relation:
-    known = sample.properties[name].notna().to_numpy()
-    x, y, groups = sample.properties[name].to_numpy()[known], sample.y[known], sample.groups[known]
+def relate(cases: Cases, name: str) -> Relation:
+    known = cases.properties[name].notna().to_numpy()
+    x, y, groups = cases.properties[name].to_numpy()[known], cases.y[known], cases.groups[known]
     relation = Relation(len(x), count(groups))
     if not known.all():
         relation.notes.append(f"Dropped {np.sum(~known)} of {len(known)} rows for a missing value.")
@@ -130,7 +130,7 @@ def relate(sample: Sample, name: str) -> Relation:
         relation.notes.append(f"A correlation needs {MIN_POINTS} rows or more.")
         return relation
     if relation.n_groups < MIN_GROUPS:
-        relation.notes.append(f"Intervals and tests need {MIN_GROUPS} {sample.unit} or more.")
+        relation.notes.append(f"Intervals and tests need {MIN_GROUPS} {cases.unit} or more.")
     if not (varies(x) and varies(y)):
         relation.notes.append(
             f"{'The target' if varies(x) else 'It'} is constant, so nothing can go with it."
@@ -141,7 +141,7 @@ def relate(sample: Sample, name: str) -> Relation:
     relation.linear = polynomial(x, y, groups)
     relation.quadratic = polynomial(x, y, groups, degree=2)
     relation.within_group = slope_within_groups(x, y, groups)
-    strata = np.unique(sample.strata[known], return_inverse=True)[1]
+    strata = np.unique(cases.strata[known], return_inverse=True)[1]
     if count(strata) > 1:
         relation.within_stratum = polynomial(x, y, groups, strata=strata)
         relation.quadratic_within_stratum = polynomial(x, y, groups, degree=2, strata=strata)
@@ -150,7 +150,7 @@ def relate(sample: Sample, name: str) -> Relation:
         relation.peak = find_peak(x, y, groups, relation.curve)
 
     if relation.n_groups >= MIN_GROUPS and isnan(relation.linear.term.p):
-        relation.notes.append(f"It is constant in all {sample.unit} but one, so its slope cannot be tested.")
+        relation.notes.append(f"It is constant in all {cases.unit} but one, so its slope cannot be tested.")
     if relation.curve is None:
         relation.notes.append("Too few rows or distinct values to fit a spline.")
     return relation

@@ -1,91 +1,151 @@
-"""From transfer runs (the rows of transfer.csv) to one score per representation."""
+"""What a score, a baseline, and near and far mean. Runs have the columns that `store.run_tables` lists."""
 
-from typing import NamedTuple
+from collections.abc import Collection, Iterable
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-GOAL = ["row", "col"]
+# What a baseline shares with the runs that are set against it.
+SHARED_WITH_BASELINE = ["experiment", "setup", "steps"]
 
 
-class Protocol(NamedTuple):
-    """Runs that differ in any of these are never averaged together."""
+def ranked_protocols(runs: pd.DataFrame) -> list[str]:
+    """The protocols that have scores, the main one first.
 
-    head: str
-    encoder: str
-    steps: int
+    That is the one which the most encoders ran in full: from the nearest to the farthest task that they ran
+    at all, which an interrupted command does not reach. Next the longer comes first, so not a quick trial.
+    """
+    merit = _merit(runs).groupby("protocol").agg({"in_full": "sum", "tasks": "sum", **_TIE_BREAKS})
+    return list(_best_first(merit).index)
 
 
-def main_protocol(runs: pd.DataFrame) -> Protocol | None:
-    """The protocol with the most representations × steps, so not a quick trial."""
-    if runs.empty:
-        return None
-    scored = runs[(runs["kind"] == "representation") & runs["auc"].notna()]
-    covered = scored.groupby(list(Protocol._fields))["name"].nunique()
-    counts = {Protocol(head, encoder, int(steps)): n for (head, encoder, steps), n in covered.items()}
-    return max(
-        counts,
-        key=lambda p: (counts[p] * p.steps, p.encoder == "frozen", p.head == "nonlinear", p.steps),
-        default=None,
+_TIE_BREAKS = {"steps": "max", "frozen": "max", "nonlinear": "max"}
+
+
+def _merit(runs: pd.DataFrame) -> pd.DataFrame:
+    """A row for each name and protocol."""
+    columns = ["experiment", "name", "protocol", "task", "rank", "steps"]
+    scored = runs.loc[runs["protocol"].notna() & runs["score"].notna(), columns].fillna({"rank": 0})
+    merit = scored.groupby(["experiment", "name", "protocol"], as_index=False).agg(
+        first=("rank", "min"), last=("rank", "max"), tasks=("task", "nunique"), steps=("steps", "max")
+    )
+    ever = merit.groupby(["experiment", "name"])
+    return merit.assign(
+        in_full=(merit["first"] == ever["first"].transform("min"))
+        & (merit["last"] == ever["last"].transform("max")),
+        frozen=["-frozen-" in protocol for protocol in merit["protocol"]],
+        nonlinear=["-nonlinear-" in protocol for protocol in merit["protocol"]],
     )
 
 
-def under(runs: pd.DataFrame, protocol: Protocol) -> pd.DataFrame:
-    """The runs of one protocol, with the baselines that share its head and length."""
-    is_baseline = runs["kind"] != "representation"
-    comparable = (runs["head"] == protocol.head) & (runs["steps"] == protocol.steps)
-    return runs[comparable & (is_baseline | (runs["encoder"] == protocol.encoder))]
+def _best_first(merit: pd.DataFrame) -> pd.DataFrame:
+    """Of protocols that nobody ran in full, the one with more scores comes first."""
+    merit = merit.assign(tasks=merit["tasks"].where(merit["in_full"] == 0, 0))
+    return merit.sort_values(["in_full", "tasks", *_TIE_BREAKS], ascending=False, kind="stable")
 
 
-def at_best_step_size(runs: pd.DataFrame) -> pd.DataFrame:
-    """Of one protocol's runs, those at the step size that is best for their spec and goal.
+def with_baselines(runs: pd.DataFrame, protocol: str | None) -> pd.DataFrame:
+    """The runs of one protocol, and the baselines that can be set against them."""
+    own = runs["protocol"] == protocol
+    if not own.any():
+        return runs.iloc[:0]
+    first = runs.iloc[int(own.to_numpy().argmax())]
+    baselines = runs["protocol"].isna()
+    for name in SHARED_WITH_BASELINE:
+        baselines &= runs[name] == first[name]
+    return runs[own | baselines]
 
-    Only step sizes that equally many of the spec's representations finished compete on `auc`, so that one
-    lucky seed cannot carry a step size at which the others failed or were never run.
+
+def at_best_step_size(runs: pd.DataFrame, among: str = "spec") -> pd.DataFrame:
+    """Of one protocol's runs, those at the step size that is best for their task and their value of `among`.
+
+    Only step sizes that equally many names finished compete on the score, so that one lucky seed cannot carry
+    a step size at which the others failed or were never run.
     """
-    scored = runs[runs["auc"].notna()]
-    setting = ["spec", *GOAL, "step_size"]
-    per_name = scored.groupby([*setting, "name"])["auc"].mean()
-    merit = per_name.groupby(setting).agg(["size", "mean"])
+    scored = runs[runs["score"].notna()]
+    setting = scored.groupby([among, "task", "step_size"], dropna=False).ngroup()
+    per_name = scored["score"].groupby([setting, scored["name"]]).mean()
+    merit = per_name.groupby(level=0).agg(["size", "mean"])
     merit = merit.sort_values(["size", "mean"], ascending=False, kind="stable")
-    place = pd.Series(range(len(merit)), index=merit.index, name="place")
-    places = scored[setting].join(place, on=setting)["place"]
-    return scored[places == places.groupby([scored[key] for key in ["name", *GOAL]]).transform("min")]
+    places = setting.map(pd.Series(range(len(merit)), index=merit.index))
+    return scored[places == places.groupby([scored["name"], scored["task"]]).transform("min")]
 
 
-def goal_scores(runs: pd.DataFrame, value: str = "auc") -> pd.DataFrame:
-    """Names by goals: `value` at the best step size, averaged over run seeds. For one protocol's runs."""
-    return at_best_step_size(runs).groupby(["name", *GOAL])[value].mean().unstack(GOAL)
+def own_scores(runs: pd.DataFrame, study_names: Collection[str] = ()) -> pd.Series:
+    """The score that is stored with each encoder, by name. No other encoder's runs can change it.
 
-
-def transfer_scores(runs: pd.DataFrame) -> pd.Series:
-    """Each representation's mean `auc` over the goals that all share; NaN if they share none."""
-    protocol = main_protocol(runs)
-    if protocol is None:
-        return pd.Series(dtype=float, name="auc")
-    table = goal_scores(under(runs[runs["kind"] == "representation"], protocol))
-    return table.dropna(axis="columns").mean(axis="columns").astype(float).rename("auc")
-
-
-def scratch_auc(runs: pd.DataFrame) -> pd.Series:
-    """For each run, Scratch's mean `auc` for the same activation, goal, head and length, or NaN.
-
-    Scratch is taken at its best step size. Input, and someone else's encoder, are set against `relu`.
+    It is the mean over the encoder's own tasks, under its own main protocol, at its best step size for each.
+    `study_names` are the agents of a study. As in the thesis, those of one spec choose each step size
+    together, and are scored on the tasks that they share.
     """
-    reference = pd.Series(float("nan"), index=runs.index)
-    if runs.empty:
-        return reference
-    runs = runs.assign(activation=runs["activation"].astype(object).fillna("relu"))
-    task = ["activation", *GOAL, "head", "steps"]
-    scratch = runs[(runs["kind"] == "scratch") & runs["auc"].notna()].dropna(subset=task)
+    chosen = _best_first(_merit(runs)).drop_duplicates("name").set_index("name")["protocol"]
+    runs = runs[runs["protocol"].notna() & (runs["protocol"] == runs["name"].map(chosen))]
+    alone = runs["name"].where(~runs["name"].isin(study_names))
+    pool = runs.assign(alone=alone).groupby(["spec", "protocol", "alone"], dropna=False).ngroup()
+    best = at_best_step_size(runs.assign(pool=pool), among="pool")
+    cells = best.groupby(["pool", "name", "task"], as_index=False)["score"].mean()
+    members = cells.groupby("pool")["name"].transform("nunique")
+    shared = cells.groupby(["pool", "task"])["name"].transform("size") == members
+    counted = shared | ~shared.groupby(cells["pool"]).transform("any")
+    return cells[counted].groupby("name")["score"].mean().astype(float)
+
+
+def scratch_activation(runs: pd.DataFrame) -> pd.Series:
+    """The activation of the Scratch that each run meets. Input, and someone else's encoder, meet `relu`."""
+    return runs["activation"].astype(object).fillna("relu")
+
+
+def scratch_scores(runs: pd.DataFrame) -> pd.Series:
+    """For each run, Scratch's mean score with the same task, activation, setup and length, or NaN.
+
+    Scratch is taken at its best step size.
+    """
+    scratch = runs[(runs["kind"] == "scratch") & runs["score"].notna()]
     if scratch.empty:
-        return reference
-    best = pd.concat(at_best_step_size(part) for _, part in scratch.groupby(["head", "steps"]))
-    return runs[task].join(best.groupby(task)["auc"].mean(), on=task)["auc"].astype(float)
+        return pd.Series(np.nan, index=runs.index)
+    keys = [*SHARED_WITH_BASELINE, "task", "activation"]
+    best = pd.concat(at_best_step_size(part) for _, part in scratch.groupby(SHARED_WITH_BASELINE))
+    means = best.assign(activation=scratch_activation(best)).groupby(keys)["score"].mean()
+    return runs[keys].assign(activation=scratch_activation(runs)).join(means, on=keys)["score"].astype(float)
+
+
+def ratio_to_scratch(score: Any, scratch: Any) -> Any:
+    """Of two numbers, or two aligned columns. It is NaN unless Scratch scored above 0."""
+    return score / np.where(scratch > 0, scratch, np.nan)
 
 
 def relative_to_scratch(runs: pd.DataFrame) -> pd.Series:
-    """Each run's `auc` over `scratch_auc`; NaN where Scratch was not run, or scored 0."""
-    reference = scratch_auc(runs)
-    return (runs.get("auc", reference).astype(float) / reference.where(reference > 0)).rename(
-        "relative_to_scratch"
+    """Each run's own ratio to Scratch."""
+    return ratio_to_scratch(runs["score"].astype(float), scratch_scores(runs))
+
+
+def mean_ratio_to_scratch(rows: pd.DataFrame, by: list[str]) -> pd.Series:
+    """For each group of `rows`, its mean `score` over its mean `scratch`, on the rows that have both.
+
+    A mean of ratios would be ruled by the tasks on which Scratch barely learns.
+    """
+    means = rows.dropna(subset=["score", "scratch"]).groupby(by)[["score", "scratch"]].mean()
+    return ratio_to_scratch(means["score"], means["scratch"])
+
+
+def near_and_far(ranks: Iterable[float], halves: bool = False) -> dict[str, list[float]]:
+    """The first and the last third of these ranks, or with `halves`, all of them split in two."""
+    ordered = sorted(set(ranks))
+    size = (len(ordered) + 1) // 2 if halves else max(len(ordered) // 3, 1)
+    return {"near": ordered[:size], "far": ordered[max(len(ordered) - size, size) :]}
+
+
+def summarise_runs(runs: pd.DataFrame) -> pd.DataFrame:
+    """What `probe transfer` prints: a row for each name and step size. `runs` has a column `scratch`."""
+    by = ["name", "step_size"]
+    halves = near_and_far(runs["rank"], halves=True)
+    scores = runs.assign(**{end: runs["score"].where(runs["rank"].isin(halves[end])) for end in halves})
+    table = scores.groupby(by).agg(
+        runs=("score", "size"),
+        failed=("error", "count"),
+        auc=("score", "mean"),
+        nearer_half=("near", "mean"),
+        farther_half=("far", "mean"),
     )
+    return table.assign(relative_to_scratch=mean_ratio_to_scratch(runs, by)).reset_index()

@@ -1,6 +1,6 @@
-"""A results folder's tables, as `correlate` and `report` read them. Any of them may be absent."""
+"""A results folder's CSV files as tidy tables, for `correlate` and `report`. Any of them may be absent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -8,69 +8,141 @@ import numpy as np
 import pandas as pd
 
 from probe.errors import ProbeError
+from probe.store.provenance import digest
+from probe.store.run_tables import COMMON_NUMBERS, COMMON_TEXT, MAZE, RAINBOW_SUMMARY, RUN_LAYOUTS, Layout
 from probe.store.summary import read_summary
 from probe.store.table_reader import read_table
 
-_TEXT = {
-    *["name", "spec", "activation", "aux", "layer", "fingerprint", "format", "source", "conventions"],
-    *["kind", "head", "encoder", "error", "curve"],
-}
-_LABELS = ["name", "spec", "activation", "aux", "seed"]
-_RUN_KEYS = ["name", "spec", "kind", "head", "encoder", "steps", "row", "col", "rank", "step_size"]
-# A misspelt one would make a protocol of its own, and quietly take its goal out of every mean.
-_CHOICES = {
-    "kind": ["representation", "scratch", "random", "input"],
-    "head": ["nonlinear", "linear"],
-    "encoder": ["frozen", "fine-tuned", "trained"],
-}
+FEATURES = "features"  # the dataset of features files whose states are unknown
+_LABELS = ["name", "spec", "activation", "aux"]
+_ORIGIN = ["fingerprint", "layer", "data", "env", "source", "path", "normalization"]
+METRICS = Layout(
+    "representations.csv", [*_LABELS, *_ORIGIN, "format", "conventions"], ["seed", "transitions"], ["name"]
+)
+_TRAINING = Layout("training.csv", _LABELS, ["seed", "step", "return"], ["name", "step"])
+_GOALS = Layout("tasks.csv", [], ["row", "col", "rank"], ["row", "col", "rank"])
 
 
 @dataclass(frozen=True)
-class Results:
-    representations: pd.DataFrame
+class Tables:
+    """All that an analysis reads.
+
+    Attributes:
+        metrics: A row for each encoder, layer and dataset. `dataset` is the name that `--data` takes, and
+            `encoder_id` joins it to its runs.
+        runs: A row for each run, of any kind, with the columns that `run_tables` lists.
+        training: A row for each logged training step in the maze.
+        goals: A row for each free cell of the maze.
+        summaries: What the folder's studies say of themselves, by file name.
+    """
+
+    metrics: pd.DataFrame
     runs: pd.DataFrame
     training: pd.DataFrame
-    tasks: pd.DataFrame
-    summary: dict[str, Any]
+    goals: pd.DataFrame
+    summaries: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-def read_results(folder: Path) -> Results:
+def read_tables(folder: Path) -> Tables:
     if not folder.is_dir():
         cause = "is a file, not a results folder" if folder.exists() else "does not exist"
         raise ProbeError(f"{folder} {cause}. Run `probe measure` and `probe transfer`, or name their folder.")
-    results = Results(
-        _read(folder / "representations.csv", ["name"], _LABELS),
-        _read(folder / "transfer.csv", _RUN_KEYS, [*_LABELS, "auc", "error", "curve"]),
-        _read(folder / "training.csv", ["name", "step"], [*_LABELS, "return"]),
-        _read(folder / "tasks.csv", ["row", "col", "rank"], []),
-        read_summary(folder),
+    tables = tidy_tables(
+        read_rows(folder / METRICS.file, METRICS),
+        [read_rows(folder / layout.file, layout) for layout in RUN_LAYOUTS],
+        read_rows(folder / _TRAINING.file, _TRAINING),
+        read_rows(folder / _GOALS.file, _GOALS),
+        {name: read_summary(folder, name) for name in ("summary.json", RAINBOW_SUMMARY)},
     )
-    if results.representations.empty and results.runs.empty and results.training.empty:
+    if tables.metrics.empty and tables.runs.empty and tables.training.empty:
         raise ProbeError(f"{folder} holds no results. Run `probe measure` and `probe transfer` first.")
-    return results
+    return tables
 
 
-def _read(path: Path, keys: list[str], optional: list[str]) -> pd.DataFrame:
-    """Every row must have all of `keys`. `optional` columns that the file lacks are added, empty."""
-    rows = pd.DataFrame()
-    if path.exists() and path.stat().st_size > len("\r\n"):
-        table = read_table(path, _TEXT)
-        rows = table.rows
-        for problem in table.unreadable.values():
-            raise ProbeError(problem)
-    expected = list(dict.fromkeys([*keys, *optional]))
-    for name in expected if len(rows) else []:
-        if name in keys and (name not in rows or rows[name].isna().any()):
-            place = f"line {rows[name].isna().idxmax()} has no" if name in rows else "there is no column"
-            problem = f"{place} {name!r}"
-        elif name in rows and name not in _TEXT and rows[name].dtype != float:
-            problem = f"column {name!r} holds text, not numbers"
-        elif name in _CHOICES and len(odd := rows.loc[~rows[name].isin(_CHOICES[name]), name]):
-            problem = f"line {odd.index[0]} has {name} {odd.iloc[0]!r}, not {' or '.join(_CHOICES[name])}"
-        else:
-            continue
-        raise ProbeError(f"{path}: {problem}. Repeat `probe measure` or `probe transfer` to rewrite it.")
-    for name in expected:
-        if name not in rows or rows.empty:
-            rows[name] = pd.Series(np.nan, index=rows.index, dtype=object if name in _TEXT else float)
-    return rows.reset_index(drop=True)
+def tidy_tables(
+    metrics: pd.DataFrame | None,
+    runs: list[pd.DataFrame],
+    training: pd.DataFrame | None = None,
+    goals: pd.DataFrame | None = None,
+    summaries: dict[str, dict[str, Any]] | None = None,
+) -> Tables:
+    """Join the rows of representations.csv to runs of any kinds, each already in the common form."""
+    filled = [rows for rows in runs if len(rows)]
+    all_runs = pd.concat(filled, ignore_index=True) if filled else None
+    all_runs = _with_columns(all_runs, COMMON_TEXT, COMMON_NUMBERS)
+    metrics = _with_columns(metrics, METRICS.text, METRICS.numbers).reset_index(drop=True)
+    # transfer.csv has no fingerprints, but a name stands for one encoder throughout a folder.
+    metrics["encoder_id"] = metrics["fingerprint"].astype(object).fillna(metrics["name"])
+    by_name = dict(zip(metrics["name"], metrics["encoder_id"], strict=True))
+    in_maze = all_runs["experiment"] == MAZE
+    all_runs["encoder_id"] = all_runs["name"].map(by_name).where(in_maze, all_runs["encoder_id"])
+    metrics["dataset"] = dataset_names(metrics, set(all_runs.loc[in_maze, "name"].unique()))
+    return Tables(
+        metrics,
+        all_runs,
+        _with_columns(training, _TRAINING.text, _TRAINING.numbers).reset_index(drop=True),
+        _with_columns(goals, _GOALS.text, _GOALS.numbers).reset_index(drop=True),
+        summaries or {},
+    )
+
+
+def dataset_names(metrics: pd.DataFrame, maze_names: set[str] | None = None) -> pd.Series:
+    """For each measurement, a short name of its transitions: `maze`, an environment, a file or `features`.
+
+    Transitions are told apart by their digest. Tables of the first release have only a source and a count.
+    """
+    rows = _with_columns(metrics, METRICS.text, [*METRICS.numbers, "feature_norm"])
+    source = rows["source"].astype(object)
+    # Our own checkpoints and tables of a maze's features name no source.
+    of_a_maze = rows[["activation", "feature_norm"]].notna().any(axis="columns") | rows["transitions"].isna()
+    of_a_maze |= (rows["normalization"] == "thesis") | rows["name"].isin(maze_names or ())
+    source = source.fillna(of_a_maze.map({True: MAZE, False: FEATURES})).astype(str)
+    names = (
+        rows["env"].astype(object).where(source != MAZE).fillna(source.str.replace(", .*", "", regex=True))
+    )
+    size = rows["transitions"].map("{:.0f}".format).astype(str)
+    identity = rows["data"].astype(object).fillna(source + " " + size)
+    for mark in (size, identity.map(lambda text: digest(text)[:8])):
+        alike = mark.groupby(names).transform("nunique") > 1
+        names = names.where(~alike, names.astype(str) + "@" + mark.astype(str))
+    return names
+
+
+def read_rows(path: Path, layout: Layout) -> pd.DataFrame:
+    """One of probe's own files, checked against its layout. A file that is not there has no rows."""
+    if not path.exists() or path.stat().st_size <= len("\r\n"):
+        return pd.DataFrame()
+    sheet = read_table(path, layout.text)
+    for problem in sheet.unreadable.values():
+        raise ProbeError(problem)
+    if sheet.rows.empty:
+        return pd.DataFrame()
+    try:
+        _check(sheet.rows, layout)
+        return layout.tidy(_with_columns(sheet.rows, layout.text, layout.numbers))
+    except ValueError as error:
+        raise ProbeError(f"{path}: {error}. Repeat the command that wrote it.") from error
+
+
+def _check(rows: pd.DataFrame, layout: Layout) -> None:
+    for name in layout.filled:
+        if name not in rows:
+            raise ValueError(f"there is no column {name!r}")
+        if rows[name].isna().any():
+            raise ValueError(f"line {rows[name].isna().idxmax()} has no {name!r}")
+    for name in layout.numbers:
+        if name in rows and rows[name].dtype != float:
+            raise ValueError(f"column {name!r} holds text, not numbers")
+    for name, valid in layout.choices.items():
+        odd = rows.loc[~rows[name].isin(valid), name]
+        if len(odd):
+            raise ValueError(f"line {odd.index[0]} has {name} {odd.iloc[0]!r}, not {' or '.join(valid)}")
+
+
+def _with_columns(rows: pd.DataFrame | None, text: list[str], numbers: list[str]) -> pd.DataFrame:
+    """`rows`, with any of these columns that it lacks added, empty."""
+    if rows is None:
+        rows = pd.DataFrame()
+    types = dict.fromkeys(text, object) | dict.fromkeys(numbers, float)
+    missing = {name: pd.Series(np.nan, rows.index, kind) for name, kind in types.items() if name not in rows}
+    return rows.assign(**missing)

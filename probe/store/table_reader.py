@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Table:
+class Sheet:
     rows: pd.DataFrame  # indexed by line number; an empty cell is NaN
     unreadable: dict[str, str] = field(default_factory=dict)  # for a mostly numeric column, what spoils it
     notes: list[str] = field(default_factory=list)
@@ -35,7 +35,7 @@ def column_key(header: str) -> str:
     return "_".join(header.lower().split())
 
 
-def read_table(path: Path, text: Collection[str] = (), most_rows: int | None = None) -> Table:
+def read_table(path: Path, text: Collection[str] = (), most_rows: int | None = None) -> Sheet:
     """Headers become `column_key`s. Columns of numbers become floats, unless named in `text`."""
     cells, delimiter = _read_cells(path, most_rows)
     # Each distinct cell is read once, which keeps a table of a million runs quick.
@@ -64,7 +64,7 @@ def read_table(path: Path, text: Collection[str] = (), most_rows: int | None = N
             )
         table[name] = np.array([from_text(value) or np.nan for value in values], dtype=object)[codes]
     rows = pd.DataFrame(table, index=lines, copy=False)
-    return Table(_without_unnamed(path, rows), unreadable, notes)
+    return Sheet(_without_unnamed(path, rows), unreadable, notes)
 
 
 def _read_cells(path: Path, most_rows: int | None) -> tuple[pd.DataFrame, str]:

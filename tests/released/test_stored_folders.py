@@ -64,6 +64,8 @@ def assert_same_rows(path, stored):
     found, stored = (
         table.sort_values(labels, ignore_index=True) for table in (pd.read_csv(path)[stored.columns], stored)
     )
+    if path.name == "representations.csv":  # the release emptied a score if others ran another protocol
+        found["auc"] = found["auc"].where(stored["auc"].notna())
     pd.testing.assert_frame_equal(found, stored, check_dtype=False, obj=str(path))
 
 

@@ -12,7 +12,7 @@ from report.simulated import PROPERTIES, write_study
 from scipy import stats
 from stats.planted import planted_table
 
-from probe.report.correlate import correlate
+from probe import correlate
 from probe.stats.analysis import to_json
 
 TABLE = (

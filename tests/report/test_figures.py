@@ -9,25 +9,28 @@ import pytest
 from matplotlib.colors import to_hex
 from matplotlib.text import Text
 from report.simulated import write_study
+from stats.runs import selected
 
-from probe.report.contents import gather
-from probe.report.figures.catalogue import FIGURES
+from probe.papers import miahi
+from probe.report import sections
+from probe.report.evidence import Evidence
 from probe.report.figures.style import RC, colour
-from probe.store.results_reader import read_results
+from probe.store.results_reader import read_tables, tidy_tables
 
+FIGURES = sections.FIGURES | miahi.FIGURES
 NAME = "_a$b$c"
 
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    return read_results(
+    return read_tables(
         write_study(folder, 3, 2, 4, [1e-3], rename={"fta-none": NAME}, properties=["orthogonality"])
     )
 
 
 @pytest.fixture(scope="module")
-def contents(results):
+def evidence(results):
     return gather(results)
 
 
@@ -36,82 +39,93 @@ def scores(results):
     return results.runs.query("kind == 'representation' and head == 'nonlinear'")
 
 
-def draw(slug, contents):
+def gather(results, metrics=None, runs=None):
+    metrics = results.metrics.drop(columns=["dataset", "encoder_id"]) if metrics is None else metrics
+    changed = tidy_tables(metrics, [results.runs if runs is None else runs], results.training, results.goals)
+    return Evidence(selected(changed))
+
+
+def draw(slug, evidence):
     with matplotlib.style.context(RC):
-        return FIGURES[slug][1](contents).figure
+        return FIGURES[slug][1](evidence).figure
 
 
-def test_the_rank_figure_plots_each_specs_mean_in_its_activations_colour(contents, scores):
-    for axes in draw("transfer-by-rank", contents).axes:
+def test_the_rank_figure_plots_each_specs_mean_in_its_activations_colour(evidence, scores):
+    for axes in draw("transfer-by-rank", evidence).axes:
         spec, *baselines = axes.lines
-        expected = scores[scores["activation"] == axes.get_title()].groupby("rank")["auc"].mean()
+        expected = scores[scores["activation"] == axes.get_title()].groupby("rank")["score"].mean()
         assert spec.get_xydata() == pytest.approx(expected.reset_index().to_numpy())
         assert spec.get_color() == colour(axes.get_title()) and len(baselines) == 3
 
 
-def test_the_heat_map_puts_each_score_on_its_cell(contents, scores):
-    axes = draw("transfer-map", contents).axes[0]
+def test_the_heat_map_puts_each_score_on_its_cell(evidence, scores):
+    axes = draw("transfer-map", evidence).axes[0]
     painted = axes.images[-1].get_array()
-    expected = scores[scores["spec"] == axes.get_title()].groupby(["row", "col"])["auc"].mean()
+    expected = scores[scores["spec"] == axes.get_title()].groupby(["row", "col"])["score"].mean()
     assert painted.count() == 4
     assert [painted[int(row), int(col)] for row, col in expected.index] == pytest.approx(expected.tolist())
 
 
-def test_the_maze_labels_every_cell_with_its_rank(contents):
-    labels = {text.get_position(): text.get_text() for text in draw("maze", contents).axes[0].texts}
+def test_the_maze_labels_every_cell_with_its_rank(evidence):
+    labels = {text.get_position(): text.get_text() for text in draw("maze", evidence).axes[0].texts}
     assert len(labels) == 173 and (labels[9, 9], labels[10, 9], labels[0, 0]) == ("0", "1", "172")
 
 
-def test_the_property_figure_has_a_point_per_representation_and_stars_the_best(contents, results, scores):
-    axes = draw("transfer-by-property", contents).axes[0]
-    table = results.representations.join(scores.groupby("name")["auc"].mean(), on="name")
+def test_the_property_figure_has_a_point_per_representation_and_stars_the_best(evidence, results, scores):
+    axes = draw("transfer-by-property", evidence).axes[0]
+    table = results.metrics.join(scores.groupby("name")["score"].mean(), on="name")
     points = {to_hex(dots.get_facecolor()[0]).upper(): dots.get_offsets().data for dots in axes.collections}
     for activation, own in table.groupby("activation"):
-        assert points[colour(activation)] == pytest.approx(own[["orthogonality", "auc"]].to_numpy())
-    assert axes.lines[0].get_ydata() == pytest.approx(table["auc"].nlargest(3).to_numpy())
+        assert points[colour(activation)] == pytest.approx(own[["orthogonality", "score"]].to_numpy())
+    assert axes.lines[0].get_ydata() == pytest.approx(table["score"].nlargest(3).to_numpy())
 
 
-def test_the_heads_figure_gives_each_bars_ratio_to_scratch(contents, results):
-    linear = draw("heads", contents).axes[0]
-    means = results.runs.query("head == 'linear'").groupby("spec")["auc"].mean()
+def test_the_heads_figure_gives_each_bars_ratio_to_scratch(evidence, results):
+    linear = draw("heads", evidence).axes[0]
+    means = results.runs.query("head == 'linear'").groupby("spec")["score"].mean()
     row = [label.get_text() for label in linear.get_yticklabels()].index("relu-none")
     assert linear.patches[row].get_width() == pytest.approx(means["relu-none"])
     assert linear.texts[row].get_text() == f"×{means['relu-none'] / means['scratch-relu']:.2f}"
 
 
 @pytest.mark.parametrize("slug", ["transfer-by-rank", "transfer-map", "spread", "heads", "compared-specs"])
-def test_a_name_is_drawn_as_it_is_written(contents, slug):
-    named = [text for text in draw(slug, contents).findobj(Text) if text.get_text() == NAME]
+def test_a_name_is_drawn_as_it_is_written(evidence, slug):
+    named = [text for text in draw(slug, evidence).findobj(Text) if text.get_text() == NAME]
     assert named and not any(text.get_parse_math() for text in named)
 
 
 def test_a_pairs_correlation_is_of_the_points_drawn_scored_or_not(results):
-    measured = results.representations.assign(sparsity=[0.1, 0.5, 0.2, 0.9, 0.3, 0.4])
-    contents = gather(
-        replace(results, representations=measured, runs=results.runs.query("spec == 'relu-none'"))
-    )
+    measured = results.metrics.assign(sparsity=[0.1, 0.5, 0.2, 0.9, 0.3, 0.4])
+    evidence = gather(results, measured, runs=results.runs.query("spec == 'relu-none'"))
     expected = measured["sparsity"].corr(measured["orthogonality"])
-    assert draw("property-pairs", contents).axes[0].get_title() == f"r = {expected:.2f}"
+    assert draw("property-pairs", evidence).axes[0].get_title() == f"r = {expected:.2f}"
 
 
-def test_chosen_specs_are_compared_in_the_order_given(contents):
-    axes = draw("compared-specs", replace(contents, chosen=[NAME, "relu-none"])).axes[0]
+def test_chosen_specs_are_compared_in_the_order_given(evidence):
+    axes = draw("compared-specs", replace(evidence, compared=[NAME, "relu-none"])).axes[0]
     assert [label.get_text() for label in axes.get_yticklabels()] == [NAME, "relu-none"]
 
 
 def test_without_data_every_figure_names_the_command_that_supplies_it(results):
-    unmeasured = results.representations[["name", "spec"]].assign(sparsity=np.nan)
-    bare = replace(results, representations=unmeasured, runs=results.runs[:0], training=results.training[:0])
-    contents = gather(replace(bare, tasks=pd.DataFrame(columns=["row", "col", "rank"])))
-    assert all("`probe " in reason(contents) for _, reason in FIGURES.values())
+    unmeasured = results.metrics[["name", "spec"]].assign(sparsity=np.nan)
+    evidence = Evidence(selected(tidy_tables(unmeasured, [])))
+    assert all("`probe " in reason(evidence) for _, reason in FIGURES.values())
 
 
 @pytest.mark.parametrize("slug", ["transfer-by-property", "compared-specs"])
 def test_interference_is_drawn_raw_on_a_log_scale(results, slug):
     raw = np.array([1e-6, 1e-5, 1e-4, 1e-3, 1e-2, -1e-4])
-    measured = results.representations.drop(columns="orthogonality")
+    measured = results.metrics.drop(columns="orthogonality")
     measured = measured.assign(interference=raw, non_interference=1 - raw / 0.07)
-    drawn = FIGURES[slug][1](gather(replace(results, representations=measured)))
+    drawn = FIGURES[slug][1](gather(results, measured))
     points = np.ma.concatenate([dots.get_offsets()[:, 0] for dots in drawn.figure.axes[0].collections[:3]])
     assert sorted(points.compressed()) == pytest.approx([-6, -5, -4, -3, -2])
     assert "leaves out 1 interference value" in drawn.caption
+
+
+def test_the_map_keeps_one_agents_further_goals_out_of_the_means(results, scores):
+    first = scores["name"].iloc[0]
+    more = scores[scores["name"] == first].head(1).assign(row=10, col=9, rank=1, task="rank:00001", score=0.5)
+    axes = draw("transfer-map", gather(results, runs=pd.concat([results.runs, more], ignore_index=True))).axes
+    painted = {one.get_title(): one.images[-1].get_array().count() for one in axes if one.images}
+    assert painted == {"relu-none": 4, "relu-l-none": 4, NAME: 4, f"{first} alone": 5}

@@ -1,18 +1,16 @@
 """The sentences say what the numbers allow, and no more."""
 
 import pytest
-from stats.planted import inverted_u, planted, planted_table, saturating, simpson
-from stats.runs import runs, study
+from stats.planted import cases_of, inverted_u, planted, planted_table, saturating, simpson
+from stats.runs import runs, selected, tables
 
-from probe.report.contents import gather
+from probe.report.evidence import Evidence
 from probe.report.property_findings import property_findings
 from probe.report.transfer_findings import transfer_findings
 from probe.stats.analysis import Analysis
 from probe.stats.correlation import Collinearity
 from probe.stats.models import JointFit, fit_jointly
 from probe.stats.relations import relate_all
-from probe.stats.sample import choose_sample
-from probe.store.results_reader import Results
 
 
 def about_properties(sample, jointly=False):
@@ -22,14 +20,13 @@ def about_properties(sample, jointly=False):
 
 
 def about_transfer(*parts):
-    made = study(*parts)
-    return " ".join(transfer_findings(gather(Results(made.measured, made.all_runs, None, made.tasks, {}))))
+    return " ".join(transfer_findings(Evidence(selected(tables(*parts)))))
 
 
 def driven_by_activation(n_specs=33):
     table = planted_table(0, n_specs=n_specs)
     level = table["spec"] % 3
-    return choose_sample(table.assign(p0=table["p0"] + level, auc=table["auc"] + 2 * level))
+    return cases_of(table.assign(p0=table["p0"] + level, auc=table["auc"] + 2 * level))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +53,7 @@ def test_a_property_that_only_reveals_the_activation_does_not_beat_it():
 
 
 def test_near_duplicates_are_named():
-    sample = choose_sample(planted_table(0, n_specs=6).eval("twin = 1 - p0"))
+    sample = cases_of(planted_table(0, n_specs=6).eval("twin = 1 - p0"))
     assert "p0 with twin (r = -1.00)" in about_properties(sample)
 
 
@@ -85,7 +82,7 @@ def test_a_reversal_inside_one_activation_is_stated():
     table = planted_table(0, lambda x: 8 * x)
     fta = table["activation"] == "fta"
     table.loc[fta, "auc"] += 4 - 10 * table.loc[fta, "p0"]
-    text = about_properties(choose_sample(table))
+    text = about_properties(cases_of(table))
     rho = table.loc[fta, "p0"].corr(table.loc[fta, "auc"], method="spearman")
     assert "Higher p0 goes with higher" in text and "This holds" not in text
     assert f"it reverses within fta (Spearman {rho:.2f})" in text
@@ -96,5 +93,5 @@ def test_a_reversal_among_the_seeds_of_one_group_is_stated():
     own = table["spec"] == 3
     table.loc[own, "auc"] -= 40 * (table.loc[own, "p0"] - table.loc[own, "p0"].mean())
     assert "it reverses within method3 (" in about_properties(
-        choose_sample(table.assign(spec="method" + table["spec"].astype(str)))
+        cases_of(table.assign(spec="method" + table["spec"].astype(str)))
     )

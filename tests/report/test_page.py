@@ -9,9 +9,11 @@ import pandas as pd
 import pytest
 from report.simulated import write_study
 
-from probe.report.figures.catalogue import FIGURES
-from probe.report.page import write_report
+from probe import report
+from probe.papers import miahi
+from probe.report import sections
 
+FIGURES = sections.FIGURES | miahi.FIGURES
 AWKWARD = {"relu-none": "<script>", "fta-none": "=1+1", "relu-l-none": "a_b$c", "relu-loss1": r"_$\bad{$"}
 
 
@@ -49,12 +51,12 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def page(folder):
-    return Page(write_report(folder))
+    return Page(report(folder))
 
 
-def test_findings_come_first_then_figures_tables_settings_and_gaps(page):
-    sections = [attributes["id"] for tag, attributes in page.tags if tag == "section"]
-    assert sections == ["findings", "figures", "tables", "settings", "gaps"]
+def test_findings_come_first_then_each_section_then_settings_and_gaps(page):
+    found = [attributes["id"] for tag, attributes in page.tags if tag == "section"]
+    assert found == ["findings", "maze", "miahi", "settings", "gaps"]
     assert "12 representations from 6 specs, compared on 4 goals" in page.text
     assert not re.search(r"\b(nan|None|inf)\b", page.text)
 
@@ -111,7 +113,7 @@ def test_properties_alone_make_a_report_in_another_folder(probe, tmp_path):
     (tmp_path / "representations.csv").write_text("name,sparsity\nmine,0.25\n")
     assert probe("report", ".", "--out", "paper").code == 0
     text = Page(tmp_path / "paper/report.html").text
-    assert "1 representation measured, and none scored" in text and "0.250" in text
+    assert "1 representation measured. Data: maze." in text and "0.250" in text
 
 
 def test_refusals(probe, folder):

@@ -4,14 +4,14 @@ import pandas as pd
 import pytest
 
 from benchmarks.thesis import BLOCKS, PAGES, STUDY, filled
-from probe.report.page import write_report
+from probe import report
 from probe.stats import reference
 
 
 def test_the_report_is_rebuilt_from_the_tables_alone(tmp_path):
     for path in [*STUDY.glob("*.csv"), STUDY / "summary.json"]:
         (tmp_path / path.name).write_bytes(path.read_bytes())
-    write_report(tmp_path)
+    report(tmp_path)
     for part in ("figures", "tables"):
         assert {path.name for path in (tmp_path / part).iterdir()} == {
             path.name for path in (STUDY / part).iterdir()

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from probe.stats.sample import choose_sample
+from probe.stats.cases import Columns, choose_cases
 
 PEAK = 0.4
 
@@ -35,12 +35,16 @@ def planted_table(seed, effect=nothing, n_specs=33, n_seeds=5, n_properties=1):
     return pd.DataFrame({"spec": spec, "activation": activation, **properties, "auc": auc})
 
 
+def cases_of(table, *columns, **named):
+    return choose_cases(table, Columns(*columns, **named))
+
+
 def planted(*args, **kwargs):
-    return choose_sample(planted_table(*args, **kwargs))
+    return cases_of(planted_table(*args, **kwargs))
 
 
 def simpson(seed):
     """Transfer falls with the property inside each activation, but the activation lifts both."""
     table = planted_table(seed, lambda x: -2 * x)
     level = table["spec"] % 3
-    return choose_sample(table.assign(p0=table["p0"] + level, auc=table["auc"] + 5 * level))
+    return cases_of(table.assign(p0=table["p0"] + level, auc=table["auc"] + 5 * level))

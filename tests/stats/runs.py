@@ -2,7 +2,10 @@
 
 import pandas as pd
 
-from probe.stats.study import Study
+from probe.stats.cases import Columns
+from probe.stats.selection import Choices
+from probe.store.results_reader import tidy_tables
+from probe.store.run_tables import maze_runs
 
 
 def runs(name, scores, **columns):
@@ -24,18 +27,31 @@ def runs(name, scores, **columns):
         "rank": ranks,
         "step_size": 1e-3,
         "auc": pd.Series(scores, dtype=float),
+        "error": None,
         "curve": None,
     }
     return pd.DataFrame(defaults | columns)
 
 
 def table(*parts):
-    return pd.concat(parts, ignore_index=True)
+    return maze_runs(pd.concat(parts, ignore_index=True))
 
 
-def study(*parts, n_goals=3):
+def tables(*parts, n_goals=3):
     """Every representation is measured, with a sparsity that counts up from 0."""
     all_runs = table(*parts)
     measured = all_runs[all_runs["kind"] == "representation"].drop_duplicates("name")
     measured = measured[["name", "spec", "activation"]].assign(sparsity=range(len(measured)))
-    return Study(measured, all_runs, pd.DataFrame({"rank": range(n_goals)}))
+    return tidy_tables(measured, [all_runs], goals=pd.DataFrame({"rank": range(n_goals)}))
+
+
+def selected(found):
+    return Choices(found).everything(None, None)[0]
+
+
+def board(*parts, **options):
+    return selected(tables(*parts, **options)).board
+
+
+def cases(*parts, target=None):
+    return Choices(tables(*parts)).choose(None, None, Columns(target)).cases(Columns(target))

@@ -5,7 +5,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
-from stats.planted import inverted_u, planted, planted_table
+from stats.planted import cases_of, inverted_u, planted, planted_table
 
 from probe.stats.correlation import variance_inflation
 from probe.stats.models import (
@@ -17,7 +17,6 @@ from probe.stats.models import (
     r2_gain,
     ridge_path,
 )
-from probe.stats.sample import choose_sample
 
 
 @pytest.mark.parametrize("n_rows", [4, 30])
@@ -48,7 +47,7 @@ def test_only_the_bending_models_predict_an_inverted_u_and_only_its_property_mat
 def test_properties_that_only_identify_the_spec_predict_nothing():
     table = planted_table(0, n_specs=12, n_properties=3)
     table["auc"] += np.random.default_rng(0).normal(0, 3, 12)[table["spec"]]
-    joint = fit_jointly(choose_sample(table))
+    joint = fit_jointly(cases_of(table))
     assert len(joint.models) == 4 and all(model.r2.low < 0 for model in joint.models.values())
 
 

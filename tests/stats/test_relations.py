@@ -7,18 +7,17 @@ import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from stats.planted import inverted_u, planted_table
+from stats.planted import cases_of, inverted_u, planted_table
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 from probe.stats.correlation import variance_inflation
 from probe.stats.relations import relate
-from probe.stats.sample import choose_sample
 
 TABLE = planted_table(1, lambda x: x + inverted_u(x), n_specs=12, n_seeds=3).iloc[1:]
 
 
 def relation_in(table):
-    return relate(choose_sample(table), "p0")
+    return relate(cases_of(table), "p0")
 
 
 @pytest.fixture(scope="module")

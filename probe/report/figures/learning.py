@@ -1,5 +1,7 @@
 """Figures over time."""
 
+from collections.abc import Callable
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -9,35 +11,41 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from probe.report.contents import Contents
+from probe.report.evidence import Evidence
 from probe.report.figures import style
 from probe.report.figures.style import BASELINES, MOST_PANELS, Drawn
+from probe.stats.cases import property_columns, strata_of
+from probe.stats.outcomes import mean_curve
 from probe.stats.profiles import transfer_curves
-from probe.stats.sample import property_columns, strata_of
 
 NO_HISTORY = "There is no training history. Run `probe train`, then `probe measure`."
 RETURN = "share of episodes solved"
+_LOOKS = [("#0072B2", "o"), ("#D55E00", "^"), ("#009E73", "s"), ("#CC79A7", "D"), ("#E69F00", "v")]
+_SCRATCH: dict[str, Any] = {"color": "black", "marker": ""}
+_RANDOM: dict[str, Any] = {"color": "#777777", "linestyle": ":"}
 _SAVE: dict[str, Any] = {"marker": "o", "markersize": 2.5, "color": "black", "linestyle": ""}
 
 
-def properties_over_training(contents: Contents) -> Drawn | str:
-    names = property_columns(contents.training.drop(columns="return"))[:MOST_PANELS]
-    training, names, remark = style.as_drawn(contents.training, names)
+def properties_over_training(evidence: Evidence) -> Drawn | str:
+    names = property_columns(evidence.selection.tables.training.drop(columns="return"))[:MOST_PANELS]
+    training, names, remark = style.as_drawn(evidence.selection.tables.training, names)
     if not names:
         return NO_HISTORY
     figure, all_axes = style.panels(len(names), height=1.9)
     for axes, name in zip(all_axes, names, strict=True):
-        keys = _histories(axes, training, contents.study.representations, name)
+        keys = _histories(axes, training, evidence.board.representations, name)
         axes.set_title(style.short(name))
     style.add_legend(figure, keys)
     return Drawn(figure, f"One line per representation. `probe train --full` goes on past the save.{remark}")
 
 
-def training_curves(contents: Contents) -> Drawn | str:
-    if contents.training["return"].isna().all():
+def training_curves(evidence: Evidence) -> Drawn | str:
+    if evidence.selection.tables.training["return"].isna().all():
         return NO_HISTORY
     figure, (axes,) = style.panels(1, height=2.4)
-    style.add_legend(figure, _histories(axes, contents.training, contents.study.representations, "return"))
+    style.add_legend(
+        figure, _histories(axes, evidence.selection.tables.training, evidence.board.representations, "return")
+    )
     axes.set_ylabel(RETURN)
     return Drawn(figure, "Return on the training goal, one line per representation.")
 
@@ -70,27 +78,28 @@ def _at_save(history: pd.DataFrame, representations: pd.DataFrame) -> pd.DataFra
     return history[history["step"] == history["name"].map(saved_at)]
 
 
-def transfer_learning_curves(contents: Contents) -> Drawn | str:
-    curves = transfer_curves(contents.study)
+def transfer_learning_curves(evidence: Evidence) -> Drawn | str:
+    curves = transfer_curves(evidence.board)
     if not curves:
         return "There are no curves on near or far goals. Run `probe transfer --goals spread:12`."
     figure, all_axes = style.panels(len(curves), height=2.4, sharey=True)
     for axes, (reach, lines) in zip(all_axes, curves.items(), strict=True):
         for (kind, activation), curve in lines.items():
             shade: dict[str, Any] = {} if kind == "input" else {"color": style.colour(activation)}
-            axes.plot(curve.index, curve, marker="." * (len(curve) < 2), **BASELINES.get(kind, {}) | shade)
-        axes.set_title(f"{reach} goals")
+            axes.plot(
+                curve.index, curve, marker="." if len(curve) < 2 else "", **BASELINES.get(kind, {}) | shade
+            )
+        axes.set_title(f"{reach} {evidence.board.unit}")
         _steps_axis(axes, "transfer steps")
-    all_axes[0].set_ylabel(RETURN)
+    all_axes[0].set_ylabel(RETURN if evidence.in_maze else "return")
     drawn = {key for lines in curves.values() for key in lines}
     keys = style.activation_keys([activation for kind, activation in drawn if kind != "input"], lines=True)
     keys += [style.key(kind.title(), **line) for kind, line in BASELINES.items() if kind in dict(drawn)]
     style.add_legend(figure, keys)
     return Drawn(
         figure,
-        "Mean return while learning a new goal, by activation; the score is the sum of a curve's points. "
-        "A baseline has its activation's colour. Where Scratch ran on only some goals, all the curves "
-        "are for those.",
+        "Mean return while learning a new task, by activation. A baseline has its activation's colour. "
+        "Where Scratch ran on only some tasks, all the curves are for those.",
     )
 
 
@@ -98,3 +107,78 @@ def _steps_axis(axes: Axes, label: str) -> None:
     axes.set_xlabel(label)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.locator_params(axis="x", nbins=5)
+
+
+def _draw_runs(axes: Axes, runs: pd.DataFrame, **line: Any) -> None:
+    curves = np.array(list(runs["curve"]))
+    steps = runs["evaluate_every"].iloc[0] * np.arange(1, curves.shape[1] + 1)
+    axes.plot(steps, mean_curve(runs), markersize=2.5, markevery=max(len(steps) // 10, 1), **line)
+    if len(curves) > 1:
+        axes.fill_between(
+            steps, curves.min(axis=0), curves.max(axis=0), color=line["color"], alpha=0.15, lw=0
+        )
+
+
+def _draw_scratch(axes: Axes, scratch: pd.DataFrame) -> None:
+    _draw_runs(axes, scratch, **_SCRATCH)
+    axes.axhline(scratch["random"].iloc[0], **_RANDOM)
+
+
+def children_curves(evidence: Evidence, wanted: Callable[[pd.Series], bool]) -> Drawn | None:
+    """The evaluations of the Rainbow children that are `wanted`, beside their Scratch's."""
+    lineage = evidence.lineage
+    by_panel: dict[tuple[str, str], list[pd.DataFrame]] = {}
+    for runs in lineage.conditions:
+        run = runs.iloc[0]
+        if wanted(run):
+            by_panel.setdefault((run["treatment"], run["env"]), []).append(runs)
+    if not by_panel:
+        return None
+    order = sorted(sorted(by_panel), key=lambda panel: panel[0], reverse=True)[:MOST_PANELS]
+    looks = dict(zip(sorted(set(lineage.children["source"])), cycle(_LOOKS)))
+    figure, all_axes = style.panels(len(order), height=2.3)
+    for axes, (treatment, env) in zip(all_axes, order, strict=True):
+        comparisons = filter(None, map(lineage.compare, by_panel[treatment, env]))
+        for comparison in {tuple(one.scratch.index): one for one in comparisons}.values():
+            _draw_scratch(axes, comparison.scratch)
+        for runs in by_panel[treatment, env]:
+            colour, marker = looks[runs["source"].iloc[0]]
+            _draw_runs(axes, runs, color=colour, marker=marker)
+        axes.set(title=f"{style.game_label(env, lineage)}\n{style.short(treatment)}", xlim=(0, None))
+        _steps_axis(axes, "steps")
+    figure.supylabel("score", fontsize="medium")
+    shown = sorted({runs["source"].iloc[0] for panel in order for runs in by_panel[panel]})
+    keys = [
+        style.key(f"from {style.game_label(one, lineage)}", color=looks[one][0], marker=looks[one][1])
+        for one in shown[:10]
+    ]
+    style.add_legend(figure, [*keys, style.key("Scratch", **_SCRATCH), style.key("random policy", **_RANDOM)])
+    caption = (
+        "Each panel is a target, and each colour a parent. A line is the mean unclipped score of whole games."
+    )
+    if lineage.children["seed"].nunique() > 1:
+        caption += " A band spans the seeds."
+    if len(by_panel) > MOST_PANELS:
+        caption += f" The first {MOST_PANELS} panels are shown."
+    return Drawn(figure, caption)
+
+
+def new_head_curves(evidence: Evidence) -> Drawn | str:
+    drawn = children_curves(evidence, lambda run: run["kind"] == "transfer")
+    return drawn or "`probe transfer --env ID` makes these."
+
+
+def scratch_curves(evidence: Evidence) -> Drawn | str:
+    lineage = evidence.lineage
+    by_env = list(lineage.scratch.groupby("env"))[:MOST_PANELS]
+    if not by_env:
+        return "No run is from scratch."
+    figure, all_axes = style.panels(len(by_env))
+    for axes, (env, runs) in zip(all_axes, by_env, strict=True):
+        for _, alike in runs.groupby(["setup", "steps"]):
+            _draw_scratch(axes, alike)
+        axes.set(title=style.game_label(str(env), lineage), xlim=(0, None))
+        _steps_axis(axes, "steps")
+    figure.supylabel("score", fontsize="medium")
+    style.add_legend(figure, [style.key("Scratch", **_SCRATCH), style.key("random policy", **_RANDOM)])
+    return Drawn(figure, "Parents and other runs from scratch, with the mean score of a random policy.")

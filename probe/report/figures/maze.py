@@ -8,10 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.image import AxesImage
 
-from probe.report.contents import Contents
+from probe.report.evidence import Evidence
 from probe.report.figures.style import SCORE, Drawn, canvas, in_order, panels, short
 from probe.stats.comparisons import on_more_goals
-from probe.stats.profiles import goal_means
 
 WALL, NOT_RUN = "#4a4a4a", "#f0f0f0"
 LARGEST_SIDE = 128
@@ -19,18 +18,18 @@ MOST_MAPS = 6
 NO_MAZE = "There is no maze in the results. `probe transfer --goals all` writes it."
 
 
-def ranked_maze(contents: Contents) -> Drawn | str:
-    tasks = contents.study.tasks
-    if not _drawable(tasks):
+def ranked_maze(evidence: Evidence) -> Drawn | str:
+    goals = evidence.selection.tables.goals
+    if not _drawable(goals):
         return NO_MAZE
-    height, width = _shape(tasks)
+    height, width = _shape(goals)
     cell = min(0.3, 6 / max(height, width))
     figure = canvas(max(height * cell, 1.5) + 0.4, max(width * cell, 1.5) + 1.3)
     axes = figure.subplots()
-    image = _paint(axes, tasks, tasks, "rank", cmap="YlGnBu")
+    image = _paint(axes, goals, goals, "rank", cmap="YlGnBu")
     if cell > 0.15:
-        for row, col, rank in tasks[["row", "col", "rank"]].to_numpy(int):
-            ink = "white" if rank > 0.55 * tasks["rank"].max() else "black"
+        for row, col, rank in goals[["row", "col", "rank"]].to_numpy(int):
+            ink = "white" if rank > 0.55 * goals["rank"].max() else "black"
             axes.text(col, row, rank, ha="center", va="center", color=ink, size=25 * cell)
     axes.set(xlabel="column", ylabel="row")
     axes.locator_params(integer=True)
@@ -40,47 +39,50 @@ def ranked_maze(contents: Contents) -> Drawn | str:
     )
 
 
-def transfer_map(contents: Contents) -> Drawn | str:
-    study = contents.study
-    if study.shared.empty or not _drawable(study.tasks):
+def transfer_map(evidence: Evidence) -> Drawn | str:
+    board, goals = evidence.board, evidence.selection.tables.goals
+    if board.shared.empty or not _drawable(goals):
         return "`probe transfer --goals all` supplies the scores and the maze."
-    means = goal_means(study, contents.panel_key)
-    activations = dict(study.learned[[contents.panel_key, "activation"]].drop_duplicates().to_numpy())
+    cells_of = board.runs.drop_duplicates("task").set_index("task")[["row", "col"]]
+    scores = board.learned.join(cells_of, on="task")
+    shared = scores[scores["task"].isin(board.shared.columns)]
+    means = shared.groupby([evidence.panel_key, "row", "col"], as_index=False)["score"].mean()
+    activations = dict(board.learned[[evidence.panel_key, "activation"]].drop_duplicates().to_numpy())
     order = in_order(activations.values())
     labels = sorted(activations, key=lambda label: (order.index(activations[label]), label))[:MOST_MAPS]
-    maps = [(label, means[means[contents.panel_key] == label]) for label in labels]
-    caption = f"The mean score on each goal that all share, by {contents.panel_key}."
-    further = on_more_goals(study).nlargest(MOST_MAPS - len(maps), "goals")["name"]
+    maps = [(label, means[means[evidence.panel_key] == label]) for label in labels]
+    caption = f"The mean score on each goal that all share, by {evidence.panel_key}."
+    further = on_more_goals(board).nlargest(MOST_MAPS - len(maps), "goals")["name"]
     if len(further):
-        maps += [(f"{name} alone", study.learned[study.learned["name"] == name]) for name in further]
+        maps += [(f"{name} alone", scores[scores["name"] == name]) for name in further]
         caption += " A representation that ran on more goals has a map of its own."
     figure, all_axes = panels(len(maps), height=2.0 if len(maps) in (3, 5, 6) else 2.8)
     if len(maps) == 1:
         figure.set_figwidth(3.8)
-    shown = pd.concat(cells for _, cells in maps)["auc"]
+    shown = pd.concat(cells for _, cells in maps)["score"]
     limits = {"vmin": shown.min(), "vmax": max(shown.max(), shown.min() + 0.1)}
     for axes, (label, cells) in zip(all_axes, maps, strict=True):
-        image = _paint(axes, study.tasks, cells, "auc", **limits)
-        trained = study.tasks[study.tasks["rank"] == 0]
+        image = _paint(axes, goals, cells, "score", **limits)
+        trained = goals[goals["rank"] == 0]
         axes.plot(trained["col"], trained["row"], "o", color="white", markeredgecolor="black")
         axes.set(title=short(label), xticks=[], yticks=[])
     figure.colorbar(image, ax=all_axes, label=SCORE, shrink=0.85, aspect=40 if len(maps) > 3 else 20)
     caption += " The dot is the training goal, and walls are hatched."
-    if study.shared.shape[1] < len(study.tasks):
+    if board.shared.shape[1] < len(goals):
         caption += " Pale cells have no such score."
     return Drawn(figure, caption)
 
 
-def _drawable(tasks: pd.DataFrame) -> bool:
-    return len(tasks) > 0 and bool(tasks[["row", "col"]].isin(range(LARGEST_SIDE)).all(axis=None))
+def _drawable(goals: pd.DataFrame) -> bool:
+    return len(goals) > 0 and bool(goals[["row", "col"]].isin(range(LARGEST_SIDE)).all(axis=None))
 
 
-def _shape(tasks: pd.DataFrame) -> tuple[int, int]:
-    return int(tasks["row"].max()) + 1, int(tasks["col"].max()) + 1
+def _shape(goals: pd.DataFrame) -> tuple[int, int]:
+    return int(goals["row"].max()) + 1, int(goals["col"].max()) + 1
 
 
-def _paint(axes: Axes, tasks: pd.DataFrame, cells: pd.DataFrame, value: str, **scale: Any) -> AxesImage:
-    height, width = _shape(tasks)
+def _paint(axes: Axes, goals: pd.DataFrame, cells: pd.DataFrame, value: str, **scale: Any) -> AxesImage:
+    height, width = _shape(goals)
 
     def grid(table: pd.DataFrame, column: str) -> np.ndarray:
         values = table.groupby(["row", "col"])[column].mean().unstack()
@@ -88,6 +90,6 @@ def _paint(axes: Axes, tasks: pd.DataFrame, cells: pd.DataFrame, value: str, **s
 
     # Hatched, since any plain shade would pass for a value on the colour scale.
     axes.patch.set(facecolor=WALL, hatch="/////", edgecolor="#8a8a8a", linewidth=0)
-    axes.imshow(grid(tasks, "rank"), cmap=ListedColormap([NOT_RUN]), interpolation="none")
+    axes.imshow(grid(goals, "rank"), cmap=ListedColormap([NOT_RUN]), interpolation="none")
     axes.spines[:].set_visible(True)
     return axes.imshow(grid(cells, value), interpolation="none", **scale)

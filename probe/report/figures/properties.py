@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from probe.report.contents import Contents
+from probe.report.evidence import Evidence
 from probe.report.figures import style
 from probe.report.figures.style import INK, LOG_INTERFERENCE, MOST_PANELS, SCORE, Drawn
 from probe.report.wording import fixed, with_interval
@@ -30,44 +30,48 @@ _STAR: dict[str, Any] = {
 }
 
 
-def transfer_by_property(contents: Contents) -> Drawn | str:
-    analysis = contents.analysis
-    if analysis is None:
-        return contents.why_no_analysis
-    sample = analysis.sample
-    if len(sample.y) < MIN_POINTS:
+def transfer_by_property(evidence: Evidence) -> Drawn | str:
+    analysis = evidence.analysis
+    if isinstance(analysis, str):
+        return analysis
+    cases = analysis.cases
+    if len(cases.y) < MIN_POINTS:
         return TOO_FEW
-    rows_used = contents.study.representations.drop_duplicates("name").set_index("name").loc[sample.names]
-    table, names, remark = style.as_drawn(rows_used, list(sample.properties)[:MOST_PANELS])
+    rows_used = evidence.board.representations.dropna(subset=cases.target)
+    table, names, remark = style.as_drawn(rows_used, list(cases.properties)[:MOST_PANELS])
     relations = analysis.relations
     if LOG_INTERFERENCE in names:
         logs = table[[LOG_INTERFERENCE]].reset_index(drop=True)
-        sample = replace(sample, properties=sample.properties.join(logs))
-        relations = relations | {LOG_INTERFERENCE: relate(sample, LOG_INTERFERENCE)}
+        cases = replace(cases, properties=cases.properties.join(logs))
+        relations = relations | {LOG_INTERFERENCE: relate(cases, LOG_INTERFERENCE)}
     columns = min(len(names), 3)
     rows = ceil(len(names) / columns)
     figure = style.canvas(2.6 * rows + 0.4)
     grid = figure.add_gridspec(2 * rows, columns, height_ratios=[5, 1] * rows)
     # Among a handful, stars on three would mark nearly all.
-    best = np.argsort(-sample.y, kind="stable")[: 3 if len(sample.y) > 5 else 0]
+    best = np.argsort(-cases.y, kind="stable")[: 3 if len(cases.y) > 5 else 0]
     first = None
     for index, name in enumerate(names):
         row, column = divmod(index, columns)
         axes = figure.add_subplot(grid[2 * row, column], sharey=first)
         first = first or axes
-        x = sample.properties[name].to_numpy()
-        style.scatter(axes, x, sample.y, sample.strata, size=14 if len(x) > 30 else 28)
-        axes.plot(x[best], sample.y[best], zorder=5, **_STAR)
+        x = cases.properties[name].to_numpy()
+        style.scatter(axes, x, cases.y, cases.strata, size=14 if len(x) > 30 else 28)
+        axes.plot(x[best], cases.y[best], zorder=5, **_STAR)
         _draw_fit(axes, relations[name])
         axes.tick_params(labelbottom=False, labelleft=column == 0)
         axes.set_ylabel(SCORE if column == 0 else "")
-        _histogram(figure.add_subplot(grid[2 * row + 1, column], sharex=axes), name, x, sample.strata)
-    if first and np.ptp(sample.y):  # a wide band must not flatten the points
-        first.set_ylim(sample.y.min() - 0.1 * np.ptp(sample.y), sample.y.max() + 0.1 * np.ptp(sample.y))
+        _histogram(figure.add_subplot(grid[2 * row + 1, column], sharex=axes), name, x, cases.strata)
+    if first and np.ptp(cases.y):  # a wide band must not flatten the points
+        first.set_ylim(cases.y.min() - 0.1 * np.ptp(cases.y), cases.y.max() + 0.1 * np.ptp(cases.y))
 
     curves = [relation.curve for relation in analysis.relations.values() if relation.curve]
-    keys = style.activation_keys(sample.strata) + [style.key("best three", **_STAR)] * bool(len(best))
-    style.add_legend(figure, keys + [style.key("spline", color=INK)] * bool(curves))
+    keys = style.activation_keys(cases.strata)
+    if len(best):
+        keys.append(style.key("best three", **_STAR))
+    if curves:
+        keys.append(style.key("spline", color=INK))
+    style.add_legend(figure, keys)
     caption = "One point per representation, with a histogram of the property below."
     if any(curve.margin is not None for curve in curves):
         caption += " The band is the spline's interval over specs, and a dotted line marks a clear optimum."
@@ -77,14 +81,15 @@ def transfer_by_property(contents: Contents) -> Drawn | str:
 
 
 def _draw_fit(axes: Axes, relation: Relation) -> None:
-    if curve := relation.curve:
+    curve, spearman = relation.curve, relation.correlations["spearman"]
+    if curve:
         axes.plot(curve.x, curve.y, color=INK)
         if curve.margin is not None:
             band = curve.y - curve.margin, curve.y + curve.margin
             axes.fill_between(curve.x, *band, color=INK, alpha=0.13, linewidth=0)
     if relation.optimum:
         axes.axvline(relation.optimum.value, color=INK, linestyle=":", linewidth=1)
-    if not np.isnan((spearman := relation.correlations["spearman"]).value):
+    if not np.isnan(spearman.value):
         axes.set_title(f"Spearman {with_interval(spearman, bounded=True)}", size=8)
 
 
@@ -104,13 +109,13 @@ def _histogram(axes: Axes, name: str, x: np.ndarray, strata: np.ndarray) -> None
     axes.locator_params(axis="x", nbins=4)
 
 
-def compared_specs(contents: Contents) -> Drawn | str:
+def compared_specs(evidence: Evidence) -> Drawn | str:
     table, names, remark = style.as_drawn(
-        contents.study.representations, contents.study.properties[:MOST_PANELS]
+        evidence.board.representations, evidence.board.properties[:MOST_PANELS]
     )
     if not names:
         return NOT_MEASURED
-    specs, choice = _specs_to_compare(contents)
+    specs, choice = _specs_to_compare(evidence)
     table = table[table["spec"].isin(specs)]
     at = table["spec"].map({spec: index for index, spec in enumerate(specs)}).to_numpy()
     figure, all_axes = style.panels(len(names), height=0.22 * len(specs) + 0.65, sharey=True)
@@ -125,14 +130,15 @@ def compared_specs(contents: Contents) -> Drawn | str:
         axes.locator_params(axis="x", nbins=3)
         style.label_rows(axes, specs)
     style.add_legend(figure, style.activation_keys(table["activation"]))
-    means_note = " Below the seeds is their mean, with its interval." * (len(table) > len(specs))
+    means_note = " Below the seeds is their mean, with its interval." if len(table) > len(specs) else ""
     return Drawn(figure, f"One point per representation.{means_note}{choice}{remark}")
 
 
-def _specs_to_compare(contents: Contents) -> tuple[list[str], str]:
-    if contents.chosen:
-        return list(contents.chosen), ""
-    table = contents.study.representations
+def _specs_to_compare(evidence: Evidence) -> tuple[list[str], str]:
+    table = evidence.board.representations
+    asked_for = [spec for spec in evidence.compared if (table["spec"] == spec).any()]
+    if asked_for:
+        return asked_for, ""
     specs = table.groupby("spec").agg(
         activation=("activation", "first"), aux=("aux", "first"), auc=("auc", "mean")
     )
@@ -154,9 +160,9 @@ def _specs_to_compare(contents: Contents) -> tuple[list[str], str]:
     )
 
 
-def property_pairs(contents: Contents) -> Drawn | str:
+def property_pairs(evidence: Evidence) -> Drawn | str:
     table, names, remark = style.as_drawn(
-        contents.study.representations, contents.study.properties[:MOST_PAIRED]
+        evidence.board.representations, evidence.board.properties[:MOST_PAIRED]
     )
     if len(names) < 2:
         return NOT_MEASURED
@@ -179,16 +185,16 @@ def property_pairs(contents: Contents) -> Drawn | str:
         axes.set_ylabel(style.short(up, 22) if column == 0 else "", size=8)
     figure.align_labels()
     figure.legend(handles=style.activation_keys(table["activation"]), loc="upper right")
-    rest = f" Only the first {MOST_PAIRED} are drawn." * (len(contents.study.properties) > MOST_PAIRED)
+    rest = f" Only the first {MOST_PAIRED} are drawn." if len(evidence.board.properties) > MOST_PAIRED else ""
     return Drawn(figure, f"Each pair of properties, one point per representation.{rest}{remark}")
 
 
-def predicted_against_actual(contents: Contents) -> Drawn | str:
-    analysis = contents.analysis
-    if analysis is None or not analysis.joint.models:
+def predicted_against_actual(evidence: Evidence) -> Drawn | str:
+    analysis = evidence.analysis
+    if isinstance(analysis, str) or not analysis.joint.models:
         return f"It takes {MIN_GROUPS} specs or more, such as those of `probe study thesis-small`."
-    joint, sample = analysis.joint, analysis.sample
-    actual, strata = sample.y[joint.rows], sample.strata[joint.rows]
+    joint, cases = analysis.joint, analysis.cases
+    actual, strata = cases.y[joint.rows], cases.strata[joint.rows]
     figure, all_axes = style.panels(len(joint.models), 4, height=2.1, sharex=True, sharey=True)
     for axes, (name, held) in zip(all_axes, joint.models.items(), strict=True):
         axes.plot(*[[actual.min(), actual.max()]] * 2, color="#999999", linewidth=0.8, zorder=0)

@@ -12,8 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from probe.stats.outcomes import Lineage
+from probe.tasks.names import short_name
+
 WIDTH = 7.0  # inches: the text width of a two-column paper
-SCORE = "transfer score (AUC)"
+SCORE = "transfer score"
 INK = "#222222"
 MOST_PANELS = 24
 LOG_INTERFERENCE = "log₁₀ interference"
@@ -90,6 +93,12 @@ def as_drawn(table: pd.DataFrame, names: Sequence[str]) -> tuple[pd.DataFrame, l
     return table.assign(**{LOG_INTERFERENCE: np.log10(raw.where(raw > 0))}), drawn, remark
 
 
+def game_label(source: str, lineage: Lineage) -> str:
+    """An imported parent's name is not an environment's."""
+    known = {*lineage.table["env"], *lineage.table["source"].dropna()}
+    return short(short_name(source) if source in known else source, 24)
+
+
 def canvas(height: float, width: float = WIDTH) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
@@ -125,7 +134,7 @@ def scatter(axes: Axes, x: np.ndarray, y: np.ndarray, activations: np.ndarray, s
         axes.scatter(
             x[own],
             y[own],
-            s=size / (1 + 2 * crowded),
+            s=size / 3 if crowded else size,
             alpha=0.75,
             linewidths=0,
             rasterized=crowded,

@@ -1,58 +1,65 @@
 """Figures of transfer scores."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 from matplotlib.lines import Line2D
 
-from probe.report.contents import MOST_SPECS_NAMED, Contents
+from probe.report.evidence import MOST_SPECS_NAMED, Evidence
 from probe.report.figures import style
-from probe.report.figures.style import BASELINES, INK, SCORE, Drawn
+from probe.report.figures.style import BASELINES, INK, MOST_PANELS, SCORE, Drawn
+from probe.stats.outcomes import OUTCOMES, Comparison, Lineage
 from probe.stats.profiles import rank_profiles
 
 NO_RUNS = "There are no transfer scores to compare. Run `probe transfer --goals all`."
 MOST_ROWS = 50
+_MOST_ON_AN_AXIS = 16
 _LINES = [("-", "o"), ((0, (4, 1)), "s"), ((0, (1, 1)), "^"), ((0, (4, 1, 1, 1)), "D")]
 
 
-def transfer_by_rank(contents: Contents) -> Drawn | str:
-    if contents.study.shared.empty:
+def transfer_by_rank(evidence: Evidence) -> Drawn | str:
+    if evidence.board.shared.empty or not evidence.board.ranks:
         return NO_RUNS
-    profiles, width = rank_profiles(contents.study)
-    learned = profiles[profiles["kind"] == "representation"]
+    profiles, width = rank_profiles(evidence.board)
+    learned = profiles[profiles["learned"]]
     activations = style.in_order(learned["activation"])[:6]
     figure, all_axes = style.panels(len(activations), height=3.2, sharey=True, sharex=True)
     for axes, activation in zip(all_axes, activations, strict=True):
         keys = _spec_lines(axes, learned[learned["activation"] == activation], activation)
-        rival = contents.study.rivals.get(activation)
+        rivals = evidence.board.learned.loc[evidence.board.learned["activation"] == activation, "rival"]
         for kind, line in BASELINES.items():
-            matches = (profiles["activation"] == activation) | (profiles["spec"] == rival) | (kind == "input")
+            matches = (
+                (profiles["activation"] == activation) | profiles["spec"].isin(rivals) | (kind == "input")
+            )
             own = (profiles["kind"] == kind) & matches
             for _, points in profiles[own].groupby("spec"):
                 marker = "." if len(points) < 15 else ""
-                axes.plot(points["rank"], points["auc"], marker=marker, zorder=4, **line)
+                axes.plot(points["rank"], points["score"], marker=marker, zorder=4, **line)
             if own.any():
                 keys.append(style.key(kind.title(), **line))
         axes.set(title=style.short(activation), xlabel="goal rank (0 is most similar)")
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
         axes.legend(
-            handles=keys, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=1 + (len(activations) < 3)
+            handles=keys,
+            loc="upper center",
+            bbox_to_anchor=(0.5, -0.2),
+            ncols=2 if len(activations) < 3 else 1,
         )
     all_axes[0].set_ylabel(SCORE)
-    all_axes[0].set_ylim(min(0, profiles["auc"].min()), max(1.05 * profiles["auc"].max(), 1))
-    binned = f" Each point averages the goals among {width} neighbouring ranks." * (width > 1)
-    return Drawn(
-        figure,
-        "Each line is one spec's mean over its seeds, on the goals that all share, with the baselines that "
-        f"were run.{binned}",
-    )
+    all_axes[0].set_ylim(min(0, profiles["score"].min()), max(1.05 * profiles["score"].max(), 1))
+    caption = "Each line is a spec's or a baseline's mean over its seeds, on the goals that all specs share."
+    if width > 1:
+        caption += f" Each point averages the goals among {width} neighbouring ranks."
+    return Drawn(figure, caption)
 
 
 def _spec_lines(axes: Axes, profiles: pd.DataFrame, activation: str) -> list[Line2D]:
     """Every spec's line. Of many, only the best and the worst are named."""
-    order = list(profiles.groupby("spec")["auc"].mean().sort_values(ascending=False).index)
+    order = list(profiles.groupby("spec")["score"].mean().sort_values(ascending=False).index)
     named = order if len(order) <= MOST_SPECS_NAMED else [order[0], order[-1]]
     looks = dict(zip(named, _LINES, strict=False))
     keys = {}
@@ -61,28 +68,37 @@ def _spec_lines(axes: Axes, profiles: pd.DataFrame, activation: str) -> list[Lin
             "color": style.colour(activation),
             "alpha": 0.35,
             "linewidth": 0.7,
-            "marker": "." * (len(points) < 2),
+            "marker": "." if len(points) < 2 else "",
         }
         if spec in looks:
             dashes, marker = looks[spec]
-            line |= {"alpha": 1, "linewidth": 1.4, "linestyle": dashes, "marker": marker * (len(points) < 15)}
+            line |= {
+                "alpha": 1,
+                "linewidth": 1.4,
+                "linestyle": dashes,
+                "marker": marker if len(points) < 15 else "",
+            }
             keys[spec] = style.key(str(spec), **line)
-        axes.plot(points["rank"], points["auc"], **line)
-    others = style.key(f"{len(order) - len(named)} between", color=style.colour(activation), alpha=0.35)
-    return [keys[spec] for spec in named] + [others] * (len(order) > len(named))
+        axes.plot(points["rank"], points["score"], **line)
+    legend = [keys[spec] for spec in named]
+    if len(order) > len(named):
+        legend.append(
+            style.key(f"{len(order) - len(named)} between", color=style.colour(activation), alpha=0.35)
+        )
+    return legend
 
 
-def spread_by_spec(contents: Contents) -> Drawn | str:
-    study, specs = contents.study, contents.learned_specs
-    if specs.empty or study.shared.empty:
+def spread_by_spec(evidence: Evidence) -> Drawn | str:
+    board, specs = evidence.board, evidence.learned_specs
+    if specs.empty or board.shared.empty:
         return NO_RUNS
     cut = len(specs) > MOST_ROWS
     specs = pd.concat([specs.head(MOST_ROWS // 2), specs.tail(MOST_ROWS // 2)]) if cut else specs
-    scratch = contents.specs[
-        (contents.specs["kind"] == "scratch") & (contents.specs["goals"] == study.shared.shape[1])
+    scratch = evidence.specs[
+        (evidence.specs["kind"] == "scratch") & (evidence.specs["goals"] == board.shared.shape[1])
     ]
     rows = pd.concat([specs, scratch]).sort_values("mean", ascending=False, kind="stable")
-    scores = study.scores[study.scores["rank"].isin(study.shared.columns)].groupby("spec")["auc"]
+    scores = board.shared_scores.groupby("spec")["score"]
     rows = rows[rows["spec"].isin(scores.groups)]
     figure = style.canvas(max(0.19 * len(rows) + 0.9, 2))
     axes = figure.subplots()
@@ -105,40 +121,70 @@ def spread_by_spec(contents: Contents) -> Drawn | str:
     axes.set_xlabel(SCORE)
     mean = style.key("mean", marker="D", linestyle="", color="white", markeredgecolor=INK)
     style.add_legend(figure, [*style.activation_keys(rows["activation"], lines=True), mean])
+    caption = (
+        f"Scores over all seeds and shared {board.unit}, best mean first. A box spans the quartiles; "
+        "whiskers reach up to 1.5 box lengths."
+    )
+    if cut:
+        caption += f" Only the best and the worst {MOST_ROWS // 2} specs are shown."
+    return Drawn(figure, caption)
+
+
+def _draw_matrix(axes: Axes, cells: Sequence[Comparison], outcome: str, lineage: Lineage) -> None:
+    sources, targets = (
+        sorted({one.runs[column].iloc[0] for one in cells})[:_MOST_ON_AN_AXIS] for column in ("source", "env")
+    )
+    values, even = np.full((len(sources), len(targets)), np.nan), int(outcome == "auc_ratio")
+    for one in sorted(cells, key=lambda one: (-one.runs["steps"].iloc[0], -len(one.runs))):
+        source, target, found = one.runs["source"].iloc[0], one.runs["env"].iloc[0], getattr(one, outcome)
+        if source in sources and target in targets:
+            row, column = sources.index(source), targets.index(target)
+            if np.isnan(values[row, column]):
+                values[row, column] = found.value
+                star = "*" if found.significant else ""
+                ink = "white" if abs(found.value - even) > 0.65 else "black"
+                axes.text(column, row, f"{found.value:.2f}{star}", ha="center", va="center", color=ink)
+    axes.imshow(values, cmap="RdBu", norm=CenteredNorm(even, 1), aspect="auto")
+    axes.set_xticks(
+        range(len(targets)), [style.game_label(one, lineage) for one in targets], rotation=30, ha="right"
+    )
+    axes.set_yticks(range(len(sources)), [style.game_label(one, lineage) for one in sources])
+    axes.set(xlabel="target", ylabel="source")
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def _matrix(outcome: str, caption: str, lineage: Lineage) -> Drawn | str:
+    by_treatment: dict[str, list[Comparison]] = {}
+    for one in lineage.comparisons:
+        if np.isfinite(getattr(one, outcome).value):
+            by_treatment.setdefault(one.runs["treatment"].iloc[0], []).append(one)
+    if not lineage.comparisons:
+        return "No child has a Scratch run with its settings. Run `probe transplant --baselines`."
+    if not by_treatment:
+        return f"{OUTCOMES[outcome]}. Train for more --steps."
+    order = sorted(by_treatment, reverse=True)[:MOST_PANELS]
+    wide = lineage.children["env"].nunique() > 5
+    figure, all_axes = style.panels(len(order), columns=1 if wide else 2, height=2.6)
+    for axes, treatment in zip(all_axes, order, strict=True):
+        _draw_matrix(axes, by_treatment[treatment], outcome, lineage)
+        axes.set_title(style.short(treatment))
     return Drawn(
         figure,
-        "Scores over all seeds and shared goals, best mean first. A box spans the quartiles; whiskers reach "
-        "up to 1.5 box lengths." + f" Only the best and the worst {MOST_ROWS // 2} specs are shown." * cut,
+        f"{caption} Red is negative transfer, and a star marks a clear difference from Scratch. "
+        "Where a cell has several conditions, it shows the longest.",
     )
 
 
-def heads(contents: Contents) -> Drawn | str:
-    table, protocol = contents.protocols, contents.study.protocol
-    if len(table) and protocol:
-        table = table[(table["encoder"] == protocol.encoder) & (table["steps"] == protocol.steps)]
-        table = table[table.groupby("spec")["head"].transform("nunique") > 1]
-    if table.empty:
-        return "No spec was run with both heads. Run `probe transfer --head linear` on the same goals."
-    specs = list(table.groupby("spec")["mean"].max().sort_values(ascending=False).index[:MOST_ROWS])
-    figure, all_axes = style.panels(2, height=max(0.24 * len(specs) + 0.7, 1.6), sharex=True, sharey=True)
-    for axes, (head, own) in zip(all_axes, table.groupby("head"), strict=False):
-        own = own.set_index("spec").reindex(specs)
-        at = np.arange(len(specs))
-        shades = [(style.colour(str(activation)), 0.7) for activation in own["activation"]]
-        axes.barh(at, own["mean"], height=0.65, color=shades)
-        axes.hlines(at, own["mean_low"], own["mean_high"], color=INK, linewidth=1)
-        axes.vlines(own["scratch"], at - 0.45, at + 0.45, color="black", linewidth=2)
-        for row, ratio in enumerate(own["mean"] / own["scratch"].where(own["scratch"] > 0)):
-            if np.isfinite(ratio):
-                axes.text(1.01, row, f"×{ratio:.2f}", va="center", transform=axes.get_yaxis_transform())
-        axes.set(title=f"{head} head", xlabel=SCORE)
-        style.label_rows(axes, specs)
-    scratch = style.key("Scratch", color="black", marker="|", markersize=9, markeredgewidth=2, linestyle="")
-    keys = style.activation_keys(table["activation"], lines=True) + [scratch] * bool(
-        table["scratch"].notna().any()
+def ratio_matrix(evidence: Evidence) -> Drawn | str:
+    caption = "The area under a child's curve over that under Scratch's. Compare within a column only."
+    return _matrix("auc_ratio", caption, evidence.lineage)
+
+
+def gain_matrix(evidence: Evidence) -> Drawn | str:
+    caption = (
+        "At 0 a child learns as Scratch does, and at \N{MINUS SIGN}1 no better than a random policy. "
+        "Transfer is asymmetric where cells across the diagonal differ. "
+        "A target is left out if Scratch's curve there is not clearly above random."
     )
-    style.add_legend(figure, keys)
-    caption = "Mean score with each head, on the goals run with both, with intervals over seeds."
-    if table["scratch"].notna().any():
-        caption += " On the right is its ratio to Scratch with that head: above 1, transfer helps."
-    return Drawn(figure, caption)
+    return _matrix("relative_gain", caption, evidence.lineage)

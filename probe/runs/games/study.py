@@ -193,7 +193,8 @@ class GameStudy:
         return survey
 
     def conclude(self, even_if_unfinished: bool) -> tuple[GameSurvey, Path | None]:
-        from probe.report.page import write_games_report  # here, so that planning need not load Matplotlib
+        from probe.papers import PAPERS  # here, so that planning need not load Matplotlib
+        from probe.report.page import write_report
 
         if not even_if_unfinished and not (survey := self.survey()).finished:
             return survey, None
@@ -201,4 +202,4 @@ class GameStudy:
         if all(record["error"] for record in survey.found):
             logger.warning("No run has finished, so there is nothing to report.")
             return survey, None
-        return survey, write_games_report(self.folder)
+        return survey, write_report(self.folder, papers=PAPERS)

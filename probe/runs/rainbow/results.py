@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probe.stats.games import OUTCOMES, Games
-from probe.store.games_table import CURVES, FILE, RUN_COLUMNS, SUMMARY
+from probe.stats.outcomes import OUTCOMES, outcomes_of
 from probe.store.records import Document, Listing, Records, key_of
+from probe.store.run_tables import CURVES, RAINBOW_COLUMNS, RAINBOW_FILE, RAINBOW_SUMMARY
 from probe.store.spreadsheet import write_csv
 from probe.store.summary import read_summary, write_summary
 
@@ -46,7 +46,7 @@ def _spread(scores: list[float]) -> float:
 
 def _row(record: Document) -> dict[str, Any]:
     parent, scores, random = record["parent"] or {}, record.get("scores", []), record.get("random_scores")
-    row = {name: (record | record["settings"]).get(name) for name in RUN_COLUMNS}
+    row = {name: (record | record["settings"]).get(name) for name in RAINBOW_COLUMNS}
     row |= {"parent": parent.get("name"), "source": parent.get("env"), "layers": record["layers"] or None}
     row |= {f"parent_{name}": parent.get(name) for name in ("spec", "fingerprint")}
     if random:
@@ -63,9 +63,9 @@ def games_table(records: Iterable[Document]) -> pd.DataFrame:
         _row(one) | {"name": one["name"] + f"@{one['key'][:8]}" * (counts[one["name"]] > 1)}
         for one in records
     ]
-    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*RUN_COLUMNS, *CURVES])
+    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*RAINBOW_COLUMNS, *CURVES])
     return pd.concat(
-        [table.drop(columns=list(CURVES)), Games(table).outcomes, table[list(CURVES)]], axis="columns"
+        [table.drop(columns=list(CURVES)), outcomes_of(table), table[list(CURVES)]], axis="columns"
     )
 
 
@@ -73,13 +73,15 @@ def write_games(folder: Path, records: Iterable[Document], summary: Mapping[str,
     table = games_table(records).round(10).astype(_WHOLE)
     for name in CURVES:
         table[name] = [" ".join(f"{point:.7g}" for point in curve) for curve in table[name]]
-    write_csv(folder / FILE, table)
-    write_summary(folder, dict(summary), SUMMARY)
+    write_csv(folder / RAINBOW_FILE, table)
+    write_summary(folder, dict(summary), RAINBOW_SUMMARY)
 
 
 def write_all_games(folder: Path) -> None:
     """What a study said of itself stays."""
-    summary = {k: v for k, v in read_summary(folder, SUMMARY).items() if k in ("settings", "unfinished")}
+    summary = {
+        k: v for k, v in read_summary(folder, RAINBOW_SUMMARY).items() if k in ("settings", "unfinished")
+    }
     write_games(folder, by_key(game_records(folder).read()).values(), summary)
 
 

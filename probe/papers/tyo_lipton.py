@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import pandas as pd
 
-from probe.report.games.tables import is_asymmetric, reversed_pairs
+from probe.papers.verdicts import Check, Lacking, is_over, most, opposite, verdict
+from probe.report.evidence import Evidence
+from probe.report.figures.learning import children_curves
+from probe.report.figures.rendering import Catalogue, render_figures
+from probe.report.figures.style import Drawn
+from probe.report.sections import Section
 from probe.report.tables import Table
-from probe.report.verdicts import Check, Lacking, above, most, opposite, verdict
 from probe.report.wording import listed
-from probe.stats.games import Comparison, Games, above_random, difference
 from probe.stats.intervals import Estimate
+from probe.stats.outcomes import Comparison, Lineage, above_random, difference, is_asymmetric
+from probe.store.run_tables import RAINBOW
 from probe.tasks.names import short_name
 
 BERZERK, KRULL, RIVER_RAID = GAMES = ("berzerk", "krull", "riverraid")
@@ -21,14 +26,14 @@ NEGLIGIBLE = 0.1  # as a relative gain
 Cell = tuple[str, str, str, str]  # source, target, cut and encoder
 
 
-def _above(label: str, estimate: Estimate, bound: float = 0) -> Check:
+def _is_over(label: str, estimate: Estimate, bound: float = 0) -> Check:
     if pd.isna(estimate.value):
         return Check(None, f"no {label}, as Scratch learned too little in these steps")
-    return above(label, estimate, bound)
+    return is_over(label, estimate, bound)
 
 
-def _below(label: str, estimate: Estimate, bound: float = 0) -> Check:
-    holds, evidence = _above(label, estimate, bound)
+def _is_under(label: str, estimate: Estimate, bound: float = 0) -> Check:
+    holds, evidence = _is_over(label, estimate, bound)
     return Check(opposite(holds), evidence)
 
 
@@ -38,22 +43,24 @@ def _game(env: str) -> str:
 
 @dataclass
 class _Grid:
-    games: Games
+    lineage: Lineage
 
     @cached_property
     def cells(self) -> dict[Cell, Comparison]:
         """Of several conditions in one cell, the longest."""
         found = {}
-        for one in sorted(self.games.comparisons, key=lambda one: (one.runs["steps"].iloc[0], len(one.runs))):
+        for one in sorted(
+            self.lineage.comparisons, key=lambda one: (one.runs["steps"].iloc[0], len(one.runs))
+        ):
             run = one.runs.iloc[0]
-            cut = DEEP if run["layers"] == run["hidden_layers"] else SHALLOW if run["layers"] == 2 else None
+            cut = {2: SHALLOW, run["hidden_layers"]: DEEP}.get(run["layers"])
             if cut and run["kind"] == "transplant":
                 found[_game(run["source"]), _game(run["env"]), cut, run["encoder"]] = one
         return {cell: one for cell, one in found.items() if {*cell[:2]} <= {*GAMES}}
 
     def weakness(self, one: Comparison) -> str | None:
         """The paper's parents and baselines play well."""
-        run, parents = one.runs.iloc[0], self.games.parents(one.runs)
+        run, parents = one.runs.iloc[0], self.lineage.parents(one.runs)
         if parents.empty or parents["random"].isna().any() or not above_random(parents).low > 0:
             return f"The {_game(run['source'])} parent is not clearly above random."
         if not above_random(one.scratch).low > 0:
@@ -61,9 +68,11 @@ class _Grid:
         return None
 
     def at(self, source: str, target: str, cut: str, encoder: str) -> Comparison:
-        if not (one := self.cells.get((source, target, cut, encoder))):
+        one = self.cells.get((source, target, cut, encoder))
+        if not one:
             raise Lacking(f"No child from {source} to {target} is cut {cut} and {encoder}.")
-        if weakness := self.weakness(one):
+        weakness = self.weakness(one)
+        if weakness:
             raise Lacking(weakness)
         return one
 
@@ -72,55 +81,55 @@ class _Grid:
         one, other = self.at(*first), self.at(*second)
         if len({(run["setup"], run["steps"]) for run in (one.runs.iloc[0], other.runs.iloc[0])}) > 1:
             raise Lacking("The children to be compared differ in their steps or settings.")
-        return difference(one.runs, other.runs, one.points).scaled(1 / one.usual)
+        return one.as_share(difference(one.runs, other.runs, one.points))
 
 
 def _berzerk_gains_nothing(grid: _Grid) -> Iterator[Check]:
-    yield _below("relative gain", grid.at(BERZERK, BERZERK, DEEP, FROZEN).relative_gain, NEGLIGIBLE)
+    yield _is_under("relative gain", grid.at(BERZERK, BERZERK, DEEP, FROZEN).relative_gain, NEGLIGIBLE)
 
 
 def _berzerk_is_harmed(grid: _Grid) -> Iterator[Check]:
     for source in (KRULL, RIVER_RAID):
-        yield _below(f"final gain from {source}", grid.at(source, BERZERK, DEEP, FROZEN).final_gain)
+        yield _is_under(f"final gain from {source}", grid.at(source, BERZERK, DEEP, FROZEN).final_gain)
 
 
 def _krull_gains(grid: _Grid) -> Iterator[Check]:
     child = grid.at(KRULL, KRULL, DEEP, FROZEN)
-    yield _above("AUC ratio", child.auc_ratio, 1)
-    yield _above("final gain", child.final_gain)
+    yield _is_over("AUC ratio", child.auc_ratio, 1)
+    yield _is_over("final gain", child.final_gain)
 
 
 def _berzerk_helps_krull(grid: _Grid) -> Iterator[Check]:
-    yield _above("AUC ratio from berzerk", grid.at(BERZERK, KRULL, SHALLOW, FROZEN).auc_ratio, 1)
+    yield _is_over("AUC ratio from berzerk", grid.at(BERZERK, KRULL, SHALLOW, FROZEN).auc_ratio, 1)
     gain = grid.at(RIVER_RAID, KRULL, SHALLOW, FROZEN).relative_gain
-    yield _below("relative gain from riverraid", gain, NEGLIGIBLE)
+    yield _is_under("relative gain from riverraid", gain, NEGLIGIBLE)
 
 
 def _river_raid_is_harmed(grid: _Grid) -> Iterator[Check]:
     for source in GAMES:
-        yield _below(f"AUC ratio from {source}", grid.at(source, RIVER_RAID, DEEP, FROZEN).auc_ratio, 1)
+        yield _is_under(f"AUC ratio from {source}", grid.at(source, RIVER_RAID, DEEP, FROZEN).auc_ratio, 1)
 
 
 def _shallow_cuts_harm_less(grid: _Grid) -> Iterator[Check]:
     for source in GAMES:
         cells = [(source, RIVER_RAID, cut, FROZEN) for cut in (SHALLOW, DEEP)]
-        yield _above(f"rise in the ratio from {source}", grid.gap(*cells))
+        yield _is_over(f"rise in the ratio from {source}", grid.gap(*cells))
 
 
 def _tuning_helps_krull(grid: _Grid) -> Iterator[Check]:
     for source in GAMES:
-        yield _above(f"AUC ratio from {source}", grid.at(source, KRULL, DEEP, TUNED).auc_ratio, 1)
+        yield _is_over(f"AUC ratio from {source}", grid.at(source, KRULL, DEEP, TUNED).auc_ratio, 1)
 
 
 def _krull_suits_krull(grid: _Grid) -> Iterator[Check]:
     for source in (BERZERK, RIVER_RAID):
         cells = [(one, KRULL, DEEP, TUNED) for one in (KRULL, source)]
-        yield _above(f"lead in the ratio over {source}", grid.gap(*cells))
+        yield _is_over(f"lead in the ratio over {source}", grid.gap(*cells))
 
 
 def _scratch_wins_river_raid(grid: _Grid) -> Iterator[Check]:
     for source in GAMES:
-        yield _below(f"AUC ratio from {source}", grid.at(source, RIVER_RAID, DEEP, TUNED).auc_ratio, 1)
+        yield _is_under(f"AUC ratio from {source}", grid.at(source, RIVER_RAID, DEEP, TUNED).auc_ratio, 1)
 
 
 def _most(what: str, outcomes: Sequence[bool | None]) -> Check:
@@ -136,14 +145,14 @@ def _tuning_beats_freezing(grid: _Grid) -> Iterator[Check]:
     ]
     if not both:
         raise Lacking("No parent that is clearly above random has both a frozen and a fine-tuned child.")
-    outcomes = [_above("", grid.gap((*cell, TUNED), (*cell, FROZEN))).holds for cell in both]
+    outcomes = [_is_over("", grid.gap((*cell, TUNED), (*cell, FROZEN))).holds for cell in both]
     yield _most(f"on {listed(sorted({cell[1] for cell in both}))}, clearly better", outcomes)
 
 
 def _is_asymmetric(grid: _Grid) -> Iterator[Check]:
     pairs = [
         pair
-        for pair in reversed_pairs(grid.games)
+        for pair in grid.lineage.reversed_pairs
         if all(_game(one.runs["env"].iloc[0]) in GAMES and not grid.weakness(one) for one in pair)
     ]
     if not pairs:
@@ -157,7 +166,7 @@ def _is_asymmetric(grid: _Grid) -> Iterator[Check]:
 def _share_varies(grid: _Grid) -> Iterator[Check]:
     own = {game: grid.at(game, game, DEEP, FROZEN) for game in GAMES}
     shares = {game: one.savings()["samples_saved"] for game, one in own.items()}
-    most = any(shares[game] > 0.5 and one.effect.low > 0 for game, one in own.items())
+    most = any(shares[game] > 0.5 and one.gain.low > 0 for game, one in own.items())
     little = any(one.relative_gain.high < NEGLIGIBLE for one in own.values())
     everywhere = all(one.relative_gain.low > NEGLIGIBLE for one in own.values())
     each = (f"{game} {'never level' if pd.isna(share) else f'{share:.0%}'}" for game, share in shares.items())
@@ -180,9 +189,10 @@ _FINDINGS: dict[str, Callable[[_Grid], Iterator[Check]]] = {
 }
 
 
-def paper_table(games: Games) -> Table | None:
+def paper_table(lineage: Lineage) -> Table | None:
     """None unless some child is from one of the paper's games to one of them."""
-    if not (grid := _Grid(games)).cells:
+    grid = _Grid(lineage)
+    if not grid.cells:
         return None
     found = {finding: verdict(checks(grid)) for finding, checks in _FINDINGS.items()}
     one_seed = any(len(one.runs) == len(one.scratch) == 1 for one in grid.cells.values())
@@ -199,8 +209,31 @@ def paper_table(games: Games) -> Table | None:
             " With one seed, a verdict is descriptive: it holds for these runs, and tests nothing more."
         )
     return Table(
-        "games-paper",
+        "paper",
         "The findings of Tyo and Lipton",
         caption,
         pd.DataFrame(rows, columns=["finding", "verdict", "evidence"]),
     )
+
+
+def _transplants(encoder: str, evidence: Evidence) -> Drawn | str:
+    drawn = children_curves(evidence, lambda run: run["kind"] == "transplant" and run["encoder"] == encoder)
+    return drawn or f"No child of `probe transplant` is {encoder}."
+
+
+# The paper's Figures 1 and 2.
+FIGURES: Catalogue = {
+    FROZEN: ("Frozen layers", partial(_transplants, FROZEN)),
+    TUNED: ("Fine-tuned layers", partial(_transplants, TUNED)),
+}
+
+
+def section(evidence: Evidence) -> Section | None:
+    if evidence.selection.experiment != RAINBOW:
+        return None
+    found = Section("tyo-lipton", "Beside Tyo and Lipton (2020)", figures=render_figures(evidence, FIGURES))
+    table = paper_table(evidence.lineage)
+    if table:
+        verdicts = [f"{row.verdict.capitalize()}: {row.finding}" for row in table.data.itertuples()]
+        found.findings, found.tables = {"The paper's findings, at this size": verdicts}, [table]
+    return found

@@ -8,15 +8,18 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from probe.report.contents import Contents
+from probe.papers.miahi_estimates import drift_after_save, lead, leads_of_middle_third, share_good_only_nearby
+from probe.papers.miahi_figures import follows_thesis, heads, over_population
+from probe.papers.verdicts import Check, Lacking, every, is_over, is_under, most, opposite, verdict
+from probe.report.evidence import Evidence
+from probe.report.figures.rendering import Catalogue, render_figures
+from probe.report.sections import Section
 from probe.report.tables import Table
-from probe.report.verdicts import Check, Lacking, above, below, every, most, opposite, verdict
 from probe.report.wording import listed, with_interval
-from probe.stats.contrasts import drift_after_save, lead, leads_of_middle_third, share_good_only_nearby
 from probe.stats.correlation import correlation
 from probe.stats.intervals import MIN_GROUPS, Estimate, mean_interval
-from probe.stats.scores import under
-from probe.stats.study import by_goal, replicate_scores
+from probe.stats.scoreboard import by_task, replicate_scores
+from probe.stats.scores import with_baselines
 
 LOSSES = ["none", "ir", "nas", "sf", "reward", "xy", "vf1", "vf5", "atc", "laplacian"]  # chapter 5's
 # The thesis draws no conclusion about the sixth, non-interference.
@@ -27,92 +30,100 @@ _VERDICTS = {True: "reproduced", False: "not reproduced", None: "undecided"}
 
 @dataclass
 class _Runs:
-    contents: Contents
+    evidence: Evidence
 
     def of(self, spec: str, head: str = "nonlinear") -> pd.DataFrame:
         """A spec's scores. Those with the usual head are on the goals that all representations share."""
-        study = self.contents.study
-        assert study.protocol
-        scores = study.scores[study.scores["rank"].isin(study.shared.columns)]
-        if head != study.protocol.head:
-            runs = under(study.labelled_runs, study.protocol._replace(head=head))
-            scores = replicate_scores(runs) if len(runs) else scores.iloc[:0]
-        if (own := scores[scores["spec"] == spec]).empty:
-            raise Lacking(f"{spec} was not run" + f" with a {head} head" * (head != "nonlinear"))
+        board = self.evidence.board
+        scores = board.shared_scores
+        if head != "nonlinear":
+            scores = replicate_scores(
+                with_baselines(board.all_runs, str(board.protocol).replace("nonlinear", head))
+            )
+        own = scores[scores["spec"] == spec]
+        if own.empty:
+            raise Lacking(
+                f"{spec} was not run" if head == "nonlinear" else f"{spec} was not run with a {head} head"
+            )
         return own
 
     def named(self, prefix: str) -> list[str]:
         """The spec of that name, then those that differ from it in their settings."""
-        specs = sorted(self.contents.learned_specs["spec"])
-        if not (found := [spec for spec in specs if spec == prefix or spec.startswith(f"{prefix}-")]):
+        specs = sorted(self.evidence.learned_specs["spec"])
+        found = [spec for spec in specs if spec == prefix or spec.startswith(f"{prefix}-")]
+        if not found:
             raise Lacking(f"{prefix} was not run")
         return found
 
     def lead(self, first: str, second: str, reach: str | None = None) -> Estimate:
-        return lead(self.of(first), self.of(second), self.contents.study.reach[reach] if reach else None)
+        return lead(self.of(first), self.of(second), self.evidence.board.reach[reach] if reach else None)
 
     def measured(self, *names: str) -> pd.DataFrame:
-        table = self.contents.study.representations
-        if missing := [name for name in names if name not in table or table[name].isna().all()]:
+        table = self.evidence.board.representations
+        missing = [name for name in names if name not in table or table[name].isna().all()]
+        if missing:
             raise Lacking(f"{listed(missing)} is not in the tables")
         return table.dropna(subset=list(names))
 
 
 def _beats(first: str, second: str, runs: _Runs, by: float = 0) -> Iterator[Check]:
-    yield above(f"{first} leads {second} by", runs.lead(first, second), by)
+    yield is_over(f"{first} leads {second} by", runs.lead(first, second), by)
 
 
 def _relu_is_good_only_nearby(runs: _Runs) -> Iterator[Check]:
-    specs, reach = [runs.of(f"relu-{loss}") for loss in LOSSES], runs.contents.study.reach
+    specs, reach = [runs.of(f"relu-{loss}") for loss in LOSSES], runs.evidence.board.reach
     share = share_good_only_nearby(specs, runs.of("scratch-relu"), reach["near"], reach["far"])
-    yield above("the share above Scratch on near goals and below it on far ones is", share, 0.5)
+    yield is_over("the share above Scratch on near goals and below it on far ones is", share, 0.5)
 
 
 def _only_two_are_good_everywhere(runs: _Runs) -> Iterator[Check]:
     def margins(loss: str) -> list[Check]:
-        return [above(reach, runs.lead(f"relu-{loss}", "scratch-relu", reach)) for reach in ("near", "far")]
+        return [is_over(reach, runs.lead(f"relu-{loss}", "scratch-relu", reach)) for reach in ("near", "far")]
 
     for loss in ("atc", "vf5"):
         near, far = margins(loss)
         yield Check(every([near.holds, far.holds]), f"{loss} leads Scratch {near.evidence}, {far.evidence}")
     others = {loss: every([c.holds for c in margins(loss)]) for loss in LOSSES if loss not in ("atc", "vf5")}
     sides = {True: "clearly above it on both", None: "unclear", False: "clearly below it on one"}
-    told = [
-        f"{side}: {listed(names, len(LOSSES))}"
-        for holds, side in sides.items()
-        if (names := [loss for loss in others if others[loss] is holds])
-    ]
+    told = []
+    for holds, side in sides.items():
+        names = [loss for loss in others if others[loss] is holds]
+        if names:
+            told.append(f"{side}: {listed(names, len(LOSSES))}")
     yield Check(every([opposite(holds) for holds in others.values()]), "; ".join(told))
 
 
 def _fta_is_better(runs: _Runs) -> Iterator[Check]:
     leads = [runs.lead(runs.named(f"fta-{loss}")[0], f"relu-{loss}").value for loss in LOSSES]
-    yield above(f"over {len(LOSSES)} losses, fta leads relu by", mean_interval(np.array(leads)))
+    yield is_over(f"over {len(LOSSES)} losses, fta leads relu by", mean_interval(np.array(leads)))
 
 
 def _linear_heads_fail(runs: _Runs) -> Iterator[Check]:
     """The thesis transfers encoders that were trained with a linear head, so these runs cannot decide."""
-    tried = runs.contents.protocols
-    if tried.empty or (tried := tried[tried["head"] == "linear"]).empty:
+    tried = runs.evidence.protocols
+    if tried.empty or not (tried["head"] == "linear").any():
         raise Lacking("no spec was run with a linear head")
     yield Check(
         None, "another experiment than the authors', whose encoders were trained with a linear head too"
     )
-    for spec, activation in tried[["spec", "activation"]].drop_duplicates().to_numpy():
-        margin = lead(own := runs.of(spec, "linear"), runs.of(f"scratch-{activation}", "linear"))
+    for spec, activation in (
+        tried.loc[tried["head"] == "linear", ["spec", "activation"]].drop_duplicates().to_numpy()
+    ):
+        own = runs.of(spec, "linear")
+        margin = lead(own, runs.of(f"scratch-{activation}", "linear"))
         goals = own["rank"].nunique()
         yield Check(None, f"on {goals} goals, {spec} leads linear Scratch by {with_interval(margin)}")
 
 
 def _scratch_scores(activation: str, published: float, runs: _Runs) -> Iterator[Check]:
-    ours = mean_interval(by_goal(runs.of(f"scratch-{activation}"), "replicate").mean(axis=1).to_numpy())
-    bounds = above("", ours, published - SAME_SCORE), below("", ours, published + SAME_SCORE)
+    ours = mean_interval(by_task(runs.of(f"scratch-{activation}"), "replicate").mean(axis=1).to_numpy())
+    bounds = is_over("", ours, published - SAME_SCORE), is_under("", ours, published + SAME_SCORE)
     yield Check(every([bound.holds for bound in bounds]), f"it scores {with_interval(ours)}")
 
 
 def _middling_is_best(runs: _Runs) -> Iterator[Check]:
     leads = {name: leads_of_middle_third(runs.measured(name), name) for name in PROPERTIES}
-    outcomes = [every([above("", one).holds for one in pair]) for pair in leads.values()]
+    outcomes = [every([is_over("", one).holds for one in pair]) for pair in leads.values()]
     told = [
         f"{name} {with_interval(min(pair))} ({'lowest' if pair[0] < pair[1] else 'highest'})"
         for name, pair in leads.items()
@@ -123,17 +134,17 @@ def _middling_is_best(runs: _Runs) -> Iterator[Check]:
 def _diversity_tracks_complexity(runs: _Runs) -> Iterator[Check]:
     table = runs.measured("diversity", "complexity_reduction")
     columns = [table[name].to_numpy() for name in ("diversity", "complexity_reduction", "spec")]
-    linear = above("Pearson's r is", correlation("pearson", *columns), STRONG_CORRELATION)
+    linear = is_over("Pearson's r is", correlation("pearson", *columns), STRONG_CORRELATION)
     ranked = with_interval(correlation("spearman", *columns))
     yield Check(linear.holds, f"{linear.evidence}; Spearman's ρ, which outliers move less, is {ranked}")
 
 
 def _properties_settle(runs: _Runs) -> Iterator[Check]:
-    table, training = runs.measured("saved_at", *PROPERTIES), runs.contents.training
+    table, training = runs.measured("saved_at", *PROPERTIES), runs.evidence.selection.tables.training
     drifts = {name: drift_after_save(training, table, name) for name in PROPERTIES if name in training}
     if all(np.isnan(drift.value) for drift in drifts.values()):
         raise Lacking("no agent trained on after its save")
-    checks = [below(name, drift, SETTLED) for name, drift in drifts.items()]
+    checks = [is_under(name, drift, SETTLED) for name, drift in drifts.items()]
     told = "; ".join(check.evidence for check in checks)
     yield Check(most([check.holds for check in checks]), f"later change, as a share of the spread: {told}")
 
@@ -141,7 +152,7 @@ def _properties_settle(runs: _Runs) -> Iterator[Check]:
 def _laplacian_is_worst(runs: _Runs) -> Iterator[Check]:
     leads = {loss: runs.lead("relu-laplacian", f"relu-{loss}") for loss in LOSSES if loss != "laplacian"}
     lowest = max(leads, key=lambda loss: leads[loss].value)
-    outcomes = [below("", one).holds for one in leads.values()]
+    outcomes = [is_under("", one).holds for one in leads.values()]
     told = f"it is clearly below {outcomes.count(True)} of the other {len(leads)}, and clearly above "
     told += f"{outcomes.count(False)}; it leads the lowest, {lowest}, by {with_interval(leads[lowest])}"
     yield Check(every(outcomes), told)
@@ -149,7 +160,8 @@ def _laplacian_is_worst(runs: _Runs) -> Iterator[Check]:
 
 def _small_gamma_helps(runs: _Runs) -> Iterator[Check]:
     gammas = {s: re.fullmatch(r"relu-laplacian-gamma([\d.]+)", s) for s in runs.named("relu-laplacian")}
-    if not (small := [spec for spec, found in gammas.items() if found and float(found[1]) <= SMALL_GAMMA]):
+    small = [spec for spec, found in gammas.items() if found and float(found[1]) <= SMALL_GAMMA]
+    if not small:
         raise Lacking(f"relu-laplacian was not run with a gamma of {SMALL_GAMMA} or less")
     for spec in small:
         yield from _beats(spec, "relu-laplacian", runs)
@@ -157,8 +169,9 @@ def _small_gamma_helps(runs: _Runs) -> Iterator[Check]:
 
 def _cr_o_harms(activation: str, runs: _Runs) -> Iterator[Check]:
     """Only the published settings decide."""
-    plain, specs = f"{activation}-none", runs.named(published := f"{activation}-cr-o")
-    checks = [below(f"{spec} leads {plain} by", runs.lead(spec, plain)) for spec in specs]
+    plain, published = f"{activation}-none", f"{activation}-cr-o"
+    specs = runs.named(published)
+    checks = [is_under(f"{spec} leads {plain} by", runs.lead(spec, plain)) for spec in specs]
     told = "; ".join(check.evidence for check in checks)
     if published in specs:
         yield Check(checks[0].holds, told)
@@ -189,13 +202,13 @@ _CLAIMS: dict[str, Callable[[_Runs], Iterator[Check]]] = {
 }
 
 
-def claims_table(contents: Contents) -> Table | None:
+def claims_table(evidence: Evidence) -> Table | None:
     """None unless the study follows the thesis, with several of its specs."""
     theirs = {f"{activation}-{loss}" for activation in ("relu", "fta", "relu-l") for loss in LOSSES}
-    if not contents.follows_thesis or len(theirs & set(contents.learned_specs["spec"])) < MIN_GROUPS:
+    if not follows_thesis(evidence) or len(theirs & set(evidence.learned_specs["spec"])) < MIN_GROUPS:
         return None
-    found = {claim: verdict(checks(_Runs(contents))) for claim, checks in _CLAIMS.items()}
-    rows = [(claim, _VERDICTS[holds], evidence) for claim, (holds, evidence) in found.items()]
+    found = {claim: verdict(checks(_Runs(evidence))) for claim, checks in _CLAIMS.items()}
+    rows = [(claim, _VERDICTS[check.holds], check.evidence) for claim, check in found.items()]
     return Table(
         "claims",
         "The claims of the thesis",
@@ -206,3 +219,21 @@ def claims_table(contents: Contents) -> Table | None:
         "Claims about all properties go by the majority. Nothing is corrected for the number of checks.",
         pd.DataFrame(rows, columns=["claim", "verdict", "evidence"]),
     )
+
+
+FIGURES: Catalogue = {
+    "heads": ("Linear and nonlinear heads", heads),
+    "reference": ("Beside the reference population", over_population),
+}
+
+
+def section(evidence: Evidence) -> Section | None:
+    if not evidence.in_maze:
+        return None
+    found = Section("miahi", "Beside Miahi (2022)", figures=render_figures(evidence, FIGURES))
+    claims = claims_table(evidence)
+    if claims:
+        counts = [f"{(claims.data['verdict'] == word).sum()} {word}" for word in _VERDICTS.values()]
+        found.findings = {"The claims of the thesis": [f"The verdicts are {listed(counts)}."]}
+        found.tables = [claims]
+    return found

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from probe.errors import ProbeError, unknown
+from probe.stats.intervals import MIN_GROUPS
 
 MOST_ROWS = 100_000
 MOST_PROPERTIES = 100
@@ -31,8 +33,39 @@ _NUMBER_THEN_MORE = re.compile(r"[<>~≈$€]?\s*[-+−]?[\d.,]*\d(\s|±|\+/?-|\
 _OURS = {"width", "rank", "auc", "return", "relative_to_scratch"}
 
 
+class Columns(NamedTuple):
+    """The columns that a user asked for. What is not given has a default."""
+
+    target: str | None = None
+    group: str | None = None
+    within: str | None = None
+    properties: Sequence[str] = ()
+
+
+class Origin(NamedTuple):
+    """The protocol of the scores and the dataset of the metrics, with all the choices that there were."""
+
+    protocol: str | None = None
+    data: str | None = None
+    protocols: Sequence[str] = ()
+    datasets: Sequence[str] = ()
+    sentence: str = ""
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        for flag, used, valid in (
+            ("--protocol", self.protocol, self.protocols),
+            ("--data", self.data, self.datasets),
+        ):
+            others = [name for name in valid if name != used]
+            if used and others:
+                notes.append(f"This uses {used} alone. {flag} chooses another: {_listed(others)}.")
+        return notes
+
+
 @dataclass(frozen=True)
-class Sample:
+class Cases:
     """One row per representation. Rows of one group are not independent; rows of different groups are."""
 
     names: list[str]
@@ -46,6 +79,7 @@ class Sample:
     stratum_column: str | None
     ignored: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def unit(self) -> str:
@@ -73,27 +107,36 @@ def is_identifier(column: str) -> bool:
 
 
 def one_layer_each(table: pd.DataFrame) -> pd.DataFrame:
-    """Of a representation's rows for several layers, the one that was transferred, or else its default."""
+    """Of an encoder's rows for several layers, the one that was transferred, or else its default."""
     if "default_layer" not in table or "name" not in table:
         return table
     merit = table["default_layer"].astype(str).str.lower().isin(["true", "1", "1.0"]).astype(int)
     if "auc" in table:
         merit += 2 * table["auc"].notna()
     best_first = table.loc[merit.sort_values(ascending=False, kind="stable").index]
-    return best_first.drop_duplicates("name").sort_index()
+    keys = [best_first[name].astype(str) for name in ("name", "fingerprint", "dataset") if name in table]
+    layers = (
+        best_first["layer"].astype(object).fillna("") if "layer" in table else best_first.index.to_series()
+    )
+    return best_first[layers == layers.groupby(keys, dropna=False).transform("first")].sort_index()
 
 
-def choose_sample(
-    table: pd.DataFrame,
-    target: str | None = None,
-    group: str | None = None,
-    within: str | None = None,
-    properties: Sequence[str] = (),
-    unreadable: Mapping[str, str] | None = None,
-) -> Sample:
+def _told_apart(table: pd.DataFrame) -> pd.DataFrame:
+    """Modules of one class all have its name, as their spec too. They need not be seeds of one recipe."""
+    if not {"name", "spec", "fingerprint"} <= set(table):
+        return table
+    shared = table.groupby("name")["fingerprint"].transform("nunique") > 1
+    if not shared.any():
+        return table
+    names = table["name"].where(~shared, table["name"] + "@" + table["fingerprint"].str[:8])
+    return table.assign(name=names, spec=table["spec"].where(table["spec"] != table["name"], names))
+
+
+def choose_cases(table: pd.DataFrame, columns: Columns, unreadable: Mapping[str, str] | None = None) -> Cases:
     """`unreadable` says why a column that looks numeric could not be read. That matters if it is needed."""
     unreadable = unreadable or {}
-    table = one_layer_each(table)
+    target, group, within, properties = columns
+    table = _told_apart(one_layer_each(table))
     if table.empty:
         raise ProbeError("The table has no rows. It needs one for each representation.")
     if len(table) > MOST_ROWS:
@@ -105,7 +148,8 @@ def choose_sample(
     if target is None and "auc" not in table:
         raise ProbeError(f"Name the column of scores with --target. Numeric columns: {_listed(numeric)}.")
     target = _column(table, target or "auc", "--target")
-    group = _column(table, group, "--group") if group else "spec" if "spec" in table else None
+    if group or "spec" in table:
+        group = _column(table, group or "spec", "--group")
     within = _column(table, within, "--within") if within else _default_stratum(table, target)
     if target in (group, within):
         raise ProbeError(f"{target!r} cannot be the target and a grouping. Change --group or --within.")
@@ -142,7 +186,7 @@ def choose_sample(
     values = table[names].astype(float).reset_index(drop=True)
     y = table[target].to_numpy(float)
     labels = table[group].astype(str).to_numpy(object) if group else groups
-    return Sample(
+    return Cases(
         _row_names(table, group), target, y, values, groups, labels, strata, group, within, ignored, notes
     )
 
@@ -180,7 +224,8 @@ def _column(table: pd.DataFrame, name: str, flag: str) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:40]) + (", ..." if len(names) > 40 else "") or "none"
+    shown = [*names[:40], "..."] if len(names) > 40 else names
+    return ", ".join(shown) or "none"
 
 
 def _drop_total(table: pd.DataFrame, target: str) -> tuple[pd.DataFrame, list[str]]:
@@ -222,4 +267,10 @@ def _grouping_doubts(table: pd.DataFrame, group: str | None) -> list[str]:
         doubts.append(f"{twins.iloc[0]!r} and {twins.iloc[1]!r} count as different values of {group}.")
     if "name" in table and table["name"].dropna().duplicated().any():
         doubts.append("Some names have several rows. Each row counts as one representation.")
+    outside = int((table["spec"] == table["name"]).sum()) if group == "spec" and "name" in table else 0
+    if outside >= MIN_GROUPS:
+        doubts.append(
+            f"{outside} outside encoders count as independent. If some are seeds of one method, the "
+            "intervals are too narrow: give them one spec in a copy of the table, and correlate that."
+        )
     return doubts

@@ -7,30 +7,30 @@ import pandas as pd
 from scipy.stats import binomtest
 
 from probe.stats.intervals import Estimate, difference_interval, jackknife_interval, mean_interval
-from probe.stats.study import by_goal
+from probe.stats.scoreboard import by_task
 
 
-def lead(first: pd.DataFrame, second: pd.DataFrame, ranks: Collection[int] | None = None) -> Estimate:
-    """How far one spec's scores are above another's, on the goals that both have among `ranks`."""
-    ours, theirs = by_goal(first, "replicate").align(by_goal(second, "replicate"), "inner", axis="columns")
-    kept = [rank for rank in ours if ranks is None or int(rank) in ranks]
+def lead(first: pd.DataFrame, second: pd.DataFrame, tasks: Collection[str] | None = None) -> Estimate:
+    """How far one spec's scores are above another's, on the goals that both have among `tasks`."""
+    ours, theirs = by_task(first, "replicate").align(by_task(second, "replicate"), "inner", axis="columns")
+    kept = [task for task in ours if tasks is None or task in tasks]
     if not kept:
         return Estimate()
     return difference_interval(ours[kept].mean(axis=1).to_numpy(), theirs[kept].mean(axis=1).to_numpy())
 
 
 def share_good_only_nearby(
-    specs: Sequence[pd.DataFrame], scratch: pd.DataFrame, near: Collection[int], far: Collection[int]
+    specs: Sequence[pd.DataFrame], scratch: pd.DataFrame, near: Collection[str], far: Collection[str]
 ) -> Estimate:
     """The share of representations above Scratch's mean on near goals and below it on far ones.
 
     The specs are fixed. That their chances differ only makes the binomial interval cautious.
     """
-    usual = scratch.groupby("rank")["auc"].mean()
+    usual = scratch.groupby("task")["score"].mean()
     outcomes: list[bool] = []
     for scores in specs:
-        margins = (by_goal(scores, "replicate") - usual).dropna(axis="columns")
-        nearby, distant = (margins.loc[:, margins.columns.isin(ranks)].mean(axis=1) for ranks in (near, far))
+        margins = (by_task(scores, "replicate") - usual).dropna(axis="columns")
+        nearby, distant = (margins.loc[:, margins.columns.isin(tasks)].mean(axis=1) for tasks in (near, far))
         outcomes += list(((nearby > 0) & (distant < 0))[nearby.notna() & distant.notna()])
     if not outcomes:
         return Estimate()

@@ -5,12 +5,11 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from stats.runs import runs, table
+from stats.runs import runs, selected, table
 
-from probe.report.contents import Contents
-from probe.report.thesis import LOSSES, PROPERTIES, claims_table
-from probe.stats.comparisons import compare_protocols, summarise_specs
-from probe.stats.study import Study
+from probe.papers.miahi import LOSSES, PROPERTIES, claims_table
+from probe.report.evidence import Evidence
+from probe.store.results_reader import tidy_tables
 from probe.tasks.goals import ranked_goals
 from probe.tasks.maze import thesis_maze
 
@@ -36,7 +35,7 @@ def verdicts(scores=AS_PUBLISHED, linear=LINEAR, noise=0.01, drift=0.0, measure=
             parts.append(runs(f"{spec}-s{seed}", aucs, ranks=[0, 172], head=head, **columns))
     all_runs = table(*parts)
     learned = all_runs.query("kind == 'representation' and head == 'nonlinear'")
-    rows = learned.groupby(["name", "spec", "activation"], as_index=False)["auc"].mean()
+    rows = learned.groupby(["name", "spec", "activation"], as_index=False).agg(auc=("score", "mean"))
     # The worse a representation, the further it is from the middle, on either side.
     away = 1 - rows.groupby("activation")["auc"].rank(pct=True)
     values = 0.5 + away * np.resize([0.5, -0.5], len(rows))
@@ -44,11 +43,7 @@ def verdicts(scores=AS_PUBLISHED, linear=LINEAR, noise=0.01, drift=0.0, measure=
     measured["diversity"] += rng.normal(0, 0.01, len(measured))
     training = measured.assign(step=300_000)
     training[PROPERTIES] += drift
-    study = Study(measured, all_runs, TASKS)
-    contents = Contents(
-        study, training, summarise_specs(study), None, None, compare_protocols(study), None, "", ()
-    )
-    claims = claims_table(contents)
+    claims = claims_table(Evidence(selected(tidy_tables(measured, [all_runs], training, TASKS))))
     return claims and claims.data.set_index("claim")
 
 

@@ -22,23 +22,28 @@ def opposite(holds: bool | None) -> bool | None:
     return None if holds is None else not holds
 
 
-def above(label: str, estimate: Estimate, bound: float = 0) -> Check:
-    holds = True if estimate.low > bound else False if estimate.high < bound else None
-    return Check(holds, f"{label} {with_interval(estimate)}")
+def is_over(label: str, estimate: Estimate, bound: float = 0) -> Check:
+    evidence = f"{label} {with_interval(estimate)}"
+    if estimate.low > bound:
+        return Check(True, evidence)
+    return Check(False if estimate.high < bound else None, evidence)
 
 
-def below(label: str, estimate: Estimate, bound: float = 0) -> Check:
-    holds, evidence = above(label, estimate, bound)
+def is_under(label: str, estimate: Estimate, bound: float = 0) -> Check:
+    holds, evidence = is_over(label, estimate, bound)
     return Check(opposite(holds), evidence)
 
 
 def every(outcomes: Sequence[bool | None]) -> bool | None:
-    return False if False in outcomes else all(outcomes) or None
+    if False in outcomes:
+        return False
+    return None if None in outcomes else True
 
 
 def most(outcomes: Sequence[bool | None]) -> bool | None:
-    yes, no = outcomes.count(True), outcomes.count(False)
-    return True if 2 * yes > len(outcomes) else False if 2 * no >= len(outcomes) else None
+    if 2 * outcomes.count(True) > len(outcomes):
+        return True
+    return False if 2 * outcomes.count(False) >= len(outcomes) else None
 
 
 def verdict(checks: Iterator[Check]) -> Check:

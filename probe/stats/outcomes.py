@@ -1,24 +1,22 @@
-"""Rainbow runs set against Scratch: the measures of Taylor and Stone (2009), and their intervals."""
+"""Curves of evaluation games against Scratch's: the measures of Taylor and Stone (2009), with intervals."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from math import ceil, nan
 
 import numpy as np
 import pandas as pd
 
-from probe.errors import ProbeError
-from probe.metrics import ALL_PROPERTIES
 from probe.stats.intervals import Estimate, t_interval
-from probe.stats.sample import Sample, choose_sample
+from probe.stats.scores import ratio_to_scratch
 
 _NOT_REACHED = "the child never reached Scratch's final level, or Scratch ended no better than random"
 # Each with the reason why it may be undefined although there is a baseline.
 OUTCOMES = {
     "jump_start": "",
     "final_gain": "",
-    "auc_ratio": "Scratch's curve has no area",
+    "auc_ratio": "Scratch scored 0, or no more than a random policy's negative score",
     "relative_gain": "Scratch's curve is not clearly above a random policy's score",
     "steps_to_baseline": _NOT_REACHED,
     "samples_saved": f"the parent is from another game, or {_NOT_REACHED}",
@@ -39,7 +37,8 @@ def _seed_means(runs: pd.DataFrame, points: slice) -> np.ndarray:
 
 def _variance(runs: pd.DataFrame, points: slice) -> Terms:
     """Of the mean score: over seeds, or over the evaluation games of a single one."""
-    if len(means := _seed_means(runs, points)) > 1:
+    means = _seed_means(runs, points)
+    if len(means) > 1:
         return [(means.var(ddof=1) / len(means), len(means) - 1)]
     spreads, games = runs["curve_sd"].iloc[0][points], runs["episodes"].iloc[0]
     return [(spread**2 / games / len(spreads) ** 2, games - 1) for spread in spreads]
@@ -71,7 +70,8 @@ def _mean(runs: pd.DataFrame, points: slice) -> float:
     return float(_seed_means(runs, points).mean())
 
 
-def mean_score(runs: pd.DataFrame, points: slice) -> Estimate:
+def final_score(runs: pd.DataFrame) -> Estimate:
+    points = final_points(len(runs["curve"].iloc[0]))
     return _satterthwaite(_mean(runs, points), _variance(runs, points))
 
 
@@ -114,20 +114,19 @@ class Comparison:
     def points(self) -> slice:
         return slice(len(self.runs["curve"].iloc[0]))
 
-    @property
-    def usual(self) -> float:
-        """Scratch's mean score, counted from 0, or from a random policy's score if that is negative."""
-        score = mean_curve(self.scratch)[self.points].mean() - min(self.scratch["random"].iloc[0], 0)
-        return score if score > 0 else nan
+    def as_share(self, gain: Estimate) -> Estimate:
+        """Of Scratch's mean score, counted from 0, or from a random policy's score if that is negative."""
+        usual = mean_curve(self.scratch)[self.points].mean() - min(self.scratch["random"].iloc[0], 0)
+        return gain.scaled(float(ratio_to_scratch(1.0, usual)))
 
     @cached_property
-    def effect(self) -> Estimate:
-        """The AUC ratio, less 1."""
-        return difference(self.runs, self.scratch, self.points).scaled(1 / self.usual)
+    def gain(self) -> Estimate:
+        """In the mean score over the child's steps."""
+        return difference(self.runs, self.scratch, self.points)
 
     @property
     def auc_ratio(self) -> Estimate:
-        value, low, high, p = self.effect
+        value, low, high, p = self.as_share(self.gain)
         return Estimate(1 + value, 1 + low, 1 + high, p)
 
     @cached_property
@@ -136,12 +135,12 @@ class Comparison:
 
         Unlike the AUC ratio, it does not depend on the points that a game gives away, so it compares games.
         """
-        if not (lead := above_random(self.scratch, self.points)).low > 0:
+        lead = above_random(self.scratch, self.points)
+        if not lead.low > 0:
             return Estimate()
-        gain = difference(self.runs, self.scratch, self.points)
-        share = gain.value / lead.value
+        share = self.gain.value / lead.value
         terms = _joint_variance(self.runs, self.scratch, self.points, 1 + share)
-        interval = _satterthwaite(gain.value, terms + _random_variance(self.scratch, share))
+        interval = _satterthwaite(self.gain.value, terms + _random_variance(self.scratch, share))
         return interval.scaled(1 / lead.value)
 
     @property
@@ -167,10 +166,18 @@ class Comparison:
         return {name: getattr(self, name).value for name in ESTIMATES} | self.savings()
 
 
+def is_asymmetric(there: Comparison, back: Comparison) -> bool:
+    """Help one way and harm the other needs no common scale."""
+    return any(
+        one.gain.low > 0 > other.gain.high or one.relative_gain.low > other.relative_gain.high
+        for one, other in ((there, back), (back, there))
+    )
+
+
 def _treatment(run: pd.Series) -> str:
     if run["kind"] == "transfer":
         return f"{run['head']} head on {run['layer']}"
-    noise = " with noise" * bool(run["encoder"] == "frozen" and run["frozen_noise"])
+    noise = " with noise" if run["encoder"] == "frozen" and run["frozen_noise"] else ""
     return f"k = {run['layers']:.0f}, {run['encoder']}{noise}"
 
 
@@ -181,8 +188,8 @@ def _told_apart(names: pd.Series, identities: pd.Series, marks: pd.Series) -> pd
 
 
 @dataclass(frozen=True)
-class Games:
-    """`table` is `games.csv`, with its curves as arrays."""
+class Lineage:
+    """Parents, their children, and the Scratch of each. `table` has Rainbow runs, with curves as arrays."""
 
     table: pd.DataFrame
 
@@ -195,6 +202,11 @@ class Games:
         """Runs that differ only in what is exported are one run."""
         rows = self.finished[self.finished["kind"] == "scratch"]
         return rows.drop_duplicates(["env", "setup", "steps", "seed"])
+
+    @property
+    def scratch_groups(self) -> list[pd.DataFrame]:
+        """The seeds of each."""
+        return [runs for _, runs in self.scratch.groupby(["env", "setup", "steps"])]
 
     def parents(self, runs: pd.DataFrame) -> pd.DataFrame:
         rows = self.finished[self.finished["fingerprint"].isin(runs["parent_fingerprint"])]
@@ -241,43 +253,32 @@ class Games:
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        return [comparison for runs in self.conditions if (comparison := self.compare(runs))]
+        return list(filter(None, map(self.compare, self.conditions)))
 
     @cached_property
-    def outcomes(self) -> pd.DataFrame:
-        """Of each run by itself."""
-        rows = {
-            index: {"auc": curve.sum(), "final": curve[final_points(len(curve))].mean()}
-            for index, curve in self.finished["curve"].items()
-        }
-        for index in self.children.index:
-            comparison = self.compare(self.children.loc[[index]])
-            rows[index] |= comparison.outcomes() if comparison else {}
-        table = pd.DataFrame.from_dict(rows, orient="index", dtype=float)
-        return table.reindex(index=self.table.index, columns=["auc", "final", *OUTCOMES])
+    def reversed_pairs(self) -> list[tuple[Comparison, Comparison]]:
+        """From one game to another and back, under one treatment."""
+        alike: dict[object, list[Comparison]] = {}
+        for one in self.comparisons:
+            run = one.runs.iloc[0]
+            ends = frozenset([run["source"], run["env"]])
+            alike.setdefault((ends, run["treatment"], run["setup"], run["steps"]), []).append(one)
+        pairs = (pair for some in alike.values() for pair in combinations(some, 2))
+        return [
+            (there, back) for there, back in pairs if there.runs["env"].iloc[0] != back.runs["env"].iloc[0]
+        ]
 
-    def sample(
-        self,
-        target: str | None = None,
-        group: str | None = None,
-        within: str | None = None,
-        properties: Sequence[str] = (),
-    ) -> Sample:
-        """A row for each child, with its parent's properties at the cut. Siblings are one group."""
-        table = self.distinct.assign(**self.outcomes.loc[self.distinct.index])
-        table = table.drop(columns=["curve", "curve_sd"])
-        if table.empty or (target in (None, *OUTCOMES) and not self.comparisons):
-            raise ProbeError(
-                "No child has a Scratch run to be compared with. Run `probe transplant --baselines`."
-            )
-        if target in (None, "auc_ratio") and table["auc_ratio"].isna().all():
-            raise ProbeError(
-                "Scratch scored 0, or no more than a random policy's negative score, so there is no ratio to "
-                "it. Use --target final_gain, or run for more --steps."
-            )
-        names = properties or [name for name in ALL_PROPERTIES if name in table and table[name].notna().any()]
-        if target in OUTCOMES and table[target].isna().all():
-            raise ProbeError(f"No child has a {target}: {OUTCOMES[target]}. Use --target final_gain.")
-        table = table.assign(task=table["env"] + ", " + table["encoder"])
-        sample = choose_sample(table, target or "auc_ratio", group or "parent", within or "task", names)
-        return replace(sample, ignored=[])
+
+def outcomes_of(runs: pd.DataFrame) -> pd.DataFrame:
+    """For each Rainbow run by itself, its `auc` and `final` score, and for a child the `OUTCOMES`."""
+    lineage = Lineage(runs)
+    rows = {
+        index: {"auc": curve.sum(), "final": curve[final_points(len(curve))].mean()}
+        for index, curve in lineage.finished["curve"].items()
+    }
+    for index in lineage.children.index:
+        comparison = lineage.compare(lineage.children.loc[[index]])
+        if comparison:
+            rows[index] |= comparison.outcomes()
+    table = pd.DataFrame.from_dict(rows, orient="index", dtype=float)
+    return table.reindex(index=runs.index, columns=["auc", "final", *OUTCOMES])

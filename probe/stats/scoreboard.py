@@ -1,0 +1,157 @@
+"""Encoders that ran the same tasks under one protocol: which tasks count, and what each scored on them."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from probe.stats.cases import property_columns, strata_of
+from probe.stats.scores import (
+    at_best_step_size,
+    mean_ratio_to_scratch,
+    near_and_far,
+    scratch_activation,
+    scratch_scores,
+    with_baselines,
+)
+
+TARGETS = ["auc", "near", "far", "relative_to_scratch"]
+
+
+def replicates(runs: pd.DataFrame) -> pd.Series:
+    """A code for the independent unit within a spec: the encoder, or the run's seed if there is only one."""
+    alone = runs.groupby("spec")["name"].transform("nunique") == 1
+    return runs.assign(seed=runs["seed"].where(alone)).groupby(["name", "seed"], dropna=False).ngroup()
+
+
+def replicate_scores(runs: pd.DataFrame) -> pd.DataFrame:
+    """One protocol's runs as a row for each replicate and task, at the best step size.
+
+    Beside its `score` is that of its `scratch`, whose spec is its `rival`. `learned` is false for a baseline.
+    """
+    best = at_best_step_size(runs)
+    activation = scratch_activation(best)
+    rivals = best.loc[best["kind"] == "scratch", "spec"].groupby(activation).first()
+    best = best.assign(
+        replicate=replicates(best),
+        learned=best["protocol"].notna(),
+        scratch=scratch_scores(best),
+        rival=activation.map(rivals),
+        activation=strata_of(best),
+    )
+    keys = ["kind", "learned", "spec", "activation", "rival", "name", "replicate", "rank", "task"]
+    return best.groupby(keys, as_index=False, dropna=False)[["score", "scratch"]].mean()
+
+
+def by_task(scores: pd.DataFrame, unit: str) -> pd.DataFrame:
+    """Units by tasks, for the tasks that every unit has."""
+    return scores.groupby([unit, "task"])["score"].mean().unstack().dropna(axis="columns")
+
+
+@dataclass(frozen=True)
+class Scoreboard:
+    """One protocol's scores, beside the metrics of one dataset.
+
+    Attributes:
+        measured: A row of metrics for each encoder, under the name that its runs have.
+        all_runs: The runs of one experiment, under all of its protocols.
+        protocol: The one to score, or None if there is none.
+        ranks: The ranks of all the experiment's tasks, run or not. Empty if its tasks have none.
+    """
+
+    measured: pd.DataFrame
+    all_runs: pd.DataFrame
+    protocol: str | None
+    ranks: range
+
+    @property
+    def unit(self) -> str:
+        """What to call the tasks."""
+        return "goals" if self.ranks else "tasks"
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """The protocol's runs, with its baselines."""
+        return with_baselines(self.all_runs, self.protocol)
+
+    @cached_property
+    def _all_scores(self) -> pd.DataFrame:
+        return replicate_scores(self.runs)
+
+    @cached_property
+    def left_out(self) -> list[str]:
+        """A minority of encoders that ran other tasks, and would cost the rest over half of theirs."""
+        learned = self._all_scores[self._all_scores["learned"]]
+        tasks = {str(name): frozenset(own) for name, own in learned.groupby("name")["task"]}
+        for usual, count in Counter(tasks.values()).most_common(1):
+            if 2 * count > len(tasks) and 2 * len(usual.intersection(*tasks.values())) < len(usual):
+                return [name for name, own in tasks.items() if not usual <= own]
+        return []
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """`replicate_scores` of the encoders that are compared, and of the baselines."""
+        return self._all_scores[~self._all_scores["name"].isin(self.left_out)]
+
+    @cached_property
+    def learned(self) -> pd.DataFrame:
+        """`scores` without the baselines."""
+        return self.scores[self.scores["learned"]]
+
+    @cached_property
+    def shared(self) -> pd.DataFrame:
+        """Names by tasks, for the tasks that every encoder has."""
+        return by_task(self.learned, "name")
+
+    @cached_property
+    def shared_scores(self) -> pd.DataFrame:
+        """`scores` on those tasks alone. Any mean over several encoders must come from these."""
+        return self.scores[self.scores["task"].isin(self.shared.columns)]
+
+    @property
+    def gaps(self) -> list[str]:
+        gaps = []
+        n_tasks, n_shared = self.learned["task"].nunique(), self.shared.shape[1]
+        if n_shared < n_tasks:
+            gaps.append(
+                f"Some representation has no score on {n_tasks - n_shared} of the {n_tasks} {self.unit}, "
+                f"so the means that compare them use the other {n_shared}."
+            )
+        if self.left_out:
+            gaps.append(f"Left out, for lack of the {self.unit} that most ran: {', '.join(self.left_out)}.")
+        return gaps
+
+    @cached_property
+    def reach(self) -> dict[str, set[str]]:
+        """The tasks that count as near, and as far."""
+        runs = self.all_runs.drop_duplicates("task")
+        ends = near_and_far(self.ranks)
+        return {end: set(runs.loc[runs["rank"].isin(ranks), "task"]) for end, ranks in ends.items()}
+
+    @cached_property
+    def targets(self) -> pd.DataFrame:
+        """Names by `TARGETS`."""
+        columns = {"auc": self.shared.mean(axis="columns")}
+        for end, tasks in self.reach.items():
+            columns[end] = self.shared.loc[:, self.shared.columns.isin(tasks)].mean(axis="columns")
+        matched = self.learned.dropna(subset="scratch")
+        matched = matched[matched["task"].isin(by_task(matched, "name").columns)]
+        columns["relative_to_scratch"] = mean_ratio_to_scratch(matched, ["name"])
+        return pd.DataFrame(columns, dtype=float)
+
+    @cached_property
+    def representations(self) -> pd.DataFrame:
+        """A row per measured encoder, with a column for each target. Without runs, `auc` is as stored."""
+        table = self.measured.reset_index(drop=True)
+        table = table.assign(activation=strata_of(table), spec=table["spec"].fillna(table["name"]))
+        if self.all_runs.empty and "auc" in table:
+            return table.assign(**dict.fromkeys(TARGETS[1:], np.nan))
+        return table.assign(
+            **{name: table["name"].map(score).astype(float) for name, score in self.targets.items()}
+        )
+
+    @cached_property
+    def properties(self) -> list[str]:
+        return property_columns(self.representations.drop(columns=TARGETS))

@@ -1,0 +1,330 @@
+"""An analysis uses one protocol's scores and one dataset's metrics. Here they are chosen and joined."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pandas as pd
+
+from probe.errors import ProbeError, unknown
+from probe.metrics import ALL_PROPERTIES
+from probe.stats.cases import Cases, Columns, Origin, choose_cases, one_layer_each, property_columns
+from probe.stats.outcomes import OUTCOMES, Lineage, outcomes_of
+from probe.stats.scoreboard import TARGETS, Scoreboard
+from probe.stats.scores import ranked_protocols
+from probe.store.results_reader import FEATURES, Tables, dataset_names
+from probe.store.run_tables import MAZE, RAINBOW, with_curve_arrays
+
+CUT = (
+    "cut"  # the metrics that a Rainbow run records: of its parent's last moved layer, in its own environment
+)
+_RAINBOW_TARGETS = ["auc", "final", *OUTCOMES]
+_STORED_SCORES = (
+    "Each stored auc is from that representation's own goals and protocol, which may differ among them. "
+    "With transfer.csv in the folder, they are compared on the goals that they share."
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One experiment's runs under one protocol, and one dataset's metrics. Any of the three may be None."""
+
+    choices: "Choices"
+    experiment: str | None
+    protocol: str | None
+    dataset: str | None
+
+    @property
+    def tables(self) -> Tables:
+        return self.choices.tables
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """All of the experiment's."""
+        return self.tables.runs[self.tables.runs["experiment"] == self.experiment]
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        return self.tables.metrics[self.tables.metrics["dataset"] == self.dataset]
+
+    @cached_property
+    def board(self) -> Scoreboard:
+        ranks = self.runs["rank"].dropna().unique().tolist()
+        if self.experiment == MAZE:
+            ranks += list(self.tables.goals["rank"])
+        ran = self.runs[self.runs["protocol"] == self.protocol].drop_duplicates("name")
+        found = _measurements_of(ran, self.metrics).dropna()
+        scored = self.metrics.loc[found].assign(
+            **{key: ran.loc[found.index, key].to_numpy() for key in ("name", "spec")}
+        )
+        others = one_layer_each(self.metrics[~self.metrics["name"].isin(self.metrics.loc[found, "name"])])
+        measured = pd.concat([scored, others]).sort_index(kind="stable")
+        return Scoreboard(measured, self.runs, self.protocol, range(int(max(ranks, default=-1)) + 1))
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return Lineage(with_curve_arrays(self.runs))
+
+    @property
+    def origin(self) -> Origin:
+        parts = []
+        if self.protocol:
+            parts.append(f"Protocol: {self.protocol}.")
+        if self.dataset == CUT:
+            parts.append(f"Data: {CUT} (each parent's last moved layer, in the child's environment).")
+        elif self.dataset:
+            parts.append(_described(self.dataset, self.metrics))
+        return Origin(
+            self.protocol, self.dataset, self.choices.protocols, self.choices.datasets, " ".join(parts)
+        )
+
+    def cases(self, columns: Columns) -> Cases:
+        cases = self._children(columns) if self.experiment == RAINBOW else self._encoders(columns)
+        # The columns that are not used are probe's own bookkeeping.
+        return replace(cases, ignored=[], origin=self.origin)
+
+    def _encoders(self, columns: Columns) -> Cases:
+        board, table = self.board, self.board.representations
+        target = "auc" if columns.target in (None, "all") else str(columns.target)
+        if not board.properties:
+            raise ProbeError("No representation has been measured. Run `probe measure` first.")
+        if target not in table:
+            raise unknown("target", target, [*TARGETS, *board.properties])
+        scored = [name for name in self.choices.protocols if self.choices.coverage(name, self.dataset)]
+        if target in TARGETS and scored and not self.protocol:
+            options = shlex.join(["--data", str(self.dataset), "--protocol", scored[0]])
+            raise ProbeError(f"To relate these measurements to transfer, run `probe correlate {options}`.")
+        if target in TARGETS and table[target].isna().all():
+            raise ProbeError(self._why_unscored(target))
+        unused = [name for name in TARGETS if name != target]
+        cases = choose_cases(table.drop(columns=unused), columns._replace(target=target))
+        notes = [
+            *board.gaps,
+            *cases.notes,
+            *self._unmeasured(set(board.learned["name"]) - set(table["name"])),
+        ]
+        if target == "auc" and board.protocol is None:
+            notes.append(_STORED_SCORES)
+        return replace(cases, notes=notes)
+
+    def _children(self, columns: Columns) -> Cases:
+        """A row for each child, with its parent's metrics. Siblings are one group."""
+        lineage, target = self.lineage, columns.target or "auc_ratio"
+        table = lineage.distinct.assign(**outcomes_of(lineage.table).loc[lineage.distinct.index])
+        if table.empty or (target in OUTCOMES and not lineage.comparisons):
+            raise ProbeError(
+                "No child has a Scratch run to be compared with. Run `probe transplant --baselines`."
+            )
+        if target in OUTCOMES and table[target].isna().all():
+            raise ProbeError(
+                f"No child has a value for {target}: {OUTCOMES[target]}. "
+                "Use --target final_gain, or run for more --steps."
+            )
+        table = table.drop(columns=["curve", "curve_sd", "score"]).dropna(axis="columns", how="all")
+        table = table.assign(task=table["env"] + ", " + table["encoder"])
+        names, notes = [name for name in ALL_PROPERTIES if name in table], []
+        if self.dataset != CUT:
+            found = _measurements_of(table, self.metrics)
+            if found.isna().all():
+                raise ProbeError(f"No parent has been measured on {self.dataset}. Choose other --data.")
+            notes = self._unmeasured(set(table.loc[found.isna(), "parent"]))
+            table = table[found.notna()].drop(columns=names)
+            measured = self.metrics.loc[found.dropna()].set_axis(table.index)
+            if (measured["layer"] != table["layer"]).any():
+                notes.append(
+                    "Where a parent was not measured at the layer of the cut, its default layer stands in."
+                )
+            table = table.join(measured[[name for name in measured if name not in table]])
+            names = property_columns(measured)
+        names = [name for name in names if name != target]
+        cases = choose_cases(
+            table,
+            Columns(target, columns.group or "parent", columns.within or "task", columns.properties or names),
+        )
+        return replace(cases, notes=[*cases.notes, *notes])
+
+    def _unmeasured(self, names: set[str]) -> list[str]:
+        if not names:
+            return []
+        some = ", ".join(sorted(names)[:3])
+        if len(names) > 3:
+            some += f" and {len(names) - 3} more"
+        return [f"Transferred but not measured on {self.dataset}, so left out: {some}. Run `probe measure`."]
+
+    def _why_unscored(self, target: str) -> str:
+        board = self.board
+        if board.representations["auc"].isna().all():
+            if len(board.learned) and board.shared.empty:
+                return "The representations share no finished task. Run `probe transfer` on all at once."
+            return (
+                f"No representation measured on {self.dataset} has a transfer score. {self._how_to_score()}"
+            )
+        if target == "relative_to_scratch":
+            if board.shared_scores["scratch"].notna().any():
+                return "Scratch scored 0 or less, so there is no ratio to it. Use --target auc."
+            return "Scratch ran on no task that all share. Repeat `probe transfer` with --baselines."
+        if board.protocol and not board.ranks:
+            return f"These tasks have no ranks, so none is {target}. Use --target auc."
+        return f"No goal that all share is {target}. Repeat `probe transfer` with --goals spread:12."
+
+    def _how_to_score(self) -> str:
+        if _is_maze(str(self.dataset)):
+            return "Run `probe transfer --goals all`."
+        if str(self.dataset).partition("@")[0] == FEATURES:
+            return (
+                "Features of unknown states cannot be transferred. Add your own scores to a copy of "
+                "representations.csv, and run `probe correlate COPY.csv --target COLUMN`."
+            )
+        first = self.metrics.iloc[0]
+        collected_in = re.match(r"(.+?), .*policy", str(first["source"]))
+        env = first["env"] if pd.notna(first["env"]) else collected_in and collected_in[1]
+        paths = list(self.metrics["path"].dropna().unique())
+        given = shlex.join(paths) if 0 < len(paths) <= 8 else "PATH"
+        return f"Run `probe transfer {given} --env {shlex.quote(env or 'ID')}`."
+
+
+def _is_maze(dataset: str) -> bool:
+    return dataset.partition("@")[0] == MAZE
+
+
+def _described(dataset: str, metrics: pd.DataFrame) -> str:
+    first = metrics.iloc[0]
+    details = str(first.get("source")).split(", ")[1:]
+    if pd.notna(first.get("transitions")):
+        details.append(f"{first['transitions']:,.0f} transitions")
+    return f"Data: {dataset} ({', '.join(details)})." if details else f"Data: {dataset}."
+
+
+def _measurements_of(runs: pd.DataFrame, metrics: pd.DataFrame) -> pd.Series:
+    """For each run, the index in `metrics` of its encoder's row: at the run's layer, or the usual one."""
+    usual = one_layer_each(metrics)
+    by_layer, by_name = (
+        dict(zip(zip(rows["encoder_id"], rows[key].fillna(""), strict=True), rows.index, strict=True))
+        for rows, key in ((metrics, "layer"), (usual, "name"))
+    )
+    by_id = dict(zip(usual["encoder_id"], usual.index, strict=True))
+    labels = [
+        by_layer.get((encoder, layer), by_name.get((encoder, name), by_id.get(encoder)))
+        for encoder, layer, name in runs[["encoder_id", "layer", "name"]].itertuples(index=False)
+    ]
+    return pd.Series(labels, index=runs.index, dtype="Int64")
+
+
+class Choices:
+    """The protocols and the datasets of a folder, the main ones first."""
+
+    def __init__(self, tables: Tables) -> None:
+        self.tables = tables
+        self.protocols = ranked_protocols(tables.runs)
+        scored = tables.runs.loc[tables.runs["score"].notna(), ["protocol", "experiment", "encoder_id"]]
+        scored = scored.dropna(subset="protocol").drop_duplicates()
+        self._experiments = dict(zip(scored["protocol"], scored["experiment"], strict=True))
+        self._ran = {protocol: set(own) for protocol, own in scored.groupby("protocol")["encoder_id"]}
+        rows = dict(iter(tables.metrics.groupby("dataset")))
+        self._rows = {
+            str(name): rows[name] for name in sorted(rows, key=lambda name: -rows[name]["name"].nunique())
+        }
+        if RAINBOW in self.protocols:
+            self._rows = {CUT: tables.runs[tables.runs["protocol"] == RAINBOW], **self._rows}
+        self.datasets = list(self._rows)
+
+    def _check(self, protocol: str | None, data: str | None) -> None:
+        if protocol is not None and protocol not in self.protocols:
+            raise unknown("--protocol", protocol, self.protocols)
+        if data is not None and data not in self.datasets:
+            raise unknown("--data", data, self.datasets)
+
+    def coverage(self, protocol: str | None, dataset: str | None) -> int:
+        """How many of a protocol's encoders were measured on a dataset."""
+        if protocol is None or dataset is None or (dataset == CUT and protocol != RAINBOW):
+            return 0
+        return len(self._ran[protocol] & set(self._rows[dataset]["encoder_id"].dropna()))
+
+    def _select(self, protocol: str | None, dataset: str | None) -> Selection:
+        without_runs = MAZE if dataset is None or _is_maze(dataset) else None
+        return Selection(self, self._experiments.get(protocol, without_runs), protocol, dataset)
+
+    def _best_dataset(self, protocol: str | None, among: Sequence[str]) -> str | None:
+        """The one that covers the most of its encoders. Of equals, the maze's runs take the maze's."""
+        in_maze = self._experiments.get(protocol, MAZE) == MAZE
+        return max(
+            among, key=lambda name: (self.coverage(protocol, name), in_maze and _is_maze(name)), default=None
+        )
+
+    def choose(self, protocol: str | None, data: str | None, columns: Columns) -> Selection:
+        """What is not given is the main choice among those that have the named columns, and go together."""
+        self._check(protocol, data)
+        is_score = columns.target in (None, "all", *TARGETS, *_RAINBOW_TARGETS)
+        named = [*columns.properties, *([] if is_score else [columns.target])]
+        datasets = [data] if data else self.datasets
+        have = {
+            name: self._rows[name].reindex(columns=list(set(named))).notna().any().sum() for name in datasets
+        }
+        datasets = [name for name in datasets if have[name] == max(have.values())]
+        if protocol:
+            return self._select(protocol, self._best_dataset(protocol, datasets))
+        protocols = self.protocols
+        if columns.target in ("final", *OUTCOMES):
+            protocols = [name for name in protocols if name == RAINBOW]
+        elif columns.target in TARGETS[1:] or not (is_score or CUT in datasets):
+            protocols = [name for name in protocols if name != RAINBOW]
+        for name in protocols:
+            dataset = self._best_dataset(name, datasets)
+            if self.coverage(name, dataset):
+                return self._select(name, dataset)
+        if columns.target in ("final", *OUTCOMES) or (
+            not datasets and set(self.tables.runs["experiment"]) == {RAINBOW}
+        ):
+            return Selection(self, RAINBOW, None, next(iter(datasets), None))
+        return self._select(None, self._best_dataset(None, datasets))
+
+    def everything(self, protocol: str | None, data: str | None) -> list[Selection]:
+        """One for each experiment, and one for each dataset that none of them shows.
+
+        `protocol` and `data` take the place of the main ones in each experiment that they fit.
+        """
+        self._check(protocol, data)
+        experiments = set(self.tables.runs["experiment"].unique())
+        if any(map(_is_maze, self.datasets)) or len(self.tables.training):
+            experiments.add(MAZE)
+        found = []
+        for experiment in sorted(experiments, key=lambda name: (name != MAZE, name)):
+            own = [name for name in self.protocols if self._experiments[name] == experiment]
+            chosen = protocol if protocol in own else next(iter(own), None)
+            fitting = [name for name in self.datasets if self.coverage(chosen, name)]
+            if experiment == MAZE and not fitting:
+                fitting = list(filter(_is_maze, self.datasets))
+            dataset = data if data in fitting else self._best_dataset(chosen, fitting)
+            found.append(Selection(self, experiment, chosen, dataset))
+        shown = {CUT, *(one.dataset for one in found if one.experiment != RAINBOW)}
+        return found + [Selection(self, None, None, name) for name in self.datasets if name not in shown]
+
+
+def cases_of_table(
+    table: pd.DataFrame, data: str | None, columns: Columns, unreadable: dict[str, str] | None = None
+) -> Cases:
+    """From a user's table. If its rows are probe's own measurements, they too count one dataset at a time.
+
+    The exception is a table in which each row has its own, as when each agent is measured on its own play.
+    """
+    if not {"name", "default_layer", "transitions"} <= set(table):
+        if data:
+            raise ProbeError("--data chooses among probe's measurements, and this table has none.")
+        return choose_cases(table, columns, unreadable)
+    names = dataset_names(table)
+    sizes = names[one_layer_each(table.assign(dataset=names)).index].value_counts()
+    datasets = list(sizes.index)
+    if data is not None and data not in datasets:
+        raise unknown("--data", data, datasets)
+    if table.empty or (data is None and len(sizes) > 1 and sizes.max() == 1):
+        cases = choose_cases(table, columns, unreadable)
+        return replace(cases, notes=["Each row was measured on other transitions.", *cases.notes])
+    rows = table[names == (data or datasets[0])]
+    origin = Origin(None, data or datasets[0], [], datasets, _described(data or datasets[0], rows))
+    cases = choose_cases(rows, columns, unreadable)
+    notes = (
+        [*cases.notes, _STORED_SCORES] if cases.target == "auc" and "normalization" in table else cases.notes
+    )
+    return replace(cases, origin=origin, notes=notes)
