@@ -83,7 +83,7 @@ def _cases(
     path = Path(source)
     if path.is_dir() or not (path.suffix or path.is_file()):
         return Choices(read_tables(path)).choose(protocol, data, columns).cases(columns)
-    labels = ["name", "fingerprint", "data", columns.group or "spec", columns.within]
+    labels = ["name", "fingerprint", columns.group or "spec", columns.within]
     sheet = read_table(path, [name for name in labels if name and name != columns.target], MOST_ROWS)
     if set(RAINBOW_COLUMNS) <= set(sheet.rows):  # games.csv, or a copy of it
         metrics = read_rows(path.with_name(METRICS.file), METRICS) if path.name == RAINBOW_FILE else None

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from probe.constants import TRANSFER_STEPS
 from probe.papers.miahi_estimates import drift_after_save, lead, leads_of_middle_third, share_good_only_nearby
 from probe.papers.miahi_figures import follows_thesis, heads, over_population
 from probe.papers.verdicts import Check, Lacking, every, is_over, is_under, most, opposite, verdict
@@ -20,6 +21,7 @@ from probe.stats.correlation import correlation
 from probe.stats.intervals import MIN_GROUPS, Estimate, mean_interval
 from probe.stats.scoreboard import by_task, replicate_scores
 from probe.stats.scores import with_baselines
+from probe.store.run_tables import MAZE_PROTOCOL
 
 LOSSES = ["none", "ir", "nas", "sf", "reward", "xy", "vf1", "vf5", "atc", "laplacian"]  # chapter 5's
 # The thesis draws no conclusion about the sixth, non-interference.
@@ -38,7 +40,7 @@ class _Runs:
         scores = board.shared_scores
         if head != "nonlinear":
             scores = replicate_scores(
-                with_baselines(board.all_runs, str(board.protocol).replace("nonlinear", head))
+                with_baselines(board.all_runs, MAZE_PROTOCOL.format("frozen", head, TRANSFER_STEPS))
             )
         own = scores[scores["spec"] == spec]
         if own.empty:

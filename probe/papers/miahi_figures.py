@@ -9,6 +9,7 @@ from probe.report.figures.style import INK, SCORE, Drawn
 from probe.report.figures.transfer import MOST_ROWS
 from probe.stats.reference import population
 from probe.stats.scores import ratio_to_scratch
+from probe.store.run_tables import MAZE_PROTOCOL
 from probe.tasks.goals import ranked_goals
 from probe.tasks.maze import thesis_maze
 
@@ -19,7 +20,7 @@ _GREY = "#bbbbbb"
 
 def follows_thesis(evidence: Evidence) -> bool:
     """Whether the scores come from the thesis's maze and protocol."""
-    if evidence.board.protocol != f"maze-frozen-nonlinear-{TRANSFER_STEPS}":
+    if evidence.board.protocol != MAZE_PROTOCOL.format("frozen", "nonlinear", TRANSFER_STEPS):
         return False
     goals = {tuple(goal) for goal in evidence.selection.tables.goals[["row", "col", "rank"]].to_numpy()}
     return goals == {(goal.row, goal.col, goal.rank) for goal in ranked_goals(thesis_maze())}

@@ -86,8 +86,11 @@ def write_report(
         most_rows=MOST_ROWS_SHOWN,
     )
     write_bytes(out / PAGE, text.encode(errors="replace"))
-    if RAINBOW in experiments and (MAZE in experiments or (out / _OLD_PAGE).exists()):
-        write_bytes(out / _OLD_PAGE, _FORWARDING.encode())
+    old_page = out / _OLD_PAGE
+    if RAINBOW in experiments and MAZE in experiments:
+        write_bytes(old_page, _FORWARDING.encode())
+    elif old_page.is_file() and b"<title>Transplant report" in old_page.read_bytes():
+        old_page.unlink()
     return out / PAGE
 
 

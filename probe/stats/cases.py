@@ -128,7 +128,9 @@ def _told_apart(table: pd.DataFrame) -> pd.DataFrame:
     shared = table.groupby("name")["fingerprint"].transform("nunique") > 1
     if not shared.any():
         return table
-    names = table["name"].where(~shared, table["name"] + "@" + table["fingerprint"].str[:8])
+    names = table["name"].where(
+        ~shared, table["name"].astype(str) + "@" + table["fingerprint"].astype(str).str[:8]
+    )
     return table.assign(name=names, spec=table["spec"].where(table["spec"] != table["name"], names))
 
 

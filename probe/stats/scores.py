@@ -8,6 +8,7 @@ import pandas as pd
 
 # What a baseline shares with the runs that are set against it.
 SHARED_WITH_BASELINE = ["experiment", "setup", "steps"]
+_TIE_BREAKS = {"steps": "max", "frozen": "max", "nonlinear": "max"}
 
 
 def ranked_protocols(runs: pd.DataFrame) -> list[str]:
@@ -20,22 +21,24 @@ def ranked_protocols(runs: pd.DataFrame) -> list[str]:
     return list(_best_first(merit).index)
 
 
-_TIE_BREAKS = {"steps": "max", "frozen": "max", "nonlinear": "max"}
-
-
 def _merit(runs: pd.DataFrame) -> pd.DataFrame:
     """A row for each name and protocol."""
-    columns = ["experiment", "name", "protocol", "task", "rank", "steps"]
-    scored = runs.loc[runs["protocol"].notna() & runs["score"].notna(), columns].fillna({"rank": 0})
+    scored = runs.reindex(
+        columns=["experiment", "name", "protocol", "task", "rank", "steps", "encoder", "head"]
+    )
+    scored = scored[runs["protocol"].notna() & runs["score"].notna()].fillna({"rank": 0})
     merit = scored.groupby(["experiment", "name", "protocol"], as_index=False).agg(
-        first=("rank", "min"), last=("rank", "max"), tasks=("task", "nunique"), steps=("steps", "max")
+        nearest=("rank", "min"),
+        farthest=("rank", "max"),
+        tasks=("task", "nunique"),
+        **{name: (name, "first") for name in ("steps", "encoder", "head")},
     )
     ever = merit.groupby(["experiment", "name"])
+    ends = ever["nearest"].transform("min"), ever["farthest"].transform("max")
     return merit.assign(
-        in_full=(merit["first"] == ever["first"].transform("min"))
-        & (merit["last"] == ever["last"].transform("max")),
-        frozen=["-frozen-" in protocol for protocol in merit["protocol"]],
-        nonlinear=["-nonlinear-" in protocol for protocol in merit["protocol"]],
+        in_full=(merit["nearest"] == ends[0]) & (merit["farthest"] == ends[1]),
+        frozen=merit["encoder"] == "frozen",
+        nonlinear=merit["head"] == "nonlinear",
     )
 
 

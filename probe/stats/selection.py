@@ -192,7 +192,7 @@ def _is_maze(dataset: str) -> bool:
 def _described(dataset: str, metrics: pd.DataFrame) -> str:
     first = metrics.iloc[0]
     details = str(first.get("source")).split(", ")[1:]
-    if pd.notna(first.get("transitions")):
+    if pd.api.types.is_number(first["transitions"]) and first["transitions"] > 0:
         details.append(f"{first['transitions']:,.0f} transitions")
     return f"Data: {dataset} ({', '.join(details)})." if details else f"Data: {dataset}."
 

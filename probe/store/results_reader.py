@@ -100,7 +100,7 @@ def dataset_names(metrics: pd.DataFrame, maze_names: set[str] | None = None) -> 
     names = (
         rows["env"].astype(object).where(source != MAZE).fillna(source.str.replace(", .*", "", regex=True))
     )
-    size = rows["transitions"].map("{:.0f}".format).astype(str)
+    size = pd.to_numeric(rows["transitions"], errors="coerce").map("{:.0f}".format).astype(str)
     identity = rows["data"].astype(object).fillna(source + " " + size)
     for mark in (size, identity.map(lambda text: digest(text)[:8])):
         alike = mark.groupby(names).transform("nunique") > 1

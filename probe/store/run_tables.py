@@ -3,7 +3,7 @@
 Beside its own columns, every run has these:
 
     name, spec      Who ran, and the recipe that its seeds share.
-    kind            The baseline (`scratch`, `random`, `input`), or any other word for a transferred encoder.
+    kind            What was transferred, or which baseline it is, such as `scratch`.
     learner, env    What learned, and where.
     experiment      Runs that belong in one section of a report, such as `maze`.
     protocol        Runs that may be averaged together. It is empty for a baseline, which can serve several.
@@ -22,7 +22,8 @@ import numpy as np
 import pandas as pd
 
 MAZE, RAINBOW = "maze", "rainbow"
-BASELINE_KINDS = ["scratch", "random", "input"]
+MAZE_PROTOCOL = "maze-{}-{}-{:.0f}"  # the encoder, the head and the steps
+_MAZE_BASELINES = ["scratch", "random", "input"]
 COMMON_TEXT = [
     *["name", "spec", "kind", "learner", "env", "experiment", "protocol", "setup", "task", "encoder_id"],
     *["layer", "activation", "error", "curve"],
@@ -73,12 +74,12 @@ def _labels(rows: pd.DataFrame, template: str, *columns: str) -> pd.Series:
 
 def maze_runs(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows of transfer.csv, with the common columns."""
-    protocol = _labels(rows, "maze-{}-{}-{:.0f}", "encoder", "head", "steps")
+    protocol = _labels(rows, MAZE_PROTOCOL, "encoder", "head", "steps")
     return rows.rename(columns={"auc": "score"}).assign(
         learner="maze-dqn",
         env=MAZE,
         experiment=MAZE,
-        protocol=protocol.where(~rows["kind"].isin(BASELINE_KINDS)),
+        protocol=protocol.where(~rows["kind"].isin(_MAZE_BASELINES)),
         setup=rows["head"],
         task=_labels(rows, "rank:{:05.0f}", "rank"),  # padded, so that they sort by rank
     )
@@ -118,6 +119,16 @@ def rainbow_runs(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def learner_runs(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows of learners.csv, with the common columns."""
+    protocol = _labels(rows, "{}-{}-{:.0f}-{:.6}", "learner", "env", "steps", "setup")
+    return rows.assign(
+        experiment=_labels(rows, "{}-{}", "learner", "env"),
+        protocol=protocol.where(rows["kind"] == "representation"),
+        encoder_id=rows["fingerprint"],
+    )
+
+
 MAZE_LAYOUT = Layout(
     "transfer.csv",
     text=["name", "spec", "activation", "aux", "kind", "head", "encoder", "error", "curve"],
@@ -125,7 +136,7 @@ MAZE_LAYOUT = Layout(
     filled=["name", "spec", "kind", "head", "encoder", "steps", "row", "col", "rank", "step_size"],
     # A misspelt one would make a protocol of its own, and quietly take its goal out of every mean.
     choices={
-        "kind": ["representation", *BASELINE_KINDS],
+        "kind": ["representation", *_MAZE_BASELINES],
         "head": ["nonlinear", "linear"],
         "encoder": ["frozen", "fine-tuned", "trained"],
     },
@@ -141,4 +152,22 @@ RAINBOW_LAYOUT = Layout(
     ],
     tidy=rainbow_runs,
 )
-RUN_LAYOUTS = [MAZE_LAYOUT, RAINBOW_LAYOUT]
+_LEARNER_LABELS = ["name", "spec", "kind", "learner", "env", "task", "setup"]
+LEARNER_LAYOUT = Layout(
+    "learners.csv",
+    text=[
+        *_LEARNER_LABELS,
+        "fingerprint",
+        "layer",
+        "source",
+        "baseline_of",
+        "architecture",
+        "error",
+        "curve",
+    ],
+    numbers=["rank", "seed", "steps", "score"],
+    filled=[*_LEARNER_LABELS, "steps"],
+    choices={"kind": ["representation", "scratch", "untrained", "raw", "random-policy"]},
+    tidy=learner_runs,
+)
+RUN_LAYOUTS = [MAZE_LAYOUT, RAINBOW_LAYOUT, LEARNER_LAYOUT]

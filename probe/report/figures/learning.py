@@ -85,7 +85,11 @@ def transfer_learning_curves(evidence: Evidence) -> Drawn | str:
     figure, all_axes = style.panels(len(curves), height=2.4, sharey=True)
     for axes, (reach, lines) in zip(all_axes, curves.items(), strict=True):
         for (kind, activation), curve in lines.items():
-            shade: dict[str, Any] = {} if kind == "input" else {"color": style.colour(activation)}
+            shade: dict[str, Any] = (
+                {}
+                if kind == "input" or (kind in BASELINES and not evidence.in_maze)
+                else {"color": style.colour(activation)}
+            )
             axes.plot(
                 curve.index, curve, marker="." if len(curve) < 2 else "", **BASELINES.get(kind, {}) | shade
             )

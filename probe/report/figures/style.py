@@ -47,6 +47,9 @@ BASELINES: dict[str, dict[str, Any]] = {
     "scratch": {"color": "black", "linestyle": "--"},
     "random": {"color": "#777777", "linestyle": ":"},
     "input": {"color": "#999999", "linestyle": "-."},
+    "untrained": {"color": "#777777", "linestyle": ":"},
+    "raw": {"color": "#999999", "linestyle": "-."},
+    "random-policy": {"color": "#bbbbbb", "linestyle": (0, (1, 3))},
 }
 
 
