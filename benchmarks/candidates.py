@@ -13,7 +13,8 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from probe.cli.output import print_table
-from probe.encoders.representation import load_representations
+from probe.encoders.encoder import on_maze, open_encoder
+from probe.encoders.sources import Source
 from probe.metrics.kernel_ridge import (
     held_out_predictions,
     laplace_kernel,
@@ -21,7 +22,7 @@ from probe.metrics.kernel_ridge import (
     ridge_predictions,
     tangent_kernel,
 )
-from probe.metrics.table import TANGENT_PENALTY
+from probe.metrics.maze import TANGENT_PENALTY
 from probe.report.tables import Table
 from probe.stats.intervals import Estimate, spread_out
 from probe.stats.models import Model, Predictor, predict_held_out, r2_gain
@@ -84,8 +85,8 @@ def _scored(folder: Path) -> pd.DataFrame:
     rows = pd.read_csv(path, dtype={"fingerprint": str}).to_dict("records") if path.exists() else []
     known = {row["fingerprint"] for row in rows}
     new = [file for file in sorted(folder.glob("checkpoints/*/*.pt")) if file.parent.name not in known]
-    for one in load_representations(new):
-        if not one.sample.collapsed:
+    for one in (on_maze(open_encoder(Source(file.stem, file))) for file in new):
+        if not (one.table == one.table[0]).all():
             rows.append(
                 {"name": one.label.name, "fingerprint": one.label.fingerprint, **candidates(one.table)}
             )

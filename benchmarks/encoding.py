@@ -74,9 +74,10 @@ def _bare(folder: Path) -> float:
     import numpy as np
     import torch
 
-    from probe.encoders.representation import from_sample
-    from probe.metrics import Sample
-    from probe.runs.measure import measure
+    from probe.encoders.encoder import Representation
+    from probe.encoders.features import Features
+    from probe.encoders.labels import Label
+    from probe.runs.measurement import measure
 
     with h5py.File(folder / "atari.h5") as file:
         frames, ends = torch.from_numpy(file["observations"][:]), np.cumsum(file["episode_steps"][:] + 1) - 1
@@ -91,7 +92,9 @@ def _bare(folder: Path) -> float:
             found.append((torch.cat([v, a], 1), logits.softmax(2) @ support))
     features, q_values = (torch.cat(parts).numpy() for parts in zip(*found, strict=True))
     rows = np.delete(np.arange(len(frames)), ends)
-    measure(from_sample(Sample(features[rows], features[rows + 1], q_values[rows]), "bare"))
+    measure(
+        Representation(Label("", "", ""), "", Features(features[rows], features[rows + 1], q_values[rows]))
+    )
     return time.process_time() - start
 
 

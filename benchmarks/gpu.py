@@ -8,18 +8,26 @@ import torch
 
 from probe.cli.output import print_table
 from probe.constants import TARGET_PERIOD
-from probe.encoders.representation import load_representations
-from probe.runs.transfer import Protocol, subject_of, transfer_run
+from probe.encoders.encoder import on_maze, open_encoder
+from probe.encoders.sources import Source
+from probe.runs.learners.maze_transfer import GoalRuns, cut_of
+from probe.runs.run import Run
 from probe.tasks.goals import ranked_goals
+from probe.tasks.maze import thesis_maze
 from probe.training.engines.choice import open_engine, stack_size
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "checkpoints").glob("example-*.pt"))
 
 
+def example_runs(example: Path) -> list[Run]:
+    """One for each goal."""
+    encoder = open_encoder(Source(example.stem, example))
+    return GoalRuns(ranked_goals(thesis_maze())).over(cut_of(encoder, on_maze(encoder)))
+
+
 def _row(example: Path, device: str, steps: int) -> list[object]:
-    ((subject, material),) = map(subject_of, load_representations([example]))
-    tasks = enumerate(cycle(ranked_goals(material.maze)))
-    supply = (transfer_run(subject, material, Protocol(), 1e-4, seed, task) for seed, task in tasks)
+    each = enumerate(cycle(example_runs(example)))
+    supply = (run.learner.dqn_run(run._replace(seed=seed)) for seed, run in each)
     runs = list(islice(supply, stack_size(next(supply), device)))
     engine = open_engine(runs, device)
     engine.advance(2 * TARGET_PERIOD)

@@ -20,21 +20,20 @@ import pandas as pd
 import torch
 import typer
 
-from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint, tabulate
+from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint, spec_identity, tabulate
 from probe.errors import ProbeError
 from probe.networks.fta import FTA
 from probe.networks.threads import one_thread
-from probe.runs.ledger import Ledger
-from probe.runs.named_training import train_into
-from probe.runs.plan import maze_plan
+from probe.runs.plan import Lineage
+from probe.runs.results import AgentFolder, Results
+from probe.runs.schedule import Schedule
 from probe.runs.study_file import find_study, read_study
-from probe.runs.training import Entry
+from probe.runs.study_plan import Entry, entries_of
 from probe.store.atomic import replacing
 from probe.store.provenance import FORMAT_VERSION, check_version, library_versions
 from probe.store.spreadsheet import write_csv
 from probe.tasks.maze import network_input
 from probe.training.run import log_steps
-from probe.training.spec import identity
 
 FOLDER = Path("analysis/claims")
 ARCHIVE, TABLE = "agents.npz", "agents.csv"
@@ -100,7 +99,7 @@ def _name(entry: Entry, seed: int) -> str:
 def _recipe(entry: Entry) -> Record:
     recipe = entry.recipe
     return {
-        "spec": identity(recipe.spec),
+        "spec": spec_identity(recipe.spec),
         "maze": recipe.maze.text,
         "steps": recipe.steps,
         "full": recipe.full,
@@ -156,8 +155,8 @@ class Population:
         path = self.weights / f"{_name(entry, seed)}.pt"
         checkpoint = read_checkpoint(path) if path.exists() else None
         if checkpoint is None:
-            failures = Ledger(self.weights).entries(entry.recipe, seed).values()
-            return next((({"error": one["error"]}, None) for one in failures if not one["retry"]), None)
+            failure = Results(self.weights).ended(replace(entry, seeds=(seed,)).runs()[0])
+            return failure and ({"error": failure["error"]}, None)
         training = checkpoint.training
         if entry.recipe != replace(
             entry.recipe, spec=checkpoint.spec, maze=checkpoint.maze, steps=training.steps, full=training.full
@@ -210,8 +209,11 @@ class Population:
     def advance(self, entry: Entry, pilot: bool, train: bool, jobs: int | None) -> None:
         self.collect(entry, pilot)
         if train and self.missing(entry):
+            lineage = Lineage(replace(entry, seeds=self.missing(entry)).runs())
+            schedule = Schedule([lineage], AgentFolder(self.weights), jobs)
             try:
-                train_into(self.weights, replace(entry, seeds=self.missing(entry)), jobs, "cpu")
+                schedule.prepare()
+                schedule.run()
             finally:
                 self.collect(entry, pilot)
 
@@ -219,7 +221,7 @@ class Population:
 def families(study: str) -> Iterable[list[Entry]]:
     """In the study's order, each spec with its candidates for the step sizes."""
     path, found = find_study(study), {}
-    for entry in maze_plan(read_study(path), path.parent).entries:
+    for entry in entries_of(read_study(path), path.parent):
         found.setdefault(_family(entry), []).append(entry)
     return found.values()
 

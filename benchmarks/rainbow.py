@@ -7,10 +7,11 @@ import numpy as np
 
 from benchmarks.timing import cpu_seconds
 from probe.cli.output import print_table
-from probe.runs.rainbow.run import GameRun, scratch_run
+from probe.runs.learners.rainbow.planning import scratch_run
+from probe.runs.learners.rainbow.setup import Setup
 from probe.training.rainbow.compiled import CompiledUpdater
 from probe.training.rainbow.game import on_one_core
-from probe.training.rainbow.model import Learner, Model
+from probe.training.rainbow.model import Model, Updater
 from probe.training.rainbow.plain import PlainUpdater
 from probe.training.rainbow.replay import Replay
 from probe.training.rainbow.settings import CANONICAL, DATA_EFFICIENT
@@ -18,14 +19,16 @@ from probe.training.rainbow.settings import CANONICAL, DATA_EFFICIENT
 TRANSITIONS, ROUNDS, UPDATES = 1000, 7, 10
 
 
-def _updates(run: GameRun, model: Model, learner: Learner) -> Callable[[], None]:
+def _updates(setup: Setup, model: Model, learner: Updater) -> Callable[[], None]:
     """With sampling, and with the encoding of each new state. The emulator is left out."""
     random = np.random.default_rng(0)
-    with run.world.task.open() as env:
+    with setup.game.open() as env:
         observation, _ = env.reset(seed=0)
-        replay = Replay(2 * TRANSITIONS, state := model.state_of(observation), not model.stored, run.settings)
+        replay = Replay(
+            2 * TRANSITIONS, state := model.state_of(observation), not model.stored, setup.settings
+        )
         replay.start(state)
-        for action in random.integers(run.world.actions, size=TRANSITIONS):
+        for action in random.integers(setup.spaces.actions, size=TRANSITIONS):
             observation, reward, *_ = env.step(action)
             replay.add(action, min(float(reward), 1), model.state_of(observation), False, False)
 
@@ -33,24 +36,24 @@ def _updates(run: GameRun, model: Model, learner: Learner) -> Callable[[], None]
         for _ in range(UPDATES):
             learner.set_noise(random)
             learner.act(model.state_of(observation))
-            batch = replay.sample(random.random(run.settings.batch), run.settings.beta)
+            batch = replay.sample(random.random(setup.settings.batch), setup.settings.beta)
             replay.prioritise(batch.slots, learner.update(batch, random))
 
     return update
 
 
 def _rows(network: str) -> list[list[object]]:
-    run = scratch_run("ALE/Krull-v5", 0, network=network)
-    whole = run.model(None)
-    frozen = replace(run.model(None), frozen=run.architecture(None).hidden_layers)
-    stored = frozen.storing_features(run.world.example.observations[0])
+    setup = Setup(scratch_run("ALE/Krull-v5", 0, network=network))
+    whole = setup.model(None)
+    frozen = replace(setup.model(None), frozen=setup.architecture(None).hidden_layers)
+    stored = frozen.storing_features(setup.spaces.example.observations[0])
     learners = [
         (PlainUpdater, whole),
         (CompiledUpdater, whole),
         (PlainUpdater, frozen),
         (CompiledUpdater, stored),
     ]
-    work = [_updates(run, model, kind(model, run.settings)) for kind, model in learners]
+    work = [_updates(setup, model, kind(model, setup.settings)) for kind, model in learners]
     # They take turns, so that a drift in the machine's speed falls on all alike. The first round warms up.
     rounds = [[cpu_seconds(one) / UPDATES * 1000 for one in work] for _ in range(ROUNDS + 1)]
     plain, fast, plain_frozen, fast_frozen = np.median(rounds[1:], axis=0).tolist()

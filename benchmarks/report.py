@@ -15,10 +15,16 @@ THESIS_SPECS, SEEDS, GOALS, STEP_SIZES = 33, 5, 173, 5
 
 
 def _simulate(folder: Path, n_specs: int) -> None:
-    from probe.metrics import RANK_PROPERTIES
+    from probe.metrics import METRICS
     from tests.report.simulated import PROPERTIES, write_study
 
-    write_study(folder, n_specs, SEEDS, GOALS, properties=[*PROPERTIES, *RANK_PROPERTIES, "dormant_ratio"])
+    write_study(
+        folder,
+        n_specs,
+        SEEDS,
+        GOALS,
+        properties=[*PROPERTIES, *(one.name for one in METRICS if one.spread == "rank"), "dormant_ratio"],
+    )
 
 
 def _cost(command: str, folder: Path) -> tuple[float, float, int]:

@@ -7,26 +7,21 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.gpu import EXAMPLES
+from benchmarks.gpu import EXAMPLES, example_runs
 from probe.cli.output import print_table
-from probe.encoders.maze_checkpoint import read_checkpoint
-from probe.encoders.representation import load_representations
-from probe.runs.ledger import enter
-from probe.runs.local import run_pipelines
-from probe.runs.opening import open_study
-from probe.runs.shards import Shard, Stored, shard_document, shard_records
+from probe.runs.jobs import jobs_for
+from probe.runs.results import Results
+from probe.runs.run import Outcome, Run
+from probe.runs.study import open_study
 from probe.runs.study_file import find_study
-from probe.runs.survey import Survey
-from probe.runs.transfer import learning_curves, subject_of, transfer_run
-from probe.runs.transfer_jobs import TransferRequest, left_to_run, transfer_jobs
-from probe.tasks.goals import ranked_goals
+from probe.runs.workers import run_pipelines
+from probe.store.provenance import digest
+from probe.training.curves import learning_curves
 from probe.training.engines.choice import COMPILED
-from probe.training.trainer import Outcome
 
 RUNS = 24
 
@@ -44,20 +39,19 @@ def _command(*arguments: object) -> float:
 
 
 def _fill_with_made_up_results(folder: Path) -> None:
-    plan, random = open_study(find_study("thesis"), Path()).plan, np.random.default_rng(0)
-    example = read_checkpoint(EXAMPLES[0])
-    for entry in plan.entries:
-        for seed in entry.seeds:
-            made_up = replace(example, weights={"made up": random.random(1)})
-            enter(folder, "representation", entry.recipe, Outcome(seed, made_up))
-    tasks = ranked_goals(plan.maze)
-    for shard, ranks in Survey(plan, folder).wanted.items():
-        curves = (random.integers(101, size=(len(tasks), 10)) / 100).tolist()
-        results = {
-            r: {"row": tasks[r].row, "col": tasks[r].col, "engine": COMPILED, "curve": curves[r]}
-            for r in ranks
-        }
-        shard_records(folder).write(shard.key, shard_document(shard, results))
+    study, random = open_study(find_study("thesis"), folder), np.random.default_rng(0)
+    for run in (run for lineage in study.plan for run in lineage.parents):
+        study.results.store(
+            [Outcome(run, run.learner.describe(run, COMPILED) | {"fingerprint": digest(run.name)})]
+        )
+    runs = study.survey().runs.values()
+    curves = (random.integers(101, size=(len(runs), 10)) / 100).tolist()
+    study.results.store(
+        [
+            Outcome(run, run.learner.describe(run, COMPILED) | {"curve": curve})
+            for run, curve in zip(runs, curves, strict=True)
+        ]
+    )
 
 
 def _planning(folder: Path) -> None:
@@ -74,23 +68,20 @@ def _planning(folder: Path) -> None:
 
 def _scheduling(folder: Path) -> None:
     """The shortest real runs, stored in the full folder, are the worst case."""
-    ((subject, material),) = map(subject_of, load_representations([EXAMPLES[-1]]))
-    (shard,) = TransferRequest().shards(subject, material.maze)
-    wanted, tasks = {shard: set(range(RUNS))}, ranked_goals(material.maze)[:RUNS]
+    runs, results = example_runs(EXAMPLES[-1])[:RUNS], Results(folder)
 
-    def scheduled(workers: int, wanted: dict[Shard, set[int]] = wanted) -> None:
-        jobs = transfer_jobs(folder, left_to_run(wanted, Stored()), lambda _: material, COMPILED)
-        run_pipelines([(batch for batch in [jobs])], workers, lambda _: None)
-        for path in shard_records(folder).read(shard.key).paths:
+    def scheduled(workers: int, some: list[Run] = runs) -> None:
+        run_pipelines([iter([jobs_for(results, some, COMPILED)])], workers, lambda _: None)
+        for path in results.shelf(runs[0].learner.shelf).read(runs[0].key.record).documents:
             path.unlink()
 
-    learning_curves([transfer_run(subject, material, shard.protocol, 1e-3, 0, tasks[0])], 10, COMPILED)
+    learning_curves([runs[0].learner.dqn_run(runs[0])], 10, COMPILED)
     # Timed within one run, as a machine's speed drifts by more than scheduling costs.
     profile = cProfile.Profile()
     one = _seconds(lambda: profile.runcall(scheduled, 1))
     learning = pstats.Stats(profile).get_stats_profile().func_profiles[learning_curves.__name__].cumtime
     two = _seconds(lambda: scheduled(2))
-    start_up = _seconds(lambda: scheduled(2, {shard: {0, 1}})) - learning / RUNS
+    start_up = _seconds(lambda: scheduled(2, runs[:2])) - learning / RUNS
     rows = [
         ["learning", learning, ""],
         ["with scheduling and storage", one, f"{one / learning - 1:+.1%}"],

@@ -11,34 +11,25 @@ import numpy as np
 from benchmarks.timing import cpu_seconds, microseconds_per_update
 from probe.cli.output import print_table
 from probe.constants import TRANSFER_STEPS
-from probe.encoders.representation import from_checkpoint
-from probe.runs.baselines import baseline_for, baseline_material
-from probe.runs.transfer import (
-    Material,
-    Protocol,
-    Subject,
-    learning_curves,
-    step_sizes_for,
-    subject_of,
-    transfer_run,
-)
+from probe.encoders.encoder import on_maze, open_encoder
+from probe.encoders.sources import Source
+from probe.runs.learners.maze_transfer import GoalRuns, baseline_cut, cut_of
+from probe.runs.run import SCRATCH, Cut
 from probe.tasks.goals import select_goals
 from probe.tasks.maze import thesis_maze
+from probe.training.curves import learning_curves
 from probe.training.engines.choice import COMPILED
 from probe.training.engines.plain import PlainDQN
 from probe.training.run import DqnRun
 from probe.training.spec import ACTIVATIONS, make_spec, new_run
-from probe.training.trainer import Outcome, Recipe, train
+from probe.training.trainer import Recipe, Trained, train
 
 PLAIN_WARM_UP, PLAIN_UPDATES = 100, 2000
 
 
-def _runs(subject: Subject, material: Material, protocol: Protocol, goals: str) -> list[DqnRun]:
-    (step_size,) = step_sizes_for(subject, protocol, "default")
-    return [
-        transfer_run(subject, material, protocol, step_size, 0, t)
-        for t in select_goals(material.maze, [goals])
-    ]
+def _runs(cut: Cut, goals: str, baseline: str | None = None) -> list[DqnRun]:
+    asked = GoalRuns(select_goals(thesis_maze(), [goals]))
+    return [run.learner.dqn_run(run) for run in asked.over(cut, baseline)]
 
 
 def _whole_runs(runs: list[DqnRun]) -> float:
@@ -63,18 +54,18 @@ def _rejax(run: DqnRun) -> float | None:
 def _rows(activation: str) -> list[tuple[str, float, float, float | None]]:
     maze, spec = thesis_maze(), make_spec(activation)
     list(train(Recipe(spec, maze, steps=1), [0]))  # loads the kernels
-    outcomes: list[Outcome] = []
+    outcomes: list[Trained] = []
     training = cpu_seconds(lambda: outcomes.extend(train(Recipe(spec, maze), [0])))
     checkpoint = outcomes[0].checkpoint
     plain = microseconds_per_update(PlainDQN(new_run(spec, 0, maze)), PLAIN_WARM_UP, PLAIN_UPDATES)
-    subject, material = subject_of(from_checkpoint(checkpoint, activation))
-    scratch = baseline_for(subject, "scratch", 0, maze)
-    scratch_runs = _runs(scratch, baseline_material(scratch, maze), Protocol(encoder="trained"), "rank:86")
+    encoder = open_encoder(Source(activation, checkpoint))
+    cut = cut_of(encoder, on_maze(encoder))
+    scratch_runs = _runs(baseline_cut(cut, SCRATCH, 0, maze), "rank:86", SCRATCH)
     rows = [
         ("training, with its logging", plain, training / checkpoint.training.saved_at * 1e6, None),
         ("Scratch", plain, _whole_runs(scratch_runs), None),
     ]
-    runs = _runs(subject, material, Protocol(), "spread:3")
+    runs = _runs(cut, "spread:3")
     cached = microseconds_per_update(PlainDQN(runs[1]), PLAIN_WARM_UP, PLAIN_UPDATES)
     return [("transfer", cached, _whole_runs(runs), _rejax(runs[1])), *rows]
 

@@ -9,13 +9,29 @@ from probe.errors import ProbeError
 if TYPE_CHECKING:
     from probe.api.analysing import correlate, report
     from probe.api.measuring import measure
-    from probe.api.transferring import transfer
+    from probe.api.studies import merge, study
+    from probe.api.training import train
+    from probe.api.transferring import transfer, transplant
 
-__all__ = ["ProbeError", "correlate", "measure", "report", "transfer"]
+__all__ = [
+    "ProbeError",
+    "correlate",
+    "measure",
+    "merge",
+    "report",
+    "study",
+    "train",
+    "transfer",
+    "transplant",
+]
 # Imported on first use, so that `probe --help` needs no torch.
 _HOMES = {
     "measure": "probe.api.measuring",
+    "train": "probe.api.training",
     "transfer": "probe.api.transferring",
+    "transplant": "probe.api.transferring",
+    "study": "probe.api.studies",
+    "merge": "probe.api.studies",
     "correlate": "probe.api.analysing",
 }
 

@@ -11,6 +11,7 @@ LOG_PERIOD = 10_000
 TRAINING_STEPS = 300_000
 TRANSFER_STEPS = 100_000
 MAX_STEPS = 100_000_000
+COLLECTING_EPSILON = 0.05  # a policy's share of random actions, when it collects transitions
 HIDDEN = 64  # units in each of a head's two hidden layers
 NARROW = 128  # features; up to here the thesis's step sizes for 32 apply, and beyond it those for 640
 

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import Progress
 
 Item = TypeVar("Item")
 logger = logging.getLogger(__name__)
@@ -34,11 +33,13 @@ def meter(total: int, what: str) -> Iterator[Callable[[], None]]:
         if bar:
             bar.update(bar.task_ids[0], completed=done)
         elif now >= next_line and logger.isEnabledFor(logging.INFO):
-            left = (now - start) * (total - done) / done
+            left = (now - start) * max(total - done, 0) / done
             if left >= _WORTH_SAYING_SECONDS:
                 logger.info(f"{what}: {done / total:.0%} done, and about {duration(left)} left.")
             next_line, console = now + _SECONDS_BETWEEN_LINES, Console(stderr=True)
             if console.is_terminal:
+                from rich.progress import Progress  # here, so that --help need not load it
+
                 bar = shown.enter_context(Progress(console=console, transient=True))
                 bar.add_task(what, total=total, completed=done)
 

@@ -22,7 +22,8 @@ def test_a_checkpoint_gives_the_stored_properties(probe, old, suffix):
     stored = pd.read_csv(old / "representations.csv").iloc[0]
     assert measured["fingerprint"] == stored["fingerprint"]
     for name in ("lipschitz", "diversity", "interference"):
-        assert measured[name] == pytest.approx(stored[name], rel=1e-3)
+        # Interference is floored at 0, and this agent's was stored below that.
+        assert measured[name] == pytest.approx(max(stored[name], 0), rel=1e-3)
 
 
 def test_a_study_is_still_finished(probe, old):

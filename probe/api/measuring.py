@@ -1,92 +1,191 @@
 """`probe.measure`."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any, TypeAlias
 
-from probe.api.arguments import Data, Encoder, Result, as_columns, as_numpy, check_whole, listed, source_of
+from probe.api.arguments import (
+    Array,
+    Encoders,
+    File,
+    Names,
+    Result,
+    as_columns,
+    as_numpy,
+    env_id,
+    is_list_of_encoders,
+    listed,
+    sources_of,
+    whole,
+)
+from probe.constants import COLLECTING_EPSILON
 from probe.data.dataset import ReadOptions, Transitions
-from probe.data.formats import dataset_in
+from probe.encoders.features import LabelledFeatures, features_in
 from probe.encoders.formats import LoadOptions
 from probe.encoders.sampling import TRANSITIONS, Sampling, sampled
+from probe.encoders.sources import Source
 from probe.errors import ProbeError
 from probe.networks.network import ALL_LAYERS
-from probe.runs.measure import normalize
-from probe.runs.outlook import document_of
-from probe.runs.scoring import Request, Scorer
+from probe.runs.measurement import NORMALIZATIONS, Measurement, normalize
+from probe.runs.measuring import MeasureOptions, measure_sources
+from probe.runs.prediction import document_of
+from probe.runs.results import MEASUREMENTS, Results
+from probe.runs.tables import Tables, check_rebuildable, write_tables
+from probe.store.atomic import prepare_folder
+from probe.tasks.maze import load_maze
+from probe.training.spec import one_of
+
+Data: TypeAlias = Mapping[str, Array] | tuple[Array, Array] | Array | File
 
 
-@contextmanager
-def _transitions(
-    data: Data | None, count: int, seed: int, options: LoadOptions, encoder: Encoder
-) -> Iterator[Transitions | None]:
-    if data is None:
-        yield None
-    elif isinstance(data, str | PathLike):
-        is_env = isinstance(data, str) and re.search(r"-v\d+$", data) and not Path(data).exists()
-        sampling = Sampling(
-            None if is_env else Path(data), str(data) if is_env else None, count=count, seed=seed
+def _store(measurements: Sequence[Measurement], folder: Path) -> None:
+    results = Results(folder)
+    for measurement in measurements:
+        results.store_measurement(measurement)
+        results.remember(measurement.label)
+    results.warn_of_damage()
+    write_tables(Tables(results), [one.key for one in measurements], in_use=[MEASUREMENTS])
+
+
+def measure_all(
+    sources: Sequence[Source], sampling: Sampling, options: MeasureOptions, out: Path | None
+) -> list[Measurement]:
+    """With `out`, whatever is finished is kept there, even if a later encoder is refused."""
+    if out:
+        check_rebuildable(Results(out))
+        prepare_folder(out)
+    # A policy that is one of the encoders is loaded as they are.
+    given = sources[0].options
+    if not any(isinstance(one.origin, Path) and one.origin == sampling.policy for one in sources):
+        given = LoadOptions(
+            {name: given.assume[name] for name in given.assume.keys() & {"atari"}}, given.trust
         )
-        files = [Path(encoder)] if isinstance(encoder, str | PathLike) else []
-        with sampled(sampling.suited_to(files, options)) as transitions:
-            yield transitions
-    else:
-        if isinstance(data, tuple) and len(data) == 2:
-            data = {"observations": data[0], "next_observations": data[1]}
-        columns = as_columns(data) if isinstance(data, Mapping) else {"observations": as_numpy(data)}
-        yield dataset_in(columns, ReadOptions()).draw("the given transitions", count, seed)
+    sampling = replace(sampling, policy_options=given)
+    finished: list[Measurement] = []
+    try:
+        finished.extend(measure_sources(sources, sampling, options))
+    finally:
+        if out and finished:
+            _store(finished, out)
+    return normalize(finished)
 
 
-def _looked_up(encoder: Encoder, transitions: Transitions | None) -> Encoder:
+def _looked_up(source: Source, transitions: Transitions) -> Source:
     """An array has a row for each stored observation, so the transitions pick and pair its rows."""
-    if transitions is None or transitions.maze or callable(encoder) or isinstance(encoder, str | PathLike):
-        return encoder
-    arrays = as_columns(encoder if isinstance(encoder, Mapping) else {"features": encoder})
+    if not isinstance(source.origin, LabelledFeatures) or transitions.maze:
+        return source
+    arrays = source.origin.features.arrays() | source.origin.others
     rows, next_rows = transitions.rows, transitions.next_rows
     apart = 0 if next_rows is None else int(next_rows[0] - rows[0])
     # Next observations are stored after all the others.
     stored = apart if apart > 1 else transitions.observations.shape[0]
-    for name, array in arrays.items():
-        if array.shape[:1] != (stored,):
-            raise ProbeError(
-                f"`{name}` has shape {array.shape}, but the transitions have {stored:,} observations."
-            )
+    if len(arrays["features"]) != stored:
+        raise ProbeError(
+            f"`features` has shape {arrays['features'].shape}, "
+            f"but the transitions have {stored:,} observations."
+        )
     picked = {name: read() for name, read in transitions.columns.items()} | {"episodes": transitions.episodes}
-    if apart == 1 and "features" in arrays:
+    if apart == 1:
         picked["next_features"] = arrays["features"][rows + 1]
-    return picked | {name: array[rows] for name, array in arrays.items()}
+    return replace(source, origin=features_in(picked | {name: one[rows] for name, one in arrays.items()}))
+
+
+def _where(transitions: Data | None) -> dict[str, Any]:
+    """The field of `Sampling` that `transitions` stands for."""
+    if transitions is None:
+        return {}
+    if (
+        isinstance(transitions, str)
+        and re.search(r"-v\d+([@+].*)?$", transitions)
+        and not Path(transitions).exists()
+    ):
+        return {"env": transitions}
+    if isinstance(transitions, str | PathLike):
+        return {"data": Path(transitions)}
+    if isinstance(transitions, tuple) and len(transitions) == 2:
+        return {"data": as_columns({"observations": transitions[0], "next_observations": transitions[1]})}
+    if isinstance(transitions, Mapping):
+        return {"data": as_columns(transitions)}
+    return {"data": {"observations": as_numpy(transitions)}}
+
+
+def _by_encoder(measurements: Sequence[Measurement], all_layers: bool) -> list[Result]:
+    if not all_layers:
+        return list(map(document_of, measurements))
+    layers: dict[str, dict[str, Result]] = {}
+    for one in measurements:
+        layers.setdefault(one.label.fingerprint, {})[one.layer] = document_of(one)
+    return [
+        next(one for one in own.values() if one["default_layer"]) | {"layers": own} for own in layers.values()
+    ]
 
 
 def measure(
-    encoder: Encoder,
+    encoder: Encoders,
     transitions: Data | None = None,
     *,
     layer: str | None = None,
     assume: Mapping[str, object] | None = None,
-    labels: str | Sequence[str] = (),
+    labels: Names = (),
     vs_random: bool = False,
     td_interference: bool = False,
     count: int = TRANSITIONS,
     resamples: int | None = None,
     seed: int = 0,
     trust: bool = False,
-) -> Result:
-    """The properties of a representation, under the keys of `probe measure --json`.
+    env: object = None,
+    maze: File | None = None,
+    policy: File | None = None,
+    epsilon: float = COLLECTING_EPSILON,
+    episode_cap: int | None = None,
+    observation_key: str | None = None,
+    model: Names | None = None,
+    normalize: str | None = None,
+    out: File | None = None,
+) -> Any:
+    """The metrics of an encoder, as a dict with the keys of `probe measure --json`.
 
-    `encoder` is a module, a function of a float32 tensor, a checkpoint's path, or features. A module's mode,
-    device, hooks and gradients are left as they were. `transitions` is a dataset's path, an environment's ID,
-    a dict of arrays, or (observations, next observations); by default, the maze's. Up to `count` are drawn.
-    With `layer="all"`, the result is the default layer's, and its key "layers" holds each layer's.
+    Args:
+        encoder: A module, a function of a float32 tensor, a checkpoint's path, or features. A module's mode,
+            device, hooks and gradients are left as they were. For a list of these or a folder, the result is
+            a list.
+        transitions: A dataset's path, an environment's ID, a dict of arrays, or (observations, next
+            observations). By default they are the maze's. Up to `count` are drawn.
+        layer: With "all", the result is the default layer's, and its key "layers" holds each layer's.
+        env: In place of `transitions`, an environment, its ID, or a function that makes it.
+        out: A results folder to keep the measurements in. Without it, nothing is written.
+
+    The other keywords are the options of `probe measure`.
     """
-    check_whole(count=(count, 2), resamples=(resamples or 0, 0), seed=(seed, 0))
-    options = LoadOptions(assume or {}, trust)
-    request = Request(layer, None, listed(labels), vs_random, td_interference, resamples, seed)
-    with _transitions(transitions, count, seed, options, encoder) as drawn:
-        sources = [source_of(_looked_up(encoder, drawn))]
-        results = list(map(document_of, normalize(list(Scorer(drawn, options, request).score(sources)))))
-    if layer != ALL_LAYERS:
-        return results[0]
-    default = next(result for result in results if result["default_layer"])
-    return default | {"layers": {result["layer"]: result for result in results}}
+    seed, sources, where = (
+        whole("seed", seed, 0),
+        sources_of(encoder, assume, trust, model),
+        _where(transitions),
+    )
+    if env is not None and where:
+        raise ProbeError("Give `transitions` or `env`, but not both.")
+    sampling = Sampling(
+        **(where if env is None else {"env": env_id(env)}),
+        maze=load_maze(Path(maze)) if maze else None,
+        count=whole("count", count, 2),
+        seed=seed,
+        reading=ReadOptions(whole("episode_cap", episode_cap, 0), observation_key),
+        policy=Path(policy) if policy else None,
+        epsilon=epsilon,
+    )
+    if any(isinstance(source.origin, LabelledFeatures) for source in sources):
+        with sampled(sampling) as drawn:
+            sources = [_looked_up(source, drawn) for source in sources] if drawn else sources
+    normalization = normalize and one_of("normalization", normalize, NORMALIZATIONS)
+    resamples = whole("resamples", resamples, 0)
+    options = MeasureOptions(
+        layer, normalization, listed(labels), vs_random, td_interference, resamples, seed
+    )
+    results = _by_encoder(
+        measure_all(sources, sampling, options, Path(out) if out else None), layer == ALL_LAYERS
+    )
+    is_folder = isinstance(encoder, str | PathLike) and Path(encoder).is_dir()
+    return results if is_folder or is_list_of_encoders(encoder) or len(listed(model)) > 1 else results[0]

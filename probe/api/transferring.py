@@ -1,48 +1,246 @@
-"""`probe.transfer`."""
+"""`probe.transfer` and `probe.transplant`."""
 
-import tempfile
+import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from probe.api.arguments import Encoder, File, Result, check_whole, listed, source_of
+import pandas as pd
+
+from probe.api.arguments import (
+    EncoderLike,
+    Encoders,
+    File,
+    Names,
+    Result,
+    env_id,
+    folder_or_scratch,
+    listed,
+    refuse_unused,
+    sources_of,
+    whole,
+)
+from probe.api.running import as_evaluated, complete, complete_rainbow, schedule_of, without_inherited
 from probe.constants import TRANSFER_STEPS
-from probe.encoders.formats import LoadOptions
-from probe.encoders.representation import on_maze
-from probe.runs.run_documents import run_documents
-from probe.runs.transfer import parse_step_sizes
-from probe.runs.transfer_jobs import TransferRequest
-from probe.runs.transferring import transfer_representations
-from probe.tasks.maze import load_maze
+from probe.encoders.encoder import Representation, on_maze, open_encoder
+from probe.encoders.maze_checkpoint import Checkpoint
+from probe.encoders.sources import Source
+from probe.errors import ProbeError
+from probe.networks.conventions import assumptions
+from probe.runs.learners.maze_transfer import (
+    GoalRuns,
+    MazeTransfer,
+    baseline_cut,
+    check_one_maze,
+    cut_of,
+    parse_step_sizes,
+)
+from probe.runs.measurement import measure, measurement_key
+from probe.runs.results import SHELVES, Results
+from probe.runs.run import BASELINES, SCRATCH, Cut, Run
+from probe.runs.seeds import parse_seeds
+from probe.runs.tables import Tables
+from probe.stats.scores import relative_to_scratch, scratch_scores, summarise_runs
+from probe.store.run_tables import maze_runs
+from probe.tasks.goals import select_goals
+from probe.tasks.maze import Maze, load_maze
+from probe.tasks.names import MAZE_ID
+from probe.training.engines.choice import COMPILED
+from probe.training.spec import one_of
+
+logger = logging.getLogger(__name__)
+
+
+def _on_maze(sources: Sequence[Source], maze: Maze | None, layer: str | None) -> dict[Cut, Representation]:
+    """Each encoder once. Beside others, one that cannot see the maze is passed over."""
+    found: dict[str, tuple[Cut, Representation]] = {}
+    for source in sources:
+        encoder = open_encoder(source)
+        env = encoder.home_env()
+        if env not in (None, MAZE_ID):
+            advice = f"{source.origin} is from {env}, and cannot see the maze. Transfer it with --env ID."
+            if source is sources[-1] and not found:
+                raise ProbeError(advice)
+            logger.warning(advice)
+            continue
+        one = on_maze(encoder, maze, layer)
+        if one.agent:
+            one.agent.warn(source.name)
+            guesses = assumptions(one.agent.conventions.document())
+            if guesses:
+                logger.info(f"{source.name} is read as {one.agent.format}, assuming {guesses}.")
+        if one.label.fingerprint in found:
+            logger.info(f"{source.name} is the same as an earlier one, and is left out.")
+        found.setdefault(one.label.fingerprint, (cut_of(encoder, one), one))
+    return dict(found.values())
+
+
+def _goal_runs(cuts: Sequence[Cut], maze: Maze, asked: GoalRuns, baselines: Sequence[str]) -> list[Run]:
+    for cut in cuts:
+        if asked.fine_tune and not (cut.source and isinstance(cut.source.origin, Checkpoint)):
+            raise ProbeError(f"{cut.label.name} cannot be fine-tuned: only probe's own checkpoints can.")
+    runs = [run for cut in cuts for run in asked.over(cut)]
+    for kind in (one_of("baseline", name, BASELINES) for name in baselines):
+        beside = {baseline_cut(cut, kind, seed, maze): None for cut in cuts for seed in asked.seeds_for(cut)}
+        runs += [run for cut in beside for run in asked.over(cut, kind)]
+    return runs
+
+
+def _measure_once(representations: Sequence[Representation], results: Results) -> list[str]:
+    """See that each is measured in its maze, and return the measurements' keys."""
+    keys = [measurement_key(one.label.fingerprint, one.layer, one.data) for one in representations]
+    for key, one in zip(keys, representations, strict=True):
+        if key not in results.measurements:
+            results.store_measurement(measure(one))
+    return keys
+
+
+def _goal_documents(runs: Sequence[Run], results: Results) -> list[Result]:
+    """Under the names that they were asked for by, and each set against all of the folder's Scratch runs."""
+    keys, stored = {run.key for run in runs}, results.records(MazeTransfer.shelf)
+    shown = {key.record for key in keys} | {
+        key for key in stored if stored[key][0]["subject"]["kind"] == SCRATCH
+    }
+    others = {key for shelf in SHELVES for key in results.records(shelf)} - shown
+    named = {run.encoder.label.fingerprint: run.encoder.label for run in runs if run.encoder}
+    table = Tables(results, others, named=named).goal_runs
+    requested, scratch = (
+        table[table.index.isin(["{}/{}".format(*key) for key in keys])],
+        table[table["kind"] == SCRATCH],
+    )
+    beside = maze_runs(pd.concat([requested.assign(kind="representation"), scratch], ignore_index=True))
+    table = requested.reset_index(drop=True).assign(
+        relative_to_scratch=relative_to_scratch(beside), scratch_auc=scratch_scores(beside)
+    )
+    for cause, count in Counter(error.partition(" by ")[0] for error in table["error"].dropna()).items():
+        logger.warning(f"{count} run(s) failed and have no score: {cause}")
+    documents: list[Any] = table.astype(object).where(table.notna(), None).to_dict("records")
+    for row in documents:
+        notes = {"auc": row["error"]} if row["error"] else {}
+        if row["relative_to_scratch"] is None:
+            notes["relative_to_scratch"] = (
+                row["error"] or "Scratch has no score above 0 here; --baselines runs it"
+            )
+        row |= {"goal": [row["row"], row["col"]], "notes": notes}
+    return documents
+
+
+def summary_of_goals(runs: Sequence[Result]) -> pd.DataFrame:
+    """What `probe transfer` prints of runs in a maze: a row for each name and step size."""
+    table = pd.DataFrame(runs).astype({"auc": float, "scratch_auc": float})
+    return summarise_runs(maze_runs(table).assign(scratch=table["scratch_auc"]))
 
 
 def transfer(
-    encoder: Encoder,
-    goals: str | Sequence[str] = "all",
+    encoder: Encoders,
+    goals: Names = "all",
     *,
     step_sizes: str | float | Sequence[float] = "default",
-    steps: int = TRANSFER_STEPS,
+    steps: int | None = TRANSFER_STEPS,
     head: str | None = None,
-    baselines: str | Sequence[str] = (),
+    baselines: Names = (),
     layer: str | None = None,
     assume: Mapping[str, object] | None = None,
     maze: File | None = None,
-    seed: int | None = None,
-    jobs: int = 1,
+    seed: int | Sequence[int] | str | None = None,
+    jobs: int | None = 1,
+    out: File | None = None,
+    trust: bool = False,
+    env: object = None,
+    fine_tune: bool = False,
+    network: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    model: Names | None = None,
+    device: str = COMPILED,
+    dry_run: bool = False,
+) -> Any:
+    """Learn new tasks over an encoder's features: a dict for each run, as in `probe transfer --json`.
+
+    Args:
+        encoder: A module, a function of observations, a checkpoint's path or a folder of them, a table with
+            a row of features for each free cell of the maze, or a list of these. It is left as it was.
+        steps: The length of each run. In an `env`, None stands for the network's usual length.
+        seed: The runs' seed, or several. By default it is the one that the encoder was trained with.
+        jobs: The processes to run at once. None stands for every core.
+        out: A results folder. Runs are kept there, and never repeated.
+        env: An environment, its ID, or a function that makes it. Rainbow learns there, with `network` and
+            `settings`, in place of DQN on the maze's `goals`.
+        dry_run: Return one dict with the runs, time and disk that are left, and write nothing.
+
+    The other keywords are the options of `probe transfer`.
+    """
+    sources = sources_of(encoder, assume, trust, model)
+    steps, jobs = whole("steps", steps, 1), whole("jobs", jobs, 1)
+    seeds = None if seed is None else parse_seeds(seed)
+    with folder_or_scratch(out) as folder:
+        results = Results(folder)
+        if env is not None:
+            of_mazes = {"goals": goals != "all", "step_sizes": parse_step_sizes(step_sizes) != "default"}
+            refuse_unused("is for mazes", **of_mazes, baselines=baselines, fine_tune=fine_tune, maze=maze)
+            from probe.runs.learners.rainbow.planning import baseline_of, head_runs, scratch_run
+
+            scratch = [scratch_run(env_id(env), one, steps, network, settings or {}) for one in seeds or [0]]
+            runs = [
+                as_evaluated(run, results)
+                for source in sources
+                for run in head_runs(scratch, open_encoder(source), layer, head or "nonlinear")
+            ]
+            schedule = schedule_of([*runs, *map(baseline_of, runs)], results, jobs, device)
+            return without_inherited(schedule).estimate() if dry_run else complete_rainbow(schedule)
+        refuse_unused("goes with `env`", network=network, settings=settings)
+        found = _on_maze(sources, load_maze(Path(maze)) if maze else None, layer)
+        mazes = [one.maze for one in found.values() if one.maze]
+        check_one_maze(folder, mazes)
+        asked = GoalRuns(
+            select_goals(mazes[0], listed(goals)),
+            parse_step_sizes(step_sizes),
+            steps or TRANSFER_STEPS,
+            head,
+            fine_tune,
+            seeds,
+        )
+        runs = _goal_runs(list(found), mazes[0], asked, listed(baselines))
+        schedule = schedule_of(runs, results, jobs, device)
+        if dry_run:
+            return schedule.estimate()
+        return _goal_documents(
+            runs, complete(schedule, lambda: _measure_once(list(found.values()), results)).results
+        )
+
+
+def transplant(
+    parent: EncoderLike,
+    env: object,
+    *,
+    layers: int | str = "last",
+    fine_tune: bool = False,
+    steps: int | None = None,
+    baselines: bool = False,
+    settings: Mapping[str, object] | None = None,
+    assume: Mapping[str, object] | None = None,
+    seed: int = 0,
+    jobs: int | None = 1,
+    device: str = COMPILED,
     out: File | None = None,
     trust: bool = False,
 ) -> list[Result]:
-    """Learn new goals of the maze over frozen features: one result per run, as in `probe transfer --json`.
+    """Train a Rainbow child whose first `layers` are its parent's. They are frozen, unless `fine_tune`.
 
-    `encoder` is a module or a function of maze images, a checkpoint's path, or a table with a row of features
-    per free cell. It is left as it was. With `out`, the runs are kept in that folder and never repeated.
+    Returns the child's row, as in `probe transplant --json`, and with `baselines` that of Scratch after it.
+    The child's weights are kept only with `out`. The other keywords are the options of `probe transplant`.
     """
-    check_whole(steps=(steps, 1), seed=(seed or 0, 0), jobs=(jobs, 1))
-    sizes = parse_step_sizes([step_sizes] if isinstance(step_sizes, int | float) else step_sizes)
-    request = TransferRequest(listed(goals), sizes, steps, head, seeds=None if seed is None else [seed])
-    options = LoadOptions(assume or {}, trust)
-    representation = on_maze(source_of(encoder), options, load_maze(Path(maze)) if maze else None, layer)
-    with tempfile.TemporaryDirectory() as scratch:
-        runs = transfer_representations(
-            [representation], Path(out or scratch), request, listed(baselines), jobs
-        )
-    return run_documents(runs)
+    from probe.runs.learners.rainbow.planning import as_parent, baseline_of, child_run
+
+    source, *others = sources_of(parent, assume, trust)
+    if others:
+        raise ProbeError(f"{parent} holds several agents. Name the parent's file.")
+    donor, seed = as_parent(open_encoder(source), env_id(env)), whole("seed", seed, 0)
+    child = child_run(
+        donor, env_id(env), layers, not fine_tune, seed, whole("steps", steps, 1), settings or {}
+    )
+    with folder_or_scratch(out) as folder:
+        results = Results(folder)
+        child = as_evaluated(child._replace(keeps_agent=bool(out)), results)
+        runs = [child, baseline_of(child)] if baselines else [child]
+        return complete_rainbow(schedule_of(runs, results, whole("jobs", jobs, 1), device))

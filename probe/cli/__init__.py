@@ -2,14 +2,18 @@
 
 import atexit
 import gc
+import os
 import sys
 from importlib import import_module
 from io import TextIOWrapper
+from typing import NoReturn
 
 import typer
 
+from probe.cli.command import Command, Group
 from probe.cli.output import show_warnings, stderr
 from probe.errors import ProbeError
+from probe.store.text import escaped
 
 # Each is a module of this package that holds a function of the same name.
 COMMANDS = [
@@ -29,18 +33,31 @@ COMMANDS = [
 
 app = typer.Typer(
     help="Will this learned representation transfer, and why?",
+    cls=Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for name in COMMANDS:
-    app.command(name)(getattr(import_module(f"probe.cli.{name}"), name))
+    app.command(name, cls=Command)(getattr(import_module(f"probe.cli.{name}"), name))
 
 
 @app.callback()
 def _start() -> None:
     show_warnings()
+
+
+def _refuse(message: str) -> NoReturn:
+    stderr.print(f"Error: {escaped(message)}", style="red")
+    sys.exit(2)
+
+
+def _run() -> None:
+    try:
+        app(prog_name="probe")
+    finally:
+        sys.stdout.flush()  # so that a full disk is met now, and not as Python ends
 
 
 def main() -> None:
@@ -51,7 +68,11 @@ def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        app(prog_name="probe")
+        _run()
     except ProbeError as error:
-        stderr.print(f"Error: {error}", style="red")
-        sys.exit(2)
+        _refuse(str(error))
+    except OSError as error:
+        if isinstance(sys.stdout, TextIOWrapper) and not error.filename:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or it would fail again
+        cause = f"Cannot use {error.filename}" if error.filename else "Cannot write the output"
+        _refuse(f"{cause}: {error.strerror or error}.")

@@ -4,7 +4,6 @@ from typing import Annotated
 from typer import Option
 
 from probe.cli.importing import (
-    COLLECTING_EPSILON,
     Assume,
     EnvArguments,
     Epsilon,
@@ -19,6 +18,7 @@ from probe.cli.importing import (
 )
 from probe.cli.options import Json, MazeFile, Seed
 from probe.cli.output import print_json, stdout
+from probe.constants import COLLECTING_EPSILON
 from probe.errors import ProbeError
 
 

@@ -29,6 +29,15 @@ Model = Annotated[
         rich_help_panel=NETWORKS,
     ),
 ]
+Models = Annotated[
+    list[str] | None,
+    Option(
+        "--model",
+        metavar="FILE.py:FACTORY",
+        help="A function that builds the network, which a checkpoint fills. Without one, it may repeat.",
+        rich_help_panel=NETWORKS,
+    ),
+]
 Trust = Annotated[
     bool,
     Option(
@@ -86,7 +95,6 @@ EnvArguments = Annotated[
         rich_help_panel=TRANSITIONS,
     ),
 ]
-COLLECTING_EPSILON = 0.05
 
 
 def env_id(
@@ -112,14 +120,19 @@ def env_id(
     return with_options(env, options)
 
 
-def load_options(assume: list[str] | None, trust: bool, model: str | None) -> "LoadOptions":
-    from probe.encoders.formats import LoadOptions
-    from probe.networks.conventions import parse_overrides
-
+def assumed(assume: list[str] | None) -> dict[str, str]:
+    """Of each `--assume NAME=VALUE`."""
     overrides = {}
     for given in assume or ():
         name, equals, value = given.partition("=")
         if not equals:
             raise ProbeError(f"--assume takes NAME=VALUE, such as scale=255, and not {given!r}.")
         overrides[name.strip()] = value
-    return LoadOptions(parse_overrides(overrides), trust, model)
+    return overrides
+
+
+def load_options(assume: list[str] | None, trust: bool, model: str | None) -> "LoadOptions":
+    from probe.encoders.formats import LoadOptions
+    from probe.networks.conventions import parse_overrides
+
+    return LoadOptions(parse_overrides(assumed(assume)), trust, model)

@@ -1,11 +1,10 @@
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from probe.cli.importing import (
-    COLLECTING_EPSILON,
     TRANSITIONS,
     Assume,
     Data,
@@ -14,21 +13,17 @@ from probe.cli.importing import (
     EpisodeCap,
     Epsilon,
     FrameStack,
-    Model,
+    Models,
     ObservationKey,
     Policy,
     Trust,
+    assumed,
     env_id,
-    load_options,
 )
-from probe.cli.options import ANALYSIS, CHECKPOINTS, Json, MazeFile, Results, Seed
+from probe.cli.options import ANALYSIS, CHECKPOINTS, Json, MazeFile, Out, Seed
 from probe.cli.output import print_json, stdout
+from probe.constants import COLLECTING_EPSILON
 from probe.errors import ProbeError
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from probe.runs.measure import Measurement
 
 _FURTHER = "Further measures"
 
@@ -80,7 +75,7 @@ def measure(
     frame_stack: FrameStack = None,
     env_arguments: EnvArguments = None,
     assume: Assume = None,
-    model: Model = None,
+    model: Models = None,
     trust: Trust = False,
     labels: Annotated[
         list[str] | None,
@@ -115,34 +110,29 @@ def measure(
         ),
     ] = None,
     seed: Seed = 0,
-    out: Results = ANALYSIS,
+    out: Out = ANALYSIS,
     as_json: Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV instead of a table.")] = False,
 ) -> None:
     """Compute the properties of each representation, exactly over all pairs of transitions."""
+    from probe.api.arguments import sources_of
+    from probe.api.measuring import measure_all
     from probe.cli import measure_output as output
     from probe.data.dataset import ReadOptions
-    from probe.encoders.representation import find_sources
-    from probe.encoders.sampling import Sampling, sampled
-    from probe.runs.measure import normalize
-    from probe.runs.outlook import document_of
-    from probe.runs.scoring import Request, Scorer
-    from probe.store.atomic import prepare_folder
+    from probe.encoders.sampling import Sampling
+    from probe.runs.measuring import MeasureOptions
+    from probe.runs.prediction import document_of
     from probe.store.spreadsheet import csv_text
     from probe.tasks.maze import load_maze
 
     if as_json and as_csv:
         raise ProbeError("Give --json or --csv, but not both.")
-    options = load_options(assume, trust, model)
+    sources = sources_of(paths or ([] if model else [CHECKPOINTS]), assumed(assume), trust, model)
     env = env_id(env, observation_key, frame_stack, env_arguments)
-    sources = find_sources(paths or ([] if model else [CHECKPOINTS]), options)
     maze, reading = load_maze(maze_file) if maze_file else None, ReadOptions(episode_cap, observation_key)
     sampling = Sampling(data, env, maze, count, seed, reading, policy, epsilon)
-    request = Request(layer, normalization, labels or (), vs_random, td_interference, resamples, seed, count)
-    files = [source.origin for source in sources if isinstance(source.origin, Path)]
-    prepare_folder(out)
-    with sampled(sampling.suited_to(files, options)) as transitions:
-        measurements = normalize(_keep(Scorer(transitions, options, request).score(sources), out))
+    options = MeasureOptions(layer, normalization, labels or (), vs_random, td_interference, resamples, seed)
+    measurements = measure_all(sources, sampling, options, out)
 
     if as_json:
         print_json(list(map(document_of, measurements)))
@@ -155,20 +145,3 @@ def measure(
     output.print_notes(measurements)
     if not (as_json or as_csv):
         stdout.print(f"\nSaved in {out / 'representations.csv'}")
-
-
-def _keep(measurements: "Iterable[Measurement]", out: Path) -> "list[Measurement]":
-    """Save whatever is finished, even if a later file is refused."""
-    from probe.runs.measure import save_measurement
-    from probe.runs.tables import contents_of, write_tables
-
-    finished = []
-    try:
-        for measurement in measurements:
-            finished.append(measurement)
-    finally:
-        for measurement in finished:
-            save_measurement(out, measurement)
-        if finished:
-            write_tables(out, contents_of(out, [measurement.key for measurement in finished]))
-    return finished

@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from probe.cli.output import cell, print_table, stderr, stdout
-from probe.metrics import THRESHOLDS
+from probe.metrics import thresholds
 from probe.networks.conventions import assumptions
-from probe.runs.measure import Measurement
-from probe.runs.outlook import PREDICTED, outlook_of
+from probe.runs.measurement import Measurement
+from probe.runs.prediction import PREDICTED, predict
 from probe.stats.reference import INPUT, model_summary
 
 _SIDE_BY_SIDE = 4
@@ -33,7 +33,7 @@ def csv_rows(measurements: Sequence[Measurement]) -> pd.DataFrame:
     """An untrained twin follows its network, as a row of its own."""
     rows: list[dict[str, Any]] = []
     for one in measurements:
-        rows.append(one.row() | outlook_of(one).columns())
+        rows.append(one.row() | predict(one).columns())
         if "untrained" in one.details:
             rows.append(
                 {"name": f"{one.label.name} untrained", "layer": one.layer, **one.details["untrained"]}
@@ -44,17 +44,31 @@ def csv_rows(measurements: Sequence[Measurement]) -> pd.DataFrame:
 def _lines(one: Measurement, names: Sequence[str]) -> Iterator[list[str]]:
     """Its values, then their yardsticks."""
     values = [_with_spread(one.values.get(name), one.spreads.get(name)) for name in names]
-    yield [one.label.name, one.layer, *values, one.normalization]
-    if percentiles := outlook_of(one).percentiles:
-        yield ["percentile", "", *(f"{percentiles[n]:.0f}" if n in percentiles else "" for n in names), ""]
+    yield [
+        one.label.name,
+        one.layer,
+        str(one.facts["width"]),
+        str(one.facts["transitions"]),
+        *values,
+        one.normalization,
+    ]
+    if percentiles := predict(one).percentiles:
+        yield [
+            "percentile",
+            "",
+            "",
+            "",
+            *(f"{percentiles[n]:.0f}" if n in percentiles else "" for n in names),
+            "",
+        ]
     if untrained := one.details.get("untrained"):
-        yield ["untrained", one.layer, *(cell(untrained.get(name)) for name in names), ""]
+        yield ["untrained", one.layer, "", "", *(cell(untrained.get(name)) for name in names), ""]
 
 
 def print_properties(measurements: Sequence[Measurement]) -> None:
     names = list(dict.fromkeys(name for one in measurements for name in one.values))
     groups = [list(_lines(one, names)) for one in measurements]
-    header = ["name", "layer", *names, "normalization"]
+    header = ["name", "layer", "width", "transitions", *names, "normalization"]
     if len(groups) > _COLUMNS_AT_MOST:
         print_table(header, chain(*groups))
         stdout.print()
@@ -65,7 +79,7 @@ def print_properties(measurements: Sequence[Measurement]) -> None:
             print_table(first, lines)
             stdout.print()
     stdout.print("± is the standard deviation over resampled transitions.")
-    stdout.print("Thresholds: " + "; ".join(f"{name}, {text}" for name, text in THRESHOLDS.items()) + ".")
+    stdout.print("Thresholds: " + "; ".join(f"{name}, {text}" for name, text in thresholds().items()) + ".")
     probes = {name: score for one in measurements for name, score in one.details.get("probes", {}).items()}
     for name, score in probes.items():
         stdout.print(
@@ -91,18 +105,18 @@ def print_cka(measurements: Sequence[Measurement]) -> None:
 
 
 def print_predictions(measurements: Sequence[Measurement]) -> None:
-    outlooks = [outlook_of(one) for one in measurements]
-    if not any(one.percentiles for one in outlooks):
+    predictions = [predict(one) for one in measurements]
+    if not any(one.percentiles for one in predictions):
         return
     model = model_summary()
     stdout.print(f"\nPercentiles are among up to {model['n_agents']} reference agents.")
-    if not any(one.prediction for one in outlooks):
+    if not any(one.score for one in predictions):
         return
     rows = [
         (title, f"{told[0]:.1f}", f"{told[1]:.1f} to {told[2]:.1f}")
-        if (told := one.prediction)
+        if (told := one.score)
         else (title, cell(None), cell(None))
-        for title, one in zip(_titles(measurements), outlooks, strict=True)
+        for title, one in zip(_titles(measurements), predictions, strict=True)
     ]
     stdout.print()
     print_table(["name", "predicted transfer (of 10)", f"{model['level']:.0%} interval"], rows)
@@ -124,7 +138,7 @@ def print_notes(measurements: Sequence[Measurement]) -> None:
             assumed[one.label.name] = (
                 f"{one.label.name} is read as {one.details['format']}, assuming {guesses}."
             )
-        notes = one.notes | ({PREDICTED: why_not} if (why_not := outlook_of(one).why_not) else {})
+        notes = one.notes | ({PREDICTED: why_not} if (why_not := predict(one).why_not) else {})
         for name, note in notes.items():
             if name in (*one.values, *_OTHER_NOTES):  # doubts about a network were given as it was loaded
                 owners[note][0][title] = owners[note][1][name] = None

@@ -11,7 +11,8 @@ CHECKPOINTS = Path("checkpoints")
 ANALYSIS = Path("analysis")
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of a table.")]
-Results = Annotated[Path, Option("--out", metavar="DIR", help="The results folder.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the runs, core-hours and disk that are left.")]
+Out = Annotated[Path, Option("--out", metavar="DIR", help="The results folder.")]
 Jobs = Annotated[
     int | None, Option(min=1, metavar="N", help="Processes to run at once.", show_default="every core")
 ]

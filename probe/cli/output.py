@@ -2,12 +2,15 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+from probe.errors import ProbeError
+from probe.tracking import duration
 
 stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
@@ -46,3 +49,22 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*map(cell, row))
     Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)
+
+
+def refuse_failures(runs: Iterable[Mapping[str, Any]]) -> None:
+    """Once the results are printed, a failed run makes the command fail. Each cause is given once."""
+    failures = {run["error"]: f"{run['name']} failed: {run['error']}" for run in runs if run["error"]}
+    if failures:
+        raise ProbeError("\n".join(failures.values()))
+
+
+def print_estimate(estimate: Mapping[str, Any], device: str) -> None:
+    """What `--dry-run` found."""
+    rows = [
+        ["training runs", f"{estimate['training_runs']:,}"],
+        ["transfer runs", f"{estimate['transfer_runs']:,}"],
+        ["GPU-hours" if device.startswith("cuda") else "core-hours", f"{estimate['core_hours']:,.2f}"],
+        [f"time in {estimate['processes']} process(es)", duration(estimate["seconds"])],
+        ["disk", f"{estimate['disk_bytes'] / 1e6:,.0f} MB"],
+    ]
+    print_table(["left to do", "about"], rows)

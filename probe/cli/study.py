@@ -1,16 +1,13 @@
 import logging
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from probe.cli.options import ANALYSIS, Device, Jobs, Json, Results
-from probe.cli.output import print_json, print_table, stdout
+from probe.cli.options import ANALYSIS, Device, DryRun, Jobs, Json, Out
+from probe.cli.output import print_estimate, print_json, print_table, stdout
 from probe.errors import ProbeError
-
-if TYPE_CHECKING:
-    from probe.runs.executor import Study
 
 logger = logging.getLogger(__name__)
 _ERRORS_SHOWN = 5
@@ -39,60 +36,58 @@ def study(
     init: Annotated[
         bool, Option("--init", help="Write a commented study file, by default study.toml.")
     ] = False,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Show the runs, core-hours and disk that are left.")
+    dry_run: DryRun = False,
+    status: Annotated[
+        bool, Option("--status", help="Show what is done, failed and left. It runs no code.")
     ] = False,
-    status: Annotated[bool, Option("--status", help="Show what is done, failed and left.")] = False,
     shard: Annotated[str | None, Option(metavar="I/N", help="Run one of N parts, as in a job array.")] = None,
     stage: Annotated[Stage | None, Option(help="Run only this stage.", show_default="all, in order")] = None,
     executor: Annotated[Where, Option(help="Where the work runs.")] = Where.LOCAL,
-    out: Results = ANALYSIS,
+    out: Out = ANALYSIS,
     jobs: Jobs = None,
     device: Device = "cpu",
+    trust: Annotated[
+        bool, Option("--trust", help="Let --status import the environments that the file names.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Train, measure, transfer and report. Repeat the command to resume."""
-    from probe.runs.study_file import find_study, write_template
-
     if init:
+        from probe.runs.study_file import write_template
+
         stdout.print(f"Wrote {write_template(Path(name or 'study.toml'))}")
         return
     if name is None:
         raise ProbeError("Name a study: `probe study quick`, or a file that `probe study --init` wrote.")
-    if shard and (executor is Where.SLURM or dry_run or status):
-        raise ProbeError(
-            "--shard runs one part here; it does not go with --executor slurm, --dry-run or --status."
-        )
-    path = find_study(name)
 
-    from probe.runs.opening import open_study
+    from probe.api.studies import study as run_study
 
-    # A job on a cluster may start in another folder.
-    opened = open_study(path, out.resolve() if executor is Where.SLURM else out)
-    if dry_run:
-        _print_estimate(opened, jobs, device, as_json)
-    elif status:
-        _print_status(opened.survey().status(), as_json)
-    else:
-        from probe.runs.executor import STAGES, LocalExecutor, Part
-        from probe.runs.slurm import SlurmExecutor
-
-        part = Part.parse(shard) if shard else Part()
-        chosen = SlurmExecutor(device) if executor is Where.SLURM else LocalExecutor(jobs, device, part)
-        opened.prepare(stages := [one for one in STAGES if stage in (None, one)])
-        if stages:
-            chosen.run(opened, stages)
-        survey, page = opened.conclude(even_if_unfinished=stage is Stage.REPORT or not (shard or stage))
-        _print_status(survey.status() | {"report": page and str(page)}, as_json)
-        if stage is not Stage.REPORT and (survey.raised or not (shard or stage or survey.finished)):
-            logger.warning("The study is not finished. Put any error right, and repeat the command.")
-            raise Exit(1)
-
-
-def _print_status(status: dict[str, Any], as_json: bool) -> None:
+    found = run_study(
+        name,
+        out=out,
+        status=status,
+        dry_run=dry_run,
+        stage=stage,
+        shard=shard,
+        executor=executor,
+        jobs=jobs,
+        device=device,
+        trust=trust,
+    )
     if as_json:
-        print_json(status)
+        print_json(found)
+    elif dry_run:
+        print_estimate(found, device)
+    else:
+        _print_status(found)
+    if status or dry_run or stage is Stage.REPORT:
         return
+    if found["raised"] or not (shard or stage or found["finished"]):
+        logger.warning("The study is not finished. Put any error right, and repeat the command.")
+        raise Exit(1)
+
+
+def _print_status(status: dict[str, Any]) -> None:
     print_table(
         ["runs", "done", "failed", "left"], [[s, *status[s].values()] for s in ("training", "transfer")]
     )
@@ -104,31 +99,3 @@ def _print_status(status: dict[str, Any], as_json: bool) -> None:
         stdout.print(f"Damaged: {path}")
     if status.get("report"):
         stdout.print(f"\nReport: {status['report']}")
-
-
-def _print_estimate(opened: "Study", jobs: int | None, device: str, as_json: bool) -> None:
-    from probe.runs.local import worker_count
-    from probe.tracking import duration
-    from probe.training.engines.choice import check_device
-
-    check_device(device)
-    workload, workers = opened.workload(), worker_count(jobs, device)
-    seconds = workload.seconds(device)
-    estimate = {
-        "training_runs": workload.training_runs,
-        "transfer_runs": workload.transfer_runs,
-        "core_hours": round(seconds / 3600, 4),
-        "disk_bytes": workload.disk_bytes,
-    }
-    if as_json:
-        print_json(estimate)
-        return
-    unit = "GPU-hours" if device.startswith("cuda") else "core-hours"
-    rows = [
-        ["training runs", f"{workload.training_runs:,}"],
-        ["transfer runs", f"{workload.transfer_runs:,}"],
-        [unit, f"{seconds / 3600:,.2f}"],
-        [f"time in {workers} process(es)", duration(seconds / workers)],
-        ["disk", f"{workload.disk_bytes / 1e6:,.0f} MB"],
-    ]
-    print_table(["left to do", "about"], rows)

@@ -3,12 +3,13 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from probe.cli import games
+from probe.cli import rainbow
 from probe.cli.options import CHECKPOINTS, Device, Jobs, Json, MazeFile, parse_settings, refuse_given
-from probe.cli.output import print_json, print_table
-from probe.constants import TRAINING_STEPS
+from probe.cli.output import print_json, print_table, refuse_failures
 from probe.errors import ProbeError, unknown
+from probe.tasks.names import with_flavour
 
+_SHOWN = ["name", "converged", "saved_at", "checkpoint"]
 _OF_DQN = ["activation", "aux", "full", "eta", "head", "select", "maze_file"]
 
 
@@ -46,10 +47,10 @@ def train(
         bool, Option("--select", help="First choose the step size, weight and β by the thesis's protocol.")
     ] = False,
     maze_file: MazeFile = None,
-    env: games.Env = None,
-    mode: games.Mode = None,
-    difficulty: games.Difficulty = None,
-    network: games.Network = None,
+    env: rainbow.Env = None,
+    mode: rainbow.Mode = None,
+    difficulty: rainbow.Difficulty = None,
+    network: rainbow.Network = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where to write NAME.pt and NAME.h5.")] = CHECKPOINTS,
     jobs: Jobs = None,
     device: Device = "cpu",
@@ -63,31 +64,34 @@ def train(
         refuse_given(context, _OF_DQN, "is for the maze's DQN, and does not go with Rainbow")
         if not env:
             raise ProbeError("Rainbow needs an environment, such as --env CartPole-v1 or --env ALE/Krull-v5.")
-        changes |= {} if step_size is None else {"step_size": str(step_size)}
-        asked = games.Request(env, mode, difficulty, steps, changes, out, jobs, device)
-        games.train(asked, seeds, network, as_json)
-        return
-    refuse_given(context, ["env", "mode", "difficulty", "network"], "goes with --agent rainbow")
+    else:
+        refuse_given(context, ["env", "mode", "difficulty", "network"], "goes with --agent rainbow")
 
-    from probe.runs.named_training import train_into
-    from probe.runs.seeds import parse_seeds
-    from probe.runs.training import Entry, tell
-    from probe.tasks.maze import load_maze
-    from probe.training.selection import Request
-    from probe.training.trainer import Recipe
+    from probe.api.training import train as train_agents
 
-    request = Request(activation, aux, eta, head, step_size, changes)
-    recipe = Recipe(request.spec(), load_maze(maze_file), TRAINING_STEPS if steps is None else steps, full)
-    recipe, outcomes = train_into(out, Entry(request, recipe, parse_seeds(seeds), select), jobs, device)
-    columns = ["name", "converged", "saved_at", "checkpoint"]
-    rows = [
-        [one.name, one.training.converged, one.training.saved_at, str(out / f"{one.name}.pt")]
-        for outcome in outcomes
-        if (one := outcome.checkpoint)
-    ]
+    runs = train_agents(
+        with_flavour(env, mode, difficulty) if env else None,
+        activation=activation,
+        aux=aux,
+        seeds=seeds,
+        steps=steps,
+        full=full,
+        eta=eta,
+        head=head,
+        step_size=step_size,
+        settings=changes,
+        select=select,
+        maze=maze_file,
+        network=network,
+        out=out,
+        jobs=jobs,
+        device=device,
+    )
+    shown = runs if env else [run for run in runs if not run["error"]]
     if as_json:
-        print_json([dict(zip(columns, row, strict=True)) for row in rows])
-    elif rows:
-        print_table(columns, rows)
-    if failures := {outcome.error: tell(recipe, outcome) for outcome in outcomes if outcome.error}:
-        raise ProbeError("\n".join(failures.values()))
+        print_json(shown)
+    elif env:
+        rainbow.show(shown, None)
+    elif shown:
+        print_table(_SHOWN, ([run[name] for name in _SHOWN] for run in shown))
+    refuse_failures(runs)

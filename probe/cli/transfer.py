@@ -1,29 +1,25 @@
-import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from probe.cli import games
-from probe.cli.importing import Assume, Model, Trust, load_options
+from probe.cli import rainbow
+from probe.cli.importing import Assume, Models, Trust, assumed
 from probe.cli.options import (
     ANALYSIS,
     CHECKPOINTS,
     Device,
+    DryRun,
     Jobs,
     Json,
     MazeFile,
-    Results,
+    Out,
     parse_settings,
     refuse_given,
 )
-from probe.cli.output import print_json, print_table, stdout
-from probe.constants import TRANSFER_STEPS
+from probe.cli.output import print_estimate, print_json, print_table, refuse_failures, stdout
+from probe.tasks.names import with_flavour
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-logger = logging.getLogger(__name__)
 _OF_MAZES = ["goals", "step_sizes", "baseline", "fine_tune", "maze_file"]
 
 
@@ -67,58 +63,61 @@ def transfer(
         ),
     ] = None,
     maze_file: MazeFile = None,
-    env: games.Env = None,
-    mode: games.Mode = None,
-    difficulty: games.Difficulty = None,
-    network: games.Network = None,
-    settings: games.Settings = None,
+    env: rainbow.Env = None,
+    mode: rainbow.Mode = None,
+    difficulty: rainbow.Difficulty = None,
+    network: rainbow.Network = None,
+    settings: rainbow.Settings = None,
     assume: Assume = None,
-    model: Model = None,
+    model: Models = None,
     trust: Trust = False,
-    out: Results = ANALYSIS,
+    out: Out = ANALYSIS,
     jobs: Jobs = None,
     device: Device = "cpu",
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Learn new goals, or an --env, with a new head on each frozen encoder. No run is done twice."""
-    options, paths = load_options(assume, trust, model), paths or ([] if model else [CHECKPOINTS])
     if env:
         refuse_given(context, _OF_MAZES, "is for mazes, and does not go with --env")
-        asked = games.Request(env, mode, difficulty, steps, parse_settings(settings), out, jobs, device)
-        games.transfer(asked, paths, options, layer, head or "nonlinear", seeds or "0", network, as_json)
-        return
-    refuse_given(context, ["mode", "difficulty", "network", "settings"], "goes with --env")
-
-    from probe.encoders.representation import load_representations
-    from probe.runs.baselines import BASELINES
-    from probe.runs.run_documents import run_documents
-    from probe.runs.seeds import parse_seeds
-    from probe.runs.transfer import parse_step_sizes
-    from probe.runs.transfer_jobs import TransferRequest
-    from probe.runs.transferring import transfer_representations
-    from probe.tasks.maze import load_maze
-
-    run_seeds = None if seeds is None else parse_seeds(seeds)
-    steps = TRANSFER_STEPS if steps is None else steps
-    request = TransferRequest(
-        goals or ["all"], parse_step_sizes(step_sizes), steps, head, fine_tune, run_seeds
-    )
-    kinds = BASELINES if baselines else baseline or []
-    maze = load_maze(maze_file) if maze_file else None
-    representations = load_representations(paths, options, maze, layer)
-    runs = transfer_representations(representations, out, request, kinds, jobs, device)
-    for error, failed in runs.groupby(runs["error"].astype("string").str.partition(" by ")[0]):
-        logger.warning("%d run(s) failed and have no score: %s", len(failed), error)
-    if as_json:
-        print_json(run_documents(runs))
     else:
-        _print_summary(runs)
+        refuse_given(context, ["mode", "difficulty", "network", "settings"], "goes with --env")
+
+    from probe.api.transferring import summary_of_goals
+    from probe.api.transferring import transfer as run_transfer
+    from probe.runs.run import BASELINES
+
+    found = run_transfer(
+        paths or ([] if model else [CHECKPOINTS]),
+        goals or "all",
+        step_sizes=step_sizes,
+        steps=steps,
+        head=head,
+        baselines=BASELINES if baselines and not env else baseline or (),
+        layer=layer,
+        assume=assumed(assume),
+        maze=maze_file,
+        seed=seeds,
+        jobs=jobs,
+        out=out,
+        trust=trust,
+        env=with_flavour(env, mode, difficulty) if env else None,
+        fine_tune=fine_tune,
+        network=network,
+        settings=parse_settings(settings),
+        model=model,
+        device=device,
+        dry_run=dry_run,
+    )
+    if as_json:
+        print_json(found)
+    elif dry_run:
+        print_estimate(found, device)
+    elif env:
+        rainbow.show(found, out)
+    else:
+        table = summary_of_goals(found)
+        print_table(list(table.columns), table.itertuples(index=False))
         stdout.print(f"\nEvery run is in {out / 'transfer.csv'}")
-
-
-def _print_summary(runs: "pd.DataFrame") -> None:
-    from probe.stats.scores import summarise_runs
-    from probe.store.run_tables import maze_runs
-
-    table = summarise_runs(maze_runs(runs).assign(scratch=runs["scratch_auc"]))
-    print_table(list(table.columns), table.itertuples(index=False))
+    if env and not dry_run:
+        refuse_failures(found)

@@ -3,10 +3,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from probe.cli import games
-from probe.cli.importing import Assume, RequiredEnv, Trust, load_options
-from probe.cli.options import ANALYSIS, Device, Jobs, Json, Results, Seed, parse_settings
+from probe.cli import rainbow
+from probe.cli.importing import Assume, RequiredEnv, Trust, assumed
+from probe.cli.options import ANALYSIS, Device, Jobs, Json, Out, Seed, parse_settings
+from probe.cli.output import print_json, refuse_failures
 from probe.errors import ProbeError
+from probe.tasks.names import with_flavour
 
 
 def transplant(
@@ -24,13 +26,13 @@ def transplant(
     baselines: Annotated[
         bool, Option("--baselines", help="Also train the same network from scratch.")
     ] = False,
-    mode: games.Mode = None,
-    difficulty: games.Difficulty = None,
-    settings: games.Settings = None,
+    mode: rainbow.Mode = None,
+    difficulty: rainbow.Difficulty = None,
+    settings: rainbow.Settings = None,
     assume: Assume = None,
     trust: Trust = False,
     seed: Seed = 0,
-    out: Results = ANALYSIS,
+    out: Out = ANALYSIS,
     jobs: Jobs = None,
     device: Device = "cpu",
     as_json: Json = False,
@@ -39,17 +41,25 @@ def transplant(
     if frozen == fine_tune:
         raise ProbeError("Say what becomes of the transplanted layers: give one of --frozen and --fine-tune.")
 
-    from probe.encoders.representation import find_sources
-    from probe.runs.games.commands import run_into
-    from probe.runs.rainbow.parent import open_parent
-    from probe.runs.rainbow.run import child_run
+    from probe.api.transferring import transplant as train_child
 
-    request = games.Request(env, mode, difficulty, steps, parse_settings(settings), out, jobs, device)
-    options = load_options(assume, trust, None)
-    sources = find_sources([parent], options)
-    if len({source.name for source in sources}) > 1:
-        raise ProbeError(f"{parent} holds several agents. Name the parent's file.")
-    donor = open_parent(sources[0], options, request.env)
-    child = child_run(donor, request.env, layers, frozen, seed, steps, request.changes)
-    runs = [child, child.baseline()] if baselines else [child]
-    games.show(run_into(out, runs, jobs, device), out, as_json, alone=True)
+    runs = train_child(
+        parent,
+        with_flavour(env, mode, difficulty),
+        layers=layers,
+        fine_tune=fine_tune,
+        steps=steps,
+        baselines=baselines,
+        settings=parse_settings(settings),
+        assume=assumed(assume),
+        seed=seed,
+        jobs=jobs,
+        device=device,
+        out=out,
+        trust=trust,
+    )
+    if as_json:
+        print_json(runs[0])
+    else:
+        rainbow.show(runs, out)
+    refuse_failures(runs)

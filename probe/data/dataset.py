@@ -1,20 +1,22 @@
 """Recorded episodes, whatever their format, and the transitions drawn from them."""
 
+import hashlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from probe.data.maze import held_out_transitions
-from probe.encoders.features import is_label
 from probe.errors import ProbeError
 from probe.networks.inputs import EXAMPLE_ROWS, Example, check_observations
-from probe.store.columns import Column, starts_of, take
+from probe.store.columns import Column, is_label, starts_of, take
 from probe.store.containers import reading
-from probe.tasks.maze import MOVES, Maze
+from probe.store.provenance import digest
+from probe.tasks.maze import MOVES, Maze, thesis_maze
+from probe.tasks.names import MAZE_ID
 
 MAX_ROWS = 100_000_000
 MAX_EPISODES = 5_000_000
@@ -43,7 +45,19 @@ def _read(source: str, column: Column, rows: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Transitions:
-    """State i is `observations[rows[i]]`. `columns` read each one's action, reward and other labels."""
+    """The N transitions that encoders are measured on. Their observations may stay on disk.
+
+    Attributes:
+        source: Where they are from, in words.
+        observations: (M, ...), all that are stored.
+        rows: (N,), each transition's state, as a row of `observations`.
+        next_rows: (N,), its successor; None if there is no telling.
+        episodes: (N,), which episode it is from.
+        columns: By name, functions that read each transition's action, reward or other label, (N, ...).
+        action_count: The number of discrete actions, if it is known.
+        maze: The maze, if these are its fixed transitions. Then `observations` has every state once.
+        env: The ID of the environment, if it is known.
+    """
 
     source: str
     observations: Column
@@ -53,12 +67,33 @@ class Transitions:
     columns: Mapping[str, Callable[[], np.ndarray]]
     action_count: int | None = None
     maze: Maze | None = None
+    env: str | None = None
+    _digests: dict[int, bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         observations = _read(self.source, self.observations, rows)
         if observations.dtype.kind == "f" and not np.isfinite(observations).all():
             raise ProbeError(f"{self.source} has NaN or infinite observations.")
         return observations
+
+    def digests(self, rows: np.ndarray, observations: np.ndarray) -> list[bytes]:
+        """Of the `observations` that `read` gave for `rows`. They are kept, to spare `identity` a pass."""
+        for row, observation in zip(rows.tolist(), observations, strict=True):
+            if row not in self._digests:
+                self._digests[row] = hashlib.sha1(observation.tobytes()).digest()
+        return [self._digests[row] for row in rows.tolist()]
+
+    @cached_property
+    def identity(self) -> str:
+        """A digest of the states and their successors. It is empty for the thesis's maze."""
+        if self.maze:
+            return maze_identity(self.maze)
+        rows = self.rows if self.next_rows is None else np.concatenate([self.rows, self.next_rows])
+        unread = np.setdiff1d(rows, list(self._digests))
+        for start in range(0, len(unread), EXAMPLE_ROWS):
+            some = unread[start : start + EXAMPLE_ROWS]
+            self.digests(some, self.read(some))
+        return hashlib.sha256(b"".join(self._digests[row] for row in rows.tolist())).hexdigest()[:16]
 
     @cached_property
     def example(self) -> Example:
@@ -70,6 +105,11 @@ class Transitions:
         return Example(self.read(rows[:: math.ceil(len(rows) / EXAMPLE_ROWS)]), self.action_count, width)
 
 
+def maze_identity(maze: Maze) -> str:
+    return "" if maze == thesis_maze() else digest(maze.text)
+
+
+@cache
 def maze_transitions(maze: Maze) -> Transitions:
     """The fixed set that every representation of a maze is measured on. Each counts as an episode."""
     states, actions, next_states, terminated = held_out_transitions(maze)
@@ -77,7 +117,7 @@ def maze_transitions(maze: Maze) -> Transitions:
     arrays |= {"row": maze.cells[states, 0] * 1.0, "col": maze.cells[states, 1] * 1.0}
     columns = {name: array.copy for name, array in arrays.items()}
     return Transitions(
-        "maze", maze.images, states, next_states, np.arange(len(states)), columns, len(MOVES), maze
+        "maze", maze.images, states, next_states, np.arange(len(states)), columns, len(MOVES), maze, MAZE_ID
     )
 
 
@@ -97,6 +137,7 @@ class Dataset:
     per_step: Mapping[str, Column] = field(default_factory=dict)
     per_observation: Mapping[str, Column] = field(default_factory=dict)
     action_count: int | None = None
+    env: str | None = None  # a name only, which is never imported
 
     def __post_init__(self) -> None:
         check_observations(self.observations.shape[1:], self.observations.dtype)
@@ -134,7 +175,9 @@ class Dataset:
             for name, column in self.labels.items()
         }
         next_rows = None if self.successor is None else rows + self.successor
-        return Transitions(source, self.observations, rows, next_rows, episodes, columns, self.action_count)
+        return Transitions(
+            source, self.observations, rows, next_rows, episodes, columns, self.action_count, env=self.env
+        )
 
 
 def whole_episodes(

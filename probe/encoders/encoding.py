@@ -1,6 +1,5 @@
 """From observations on disk to features, a batch at a time."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -9,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from probe.data.dataset import Transitions
+from probe.encoders.features import Features, check_size
 from probe.errors import ProbeError
-from probe.metrics.sample import Sample, check_size
 from probe.networks.network import OUTPUT, Agent
 from probe.networks.threads import one_thread
 from probe.tracking import track
@@ -21,12 +20,11 @@ _VALUES_PER_PASS = 64_000_000  # layers share a pass over the observations while
 
 
 class Encoded(NamedTuple):
-    """`data` stands for the observations. `table` has the features of every state of a maze."""
+    """`table` has the features of every state of a maze."""
 
     layer: str
-    sample: Sample
+    features: Features
     table: np.ndarray | None
-    data: str
 
 
 def batch_size(agent: Agent, transitions: Transitions) -> int:
@@ -36,7 +34,7 @@ def batch_size(agent: Agent, transitions: Transitions) -> int:
 
 def _encode_rows(
     agent: Agent, transitions: Transitions, rows: np.ndarray, layers: Sequence[str]
-) -> tuple[dict[str, np.ndarray], str]:
+) -> dict[str, np.ndarray]:
     """Each distinct observation runs once: rounding varies with the batch, and repeats must be alike."""
     stored, positions, stored_index = np.unique(rows, return_index=True, return_inverse=True)
     found = {
@@ -47,7 +45,7 @@ def _encode_rows(
     starts = range(0, len(stored), size)
     for start in track(starts, len(starts), f"Encoding {len(stored):,} observations"):
         observations, places = transitions.read(stored[start : start + size]), positions[start : start + size]
-        contents += [hashlib.sha1(one.tobytes()).digest() for one in observations]
+        contents += transitions.digests(stored[start : start + size], observations)
         new = places == [
             first_position.setdefault(*pair) for pair in zip(contents[start:], places, strict=True)
         ]
@@ -61,7 +59,7 @@ def _encode_rows(
     for part in np.array_split(repeats, len(repeats) // _MOST_BATCH_ROWS + 1):
         for values in found.values():
             values[part] = values[origins[part]]
-    return found, hashlib.sha256(b"".join(contents[index] for index in stored_index)).hexdigest()[:16]
+    return found
 
 
 def _passes(widths: dict[str, int], rows: int) -> list[list[str]]:
@@ -85,12 +83,11 @@ def encode(agent: Agent, transitions: Transitions, layers: Sequence[str]) -> Ite
     for names in _passes(widths, len(rows)):
         wanted = list(dict.fromkeys(names + [OUTPUT] * agent.has_q_values))
         with one_thread() if maze else nullcontext():  # transfer amplifies a table's rounding
-            found, data = _encode_rows(agent, transitions, rows, wanted)
+            found = _encode_rows(agent, transitions, rows, wanted)
         q_values = found[OUTPUT][:n] if agent.has_q_values else None
         for name in names:
             values = found.pop(name)
             following = None if transitions.next_rows is None else values[n : 2 * n]
-            yield Encoded(
-                name, Sample(values[:n], following, q_values), values[2 * n :].copy() if maze else None, data
-            )
+            table = values[2 * n :].copy() if maze else None
+            yield Encoded(name, Features(values[:n], following, q_values), table)
             del values, following  # before the next pass allocates

@@ -45,6 +45,17 @@ class Spec(BaseModel):
     step_size: float
 
 
+def spec_identity(spec: Spec) -> dict[str, Any]:
+    """What makes two specs the same. A user's loss counts by its code, wherever the file lies."""
+    losses = [loss.model_dump() | {"source": loss.source.rpartition(":")[2]} for loss in spec.losses]
+    return spec.model_dump() | {"losses": losses}
+
+
+def recipe_digest(spec: Spec, maze: Maze, steps: int) -> str:
+    """Stands for all that decides an agent's weights but its seed."""
+    return digest([spec_identity(spec), maze.text, steps])
+
+
 class Training(BaseModel):
     """What was asked of the trainer, and what came of it. `history` has a row per logged step."""
 

@@ -1,11 +1,13 @@
 """Our own Rainbow agents, and their files."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import BaseModel, StringConstraints, ValidationError
 
 from probe.errors import ProbeError
 from probe.networks.chain import Chain
@@ -16,6 +18,53 @@ from probe.store.weights import Arrays, export_weights, read_weights, save_weigh
 from probe.tasks.names import check_recorded_id
 
 FORMAT = "probe-rainbow"
+
+
+Digest = Annotated[str, StringConstraints(pattern="^[0-9a-f]{16}$")]
+
+
+class _Parent(BaseModel):
+    name: str
+    spec: str
+    fingerprint: Digest
+    env: str | None
+
+
+class _Record(BaseModel):
+    """What is relied on in the record of a run. Its digests name files."""
+
+    key: Digest
+    setup: Digest
+    fingerprint: Digest | None = None
+    name: str
+    spec: str
+    kind: Literal["scratch", "transplant", "transfer"]
+    encoder: Literal["trained", "frozen", "fine-tuned"]
+    env: str
+    network: Literal["data-efficient", "canonical", "mlp"]
+    steps: int
+    seed: int
+    layers: int
+    parent: _Parent | None
+    changes: dict[str, float]
+    settings: dict[str, float]
+    error: str | None
+    retry: bool
+
+
+def check_record(record: dict[str, Any]) -> None:
+    try:
+        _Record.model_validate(record)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise ProbeError(f"It is damaged: its record's {place} is not valid. {first['msg']}.") from error
+
+
+def recipe_of(record: Mapping[str, Any]) -> str:
+    """Stands for all that decides an agent's weights but its seed."""
+    parent = record["parent"] and record["parent"]["fingerprint"]
+    return digest([parent, *(record[name] for name in ("env", "setup", "steps", "layers", "encoder"))])
 
 
 @dataclass(frozen=True)
@@ -53,6 +102,7 @@ def read_rainbow(path: Path) -> RainbowCheckpoint | None:
     if path.is_dir() or (content := read_weights(path, FORMAT)) is None:
         return None
     with reading(path):
+        check_record(content["record"])
         return RainbowCheckpoint(
             Architecture(**content["architecture"]), content["weights"], content["record"]
         )

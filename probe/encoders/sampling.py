@@ -1,14 +1,17 @@
 """Where the transitions to measure on come from: a file, an environment, or the maze's fixed set."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
 from probe.data.dataset import ReadOptions, Transitions, maze_transitions
-from probe.data.formats import open_dataset
-from probe.encoders.formats import LoadOptions, load_agent
+from probe.data.formats import dataset_in, open_dataset
+from probe.encoders.encoder import Encoder, FeatureTable
+from probe.encoders.formats import LoadOptions
 from probe.errors import ProbeError
 from probe.tasks.maze import Maze, thesis_maze
 from probe.tasks.names import MAZE_ID
@@ -20,9 +23,12 @@ _MOST_SPARE_STEPS = 10_000
 
 @dataclass(frozen=True)
 class Sampling:
-    """`policy` is loaded with `policy_options`. Their `atari` convention holds for a random policy too."""
+    """Which transitions a user asked for. `policy` is loaded with `policy_options`.
 
-    data: Path | None = None
+    Their `atari` convention holds for a random policy too.
+    """
+
+    data: Path | Mapping[str, np.ndarray] | None = None
     env: str | None = None
     maze: Maze | None = None
     count: int = TRANSITIONS
@@ -40,23 +46,14 @@ class Sampling:
         if self.env == f"probe.gym:{MAZE_ID}":  # its name for gymnasium.make
             object.__setattr__(self, "env", MAZE_ID)
 
-    def suited_to(self, encoders: Sequence[Path], options: LoadOptions) -> "Sampling":
-        """The encoders' `options` hold for a policy that is one of them. Atari frames suit the first."""
-        if self.policy in encoders:
-            return replace(self, policy_options=options)
-        frames = options.assume.get("atari")
-        if self.env not in (None, MAZE_ID) and encoders and not (frames or self.policy or options.model):
-            from probe.tasks.registry import is_atari
-
-            with suppress(ProbeError):  # it is refused when its turn comes
-                frames = is_atari(str(self.env)) and load_agent(encoders[0], options).conventions["atari"]
-        return replace(self, policy_options=LoadOptions({"atari": frames} if frames else {}, options.trust))
-
 
 @contextmanager
 def sampled(sampling: Sampling) -> Iterator[Transitions | None]:
     """None if nothing was asked for."""
-    if sampling.data:
+    if isinstance(sampling.data, Mapping):
+        dataset = dataset_in(sampling.data, sampling.reading)
+        yield dataset.draw("the given transitions", sampling.count, sampling.seed)
+    elif sampling.data:
         with open_dataset(sampling.data, sampling.reading) as dataset:
             yield dataset.draw(str(sampling.data), sampling.count, sampling.seed)
     elif sampling.env is None or (sampling.env == MAZE_ID and not sampling.policy):
@@ -67,9 +64,43 @@ def sampled(sampling: Sampling) -> Iterator[Transitions | None]:
         actor = Actor(sampling.env, sampling.policy, sampling.policy_options, sampling.epsilon, sampling.maze)
         steps = max(sampling.count, min(STEPS_PER_TRANSITION * sampling.count, _MOST_SPARE_STEPS))
         with tempfile.TemporaryDirectory() as folder:
-            collect(actor, steps, sampling.seed, path := Path(folder) / "transitions.h5")
+            path = Path(folder) / "transitions.h5"
+            collect(actor, steps, sampling.seed, path)
             frames = f", {frames} frames" if (frames := actor.options.assume.get("atari")) else ""
             source = f"{sampling.env}{frames}, {actor.policy_name} policy, seed {sampling.seed}"
             with sampled(Sampling(path, count=sampling.count, seed=sampling.seed)) as transitions:
                 assert transitions is not None
                 yield replace(transitions, source=source)
+
+
+class Sampler(ExitStack):
+    """Gives each encoder the transitions that suit it, whatever came before it. Each set is made once."""
+
+    def __init__(self, sampling: Sampling) -> None:
+        super().__init__()
+        self._sampling = sampling
+        self._made: dict[object, Transitions | None] = {}
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether the user named the transitions. If not, an encoder sees its own maze or environment."""
+        return bool(self._sampling.data or self._sampling.env or self._sampling.maze)
+
+    def transitions_for(self, encoder: Encoder) -> Transitions | None:
+        """None for features whose states are unknown."""
+        sampling = self._sampling
+        if not self.is_chosen:
+            sampling = replace(sampling, env=encoder.home_env())
+            if not sampling.env and isinstance(encoder, FeatureTable):
+                return maze_transitions(encoder.maze) if encoder.maze else None
+            if not sampling.env:
+                return maze_transitions(encoder.maze or thesis_maze())
+        frames = None
+        if sampling.env not in (None, MAZE_ID) and not sampling.policy:
+            from probe.tasks.registry import is_atari  # here, as the maze needs no Gymnasium
+
+            frames = encoder.frames() if is_atari(str(sampling.env)) else None
+            sampling = replace(sampling, policy_options=LoadOptions({"atari": frames} if frames else {}))
+        if (sampling.env, frames) not in self._made:
+            self._made[sampling.env, frames] = self.enter_context(sampled(sampling))
+        return self._made[sampling.env, frames]

@@ -1,57 +1,67 @@
-"""Properties of a representation: pure functions from arrays to numbers."""
+"""Metrics: pure functions from a representation to numbers. A new one is a file and a line of `METRICS`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable
 
-from probe.metrics import rank
-from probe.metrics.capacity import diversity, dynamics_awareness, lipschitz
-from probe.metrics.efficiency import DORMANT_SHARE, dormant_ratio, orthogonality, sparsity
-from probe.metrics.sample import Sample, Undefined
-from probe.metrics.spectrum import RANK_CUT
+from probe.metrics import capacity, efficiency, interference, maze, rank
+from probe.metrics.sample import Metric, Sample, Undefined
 from probe.metrics.threads import one_blas_thread
-
-Property = Callable[[Sample], float]
+from probe.tracking import meter
 
 # The thesis's, which are quick enough to log during training.
-PROPERTIES: dict[str, Property] = {
-    "lipschitz": lipschitz,
-    "dynamics_awareness": dynamics_awareness,
-    "diversity": diversity,
-    "orthogonality": orthogonality,
-    "sparsity": sparsity,
-}
-RANK_PROPERTIES: dict[str, Property] = {
-    "srank": rank.srank,
-    "effective_rank": rank.effective_rank,
-    "feature_rank": rank.feature_rank,
-    "effective_dimension": rank.effective_dimension,
-    "alpha": rank.alpha,
-}
-ALL_PROPERTIES = PROPERTIES | RANK_PROPERTIES | {"dormant_ratio": dormant_ratio}
+THESIS_METRICS = [
+    capacity.lipschitz,
+    capacity.dynamics_awareness,
+    capacity.diversity,
+    efficiency.orthogonality,
+    efficiency.sparsity,
+]
+METRICS: list[Metric] = [
+    *THESIS_METRICS,
+    rank.srank,
+    rank.effective_rank,
+    rank.feature_rank,
+    rank.effective_dimension,
+    rank.alpha,
+    efficiency.dormant_ratio,
+    maze.feature_norm,
+    maze.value_fit,
+    maze.tangent_fit,
+    interference.interference,
+]
 COLLAPSED = "the representation has collapsed: every state has the same features"
-THRESHOLDS = {
-    "srank": f"{rank.SRANK_SHARE:.0%} of Σσ",
-    "feature_rank": f"σ/√N > {rank.FEATURE_RANK_CUT}",
-    "effective_dimension": f"σ ≥ {RANK_CUT}",
-    "alpha": f"eigenvalues {rank.ALPHA_FROM} to {rank.ALPHA_TO}",
-    "dormant_ratio": f"≤ {DORMANT_SHARE} of the mean",
-}
+Values = dict[str, float | None]
 
 
-def compute_properties(
-    sample: Sample, properties: Mapping[str, Property] = PROPERTIES
-) -> tuple[dict[str, float | None], dict[str, str]]:
-    """Every property's value, or None; and notes, by property, that give the reason for each None."""
-    if sample.collapsed:
-        return dict.fromkeys(properties), dict.fromkeys(properties, COLLAPSED)
-    values: dict[str, float | None] = {}
+def array_metrics() -> list[Metric]:
+    """Those that need nothing but features, their successors and action values."""
+    return [one for one in METRICS if set(one.needs) <= {"next_features", "q_values"}]
+
+
+def thresholds() -> dict[str, str]:
+    return {one.name: one.threshold for one in METRICS if one.threshold}
+
+
+def compute_metrics(sample: Sample, metrics: Iterable[Metric]) -> tuple[Values, dict[str, str]]:
+    """Each metric's value, or None; and notes, by metric, that give the reason for each None.
+
+    Outside a maze, the metrics that need one are left out.
+    """
+    metrics = [one for one in metrics if "maze" not in one.needs or not sample.why_without("maze")]
+    values: Values = {one.name: None for one in metrics}
     notes = {}
-    with one_blas_thread():
-        for name, compute in properties.items():
+    if sample.collapsed:  # which says nothing of the network as a whole
+        notes = {one.name: COLLAPSED for one in metrics if "network" not in one.needs}
+        metrics = [one for one in metrics if one.name not in notes]
+    blocks = sample.pairs.block_count * sum(one.passes for one in metrics if not one.why_not(sample))
+    what = f"Comparing all pairs of {len(sample.features):,} states"
+    with one_blas_thread(), meter(blocks, what) as sample.pairs.after_block:
+        for one in metrics:
             try:
-                values[name] = compute(sample)
+                values[one.name] = one(sample)
             except Undefined as reason:
-                values[name], notes[name] = None, str(reason)
-    if zero_vectors := int((~sample.features.any(axis=1)).sum()):
+                notes[one.name] = str(reason)
+    zero_vectors = int((~sample.features.any(axis=1)).sum())
+    if zero_vectors and values.get("orthogonality") is not None:
         notes["orthogonality"] = (
             f"{zero_vectors} of {len(sample.features)} feature vectors are zero, "
             "and count as orthogonal to everything"

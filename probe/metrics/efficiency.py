@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from probe.metrics.pairs import BLOCK, Block
-from probe.metrics.sample import Sample
+from probe.metrics.sample import Sample, metric
 
 DORMANT_SHARE = 0.025
 _SHORT = 1e-3
@@ -34,6 +34,7 @@ def _cosines(sample: Sample) -> Iterator[tuple[Block, np.ndarray]]:
         )
 
 
+@metric("The features of different states point in different directions.", spread="mean", passes=1)
 def orthogonality(sample: Sample) -> float:
     """1 − the mean over pairs i < j of |cos(φᵢ, φⱼ)| (Eq. 3.8). A zero vector has cosine 0 with all."""
     features, pairs, n = sample.features, sample.pairs, len(sample.features)
@@ -44,11 +45,13 @@ def orthogonality(sample: Sample) -> float:
     return float(1 - total / (n * (n - 1) / 2))
 
 
+@metric("Few features are active at once.", spread="mean")
 def sparsity(sample: Sample) -> float:
     """The share of features that are exactly 0 (Eq. 3.9)."""
     return float(1 - np.count_nonzero(sample.features) / sample.features.size)
 
 
+@metric("Many units are almost never active.", spread="mean", threshold=f"≤ {DORMANT_SHARE} of the mean")
 def dormant_ratio(sample: Sample) -> float:
     """The share of units whose mean |activation| is at most 0.025 of the layer's mean (Sokar et al. 2023)."""
     activity = np.abs(sample.features).mean(axis=0, dtype=np.float64)

@@ -1,8 +1,7 @@
 """Kernel ridge regression with a free intercept, and the kernels that stand for the value head."""
 
 import numpy as np
-from scipy.linalg import helmert
-from scipy.spatial.distance import pdist, squareform
+import scipy
 
 from probe.constants import HIDDEN
 from probe.tasks.maze import MOVES
@@ -12,7 +11,7 @@ PENALTIES = np.logspace(-8, 2, 21)  # as shares of the centred kernel's mean eig
 
 def laplace_kernel(features: np.ndarray) -> np.ndarray:
     """On a sphere, it spans the same functions as a wide ReLU head's kernel (Chen and Xu 2021)."""
-    distances = squareform(pdist(features))
+    distances = scipy.spatial.distance.squareform(scipy.spatial.distance.pdist(features))
     return np.exp(-distances / distances.mean())
 
 
@@ -31,7 +30,7 @@ def tangent_kernel(features: np.ndarray) -> np.ndarray:
 
 def centred_spectrum(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Without the constant direction, which leaves the intercept free of the penalty."""
-    contrasts = helmert(len(kernel))
+    contrasts = scipy.linalg.helmert(len(kernel))
     sizes, directions = np.linalg.eigh(contrasts @ kernel @ contrasts.T)
     return sizes.clip(min=0), contrasts.T @ directions
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probe.metrics.sample import Undefined
+from probe.metrics.sample import Metric, Sample, Undefined
 from probe.metrics.threads import one_blas_thread
 
 FOLDS = 5
@@ -59,3 +59,17 @@ def linear_probe(features: np.ndarray, labels: np.ndarray, episodes: np.ndarray)
     with one_blas_thread():
         predictions = [cross_val_predict(one, inputs, targets, groups=episodes, cv=folds) for one in models]
     return ProbeScore(metric, *(float(score(targets, predicted)) for predicted in predictions))
+
+
+def label_probe(label: str) -> Metric:
+    """`probe_LABEL`. Its kind of score and its baseline go into the sample's details."""
+
+    def compute(sample: Sample) -> float:
+        origin = sample.origin
+        if origin is None or origin.episodes is None:
+            raise Undefined("holding out by episode needs an array named `episodes`")
+        score = linear_probe(sample.features, origin.labels[label](), origin.episodes)
+        sample.details.setdefault("probes", {})[label] = score._asdict()
+        return score.score
+
+    return Metric(f"probe_{label}", f"A linear map can read {label} from the features.", compute)

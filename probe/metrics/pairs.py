@@ -36,6 +36,12 @@ class Pairs:
         _, self.distinct, self.counts = np.unique(digests, return_index=True, return_counts=True)
         self._centre = features.mean(axis=0, dtype=np.float64)
         self._kept: dict[int, np.ndarray] = {}
+        self.after_block: Callable[[], None] = lambda: None
+
+    @property
+    def block_count(self) -> int:
+        side = -(-len(self.distinct) // BLOCK)
+        return side * (side + 1) // 2
 
     def blocks(self) -> Iterator[Block]:
         """Every pair of distinct rows once. Pairs of repeats of one row are left out."""
@@ -48,6 +54,7 @@ class Pairs:
                     self.distinct[right],
                     np.triu(weights, 1) if first == second else weights,
                 )
+                self.after_block()
 
     def distances(self) -> Iterator[tuple[Block, np.ndarray]]:
         """Each block with its Euclidean distances ‖φᵢ − φⱼ‖."""

@@ -1,69 +1,46 @@
-"""The arrays that properties are computed from."""
+"""What a metric is, and what it is computed from."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from probe.errors import ProbeError
+from probe.encoders.features import Features
 from probe.metrics.pairs import Pairs
 from probe.metrics.spectrum import Spectrum
 
-MAX_ROWS = 100_000
-MAX_VALUES = 400_000_000
+if TYPE_CHECKING:
+    from probe.encoders.encoder import Representation
+
 MAX_SPECTRUM = 6000
+Need = Literal["next_features", "q_values", "maze", "training", "network"]
 
 
 class Undefined(Exception):
-    """A property has no value here. The message says why."""
+    """A metric has no value here. The message says why."""
 
 
-def check_size(name: str, shape: tuple[int, ...]) -> None:
-    """Refuse a matrix by its shape alone, before it is read."""
-    if len(shape) != 2 or shape[0] < 2 or shape[1] < 1:
-        raise ProbeError(
-            f"`{name}` has shape {shape}. It needs one row per transition, and at least two rows."
-        )
-    if shape[0] > MAX_ROWS or shape[0] * shape[1] > MAX_VALUES:
-        raise ProbeError(
-            f"`{name}` is {shape[0]:,} × {shape[1]:,}. The limit is {MAX_ROWS:,} rows and {MAX_VALUES:,} "
-            "values, since every pair is compared. Measure a random sample of the rows."
-        )
+class Sample(Features):
+    """Features, with the sums that several metrics share.
 
+    Attributes:
+        origin: The representation that the features are from, for metrics that need more than arrays.
+        details: What metrics have to say beside their values, under the keys of `probe measure --json`.
+    """
 
-def _checked(name: str, values: np.ndarray) -> np.ndarray:
-    array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
-        raise ProbeError(f"`{name}` must hold real numbers, not {array.dtype}.")
-    check_size(name, array.shape)
-    array = np.ascontiguousarray(array, np.float32 if np.can_cast(array.dtype, np.float32) else np.float64)
-    largest = np.maximum(array.max(axis=1), -array.min(axis=1))
-    if len(bad := np.flatnonzero(~(largest <= np.finfo(np.float32).max))):
-        raise ProbeError(
-            f"`{name}` has NaN or infinite values in {len(bad)} row(s), the first being row {bad[0]}. "
-            "The network that produced them has probably diverged."
-        )
-    return array
+    origin: "Representation | None" = None
 
+    @classmethod
+    def of(cls, representation: "Representation") -> "Sample":
+        sample = cls(**representation.features.arrays())
+        sample.origin = representation
+        return sample
 
-class Sample:
-    """Features (N, d) of N states; optionally those of their successors, and their action values (N, A)."""
-
-    def __init__(
-        self,
-        features: np.ndarray,
-        next_features: np.ndarray | None = None,
-        q_values: np.ndarray | None = None,
-    ) -> None:
-        self.features = _checked("features", features)
-        self.next_features = None if next_features is None else _checked("next_features", next_features)
-        self.q_values = None if q_values is None else _checked("q_values", q_values)
-        shape = self.features.shape
-        if self.next_features is not None and self.next_features.shape != shape:
-            raise ProbeError(
-                f"`next_features` has shape {self.next_features.shape}, but `features` has {shape}."
-            )
-        if self.q_values is not None and len(self.q_values) != shape[0]:
-            raise ProbeError(f"`q_values` has {len(self.q_values)} rows, but `features` has {shape[0]}.")
+    @cached_property
+    def details(self) -> dict[str, dict]:
+        return {}
 
     @cached_property
     def collapsed(self) -> bool:
@@ -80,10 +57,72 @@ class Sample:
         return Spectrum(self.features, self.pairs.distinct, self.pairs.counts)
 
     def subset(self, rows: np.ndarray) -> "Sample":
-        arrays = (self.next_features, self.q_values)
-        return Sample(self.features[rows], *(None if array is None else array[rows] for array in arrays))
+        return Sample(**{name: array[rows] for name, array in self.arrays().items()})
 
-    def require_q_values(self) -> np.ndarray:
-        if self.q_values is None:
-            raise Undefined("needs action values (`q_values`), and there are none")
-        return self.q_values
+    def why_without(self, need: Need) -> str | None:
+        """None if it has what is needed. Otherwise the reason, as it follows a metric's name."""
+        origin = self.origin
+        agent, transitions = (origin.agent, origin.transitions) if origin else (None, None)
+        if need == "next_features" and self.next_features is None:
+            if agent and transitions:
+                source = transitions.source
+                return f"needs successor states, and {source} has no next observations or episode ends"
+            return "needs the successor states' features (`next_features`), and there are none"
+        if need == "q_values" and self.q_values is None:
+            if agent:
+                output = agent.conventions["output"]
+                return f"needs action values, and the network's output is taken for {output}"
+            return "needs action values (`q_values`), and there are none"
+        if need == "maze" and not (origin and origin.maze):
+            return "needs the features of every cell of a maze"
+        if need == "training" and not (origin and origin.training):
+            advice = "; --td-interference gives an estimate" if agent and agent.has_q_values else ""
+            return f"is recorded during `probe train`, and there is no such record{advice}"
+        if need == "network" and not agent:
+            return "needs a network, and these are only its features"
+        return None
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One number that describes a representation.
+
+    Attributes:
+        name: Its key in JSON, and its column in the tables.
+        meaning: One plain sentence on what a high value means.
+        compute: From a sample that has all of `needs` to the value. It may raise
+            `Undefined`, and must not change the sample's arrays.
+        needs: What it takes besides features. Without one of these it has no value, and a note says why.
+        spread: How its standard deviation over transitions is found: `mean` for an average over rows or
+            pairs, `rank` for what grows with the number of rows, or None if it has none.
+        threshold: The cut-off in its definition, which is printed with it.
+        passes: How many times it goes over all pairs of states, for the estimate of time.
+    """
+
+    name: str
+    meaning: str
+    compute: Callable[[Sample], float]
+    needs: tuple[Need, ...] = ()
+    spread: Literal["mean", "rank"] | None = None
+    threshold: str = ""
+    passes: int = 0
+
+    def why_not(self, sample: Sample) -> str | None:
+        return next(filter(None, map(sample.why_without, self.needs)), None)
+
+    def __call__(self, sample: Sample) -> float:
+        reason = self.why_not(sample)
+        if reason:
+            raise Undefined(reason)
+        return self.compute(sample)
+
+
+def metric(
+    meaning: str,
+    *needs: Need,
+    spread: Literal["mean", "rank"] | None = None,
+    threshold: str = "",
+    passes: int = 0,
+) -> Callable[[Callable[[Sample], float]], Metric]:
+    """Turns a function into the `Metric` of its name."""
+    return lambda compute: Metric(compute.__name__, meaning, compute, needs, spread, threshold, passes)

@@ -1,11 +1,12 @@
-"""How much would each property change on another draw of as many transitions?"""
+"""How much would each metric change on another draw of as many transitions?"""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
-from probe.metrics import ALL_PROPERTIES, RANK_PROPERTIES, Property, compute_properties
-from probe.metrics.sample import Sample
+from probe.metrics import METRICS, compute_metrics
+from probe.metrics.sample import Metric, Sample
+from probe.tracking import track
 
 RESAMPLES = 20
 RANK_RESAMPLES = 6
@@ -16,7 +17,7 @@ QUICK_SIDE, PATIENT_SIDE = 300, 1000
 
 
 def _deviations(
-    sample: Sample, properties: Mapping[str, Property], size: int, resamples: int, random: np.random.Generator
+    sample: Sample, metrics: Sequence[Metric], size: int, resamples: int, random: np.random.Generator
 ) -> dict[str, float | None]:
     """Over subsets of `size` rows, rescaled to the whole sample.
 
@@ -25,9 +26,9 @@ def _deviations(
     """
     n = len(sample.features)
     subsets = (sample.subset(random.choice(n, size, replace=False)) for _ in range(resamples))
-    draws = [compute_properties(subset, properties)[0] for subset in subsets]
+    draws = [compute_metrics(subset, metrics)[0] for subset in track(subsets, resamples, "Resampling")]
     deviations: dict[str, float | None] = {}
-    for name in properties:
+    for name in (one.name for one in metrics):
         if len(values := [value for draw in draws if (value := draw[name]) is not None]) > 1:
             deviations[name] = float(np.std(values, ddof=1) * np.sqrt(size / (n - size)))
     return deviations
@@ -36,22 +37,23 @@ def _deviations(
 def spreads(
     sample: Sample, resamples: int | None = None, seed: int = 0, largest_side: int = QUICK_SIDE
 ) -> tuple[dict[str, float | None], dict[str, str]]:
-    """Each property's standard deviation, and notes on those left out.
+    """Each metric's standard deviation, and notes on those left out.
 
     With `resamples`, all come from that many halves. By default the means over pairs use smaller subsets,
     which are quicker; the rank measures are no means, and always need halves.
     """
     n, width = sample.features.shape
-    result: dict[str, float | None] = dict.fromkeys(ALL_PROPERTIES)
+    metrics = [one for one in METRICS if one.spread]
+    result: dict[str, float | None] = {one.name: None for one in metrics}
     if resamples == 0 or sample.collapsed:
         return result, {}
     if n < FEWEST_ROWS:
         return result, {"spread": f"needs {FEWEST_ROWS} transitions or more"}
     random, half = np.random.default_rng(seed), n // 2
     if resamples or half <= _QUICK_ROWS:
-        return result | _deviations(sample, ALL_PROPERTIES, half, resamples or RESAMPLES, random), {}
-    others = {name: compute for name, compute in ALL_PROPERTIES.items() if name not in RANK_PROPERTIES}
-    result |= _deviations(sample, others, max(_QUICK_ROWS, n // 20), RESAMPLES, random)
+        return result | _deviations(sample, metrics, half, resamples or RESAMPLES, random), {}
+    means, ranks = ([one for one in metrics if one.spread == kind] for kind in ("mean", "rank"))
+    result |= _deviations(sample, means, max(_QUICK_ROWS, n // 20), RESAMPLES, random)
     if min(half, width, len(sample.pairs.distinct)) > largest_side:
         return result, {"spread": f"that of the ranks is slow at this size; ask with --resamples {RESAMPLES}"}
-    return result | _deviations(sample, RANK_PROPERTIES, half, RANK_RESAMPLES, random), {}
+    return result | _deviations(sample, ranks, half, RANK_RESAMPLES, random), {}

@@ -7,8 +7,8 @@ from torch.nn import functional
 
 from probe.constants import BATCH, TARGET_PERIOD
 from probe.data.dataset import ACTIONS, REWARDS, TERMINATED, Transitions
-from probe.metrics.interference import interference, update_interference
-from probe.metrics.sample import Undefined
+from probe.metrics.interference import update_interference, worst_periods
+from probe.metrics.sample import Metric, Sample, Undefined
 from probe.networks.inputs import prepare
 from probe.networks.network import OUTPUT, Agent
 from probe.tracking import track
@@ -38,10 +38,8 @@ def _outcomes(agent: Agent, transitions: Transitions) -> tuple[Tensor, Tensor, T
 
 
 @torch.enable_grad()
-def td_interference(agent: Agent, transitions: Transitions, seed: int = 0) -> float:
+def _estimate(agent: Agent, transitions: Transitions, seed: int = 0) -> float:
     """The rise in squared TD error on 32 transitions that the updates never use."""
-    if not agent.has_q_values:
-        raise Undefined("needs action values, and there are none")
     actions, rewards, discounts = _outcomes(agent, transitions)
     if len(actions) < 2 * BATCH:
         raise Undefined(f"needs {2 * BATCH} transitions or more")
@@ -80,6 +78,22 @@ def td_interference(agent: Agent, transitions: Transitions, seed: int = 0) -> fl
             per_period.append(
                 update_interference(targets[held_out].numpy(), before.numpy(), taken(held_out).numpy())
             )
-    if not np.isfinite(per_period).all() or (value := interference(per_period)) is None:
+    if not np.isfinite(per_period).all() or (value := worst_periods(per_period)) is None:
         raise Undefined("the TD updates diverged")
     return value
+
+
+def td_interference(seed: int) -> Metric:
+    """It belongs to the network, and so is estimated once for all of its layers."""
+    latest: dict[str, float] = {}
+
+    def compute(sample: Sample) -> float:
+        origin = sample.origin
+        assert origin and origin.agent and origin.transitions
+        key = origin.label.fingerprint + origin.data
+        if key not in latest:
+            latest[key] = _estimate(origin.agent, origin.transitions, seed)
+        return latest[key]
+
+    meaning = "A short spell of Q-learning in some states raises the error in others."
+    return Metric("td_interference", meaning, compute, ("network", "q_values"))

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from probe.metrics import ALL_PROPERTIES
+from probe.metrics import array_metrics
 from probe.report.evidence import Evidence
 from probe.report.tables import Table
 from probe.stats.comparisons import on_more_goals
@@ -98,7 +98,7 @@ def _pair_row(there: Comparison, back: Comparison) -> dict[str, Any]:
 def _cuts(lineage: Lineage) -> pd.DataFrame:
     if lineage.children.empty:
         return pd.DataFrame()
-    names = [name for name in ALL_PROPERTIES if name in lineage.children]
+    names = [one.name for one in array_metrics() if one.name in lineage.children]
     cuts = lineage.children.drop_duplicates(["parent", "env", "layer"])
     return cuts[["parent", "env", "layer", *names]].sort_values(["parent", "env", "layer"])
 

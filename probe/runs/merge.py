@@ -1,56 +1,58 @@
 """Bringing together results folders that were computed apart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from probe.errors import ProbeError
-from probe.runs.ledger import ledger_records
-from probe.runs.measure import measurement_records
-from probe.runs.rainbow.results import game_records, write_all_games
-from probe.runs.shards import check_one_maze, fold_duplicates, read_shards, shard_records
-from probe.runs.tables import contents_of, write_tables
+from probe.runs.learners.maze_transfer import check_one_maze
+from probe.runs.results import SHELVES, Results
+from probe.runs.tables import GROUPS, Tables, summary_of, write_tables
 from probe.store.atomic import prepare_folder, write_bytes
-from probe.store.containers import reading
-from probe.store.summary import write_summary
-
-_MAZE_RECORDS = (shard_records, measurement_records, ledger_records)
-_RECORDS = (*_MAZE_RECORDS, game_records)
+from probe.store.containers import looks_whole, reading
+from probe.store.summary import read_summary
 
 
-def merge_folders(sources: Sequence[Path], target: Path) -> int:
-    """Copy what `target` lacks, and count those files. Names stand for contents, so none clash."""
-    wanted = []
+def _lacking(source: Results, target: Results) -> Iterator[tuple[Path, bytes]]:
+    """The place and content of each file that `target` lacks. Names stand for contents, so none clash."""
+    for original in sorted(source.folder.glob("checkpoints/*/[!.]*")):
+        copy = target.folder / original.relative_to(source.folder)
+        if not looks_whole(copy):
+            with reading(original):
+                yield copy, original.read_bytes()
+    for shelf in SHELVES:
+        present = {path.name for path in target.listing(shelf).documents}
+        for original, content in source.shelf(shelf).contents():
+            if original in source.listing(shelf).documents and original.name not in present:
+                yield target.folder / shelf / original.name, content
+
+
+def merge_folders(folders: Sequence[Path], into: Path) -> int:
+    """Copy what `into` lacks, rewrite its tables, and count those files."""
+    sources, target = [Results(folder) for folder in folders], Results(into)
     for source in sources:
-        listings = [records(source).read() for records in _RECORDS]
-        if not source.is_dir() or not any(records(source).folder.is_dir() for records in _RECORDS):
+        if not any(map(source.records, SHELVES)):
             raise ProbeError(
-                f"{source} is not a results folder: it has no runs, measurements, trainings or games."
+                f"{source.folder} is not a results folder: it has no runs, measurements, trainings or games."
             )
-        files = sorted(source.glob("checkpoints/*/[!.]*")) + [
-            p for listing in listings for p in listing.documents
-        ]
-        wanted += [(path, target / path.relative_to(source)) for path in files]
-    check_one_maze(
-        target, (s.maze for folder in [*sources, target] for s in read_shards(folder).shards.values())
-    )
-    prepare_folder(target)
-    each = [contents_of(folder) for folder in [target, *sources]]
+        source.warn_of_damage()
+    everyone = [target, *sources]
+    check_one_maze(into, (maze for one in everyone for maze in one.mazes))
+    prepare_folder(into)
+    aside, shown, failed = set[str](), set[str](), dict[str, None]()
+    for one in everyone:
+        for group in GROUPS:
+            summary = summary_of(one, group) if one is target else read_summary(one.folder, group.summary)
+            keys = {key for shelf in group.shelves for key in one.records(shelf)}
+            aside |= keys.intersection(summary.get("set_aside", ()))
+            shown |= keys.difference(summary.get("set_aside", ()))
+            failed |= dict.fromkeys(summary.get("failed", ()))
     copied = 0
-    for original, copy in wanted:
-        with reading(original):
-            content = original.read_bytes()
-        is_whole = copy.exists() and (copy.suffix != ".json" or copy.read_bytes() == content)
-        if not is_whole:
-            write_bytes(copy, content)
+    for source in sources:
+        for path, content in _lacking(source, target.reread()):
+            write_bytes(path, content)
             copied += 1
-    if game_records(target).folder.is_dir():
-        write_all_games(target)
-        if not any(records(target).folder.is_dir() for records in _MAZE_RECORDS):
-            return copied
-    fold_duplicates(target)
-    in_use = {m.key for one in each for m in one.measurements} | {s.key for one in each for s, _ in one.runs}
-    aside = {key for one in each for key in one.set_aside} - in_use
-    failed = dict.fromkeys(sentence for one in each for sentence in one.failed)
-    write_summary(target, {"settings": each[0].settings, "failed": list(failed), "set_aside": sorted(aside)})
-    write_tables(target, contents_of(target))
+    target.fold_duplicates()
+    merged = target.reread()
+    said = {"unfinished": [], "failed": list(failed), "set_aside": sorted(aside - shown)}
+    write_tables(Tables(merged), in_use=[shelf for shelf in SHELVES if merged.records(shelf)], said=said)
     return copied

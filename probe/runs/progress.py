@@ -4,30 +4,23 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from probe.runs.estimate import Workload
-from probe.runs.local import run_pipelines
-from probe.runs.work import Done, Pipeline
+from probe.runs.jobs import Done, Pipeline
+from probe.runs.workers import run_pipelines
 from probe.tracking import duration
 
 logger = logging.getLogger(__name__)
-_WORTH_TIMING = 50_000  # steps
 _QUIET_SECONDS = 60  # between lines in a log file, and between rewrites of the tables
 _QUICK_TABLES = 5000  # runs, whose tables can be written between Ctrl-C and the exit
 
 
-def counts(workload: Workload) -> str:
-    parts = [(workload.training_runs, "training"), (workload.transfer_runs, "transfer")]
-    return " and ".join(f"{n:,} {kind} run{'s' * (n != 1)}" for n, kind in parts if n) or "no runs"
-
-
 def _announce(workload: Workload, workers: int, device: str) -> None:
-    logger.info("To do: %s.", counts(workload))
-    if workload.steps.total() >= _WORTH_TIMING and logger.isEnabledFor(logging.INFO):
+    logger.info("To do: %s.", workload.counted())
+    if workload.is_worth_timing and logger.isEnabledFor(logging.INFO):
         logger.info(
             "Timing this machine. The first use also compiles the kernels, which takes under a minute."
         )
@@ -40,15 +33,14 @@ def _announce(workload: Workload, workers: int, device: str) -> None:
 
 
 def carry_out(
-    pipelines: Iterable[Pipeline[Any]],
+    pipelines: Iterable[Pipeline],
     workload: Workload,
     workers: int,
     device: str,
     write_tables: Callable[[], object] = lambda: None,
 ) -> None:
     """`write_tables` is called now and then, for at most a hundredth of the time, and after Ctrl-C."""
-    total, done = workload.training_runs + workload.transfer_runs, 0
-    workers = max(min(workers, total), 1)
+    total, done = workload.runs, 0
     if total:
         _announce(workload, workers, device)
     console = Console(stderr=True)

@@ -1,15 +1,18 @@
 """Seeds as people type them."""
 
 import re
+from collections.abc import Iterable
+from typing import Any
 
 from probe.errors import ProbeError
 
 MAX_SEEDS = 1000
 
 
-def parse_seeds(given: object) -> tuple[int, ...]:
+def parse_seeds(given: Any) -> tuple[int, ...]:
     """`3`, `0-4`, `0,2,5-7`, or a list of those."""
-    text = ",".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    text = ",".join(map(str, given)) if is_list else str(given)
     seeds: set[int] = set()
     for part in re.sub(r"\s*-\s*", "-", text).replace(",", " ").split() or [""]:
         match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)

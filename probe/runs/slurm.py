@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from probe.errors import ProbeError
-from probe.runs.executor import LocalExecutor, Study
+from probe.runs.plan import Part
+from probe.runs.schedule import Schedule
+from probe.runs.study import Study
 from probe.runs.study_file import Slurm
 from probe.store.provenance import digest
 from probe.training.engines.choice import check_device
@@ -21,15 +23,14 @@ _REQUEUES = 100
 
 
 @dataclass
-class _Task:
-    executor: LocalExecutor
-    study: Study
-    stage: str
+class _ArrayJob:
+    schedule: Schedule
 
     def __call__(self) -> None:
         logging.basicConfig(format="%(asctime)s %(message)s")
         logging.getLogger("probe").setLevel(logging.INFO)
-        self.executor.run(self.study, [self.stage])
+        check_device(self.schedule.device)
+        replace(self.schedule, results=self.schedule.results.reread()).run()
 
     def checkpoint(self) -> Any:
         """At the time limit submitit requeues this. All its progress is in the folder."""
@@ -53,58 +54,68 @@ def _queued(name: str) -> list[str]:
     return answer.stdout.split()
 
 
-@dataclass(frozen=True)
-class SlurmExecutor:
-    device: str
+def _parts(study: Study, stage: str) -> list[Part]:
+    """Those of the stage's array that may have work."""
+    survey, most = study.survey(), study.slurm.array_size
+    if stage == "transfer":
+        count = min(most, len(survey.left(survey.runs.values())))
+        return [Part(index, count) for index in range(count)]
+    lineages = [lineage for lineage in study.plan if lineage.parents]
+    count = min(most, len(lineages))
+    busy = {
+        place % count
+        for place, lineage in enumerate(lineages)
+        if any(survey.needs_training(lineage, one) for one in survey.trainings(lineage))
+    }
+    return [Part(index, count) for index in sorted(busy)]
 
-    def run(self, study: Study, stages: Sequence[str]) -> None:
-        if self.device != "cuda":  # which this node need not have
-            check_device(self.device)
-        folder = study.folder.resolve()
-        executor, name = self._submitter(study.slurm, folder), f"probe-{digest(str(folder))[:8]}"
-        if _queued(name):
-            logger.info("This folder's jobs are still in the queue, as %s. Waiting for them first.", name)
-            _wait(name)
-        after: dict[str, str] = {}
-        for stage, parts in study.parts(stages).items():
-            executor.update_parameters(job_name=name, additional_parameters=after)
-            tasks = [
-                _Task(LocalExecutor(study.slurm.cpus, self.device, part), study, stage) for part in parts
-            ]
-            try:
-                array = executor.submit_array(tasks)[0].job_id.partition("_")[0]
-            except _submitit().core.utils.FailedJobError as error:
-                raise ProbeError(
-                    f"Slurm refused the job. Check the study's [slurm] table.\n{error}"
-                ) from error
-            logger.info("Submitted %s as job %s, in %d part(s).", stage, array, len(tasks))
-            after = {"dependency": f"afterany:{array}"}
-        if after:
-            logger.info(
-                "Logs are in %s. Ctrl-C leaves the jobs running; scancel -n %s ends them.",
-                folder / "slurm",
-                name,
-            )
-            _wait(name)
 
-    def _submitter(self, slurm: Slurm, folder: Path) -> Any:
-        submitit = _submitit()
-        if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
-            raise ProbeError(
-                "Slurm's sbatch, srun and squeue are not on the PATH. Run this on a submit node."
-            )
-        executor = submitit.SlurmExecutor(folder / "slurm", max_num_timeout=_REQUEUES)
-        executor.update_parameters(
-            partition=slurm.partition,
-            account=slurm.account,
-            time=slurm.minutes,
-            mem=f"{round(slurm.memory_gb * 1024)}M",
-            cpus_per_task=slurm.cpus,
-            gres="gpu:1" if self.device.startswith("cuda") else None,
-            array_parallelism=slurm.array_size,
-            stderr_to_stdout=True,
+def _submitter(slurm: Slurm, folder: Path, device: str) -> Any:
+    submitit = _submitit()
+    if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+        raise ProbeError("Slurm's sbatch, srun and squeue are not on the PATH. Run this on a submit node.")
+    executor = submitit.SlurmExecutor(folder / "slurm", max_num_timeout=_REQUEUES)
+    executor.update_parameters(
+        partition=slurm.partition,
+        account=slurm.account,
+        time=slurm.minutes,
+        mem=f"{round(slurm.memory_gb * 1024)}M",
+        cpus_per_task=slurm.cpus,
+        gres="gpu:1" if device.startswith("cuda") else None,
+        array_parallelism=slurm.array_size,
+        stderr_to_stdout=True,
+    )
+    return executor
+
+
+def run_on_slurm(study: Study, stages: Sequence[str], device: str) -> None:
+    """Submit what is left of `stages`, each to follow the last, and return when the jobs have ended."""
+    if device != "cuda":  # which this node need not have
+        check_device(device)
+    folder = study.results.folder
+    executor, name = _submitter(study.slurm, folder, device), f"probe-{digest(str(folder))[:8]}"
+    if _queued(name):
+        logger.info("This folder's jobs are still in the queue, as %s. Waiting for them first.", name)
+        _wait(name)
+    after: dict[str, str] = {}
+    for stage, parts in {stage: _parts(study, stage) for stage in stages}.items():
+        if not parts:
+            continue
+        executor.update_parameters(job_name=name, additional_parameters=after)
+        shares = [
+            Schedule(study.plan, study.results, study.slurm.cpus, device, part, [stage]) for part in parts
+        ]
+        try:
+            array = executor.submit_array(list(map(_ArrayJob, shares)))[0].job_id.partition("_")[0]
+        except _submitit().core.utils.FailedJobError as error:
+            raise ProbeError(f"Slurm refused the job. Check the study's [slurm] table.\n{error}") from error
+        logger.info("Submitted %s as job %s, in %d part(s).", stage, array, len(parts))
+        after = {"dependency": f"afterany:{array}"}
+    if after:
+        logger.info(
+            f"Logs are in {folder / 'slurm'}. Ctrl-C leaves the jobs running; scancel -n {name} ends them."
         )
-        return executor
+        _wait(name)
 
 
 def _wait(name: str) -> None:

@@ -86,7 +86,7 @@ class Slurm(_Table):
     array_size: int = Field(64, ge=1, le=1000)
 
 
-class StudyFile(_Table):
+class MazeFile(_Table):
     seeds: Seeds = (0,)
     maze: str | None = None
     training: Training = Training()
@@ -124,7 +124,7 @@ class GamesFile(_Table):
 def _where_it_belongs(key: str, found_in: type[_Table]) -> str:
     top = "at the top, before any [table]"
     maze = {
-        top: StudyFile,
+        top: MazeFile,
         "under [training]": Training,
         "under [[specs]]": Specs,
         "under [[transfer]]": Transfer,
@@ -148,13 +148,13 @@ def find_study(name: str) -> Path:
     raise unknown("preset", name, presets)
 
 
-def read_study(path: Path) -> StudyFile | GamesFile:
+def read_study(path: Path) -> MazeFile | GamesFile:
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise ProbeError("it is over the limit of 1 MB for a study file.")
         given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         of_games = given.keys() & {"games", "parents", "children"}
-        return GamesFile.model_validate(given) if of_games else StudyFile.model_validate(given)
+        return GamesFile.model_validate(given) if of_games else MazeFile.model_validate(given)
     except UnicodeDecodeError as error:
         raise ProbeError(f"{path} is not UTF-8 text. Save it as plain UTF-8.") from error
     except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:

@@ -1,170 +1,162 @@
 """A plan set against a results folder: what is done, what failed and what is left."""
 
+import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from probe.encoders.formats.own import REPRESENTATION
-from probe.encoders.representation import maze_data
-from probe.runs.baselines import baseline_for, baseline_material
-from probe.runs.estimate import Workload
-from probe.runs.ledger import Ledger
-from probe.runs.measure import Measurement, measurement_from, measurement_records
-from probe.runs.plan import Plan, subject_for
-from probe.runs.shards import Stored, read_shards
-from probe.runs.training import Entry
-from probe.runs.transfer import Material, Subject
-from probe.runs.transfer_jobs import Wanted, left_to_run
-from probe.store.records import Listing
-from probe.training.trainer import Recipe
+from probe.runs.learners.maze_training import Choice
+from probe.runs.plan import Lineage, Plan
+from probe.runs.results import DONE, FAILED, LEFT, STATES, Results, state_of, trainer_of
+from probe.runs.run import Cut, Key, Run
+from probe.store.containers import looks_whole
+from probe.store.records import Document
+
+logger = logging.getLogger(__name__)
 
 
-class Agent(NamedTuple):
-    """`state` is `done`, `failed` or `left`, which it also is after an error that may pass."""
+class Training(NamedTuple):
+    """Where one of a lineage's parents stands.
 
-    entry: Entry
-    recipe: Recipe | None  # None until selection has chosen
-    subject: Subject
-    state: str = "left"
+    Attributes:
+        requested: The run as it was asked for.
+        run: The run with the settings that a sweep chose. None until it has.
+        result: Of a run that has ended with an agent.
+        state: That is `LEFT` too while the agent's measurement is missing.
+    """
+
+    requested: Run
+    run: Run | None
+    state: str = LEFT
     error: str | None = None
-    record: Path | None = None  # its entry in the ledger
-    history: list[dict[str, Any]] = []
+    result: Document | None = None
 
     @property
-    def trained(self) -> bool:
-        return self.record is not None and self.error is None
+    def name(self) -> str:
+        return (self.run or self.requested).name
 
 
 @dataclass
 class Survey:
-    """Reads the folder once, when first asked."""
+    """As the folder stood when `results` first read it."""
 
     plan: Plan
-    folder: Path
+    results: Results
+
+    def choice(self, lineage: Lineage) -> Choice:
+        return (
+            lineage.sweep(lineage.parents, self.results.ended) if lineage.sweep else Choice(lineage.parents)
+        )
+
+    def trainings(self, lineage: Lineage) -> list[Training]:
+        """One for each parent, or more where a merge brought different weights together."""
+        chosen, trials, _ = self.choice(lineage)
+        if chosen is None and trials:
+            raised = [result["error"] for result in map(self.results.result, trials) if result]
+            return [Training(run, None, LEFT, raised[0] if raised else None) for run in lineage.parents]
+        if chosen is None:
+            error = "no setting that selection tried solved the task on every seed"
+            return [Training(run, None, FAILED, error) for run in lineage.parents]
+        return [one for pair in zip(lineage.parents, chosen, strict=True) for one in self._trainings(*pair)]
+
+    def _trainings(self, requested: Run, run: Run) -> list[Training]:
+        found = self.results.found(run)
+        finished = {result["fingerprint"]: result for result in found if state_of(result) == DONE}
+        if not finished:
+            result = found[0] if found else None
+            return [Training(requested, run, state_of(result), result["error"] if result else None)]
+        return [
+            Training(requested, run, LEFT if self.results.lacks_measurement(run, one) else DONE, None, one)
+            for one in finished.values()
+        ]
+
+    def cut(self, training: Training) -> Cut:
+        """Its agent, or a stand-in for it."""
+        run, result = training.run or training.requested, training.result
+        path = self.results.agent_path(run, result) if result else None
+        return trainer_of(run).cut(run, result, path)
+
+    def children(self, lineage: Lineage, training: Training) -> list[Run]:
+        if training.state == FAILED:
+            return []
+        return list(lineage.children(training.requested, self.cut(training)))
+
+    def left(self, runs: Iterable[Run]) -> list[Run]:
+        """Each once. A run whose agent should be kept, and is gone, is left too."""
+        return [run for key, run in {run.key: run for run in runs}.items() if self._state(run, key) == LEFT]
+
+    def _state(self, run: Run, key: Key) -> str:
+        result = self.results.result(run, key)
+        state = state_of(result)
+        if run.keeps_agent and result and state == DONE and not self.results.usable_agent(run, result):
+            return LEFT
+        return state
 
     @cached_property
-    def ledger(self) -> Ledger:
-        return Ledger(self.folder)
+    def all_trainings(self) -> list[tuple[Lineage, Training]]:
+        return [(lineage, one) for lineage in self.plan for one in self.trainings(lineage)]
 
     @cached_property
-    def stored(self) -> Stored:
-        return read_shards(self.folder)
+    def runs(self) -> dict[Key, Run]:
+        """All but the parents, each once."""
+        children = (run for pair in self.all_trainings for run in self.children(*pair))
+        return {run.key: run for runs in (children, *(one.others for one in self.plan)) for run in runs}
 
     @cached_property
-    def measurement_files(self) -> Listing:
-        return measurement_records(self.folder).read()
-
-    @cached_property
-    def measurements(self) -> dict[str, Measurement]:
-        """Of the representation layer in the study's maze, by fingerprint."""
-        usual = REPRESENTATION, maze_data(self.plan.maze)
-        found = map(measurement_from, self.measurement_files.documents.values())
-        return {m.label.fingerprint: m for m in found if (m.layer, m.data) == usual}
+    def _tally(self) -> tuple[Counter[tuple[str, str]], list[tuple[str, str]]]:
+        """The count of each stage and state; and each error as a sentence, with its run's state."""
+        counts = Counter(("training", one.state) for _, one in self.all_trainings)
+        errors = [(f"{one.name}: {one.error}", one.state) for _, one in self.all_trainings if one.error]
+        later = []
+        for key, run in self.runs.items():
+            result = self.results.result(run, key)
+            state = state_of(result)
+            counts["training" if run.is_training else "transfer", state] += 1
+            if result and state != DONE:
+                later.append((f"{run.name}: {result['error']}", state))
+        return counts, errors + sorted(later)
 
     @property
     def damaged(self) -> list[Path]:
-        return self.ledger.damaged + self.measurement_files.damaged + self.stored.damaged
-
-    def agents_of(self, entry: Entry) -> list[Agent]:
-        """One for each seed, or more where a merge brought different weights together."""
-        recipe = entry.chosen(self.ledger)
-        if recipe is None:
-            state, error = self._selection_state(entry)
-            return [Agent(entry, None, subject_for(entry.recipe.spec, s), state, error) for s in entry.seeds]
-        agents = []
-        for seed in entry.seeds:
-            found = {}
-            for path, record in self.ledger.entries(recipe, seed).items():
-                subject = subject_for(recipe.spec, seed, record.get("fingerprint"))
-                state = "done" if subject.label.fingerprint in self.measurements else "left"
-                state = "failed" if record["error"] and not record["retry"] else state
-                found[subject] = Agent(
-                    entry, recipe, subject, state, record["error"], path, record.get("history", [])
-                )
-            trained = [agent for agent in found.values() if agent.trained]
-            agents += (
-                trained or list(found.values()) or [Agent(entry, recipe, subject_for(recipe.spec, seed))]
-            )
-        return agents
-
-    def _selection_state(self, entry: Entry) -> tuple[str, str | None]:
-        if not (waiting := entry.waiting_trials(self.ledger)):
-            return "failed", "no setting that selection tried solved the task on every seed"
-        raised = (
-            e["error"] for r, seeds in waiting for e in self.ledger.entries(r, seeds[0], "trial").values()
-        )
-        return "left", next(raised, None)
-
-    @cached_property
-    def agents(self) -> list[Agent]:
-        return [agent for entry in self.plan.entries for agent in self.agents_of(entry)]
-
-    def wanted_of(self, agents: list[Agent]) -> Wanted:
-        each = (
-            self.plan.wanted_of(agent.entry, agent.subject) for agent in agents if agent.state != "failed"
-        )
-        return {shard: ranks for wanted in each for shard, ranks in wanted.items()}
-
-    @cached_property
-    def wanted(self) -> Wanted:
-        return self.wanted_of(self.agents) | self.plan.wanted_baselines()
-
-    @cached_property
-    def left(self) -> Wanted:
-        return left_to_run(self.wanted, self.stored)
-
-    def workload(self, entries: Sequence[Entry], wanted: Wanted) -> Workload:
-        """What is left of these. Of a selection, only the sweep under way can be counted."""
-
-        def untrained(subject: Subject) -> Material:
-            if subject.kind == "representation":
-                subject = baseline_for(subject, "random", 0, self.plan.maze)
-            return baseline_material(subject, self.plan.maze)
-
-        workload = Workload()
-        for entry in entries:
-            for recipe, seeds in entry.waiting_trials(self.ledger):
-                workload.add_training(recipe, len(seeds))
-            for agent in self.agents_of(entry):
-                if agent.state == "left" and not agent.trained:
-                    workload.add_training(agent.recipe or entry.recipe, 1)
-        workload.add_transfers(left_to_run(wanted, self.stored), untrained)
-        return workload
-
-    @cached_property
-    def _transfer_errors(self) -> list[tuple[str, bool]]:
-        """Each as a sentence, and whether its run will be tried again."""
-        return [
-            (
-                f"{shard.subject.label.name} on rank {rank} at step size {shard.step_size:g}: {one['error']}",
-                "retry" in one,
-            )
-            for shard, ranks in self.wanted.items()
-            for rank, one in self.stored.results.get(shard.key, {}).items()
-            if "error" in one and rank in ranks
-        ]
+        """Records, and the files of agents that are there but are cut short."""
+        trained = [(one.run, one.result) for _, one in self.all_trainings if one.run and one.result]
+        files = (path for pair in trained for path in self.results.agent_files(*pair))
+        return self.results.damaged + [path for path in files if path.exists() and not looks_whole(path)]
 
     def status(self) -> dict[str, Any]:
-        total, left = (sum(map(len, shards.values())) for shards in (self.wanted, self.left))
-        failed = sum(not retry for _, retry in self._transfer_errors)
-        states = Counter(agent.state for agent in self.agents)
-        errors = [f"{agent.subject.label.name}: {agent.error}" for agent in self.agents if agent.error]
+        counts, errors = self._tally
         return {
-            "training": {state: states[state] for state in ("done", "failed", "left")},
-            "transfer": {"done": total - left - failed, "failed": failed, "left": left},
-            "errors": errors + sorted(sentence for sentence, _ in self._transfer_errors),
+            **{
+                stage: {state: counts[stage, state] for state in STATES} for stage in ("training", "transfer")
+            },
+            "errors": [sentence for sentence, _ in errors],
             "damaged": [str(path) for path in self.damaged],
         }
 
     @property
     def raised(self) -> bool:
         """Whether any run met an error that may pass."""
-        in_training = any(agent.error and agent.state == "left" for agent in self.agents)
-        return in_training or any(retry for _, retry in self._transfer_errors)
+        return any(state == LEFT for _, state in self._tally[1])
 
     @property
     def finished(self) -> bool:
-        return not self.left and all(agent.state != "left" for agent in self.agents)
+        return not any(state == LEFT for _, state in self._tally[0])
+
+    def needs_training(self, lineage: Lineage, training: Training) -> bool:
+        """It mends an agent's files and measurement on the way. Lost weights matter only if needed."""
+        run, result = training.run, training.result
+        if run is None or result is None:
+            return training.state == LEFT
+        files = self.results.agent_files(run, result)
+        is_needed = training.state == LEFT or bool(self.left(self.children(lineage, training)))
+        if not is_needed and all(looks_whole(path) == files[0].exists() == path.exists() for path in files):
+            return False
+        agent = self.results.usable_agent(run, result)
+        if agent and training.state == LEFT:
+            self.results.measure_agent(run, agent)
+        if agent is None and is_needed:
+            logger.warning(f"{files[0]} is missing or damaged, so its agent has to be trained again.")
+        return agent is None and is_needed

@@ -1,130 +1,298 @@
-"""The tidy tables of a results folder, rebuilt from its records."""
+"""The tables of a results folder. They are views of its records, and are rebuilt from those."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from probe.encoders.representation import Label, maze_data
-from probe.runs.measure import Measurement, measurement_from, measurement_records, normalize
-from probe.runs.shards import Result, Shard, read_shards, warn_of_damage
+from probe.data.dataset import maze_identity
+from probe.encoders.labels import Label, told_apart
+from probe.errors import ProbeError
+from probe.runs.learners.maze_transfer import MazeTransfer, stored_maze
+from probe.runs.learners.rainbow.learner import Rainbow
+from probe.runs.learners.rainbow.table import game_rows, games_table, parent_labels
+from probe.runs.measurement import Measurement, normalize
+from probe.runs.results import MEASUREMENTS, SHELVES, Results
+from probe.stats.outcomes import OUTCOMES
 from probe.stats.scores import own_scores, relative_to_scratch
+from probe.store.records import Document
+from probe.store.rewriting import has_rows, keep_copy, rewrite_table
 from probe.store.run_tables import maze_runs
-from probe.store.spreadsheet import write_csv
-from probe.store.summary import read_summary, write_summary
+from probe.store.summary import DamagedSummary, read_summary, write_summary
 from probe.tasks.goals import goal_rows
 
+logger = logging.getLogger(__name__)
 _NAMES = ["name", "spec", "activation", "aux"]
 _SETTINGS = ["kind", "head", "encoder", "steps", "seed"]
-RUN_COLUMNS = [*_NAMES, *_SETTINGS, "row", "col", "rank", "step_size", "auc", "error", "curve"]
-_SUMMARY = ("settings", "unfinished", "failed", "set_aside")
-logger = logging.getLogger(__name__)
-
-
-@dataclass
-class Contents:
-    """What goes into the tables. `unfinished` and `failed` are sentences, and `set_aside` has keys."""
-
-    measurements: list[Measurement]
-    runs: list[tuple[Shard, Mapping[int, Result]]]
-    settings: dict[str, Any] = field(default_factory=dict)
-    unfinished: list[str] = field(default_factory=list)
-    failed: list[str] = field(default_factory=list)
-    set_aside: list[str] = field(default_factory=list)
-
-
-def contents_of(folder: Path, asked_for: Collection[str] = ()) -> Contents:
-    """Everything in the folder but what its last study set aside, unless that is `asked_for` again by key."""
-    summary = read_summary(folder)
-    aside = set(summary.get("set_aside", ())).difference(asked_for)
-    listing, stored = measurement_records(folder).read(), read_shards(folder)
-    warn_of_damage(listing.damaged + stored.damaged)
-    measurements = {(m := measurement_from(document)).key: m for document in listing.documents.values()}
-    current = {(m.label.fingerprint, m.layer): m.label for m in measurements.values()}
-    runs: list[tuple[Shard, Mapping[int, Result]]] = []
-    for key in sorted(stored.shards.keys() - aside):
-        shard, subject = stored.shards[key], stored.shards[key].subject
-        label = current.get((subject.label.fingerprint, subject.layer), subject.label)  # it may be renamed
-        runs.append((replace(shard, subject=replace(subject, label=label)), stored.results[key]))
-    said: dict[str, Any] = {key: summary[key] for key in _SUMMARY if key in summary}
-    said["set_aside"] = sorted(aside)
-    return Contents([m for key, m in measurements.items() if key not in aside], runs, **said)
-
-
-def _distinct_names(labels: Iterable[Label]) -> dict[Label, dict[str, Any]]:
-    """Each label's columns. A name shared by different weights gets their fingerprints added."""
-    labels, weights = set(labels), defaultdict(set)
-    for label in labels:
-        weights[label.name].add(label.fingerprint)
-    for name, fingerprints in sorted(weights.items()):
-        if len(fingerprints) > 1:
-            logger.warning(
-                "%d sets of weights are named %s. Each is kept, as NAME@FINGERPRINT.", len(fingerprints), name
-            )
-    return {
-        label: {key: getattr(label, key) for key in _NAMES}
-        | ({"name": f"{label.name}@{label.fingerprint[:8]}"} if len(weights[label.name]) > 1 else {})
-        for label in labels
-    }
-
-
-def run_table(
-    runs: Sequence[tuple[Shard, Mapping[int, Result]]], names: Mapping[Label, Any] | None = None
-) -> pd.DataFrame:
-    """The rows of transfer.csv, with each `curve` still a list."""
-    names, rows = names or _distinct_names(shard.subject.label for shard, _ in runs), []
-    for shard, results in runs:
-        protocol = shard.protocol
-        start = [*names[shard.subject.label].values(), shard.subject.kind]
-        start += [protocol.head, protocol.encoder, protocol.steps, shard.seed]
-        for rank, result in results.items():
-            curve = result.get("curve")
-            auc = float("nan") if curve is None else round(sum(curve), 10)
-            rows.append(
-                [*start, result["row"], result["col"], rank, shard.step_size, auc, result.get("error"), curve]
-            )
-    table = pd.DataFrame(rows, columns=RUN_COLUMNS)
-    table = table.sort_values(
-        ["name", "head", "encoder", "steps", "seed", "rank", "step_size"], ignore_index=True
-    )
-    table.insert(RUN_COLUMNS.index("auc") + 1, "relative_to_scratch", relative_to_scratch(maze_runs(table)))
-    return table
+_RUN_COLUMNS = [*_NAMES, *_SETTINGS, "row", "col", "rank", "step_size", "auc", "error", "curve"]
+_RELATIVE = ["complexity_reduction", "complexity_reduction_sd", "non_interference"]
 
 
 def _whole_numbers(rows: list[dict[str, Any]]) -> pd.DataFrame:
     """pandas would turn a column of integers with a gap into floats."""
-    table = pd.DataFrame(rows, dtype=object)
-    return table if rows else pd.DataFrame(columns=_NAMES)
+    return pd.DataFrame(rows, dtype=object) if rows else pd.DataFrame(columns=_NAMES)
 
 
-def write_tables(folder: Path, contents: Contents) -> None:
-    labels = [m.label for m in contents.measurements] + [shard.subject.label for shard, _ in contents.runs]
-    names = _distinct_names(labels)
-    measurements = sorted(normalize(contents.measurements), key=lambda m: (names[m.label]["name"], m.layer))
-    runs = run_table(contents.runs, names)
-    planned = {(spec["name"], seed) for spec in contents.settings.get("specs", ()) for seed in spec["seeds"]}
-    study_names = [names[label]["name"] for label in labels if (label.spec, label.seed) in planned]
-    scores = own_scores(maze_runs(runs), study_names).round(10)
-    layers = {(s.subject.label, s.subject.layer, maze_data(s.maze)) for s, _ in contents.runs}
-    rows, history = [], []
-    for m in measurements:
-        auc = scores.get(names[m.label]["name"]) if (m.label, m.layer, m.data) in layers else None
-        rows.append(m.row() | names[m.label] | {"auc": auc})
-        if m.default_layer:
-            history += [names[m.label] | {"seed": m.label.seed} | point for point in m.history]
-    runs["curve"] = [curve and " ".join(f"{point:.6g}" for point in curve) for curve in runs["curve"]]
+def _one_default_each(measurements: list[Measurement]) -> list[Measurement]:
+    """Of an encoder's rows for several sets of transitions, mark the set that most encoders share."""
+    defaults = [one for one in measurements if one.default_layer]
+    shared = Counter(one.data for one in defaults)
+    ranked = sorted(defaults, key=lambda one: (shared[one.data], not one.data, one.data))
+    chosen = {one.label.fingerprint: one for one in ranked}
+    return [replace(one, default_layer=chosen.get(one.label.fingerprint) is one) for one in measurements]
 
-    write_csv(folder / "representations.csv", _whole_numbers(rows))
-    write_csv(folder / "transfer.csv", runs)
-    write_csv(folder / "training.csv", _whole_numbers(history))
-    if contents.runs:
-        write_csv(folder / "tasks.csv", pd.DataFrame(goal_rows(contents.runs[0][0].maze)))
-    normalizations = {m.normalization for m in measurements}
-    normalization = normalizations.pop() if len(normalizations) == 1 else None
-    write_summary(
-        folder, {"normalization": normalization} | {key: getattr(contents, key) for key in _SUMMARY}
+
+@dataclass(frozen=True)
+class Tables:
+    """The results of a folder as data frames.
+
+    Attributes:
+        set_aside: The keys of the records to leave out.
+        slots: For a shared record, the only runs to show.
+        named: By fingerprint, labels that stand above the stored ones.
+        histories: Likewise, what was logged in training.
+        planned: The spec and seed of each agent of the folder's study. Those of one spec are scored together.
+    """
+
+    results: Results
+    set_aside: Collection[str] = ()
+    slots: Mapping[str, Collection[str | None]] = field(default_factory=dict)
+    named: Mapping[str, Label] = field(default_factory=dict)
+    histories: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
+    planned: Collection[tuple[str, int]] = ()
+
+    def records(self, shelf: str) -> dict[str, Document]:
+        found = sorted(self.results.records(shelf).items())
+        return {key: records[0] for key, records in found if key not in self.set_aside}
+
+    @cached_property
+    def labels(self) -> dict[str, Label]:
+        """By fingerprint, of every encoder that is shown."""
+        shown = [Label(**record["subject"]["label"]) for record in self.records(MazeTransfer.shelf).values()]
+        shown += parent_labels(self.records(Rainbow.shelf).values())
+        shown += [self.results.measurements[key].label for key in self.records(MEASUREMENTS)]
+        latest = self.results.labels | dict(self.named)
+        return told_apart(latest.get(label.fingerprint, label) for label in shown)
+
+    @cached_property
+    def measurements(self) -> list[Measurement]:
+        found = [self.results.measurements[key] for key in self.records(MEASUREMENTS)]
+        found = [
+            replace(
+                one,
+                label=self.labels[one.label.fingerprint],
+                history=self.histories.get(one.label.fingerprint, one.history),
+            )
+            for one in found
+        ]
+        return sorted(
+            _one_default_each(normalize(found)), key=lambda one: (one.label.name, one.layer, one.data)
+        )
+
+    @cached_property
+    def goal_runs(self) -> pd.DataFrame:
+        """The rows of transfer.csv, by the key of each run, and with each `curve` still a list."""
+        rows, keys = [], []
+        for key, record in self.records(MazeTransfer.shelf).items():
+            subject, protocol, step_size = record["subject"], record["protocol"], record["step_size"]
+            label = self.labels[subject["label"]["fingerprint"]]
+            start = [*(getattr(label, name) for name in _NAMES), subject["kind"]]
+            start += [protocol["head"], protocol["encoder"], protocol["steps"], record["seed"]]
+            results = self.results.slots(MazeTransfer.shelf, key)
+            for slot in results.keys() & self.slots.get(key, results):
+                result = results[str(slot)]
+                curve, goal = result.get("curve"), (result["row"], result["col"], int(str(slot)))
+                auc = float("nan") if curve is None else round(sum(curve), 10)
+                rows.append([*start, *goal, step_size, auc, result.get("error"), curve])
+                keys.append(f"{key}/{slot}")
+        order = ["name", "head", "encoder", "steps", "seed", "rank", "step_size"]
+        table = pd.DataFrame(rows, keys, _RUN_COLUMNS).sort_values(order)
+        ratios = relative_to_scratch(maze_runs(table))
+        table.insert(_RUN_COLUMNS.index("auc") + 1, "relative_to_scratch", ratios)
+        return table
+
+    def representations(self) -> pd.DataFrame:
+        in_study = [
+            label.name
+            for label in self.labels.values()
+            if (label.spec.partition("@")[0], label.seed) in self.planned
+        ]
+        scores = own_scores(maze_runs(self.goal_runs), in_study).round(10)
+        transferred = {
+            (
+                record["subject"]["label"]["fingerprint"],
+                record["subject"]["layer"],
+                maze_identity(stored_maze(record)),
+            )
+            for record in self.records(MazeTransfer.shelf).values()
+        }
+        rows = []
+        for one in self.measurements:
+            was_transferred = (one.label.fingerprint, one.layer, one.data) in transferred
+            rows.append(one.row() | {"auc": scores.get(one.label.name) if was_transferred else None})
+        return _whole_numbers(rows)
+
+    def transfer(self) -> pd.DataFrame:
+        curves = [curve and " ".join(f"{point:.6g}" for point in curve) for curve in self.goal_runs["curve"]]
+        return self.goal_runs.assign(curve=curves)
+
+    def training(self) -> pd.DataFrame:
+        """An agent that was measured on several sets of transitions has its history once."""
+        by_merit = sorted(
+            self.measurements, key=lambda one: (one.default_layer, one.normalization == "thesis")
+        )
+        chosen = {one.label.name: one for one in by_merit if one.history}
+        rows = [
+            {name: getattr(one.label, name) for name in (*_NAMES, "seed")} | point
+            for _, one in sorted(chosen.items())
+            for point in one.history
+        ]
+        return _whole_numbers(rows)
+
+    def tasks(self) -> pd.DataFrame | None:
+        records = self.records(MazeTransfer.shelf).values()
+        return next((pd.DataFrame(goal_rows(stored_maze(record))) for record in records), None)
+
+    @cached_property
+    def game_runs(self) -> pd.DataFrame:
+        """The rows of games.csv, with each curve still an array."""
+        return game_rows(self.records(Rainbow.shelf).values(), self.labels)
+
+    def games(self) -> pd.DataFrame:
+        return games_table(self.game_runs)
+
+
+class View(NamedTuple):
+    """A CSV file.
+
+    Attributes:
+        build: Gives its rows, or None if the file should not be written.
+        identity: The columns that tell one row from another, whatever its encoder is called.
+        derived: The columns that depend on other rows.
+    """
+
+    file: str
+    build: Callable[[Tables], pd.DataFrame | None]
+    identity: Collection[str]
+    derived: Collection[str] = ()
+
+
+class ViewGroup(NamedTuple):
+    """Views that are written together once any of their `shelves` is in use, and their summary's file."""
+
+    summary: str
+    shelves: Collection[str]
+    views: Collection[View]
+
+
+GROUPS = [
+    ViewGroup(
+        "summary.json",
+        (MEASUREMENTS, MazeTransfer.shelf, "trainings"),
+        [
+            View(
+                "representations.csv",
+                Tables.representations,
+                ["fingerprint", "layer", "data"],
+                ["auc", "default_layer", *_RELATIVE],
+            ),
+            View(
+                "transfer.csv",
+                Tables.transfer,
+                [*_SETTINGS, "rank", "step_size", "curve"],
+                ["relative_to_scratch"],
+            ),
+            View("training.csv", Tables.training, ["seed", "step", "return", "lipschitz"], _RELATIVE),
+            View("tasks.csv", Tables.tasks, ["row", "col"], ["similarity"]),
+        ],
+    ),
+    ViewGroup("games.json", [Rainbow.shelf], [View("games.csv", Tables.games, ["key"], OUTCOMES)]),
+]
+
+
+def check_rebuildable(results: Results) -> None:
+    """Refuse to write into a folder that has tables alone, as a published one may."""
+    if all(results.shelf(shelf).is_empty() for shelf in SHELVES):
+        for path in (results.folder / view.file for group in GROUPS for view in group.views):
+            if has_rows(path):
+                raise ProbeError(
+                    f"{path} holds results, but {results.folder} has none of the records that tables are "
+                    "rebuilt from, so they would be lost. Choose another folder with --out, "
+                    "or move the tables away."
+                )
+
+
+def summary_of(results: Results, group: ViewGroup) -> dict[str, Any]:
+    """A damaged one counts as empty, and so is written again."""
+    try:
+        return read_summary(results.folder, group.summary)
+    except DamagedSummary:
+        keep_copy(results.folder / group.summary, "is damaged")
+        return {}
+
+
+def _warn_of_shared_names(labels: Collection[Label]) -> None:
+    marked = Counter(one.name[:-9] for one in labels if one.name.endswith(f"@{one.fingerprint[:8]}"))
+    for name, count in sorted(marked.items()):
+        logger.warning(f"{count} sets of weights are named {name}. Each is kept, as NAME@FINGERPRINT.")
+
+
+def write_tables(
+    tables: Tables,
+    asked_for: Collection[str] = (),
+    in_use: Collection[str] = (),
+    said: Mapping[str, Any] = {},
+) -> Tables:
+    """Write every view that has something to show, and return the tables as they were written.
+
+    What the last study set aside stays out, unless it is `asked_for` again by key.
+
+    Args:
+        in_use: The shelves of the work in hand. Their views are written even if they are empty.
+        said: What the work in hand has to say in their summaries, in place of what was said there before.
+    """
+    results, summaries = tables.results, {}
+    for group in GROUPS:
+        is_in_use = any(shelf in in_use for shelf in group.shelves)
+        if is_in_use or any(map(results.records, group.shelves)):
+            empty: dict[str, Any] = {
+                "settings": {},
+                "unfinished": [],
+                "failed": [],
+                "set_aside": [],
+                "tables": {},
+            }
+            summary = empty | summary_of(results, group) | dict(said if is_in_use else {})
+            keys = {key for shelf in group.shelves for key in results.records(shelf)}
+            summary["set_aside"] = sorted(keys.intersection(summary["set_aside"]).difference(asked_for))
+            summaries[group.summary] = {key: summary[key] for key in empty}
+    specs = [spec for one in summaries.values() for spec in one["settings"].get("specs", ())]
+    tables = replace(
+        tables,
+        set_aside={key for one in summaries.values() for key in one["set_aside"]},
+        planned={(spec["name"], seed) for spec in specs for seed in spec["seeds"]},
     )
+    everything = Tables(results)
+    _warn_of_shared_names(tables.labels.values())
+    normalizations = {one.normalization for one in tables.measurements}
+    for group in (one for one in GROUPS if one.summary in summaries):
+        summary, digests = summaries[group.summary], {}
+        for view in group.views:
+            table = view.build(tables)
+            if table is not None:
+                digests[view.file] = rewrite_table(
+                    results.folder / view.file,
+                    table,
+                    summary["tables"].get(view.file),
+                    view.identity,
+                    view.derived,
+                    partial(view.build, everything),
+                )
+        if MEASUREMENTS in group.shelves:
+            summary = {"normalization": min(normalizations) if len(normalizations) == 1 else None} | summary
+        write_summary(results.folder, summary | {"tables": digests}, group.summary)
+    return tables

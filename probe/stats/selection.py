@@ -9,7 +9,7 @@ from functools import cached_property
 import pandas as pd
 
 from probe.errors import ProbeError, unknown
-from probe.metrics import ALL_PROPERTIES
+from probe.metrics import array_metrics
 from probe.stats.cases import Cases, Columns, Origin, choose_cases, one_layer_each, property_columns
 from probe.stats.outcomes import OUTCOMES, Lineage, outcomes_of
 from probe.stats.scoreboard import TARGETS, Scoreboard
@@ -124,7 +124,7 @@ class Selection:
             )
         table = table.drop(columns=["curve", "curve_sd", "score"]).dropna(axis="columns", how="all")
         table = table.assign(task=table["env"] + ", " + table["encoder"])
-        names, notes = [name for name in ALL_PROPERTIES if name in table], []
+        names, notes = [one.name for one in array_metrics() if one.name in table], []
         if self.dataset != CUT:
             found = _measurements_of(table, self.metrics)
             if found.isna().all():

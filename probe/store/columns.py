@@ -1,7 +1,7 @@
 """Arrays that stay on disk, and are read a few rows at a time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol
@@ -12,6 +12,7 @@ from probe.errors import ProbeError
 
 _SPAN_BYTES = 1 << 20  # rows this close together are read in one go
 _GAP_BYTES = 1 << 15
+_MOST_LABEL_BYTES = 8192  # per row
 
 
 class Column(Protocol):
@@ -40,6 +41,15 @@ class LazyColumn:
 
 def row_bytes(column: Column) -> int:
     return max(1, math.prod(column.shape[1:]) * column.dtype.itemsize)
+
+
+def is_label(column: Column) -> bool:
+    return column.dtype.kind in "biufSU" and row_bytes(column) <= _MOST_LABEL_BYTES
+
+
+def listing(names: Collection[str]) -> str:
+    """The first few names of columns, for a message."""
+    return ", ".join([*names][:12]) + (", ..." if len(names) > 12 else "") or "nothing"
 
 
 def take(column: Column, rows: np.ndarray) -> np.ndarray:

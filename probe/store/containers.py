@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
+import h5py
+
 from probe.errors import ProbeError
 
 Container = Literal[
@@ -76,3 +78,14 @@ def container_of(path: Path) -> Container:
         "onnx": len(start) > 2 and start[0] == 8 and start[1] < 64 and start[2] in _ONNX_SECOND_FIELDS,
     }
     return next((container for container, matches in signatures.items() if matches), "other")
+
+
+def looks_whole(path: Path) -> bool:
+    """Whether a `.pt` or `.h5` is there, and is not cut short. It reads only the ends."""
+    if path.suffix != ".h5":
+        return zipfile.is_zipfile(path)
+    try:
+        h5py.File(path, "r", locking=False).close()
+    except OSError:
+        return False
+    return True

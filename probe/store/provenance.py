@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
@@ -36,3 +37,10 @@ def digest(settings: object, arrays: Mapping[str, np.ndarray] | None = None) -> 
         hashed.update(f"{name}{array.dtype.str}{array.shape}".encode())
         hashed.update(np.ascontiguousarray(array).data)
     return hashed.hexdigest()[:16]
+
+
+def checked_digest(text: object) -> str:
+    """A key or a fingerprint that was read from a file. Since they name files, nothing else may pass."""
+    if not isinstance(text, str) or not re.fullmatch("[0-9a-f]{16}", text):
+        raise ProbeError(f"It is damaged: {text!r} stands where 16 hexadecimal digits should.")
+    return text

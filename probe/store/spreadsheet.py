@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from probe.store.atomic import write_bytes
+from probe.store.text import escaped
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
@@ -24,7 +25,7 @@ def csv_text(table: pd.DataFrame) -> str:
     safe = table.copy()
     for column in safe.select_dtypes(exclude=["number", "bool"]):
         safe[column] = safe[column].map(as_text)
-    return safe.rename(columns=as_text).to_csv(index=False, lineterminator="\n")
+    return escaped(safe.rename(columns=as_text).to_csv(index=False, lineterminator="\n"))
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:

@@ -9,7 +9,26 @@ from probe.store.atomic import write_bytes
 from probe.store.provenance import FORMAT_VERSION, check_version, library_versions
 
 _NAME = "summary.json"
-_SHAPES = {"settings": dict, "versions": dict, "unfinished": list, "failed": list, "set_aside": list}
+_MAPPINGS, _LISTS = ("settings", "versions", "tables"), ("unfinished", "failed", "set_aside")
+
+
+class DamagedSummary(ProbeError):
+    """Whoever writes the tables can write it again."""
+
+
+def _is_sound(summary: object) -> bool:
+    if not isinstance(summary, dict) or not isinstance(summary.get("format_version"), int):
+        return False
+    settings = summary.get("settings", {})
+    specs = settings.get("specs", []) if isinstance(settings, dict) else None
+    if not isinstance(specs, list) or not all(
+        isinstance(one, dict) and {"name", "seeds"} <= one.keys() for one in specs
+    ):
+        return False
+    lists = [summary.get(key, []) for key in _LISTS]
+    return all(isinstance(summary.get(key, {}), dict) for key in _MAPPINGS) and all(
+        isinstance(items, list) and all(isinstance(item, str) for item in items) for items in lists
+    )
 
 
 def write_summary(folder: Path, summary: dict[str, Any], name: str = _NAME) -> None:
@@ -23,12 +42,10 @@ def read_summary(folder: Path, name: str = _NAME) -> dict[str, Any]:
         return {}
     try:
         summary = json.loads(path.read_text(encoding="utf-8-sig"))
-        if not isinstance(summary, dict) or not all(
-            isinstance(summary.get(k, t()), t) for k, t in _SHAPES.items()
-        ):
+        if not _is_sound(summary):
             raise ValueError("it is not a summary that probe wrote")
     except (OSError, ValueError, RecursionError) as error:
-        raise ProbeError(
+        raise DamagedSummary(
             f"Cannot read {path}: {error}. Delete it, or repeat the command that wrote it."
         ) from error
     check_version(path, summary.get("format_version"))

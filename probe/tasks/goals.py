@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -30,7 +30,7 @@ class Goal(Task):
     row: int
     col: int
     rank: int
-    similarity: float
+    similarity: float = field(compare=False)
     family = "maze"
 
     @classmethod
@@ -116,7 +116,7 @@ def compiled_similarities(maze: Maze) -> np.ndarray:
         goals = slice(first, first + _GOALS_AT_ONCE)
         optimal = distances[maze.next_state, goals] < distances[:, None, goals]
         policies = GAMMA * optimal / np.maximum(optimal.sum(axis=1, keepdims=True), 1)
-        column = np.empty((states, policies.shape[-1]))
+        policies, column = np.ascontiguousarray(policies), np.empty((states, policies.shape[-1]))
         add_similarities(trained, nearest_first, maze.next_state, is_nearer, policies, column, totals[goals])
     return totals
 
@@ -130,6 +130,13 @@ def ranked_goals(maze: Maze) -> tuple[Goal, ...]:
     order = sorted(range(maze.n_states), key=lambda goal: (goal != maze.goal, -similarity[goal]))
     cells = maze.cells.tolist()
     return tuple(Goal(maze, cells[g][0], cells[g][1], rank, similarity[g]) for rank, g in enumerate(order))
+
+
+@cache
+def training_goal(maze: Maze) -> Goal:
+    """The first of `ranked_goals`, without the cost of ranking the rest."""
+    trained, (row, col) = successor_representation(maze, maze.goal), maze.cells[maze.goal].tolist()
+    return Goal(maze, row, col, 0, round(float(np.vdot(trained, trained)), 6))
 
 
 def goal_rows(maze: Maze) -> list[dict[str, float]]:

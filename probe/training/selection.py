@@ -27,6 +27,10 @@ class Request:
     def spec(self) -> Spec:
         return make_spec(**vars(self))
 
+    def replaces_td(self, source: str) -> bool:
+        """Such a loss's weight is not swept."""
+        return loss_class(source).replaces_td
+
 
 class Trial(NamedTuple):
     """One seed's full training run. A failed one has an `auc` of 0."""
@@ -51,7 +55,7 @@ def _sweeps(request: Request) -> Iterator[list[Spec]]:
     given = {locate_setting(key, settings) for key in request.settings}
 
     def open_keys(name: str) -> list[str]:
-        sources = [s for s in settings if name in settings[s] and not loss_class(s).replaces_td]
+        sources = [s for s in settings if name in settings[s] and not request.replaces_td(s)]
         return [f"{loss_name(source)}.{name}" for source in sources if (source, name) not in given]
 
     weights, betas = open_keys("weight"), open_keys("beta")

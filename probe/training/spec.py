@@ -66,7 +66,12 @@ def loss_name(source: str) -> str:
     return source.rpartition(":")[2]
 
 
-def _sources(aux: str) -> list[str]:
+def loss_code(source: str) -> str | None:
+    """A digest of a user's file. A built-in loss has none."""
+    return None if source in LOSSES else code_digest(split_reference(source)[0])
+
+
+def loss_sources(aux: str) -> list[str]:
     sources = []
     for part in map(str.strip, aux.split("+")):
         if ":" in part or part.endswith(".py"):
@@ -106,7 +111,7 @@ def locate_setting(key: str, settings: Mapping[str, Mapping[str, Setting]]) -> t
     return places[found[0]]
 
 
-def _checked_setting(source: str, name: str, value: object, default: Setting) -> Setting:
+def checked_setting(source: str, name: str, value: object, default: Setting) -> Setting:
     limits = _BUILT_IN if source in LOSSES else _ANY_LOSS
     if type(default) in (int, float) and name not in limits:
         number = checked(name, value, FiniteFloat)
@@ -114,7 +119,7 @@ def _checked_setting(source: str, name: str, value: object, default: Setting) ->
     return checked(name, value, limits.get(name, type(default)))
 
 
-def _word(name: str, value: Setting) -> str:
+def setting_word(name: str, value: Setting) -> str:
     text = f"{value:.10g}" if isinstance(value, float) else str(value)
     return re.sub(r"[^\w.+-]", "_", f"{name}{'_' * isinstance(value, str | bool)}{text}")
 
@@ -133,33 +138,28 @@ def make_spec(
     if eta is not None and activation != "fta":
         raise ProbeError(f"eta is a setting of fta, and the activation is {activation}.")
     eta = DEFAULT_ETA if eta is None else checked("eta", eta, _Fraction)
-    sources = _sources(aux)
+    sources = loss_sources(aux)
     defaults = {source: _defaults(source, activation) for source in sources}
     chosen = {source: dict(values) for source, values in defaults.items()}
     for key, value in (settings or {}).items():
         source, name = locate_setting(key, defaults)
-        chosen[source][name] = _checked_setting(source, name, value, defaults[source][name])
+        chosen[source][name] = checked_setting(source, name, value, defaults[source][name])
 
     plain = _STEP_SIZES_BY_ETA.get(eta, _STEP_SIZES[activation])
     usual = min((loss_class(s).training_step_sizes.get(activation, plain) for s in sources), default=plain)
     step_size = usual if step_size is None else checked_step_size(step_size)
 
     def described(source: str) -> str:
-        changed = [_word(k, v) for k, v in chosen[source].items() if v != defaults[source][k]]
+        changed = [setting_word(k, v) for k, v in chosen[source].items() if v != defaults[source][k]]
         return "-".join([loss_name(source), *changed])
 
     words = [
         activation,
-        *[_word("eta", eta)] * (eta != DEFAULT_ETA),
+        *[setting_word("eta", eta)] * (eta != DEFAULT_ETA),
         "+".join(map(described, sources)) or "none",
     ]
-    words += [_word("lr", step_size)] * (step_size != usual) + ["linear"] * (head == "linear")
-    losses = [
-        LossSpec(
-            source=s, settings=chosen[s], code=None if s in LOSSES else code_digest(split_reference(s)[0])
-        )
-        for s in sources
-    ]
+    words += [setting_word("lr", step_size)] * (step_size != usual) + ["linear"] * (head == "linear")
+    losses = [LossSpec(source=s, settings=chosen[s], code=loss_code(s)) for s in sources]
     return Spec.model_validate(
         {
             "name": "-".join(words),
@@ -173,12 +173,6 @@ def make_spec(
     )
 
 
-def identity(spec: Spec) -> dict[str, Any]:
-    """What makes two specs the same. A user's loss counts by its code, wherever the file lies."""
-    losses = [loss.model_dump() | {"source": loss_name(loss.source)} for loss in spec.losses]
-    return spec.model_dump() | {"losses": losses}
-
-
 def users_files(spec: Spec) -> list[Path]:
     return [split_reference(loss.source)[0] for loss in spec.losses if loss.code]
 
@@ -190,7 +184,7 @@ def stacks(spec: Spec) -> bool:
 def new_run(spec: Spec, seed: int, maze: Maze) -> DqnRun:
     """The network's first weights depend on the seed alone, whatever the losses."""
     for loss in spec.losses:
-        if loss.code and loss.code != code_digest(split_reference(loss.source)[0]):
+        if loss.code and loss.code != loss_code(loss.source):
             raise ProbeError(f"{loss.source} changed after the command started. Repeat the command.")
     classes = [loss_class(loss.source) for loss in spec.losses]
     with seeded(weights_seed((seed,))):

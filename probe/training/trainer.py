@@ -8,10 +8,10 @@ import numpy as np
 
 from probe.constants import BATCH, GAMMA, RECENT_EPISODES, TARGET_PERIOD, TRAINING_STEPS
 from probe.data.maze import held_out_transitions
+from probe.encoders.encoder import maze_features
 from probe.encoders.maze_checkpoint import Checkpoint, Spec, Training, tabulate
-from probe.encoders.representation import maze_sample
-from probe.metrics import compute_properties
-from probe.metrics.interference import interference, update_interference
+from probe.metrics import THESIS_METRICS, Sample, compute_metrics
+from probe.metrics.interference import floored, update_interference, worst_periods
 from probe.networks.agent import seeded
 from probe.networks.threads import one_thread
 from probe.tasks.maze import Maze
@@ -34,13 +34,12 @@ class Recipe:
         check_steps(self.steps)
 
 
-class Outcome(NamedTuple):
-    """A checkpoint, or why there is none. With `retry` the cause lay outside the run, so it may pass."""
+class Trained(NamedTuple):
+    """A checkpoint, or why there is none."""
 
     seed: int
     checkpoint: Checkpoint | None
     error: str | None = None
-    retry: bool = False
 
 
 class _Log:
@@ -53,11 +52,11 @@ class _Log:
         self._interferences: list[float] = []
         self._history: list[dict[str, int | float | None]] = []
         self._saved: Checkpoint | None = None
-        self.outcome: Outcome | None = None
+        self.outcome: Trained | None = None
 
     def _failed(self, values: np.ndarray, step: int) -> bool:
         if error := divergence(values, step):
-            self.outcome = Outcome(self._seed, None, error)
+            self.outcome = Trained(self._seed, None, error)
         return error is not None
 
     def end_period(self, step: int) -> None:
@@ -81,14 +80,15 @@ class _Log:
             engine=self._device,
             saved_at=step,
             converged=sum(successes) == RECENT_EPISODES,
-            interference=interference(self._interferences),
+            interference=floored(worst_periods(self._interferences)),
             history=[],
         )
         now = Checkpoint(recipe.spec, self._seed, recipe.maze, training, self._agent.weights())
         features, values = tabulate(now.network(), recipe.maze)
         if self.outcome or self._failed(values, step):
             return
-        properties, _ = compute_properties(maze_sample(recipe.maze, features, values))
+        sample = Sample(**maze_features(recipe.maze, features, values).arrays())
+        properties, _ = compute_metrics(sample, THESIS_METRICS)
         self._history.append(
             {
                 "step": step,
@@ -101,10 +101,10 @@ class _Log:
             self._saved = now
         if self._saved and (step == recipe.steps or not recipe.full):
             whole = self._saved.training.model_copy(update={"history": self._history})
-            self.outcome = Outcome(self._seed, replace(self._saved, training=whole))
+            self.outcome = Trained(self._seed, replace(self._saved, training=whole))
 
 
-def train(recipe: Recipe, seeds: Sequence[int], device: str = COMPILED) -> Iterator[Outcome]:
+def train(recipe: Recipe, seeds: Sequence[int], device: str = COMPILED) -> Iterator[Trained]:
     """Each seed's outcome, as soon as it is known. Seeds train as one stack where the losses allow it."""
     for stack in [seeds] if stacks(recipe.spec) else [[seed] for seed in seeds]:
         # Seeded for the sake of a user's loss that draws from PyTorch's own generator.
@@ -112,7 +112,7 @@ def train(recipe: Recipe, seeds: Sequence[int], device: str = COMPILED) -> Itera
             yield from _train_stack(recipe, stack, device)
 
 
-def _train_stack(recipe: Recipe, seeds: Sequence[int], device: str) -> Iterator[Outcome]:
+def _train_stack(recipe: Recipe, seeds: Sequence[int], device: str) -> Iterator[Trained]:
     engine = open_engine([new_run(recipe.spec, seed, recipe.maze) for seed in seeds], device)
     logs = [_Log(recipe, seed, agent, device) for seed, agent in zip(seeds, engine.agents, strict=True)]
     logged, step = {0, *log_steps(recipe.steps, fewest=1)}, 0

@@ -5,8 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import special_ortho_group
 
+from probe.data.dataset import maze_transitions
+from probe.encoders.encoder import Representation
+from probe.encoders.features import Features
+from probe.encoders.labels import Label
+from probe.metrics import METRICS, Sample, compute_metrics
 from probe.metrics.kernel_ridge import PENALTIES, laplace_kernel, tangent_kernel
-from probe.metrics.table import table_properties
 from probe.networks.agent import mlp
 from probe.networks.stacking import stack_modules
 from probe.tasks.goals import MOST_VALUE_GOALS, optimal_values
@@ -16,8 +20,14 @@ SMALL = parse_maze("....#\n.##.#\n....G")
 SEEDS = st.integers(0, 2**32 - 1)
 
 
+def table_metrics(table, maze=SMALL):
+    features, label = Features(table.astype(np.float32)), Label("", "", "")
+    sample = Sample.of(Representation(label, "", features, maze_transitions(maze), table))
+    return compute_metrics(sample, [one for one in METRICS if "maze" in one.needs])[0]
+
+
 def value_fit(table, maze=SMALL):
-    return table_properties(table, optimal_values(maze))["value_fit"]
+    return table_metrics(table, maze)["value_fit"]
 
 
 def test_optimal_values_equal_those_of_value_iteration():
@@ -90,13 +100,13 @@ def test_tangent_fit_equals_solving_the_ridge_system(seed, scale):
     system = np.block([[kernel + 0.1 * kernel.diagonal().mean() * np.eye(len(table)), ones], [ones.T, 0]])
     fitted = np.hstack([kernel, ones]) @ np.linalg.solve(system, np.vstack([targets, 0 * targets[0]]))
     expected = 1 - np.square(fitted - targets).mean() / targets.var(axis=0).mean()
-    assert table_properties(table, optimal_values(SMALL))["tangent_fit"] == pytest.approx(expected, abs=1e-6)
+    assert table_metrics(table)["tangent_fit"] == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_norm_is_the_mean_length_and_a_collapsed_table_has_nothing():
-    values = optimal_values(parse_maze("G.\n##"))
-    assert table_properties(np.array([[3, 4], [0, 1]]), values)["feature_norm"] == 3
-    assert table_properties(np.ones((2, 3)), values) == {
+    maze = parse_maze("G.\n##")
+    assert table_metrics(np.array([[3, 4], [0, 1]]), maze)["feature_norm"] == 3
+    assert table_metrics(np.ones((2, 3)), maze) == {
         "feature_norm": None,
         "value_fit": None,
         "tangent_fit": None,

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probe.metrics import Sample, compute_properties
-from probe.metrics.interference import interference, update_interference
+from probe.metrics import THESIS_METRICS, Sample, compute_metrics
+from probe.metrics.interference import floored, update_interference, worst_periods
 from probe.metrics.normalization import normalized, population_maxima
 
 # Distances: 3 between rows 0 and 1, 5 between 0 and 2, and 4 between 1 and 2.
@@ -16,7 +16,7 @@ Q = np.array([[1.0, -5], [0, 1], [9, 0]])
 
 
 def measured(features, next_features=None, q=None):
-    return compute_properties(Sample(features, next_features, q))[0]
+    return compute_metrics(Sample(features, next_features, q), THESIS_METRICS)[0]
 
 
 def test_values_worked_by_hand():
@@ -32,8 +32,9 @@ def test_values_worked_by_hand():
 def test_interference_worked_by_hand():
     targets, before, after = np.array([1.0, 0]), np.array([0.0, 1]), np.array([3.0, 0])
     assert update_interference(targets, before, after) == ((4 - 1) + (0 - 1)) / 2
-    assert interference([-50, *range(1, 19), 100]) == (18 + 100) / 2
-    assert interference([]) is None
+    assert worst_periods([-50, *range(1, 19), 100]) == (18 + 100) / 2
+    assert worst_periods([]) is None
+    assert floored(worst_periods([-3, -2, -1])) == 0
 
 
 def test_scores_relative_to_a_maximum():
@@ -44,13 +45,13 @@ def test_scores_relative_to_a_maximum():
 
 
 def test_a_collapsed_representation_has_no_properties():
-    values, notes = compute_properties(Sample(np.ones((4, 3)), np.ones((4, 3)), np.ones((4, 2))))
+    values, notes = compute_metrics(Sample(np.ones((4, 3)), np.ones((4, 3)), np.ones((4, 2))), THESIS_METRICS)
     assert set(values.values()) == {None}
     assert "collapsed" in notes["diversity"]
 
 
 def test_zero_vectors_count_as_orthogonal_and_are_noted():
-    values, notes = compute_properties(Sample(np.array([[0.0, 0], [1, 0], [2, 0]]), None, None))
+    values, notes = compute_metrics(Sample(np.array([[0.0, 0], [1, 0], [2, 0]]), None, None), THESIS_METRICS)
     assert values["orthogonality"] == pytest.approx(2 / 3)
     assert "1 of 3" in notes["orthogonality"]
 

@@ -9,8 +9,7 @@ import pytest
 import torch
 from encoders.references import SAMPLES, mlp, needs_samples, saved
 
-from probe.runs.games.commands import train_into
-from probe.runs.rainbow.run import scratch_run
+from probe import train
 
 CARTPOLE, ACROBOT, KRULL = "CartPole-v1", "Acrobot-v1", "ALE/Krull-v5"
 BRIEF = {"episodes": 2, "longest_game": 30, "transitions": 20, "n_step": 3, "batch": 8, "evaluate_every": 30}
@@ -19,9 +18,8 @@ BRIEFLY = ["--steps", 60, "--jobs", 1, *(f"--set={name}={value}" for name, value
 
 @pytest.fixture(scope="module")
 def parents(tmp_path_factory):
-    runs = [scratch_run(env, 0, 60, changes=BRIEF | {"hidden": 16}) for env in (CARTPOLE, KRULL)]
-    records = train_into(tmp_path_factory.mktemp("parents"), runs, 1, "cpu")
-    return {record["env"]: Path(record["checkpoint"]) for record in records}
+    options = {"steps": 60, "settings": BRIEF | {"hidden": 16}, "out": tmp_path_factory.mktemp("parents")}
+    return {env: Path(train(env, **options)[0]["checkpoint"]) for env in (CARTPOLE, KRULL)}
 
 
 def unchanged(parent, child):

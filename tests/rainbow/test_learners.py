@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from probe.kernels import dense
 from probe.kernels import rainbow as kernels
 from probe.networks.rainbow import weights_of
-from probe.runs.rainbow.run import scratch_run
+from probe.runs.learners.rainbow.planning import scratch_run
+from probe.runs.learners.rainbow.setup import Setup
 from probe.training.rainbow import plain, trainer
 from probe.training.rainbow.compiled import CompiledUpdater, can_compile
 from probe.training.rainbow.game import Game, on_one_core, play
@@ -61,9 +62,9 @@ def test_the_dense_product(rows, depth, blocks, rectify):
     np.testing.assert_allclose(out[:rows], np.maximum(expected, 0) if rectify else expected, atol=1e-3)
 
 
-def random_batch(model, run, random):
+def random_batch(model, setup, random):
     def states():
-        like = run.world.example.observations[0]
+        like = setup.spaces.example.observations[0]
         if like.dtype != np.uint8:
             return np.array([model.state_of(one) for one in random.standard_normal((6, 4), np.float32)])
         frames = np.repeat(like[None], 6, axis=0)
@@ -72,7 +73,7 @@ def random_batch(model, run, random):
         return np.array([model.state_of(one) for one in frames])
 
     returns, discounts, weights = random.random((3, 6), np.float32)
-    actions = random.integers(run.world.actions, size=6).astype(np.int32)
+    actions = random.integers(setup.spaces.actions, size=6).astype(np.int32)
     return Batch(np.arange(6), states(), actions, 4 * returns - 2, discounts, states(), weights)
 
 
@@ -91,10 +92,10 @@ def random_batch(model, run, random):
 )
 def test_the_compiled_learner_is_the_plain_one(env, network, frozen, frozen_noise):
     """Only the compiled one stores features, so that shortcut is checked too."""
-    run = scratch_run(env, 0, 100, network, {"hidden": 40, "atoms": 11, "gradient_clip": 0.3})
-    settings = run.settings.model_copy(update={"step_size": 1e-3, "adam_epsilon": 1e-4})
-    models = [replace(run.model(None), frozen=frozen, frozen_noise=frozen_noise) for _ in range(2)]
-    models[1] = models[1].storing_features(observation := run.world.example.observations[0])
+    setup = Setup(scratch_run(env, 0, 100, network, {"hidden": 40, "atoms": 11, "gradient_clip": 0.3}))
+    settings = setup.settings.model_copy(update={"step_size": 1e-3, "adam_epsilon": 1e-4})
+    models = [replace(setup.model(None), frozen=frozen, frozen_noise=frozen_noise) for _ in range(2)]
+    models[1] = models[1].storing_features(observation := setup.spaces.example.observations[0])
     assert can_compile(models[1], models[1].state_of(observation))
     before, seen = {name: w.copy() for name, w in weights_of(models[0].chain).items()}, []
     for model, kind in zip(models, (plain.PlainUpdater, CompiledUpdater), strict=True):
@@ -102,7 +103,7 @@ def test_the_compiled_learner_is_the_plain_one(env, network, frozen, frozen_nois
         with on_one_core():
             for update in range(5):
                 learner.set_noise(random)
-                batch = random_batch(model, run, random)
+                batch = random_batch(model, setup, random)
                 actions.append(learner.act(batch.states[0]))
                 losses.append(learner.update(batch, random))
                 if update == 2:
@@ -121,9 +122,13 @@ def test_the_compiled_learner_is_the_plain_one(env, network, frozen, frozen_nois
 def test_a_resumed_run_is_the_one_that_never_stopped(tmp_path, monkeypatch, device):
     monkeypatch.setattr(trainer, "LEG_STEPS", 60)
     monkeypatch.setattr(trainer, "SNAPSHOT_SECONDS", 0)
-    run, snapshot = scratch_run(CARTPOLE, 0, 240, changes={"hidden": 16, "episodes": 2}), tmp_path / "s.h5"
+    setup, snapshot = (
+        Setup(scratch_run(CARTPOLE, 0, 240, changes={"hidden": 16, "episodes": 2})),
+        tmp_path / "s.h5",
+    )
     straight, killed, resumed = (
-        trainer.Trainer(run.model(None), run.world.task, run.settings, run.steps, 0, device) for _ in range(3)
+        trainer.RainbowLoop(setup.model(None), setup.game, setup.settings, setup.run.steps, 0, device)
+        for _ in range(3)
     )
     with on_one_core():
         list(straight.run())
@@ -135,15 +140,15 @@ def test_a_resumed_run_is_the_one_that_never_stopped(tmp_path, monkeypatch, devi
 
 
 def test_the_trainer_tells_a_time_limit_from_an_ending():
-    run = scratch_run(CARTPOLE, 0, 8, changes={"gamma": 0.5, "learning_starts": 7, "episodes": 1})
+    setup = Setup(scratch_run(CARTPOLE, 0, 8, changes={"gamma": 0.5, "learning_starts": 7, "episodes": 1}))
     task = Game(lambda: gymnasium.make(CARTPOLE, max_episode_steps=2), False, False)
-    list((limited := trainer.Trainer(run.model(None), task, run.settings, run.steps, 0)).run())
+    list((limited := trainer.RainbowLoop(setup.model(None), task, setup.settings, setup.run.steps, 0)).run())
     batch = limited.replay.sample(np.full(64, 0.5), 1)
     assert set(zip(batch.returns, batch.discounts, strict=True)) == {(1.5, 0.25), (1, 0.5)}
 
 
 def test_evaluation_counts_unclipped_points_over_all_lives():
-    with scratch_run("ALE/Berzerk-v5", 0).world.task.open() as env:
+    with Setup(scratch_run("ALE/Berzerk-v5", 0)).game.open() as env:
         (score,) = play(env, None, 1, 27_000, [0])
         assert env.unwrapped.ale.game_over()
     assert score > 0

@@ -60,6 +60,9 @@ def assert_holds(found, stored, tolerance=1e-9, path=""):
 
 def assert_same_rows(path, stored):
     """In any order, and perhaps with more columns."""
+    if path.name in ("representations.csv", "transfer.csv"):
+        # The release took two outside encoders of one name for seeds of one spec, which was wrong.
+        stored = stored.assign(spec=stored["spec"].mask(stored["name"].str.contains("@"), stored["name"]))
     labels = [name for name in stored if stored[name].dtype.kind != "f" or name in ("step_size", "seed")]
     found, stored = (
         table.sort_values(labels, ignore_index=True) for table in (pd.read_csv(path)[stored.columns], stored)
@@ -95,6 +98,8 @@ def test_measuring_again_meets_the_stored_representation(command):
     """`measure` always computes, so its numbers agree only up to this processor's rounding."""
     rows = {path: len(table) for path, table in stored_tables().items()}
     keys = ["name", "spec", "fingerprint", "layer", "width", "lipschitz", "diversity", "orthogonality"]
+    if "features.npz" in command:  # its labels are now part of what it is
+        keys.remove("fingerprint")
     stored = [{key: one[key] for key in keys} for one in COMMANDS["measurements"][command]]
     assert_holds(run(f"{command} --json").json, stored, tolerance=1e-3)
     assert {path: len(pd.read_csv(path)) for path in rows} == rows

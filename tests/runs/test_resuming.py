@@ -20,7 +20,7 @@ ONE = ("--jobs", 1)
 
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
-    monkeypatch.setattr("probe.report.page.write_report", lambda folder, papers: folder)
+    monkeypatch.setattr("probe.report.page.write_report", lambda folder, **_: folder)
 
 
 @pytest.fixture

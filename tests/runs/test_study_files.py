@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probe.runs.executor import Part
-from probe.runs.opening import open_study
+from probe.runs.plan import Part
+from probe.runs.study import open_study
 from probe.runs.study_file import find_study
-from probe.runs.survey import Survey
 
 
 def left(probe, study):
@@ -17,16 +16,15 @@ def left(probe, study):
 
 
 def test_the_thesis_preset_holds_the_thesiss_runs(tmp_path):
-    plan = open_study(find_study("thesis"), Path()).plan
-    chapter_5 = {entry.recipe.spec.name for entry in plan.entries[:33]}
-    wanted = Survey(plan, tmp_path).wanted
-    runs = [
-        len(ranks)
-        for s, ranks in wanted.items()
-        if s.subject.label.spec in chapter_5 and s.protocol.head != "linear"
-    ]
-    assert sum(runs) == 142_725
-    assert len(wanted) + 4 * len(plan.requested()) < 3000  # files
+    study = open_study(find_study("thesis"), tmp_path)
+    chapter_5 = {lineage.parents[0].learner.spec.name for lineage in study.plan[:33]}
+    runs = study.survey().runs
+    assert (
+        sum(run.encoder.label.spec in chapter_5 and run.learner.head != "linear" for run in runs.values())
+        == 142_725
+    )
+    agents = sum(len(lineage.parents) for lineage in study.plan)
+    assert len({key.record for key in runs}) + 4 * agents < 3000  # files
 
 
 def test_the_small_thesis_preset(probe):
@@ -110,9 +108,9 @@ def test_wrong_arguments(probe, arguments, cause):
     assert probe("study", *arguments).refused(cause)
 
 
-@given(count=st.integers(1, 30), first=st.integers(0, 1))
-def test_parts_cover_every_run_once_whether_counted_from_0_or_1(count, first):
-    wanted = Survey(open_study(find_study("quick"), Path()).plan, Path("nowhere")).wanted
-    parts = [Part.parse(f"{index}/{count}").runs(wanted) for index in range(first, count + first)]
-    for shard, ranks in wanted.items():
-        assert sorted(rank for part in parts for rank in part[shard]) == sorted(ranks)
+@given(count=st.integers(1, 30), first=st.integers(0, 1), before=st.integers(0, 99))
+def test_parts_cover_every_run_once_whether_counted_from_0_or_1(count, first, before):
+    keys = list(open_study(find_study("quick"), Path("nowhere")).survey().runs)
+    parts = [Part.parse(f"{index}/{count}").of(keys, before) for index in range(first, count + first)]
+    assert sorted(key for part in parts for key in part) == sorted(keys)
+    assert max(map(len, parts)) - min(map(len, parts)) <= 1

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probe.metrics import ALL_PROPERTIES, Sample, compute_properties
+from probe.metrics import Sample, array_metrics, compute_metrics
+from probe.metrics.efficiency import orthogonality
 from probe.metrics.linear_probe import linear_probe
 from probe.metrics.sample import Undefined
 from probe.metrics.similarity import centred_gram, cka
@@ -15,7 +16,7 @@ SEEDS = st.integers(0, 2**31)
 
 
 def values_of(features):
-    return compute_properties(Sample(np.asarray(features)), ALL_PROPERTIES)[0]
+    return compute_metrics(Sample(np.asarray(features)), array_metrics())[0]
 
 
 def test_worked_case():
@@ -107,8 +108,8 @@ def test_the_spread_is_that_of_fresh_samples(rows, resamples):
         )
 
     names = ("lipschitz", "dynamics_awareness", "orthogonality", "sparsity")
-    properties = {name: ALL_PROPERTIES[name] for name in names}
-    truth = [compute_properties(fresh(), properties)[0] for _ in range(50)]
+    properties = [one for one in array_metrics() if one.name in names]
+    truth = [compute_metrics(fresh(), properties)[0] for _ in range(50)]
     estimated, _ = spreads(fresh(), resamples)
     for name in names:
         assert 0.65 < estimated[name] / np.std([one[name] for one in truth]) < 1.5, name
@@ -132,4 +133,4 @@ def test_orthogonality_over_several_blocks(shortest):
     features[30:40], features[40:50] = 0, features[60]
     directions = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-300)
     expected = 1 - np.abs(directions @ directions.T)[np.triu_indices(1100, 1)].mean()
-    assert ALL_PROPERTIES["orthogonality"](Sample(features)) == pytest.approx(expected, abs=1e-12)
+    assert orthogonality(Sample(features)) == pytest.approx(expected, abs=1e-12)

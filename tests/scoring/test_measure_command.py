@@ -11,9 +11,10 @@ import torch
 from encoders.references import VECTORS, mlp, saved
 from torch import nn
 
+from probe.encoders.encoder import on_maze, open_encoder
 from probe.encoders.maze_checkpoint import read_checkpoint, save_checkpoint
-from probe.encoders.representation import from_checkpoint
-from probe.metrics import ALL_PROPERTIES, Sample, compute_properties
+from probe.encoders.sources import Source
+from probe.metrics import Sample, array_metrics, compute_metrics
 from probe.networks.agent import MazeTrunk, QNetwork, value_head
 from probe.tasks.maze import parse_maze, thesis_maze
 
@@ -32,7 +33,7 @@ def network(probe, tmp_path):
 
 
 def assert_properties(result, sample):
-    expected = compute_properties(sample, ALL_PROPERTIES)[0]
+    expected = compute_metrics(Sample(**sample.arrays()), array_metrics())[0]
     for name, value in expected.items():
         assert result[name] == (None if value is None else pytest.approx(value, rel=1e-4)), name
 
@@ -121,7 +122,7 @@ def test_the_probe_and_the_untrained_twin(probe, network, tmp_path):
 def test_our_own_agent_is_measured_as_in_training(probe):
     [result] = probe("measure", EXAMPLE, "--json").json
     checkpoint = read_checkpoint(EXAMPLE)
-    assert_properties(result, from_checkpoint(checkpoint, "").sample)
+    assert_properties(result, on_maze(open_encoder(Source("", checkpoint))).features)
     assert (result["layer"], result["normalization"]) == ("representation", "thesis")
     assert result["complexity_reduction"] == 1 - result["lipschitz"] / 0.35973
     assert result["interference"] == checkpoint.training.interference
@@ -246,14 +247,14 @@ def test_our_agent_in_a_maze_no_taller_than_its_channels(probe, text):
     checkpoint = replace(example, maze=maze, weights={name: tensor.numpy() for name, tensor in state.items()})
     save_checkpoint(checkpoint, Path("small.pt"))
     [result] = probe("measure", "small.pt", "--resamples", 0, "--json").json
-    assert_properties(result, from_checkpoint(checkpoint, "").sample)
+    assert_properties(result, on_maze(open_encoder(Source("", checkpoint))).features)
 
 
 def test_two_files_of_one_name_are_told_apart(probe):
     np.savez("same.npz", features=VECTORS)
     with h5py.File("same.h5", "w") as file:
         file["features"] = NEXT
-    assert probe("measure", ".").out.count("same@") == 2
+    assert [one["name"] for one in probe("measure", ".", "--json").json] == ["same.h5", "same.npz"]
 
 
 def test_a_number_of_transitions_that_the_maze_cannot_give_is_warned_of(probe):

@@ -7,8 +7,9 @@ import pytest
 from scipy.stats import linregress, percentileofscore
 
 import probe as api
+from probe.encoders.encoder import on_maze, open_encoder
 from probe.encoders.maze_checkpoint import read_checkpoint
-from probe.encoders.representation import from_checkpoint
+from probe.encoders.sources import Source
 from probe.networks.agent import MazeTrunk, seeded
 from probe.stats.reference import fitted_agents, model_summary, out_of_range, percentiles, population
 
@@ -18,7 +19,7 @@ QUICKLY = ["--resamples", 0]
 
 @pytest.fixture(scope="module")
 def table():
-    return from_checkpoint(read_checkpoint(EXAMPLE), "example").table
+    return on_maze(open_encoder(Source("example", read_checkpoint(EXAMPLE)))).table
 
 
 def test_a_maze_agent_gets_percentiles_and_a_prediction(probe):

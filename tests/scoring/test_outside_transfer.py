@@ -8,8 +8,9 @@ from encoders.references import mlp, saved
 from torch import nn
 
 import probe as api
+from probe.encoders.encoder import on_maze, open_encoder
 from probe.encoders.maze_checkpoint import read_checkpoint
-from probe.encoders.representation import from_checkpoint
+from probe.encoders.sources import Source
 from probe.tasks.maze import load_maze, thesis_maze
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-relu.pt"
@@ -36,7 +37,7 @@ def test_our_encoder_in_a_strangers_file_learns_the_same_curve(probe, tmp_path):
 
 
 def test_a_table_transfers_and_is_joined_to_its_measurement(probe):
-    ours = from_checkpoint(read_checkpoint(EXAMPLE), "ours")
+    ours = on_maze(open_encoder(Source("ours", read_checkpoint(EXAMPLE))))
     np.savez("table.npz", features=ours.table[::-1], cells=thesis_maze().cells[::-1])
     np.savez("blind.npz", features=np.ones((173, 4)))
     runs = {run["name"]: run for run in probe("transfer", EXAMPLE, "table.npz", "blind.npz", *SHORT).json}
@@ -44,7 +45,7 @@ def test_a_table_transfers_and_is_joined_to_its_measurement(probe):
     assert runs["table"]["auc"] > runs["blind"]["auc"]
     assert probe("measure", "table.npz", "--resamples", 0).code == 0
     row = pd.read_csv("analysis/representations.csv").set_index("name").loc["table", ["sparsity", "auc"]]
-    assert row.tolist() == pytest.approx([(ours.sample.features == 0).mean(), runs["table"]["auc"]])
+    assert row.tolist() == pytest.approx([(ours.features.features == 0).mean(), runs["table"]["auc"]])
 
 
 def test_what_cannot_be_transferred_is_refused(probe, tmp_path):

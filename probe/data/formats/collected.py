@@ -1,6 +1,7 @@
 """The files that `probe collect` writes."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -19,5 +20,6 @@ def read_collected(file: h5py.File, options: ReadOptions) -> Dataset | None:
     observations, steps = columns.pop("observations"), columns.pop("episode_steps")
     check_count("episodes", steps.shape[0], MAX_EPISODES)
     del columns["truncated"]
-    actions = json.loads(file.attrs["settings"])["action_count"]
-    return whole_episodes("probe collect", observations, steps[:], columns, actions)
+    settings = json.loads(file.attrs["settings"])
+    dataset = whole_episodes("probe collect", observations, steps[:], columns, settings["action_count"])
+    return replace(dataset, env=settings.get("env"))

@@ -15,9 +15,8 @@ from probe.data.dataset import (
     check_count,
     observation_path,
 )
-from probe.encoders.features import listing
 from probe.errors import ProbeError
-from probe.store.columns import Column, LazyColumn, joined
+from probe.store.columns import Column, LazyColumn, joined, listing
 
 _NAMES = {
     "observations": ("observations", "obs", "observation", "states", "state"),

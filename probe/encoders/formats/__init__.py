@@ -22,8 +22,8 @@ from probe.encoders.formats.programs import (
 )
 from probe.encoders.formats.saved import check_file, load_saved
 from probe.encoders.formats.weights import Weights
-from probe.encoders.maze_checkpoint import read_checkpoint
-from probe.encoders.rainbow_checkpoint import read_rainbow
+from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint
+from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, read_rainbow
 from probe.errors import ProbeError
 from probe.networks.chain import Chain
 from probe.networks.conventions import Q_VALUES, Conventions
@@ -131,7 +131,11 @@ def _checked(agent: Agent, example: Example | None) -> Agent:
     return agent
 
 
-def load_agent(source: Path | Function | None, options: LoadOptions, example: Example | None = None) -> Agent:
+def load_agent(
+    source: Path | Function | Checkpoint | RainbowCheckpoint | None,
+    options: LoadOptions,
+    example: Example | None = None,
+) -> Agent:
     """A checkpoint, a live module or function, or (None) what `options.model` builds, fitted to `example`."""
     conventions = Conventions(options.assume)
     if isinstance(source, Path):
@@ -139,6 +143,10 @@ def load_agent(source: Path | Function | None, options: LoadOptions, example: Ex
     with reading(source) if isinstance(source, Path) else nullcontext():
         if isinstance(source, Path):
             agent = _from_file(source, options, conventions, example)
+        elif isinstance(source, Checkpoint):
+            agent = own_agent(source, example)
+        elif isinstance(source, RainbowCheckpoint):
+            agent = own_rainbow(source, example)
         elif source is not None:
             agent = fit(python_program(source, "a Python object"), conventions, example)
         elif options.model:

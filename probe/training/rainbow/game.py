@@ -4,9 +4,8 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import gymnasium
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
@@ -14,6 +13,9 @@ from threadpoolctl import threadpool_limits
 from probe.errors import ProbeError
 from probe.networks.threads import one_thread
 from probe.training.rainbow.settings import Settings
+
+if TYPE_CHECKING:
+    import gymnasium
 
 EVALUATION_EPSILON = 0.001
 _BOOKKEEPING_BYTES = 52  # per slot of the replay buffer, with its tree at the emptiest
@@ -26,7 +28,7 @@ class Diverged(ProbeError):
 class Game(NamedTuple):
     """`lives` marks an Atari game, and `stacked` says that a state is a stack of frames."""
 
-    open: Callable[[], gymnasium.Env]
+    open: Callable[[], "gymnasium.Env"]
     lives: bool
     stacked: bool
 
@@ -43,7 +45,7 @@ def on_one_core() -> Iterator[None]:
 
 
 def play(
-    env: gymnasium.Env, policy: Callable[[Any], int] | None, games: int, longest: int, seed: list[int]
+    env: "gymnasium.Env", policy: Callable[[Any], int] | None, games: int, longest: int, seed: list[int]
 ) -> list[float]:
     """Unclipped scores of whole games. With no `policy`, every action is random."""
     random, scores, actions = np.random.default_rng(seed), list[float](), actions_of(env)
@@ -62,9 +64,9 @@ def play(
     return scores
 
 
-def actions_of(env: gymnasium.Env) -> range:
-    assert isinstance(env.action_space, gymnasium.spaces.Discrete)
-    return range(env.action_space.start, env.action_space.start + env.action_space.n)
+def actions_of(env: "gymnasium.Env") -> range:
+    discrete: Any = env.action_space
+    return range(discrete.start, discrete.start + discrete.n)
 
 
 def replay_slots(settings: Settings, steps: int) -> int:

@@ -24,7 +24,7 @@ LEG_STEPS, SNAPSHOT_SECONDS = 2000, 60
 _LEARNING, _EVALUATING = 0, 1
 
 
-class Trainer:
+class RainbowLoop:
     """`curve` has a row of scores for each evaluation so far."""
 
     def __init__(

@@ -1,0 +1,112 @@
+"""Who a result is about, and the names that tell several encoders apart."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import TypeVar
+
+from probe.store.provenance import digest
+
+Key = TypeVar("Key", bound=Hashable)
+_EXTENSION = re.compile(r"(?<=.)\.[A-Za-z]\w*$")  # so that lr0.001 keeps its number
+
+
+@dataclass(frozen=True)
+class Label:
+    """Results are keyed by `fingerprint`. The rest is for people.
+
+    Attributes:
+        name: Unique among the encoders that are shown together.
+        spec: What the seeds of one recipe share. Where no recipe is known, it is the name.
+        fingerprint: A digest of what the encoder computes.
+        activation, aux: Of an agent that was trained in a maze.
+        seed: The seed that it was trained with.
+        step: How many steps it had been trained for.
+        path: The file that it came from.
+        stem: Its name when it stands alone. Folders of `path` go before that, to tell it from others.
+        recipe: A digest of all that went into its training but the seed.
+    """
+
+    name: str
+    spec: str
+    fingerprint: str
+    activation: str | None = None
+    aux: str | None = None
+    seed: int | None = None
+    step: int | None = None
+    path: str | None = None
+    stem: str | None = None
+    recipe: str | None = None
+
+    def named(self, name: str) -> "Label":
+        """A spec that is only a name changes with it."""
+        return replace(self, name=name, spec=name if self.spec == self.name else self.spec)
+
+    def at_layer(self, layer: str) -> "Label":
+        """Runs are scored by name, so another layer of the same weights needs a name of its own."""
+        return replace(
+            self,
+            name=f"{self.name}:{layer}",
+            spec=f"{self.spec}:{layer}",
+            stem=f"{self.stem or self.name}:{layer}",
+            fingerprint=digest([self.fingerprint, layer]),
+        )
+
+    def columns(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name not in ("stem", "recipe")}
+
+
+def without_extension(file_name: str) -> str:
+    return _EXTENSION.sub("", file_name)
+
+
+def _sharing(keys: Iterable[Key], value: Callable[[Key], Hashable]) -> list[list[Key]]:
+    """The groups of two or more that have one value."""
+    groups = defaultdict(list)
+    for key in keys:
+        groups[value(key)].append(key)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def names_by_path(files: Mapping[Key, tuple[str, str | None]]) -> dict[Key, str]:
+    """From each stem and path, a name with as many folders as it takes, and then with the extension."""
+    names = {key: stem for key, (stem, _) in files.items()}
+    paths = {key: PurePath(path or "") for key, (_, path) in files.items()}
+    folders = {key: list(paths[key].parts[1 : -1 - name.count("/")]) for key, name in names.items()}
+    while True:
+        groups = _sharing((key for key in names if files[key][1]), names.get)
+        apart = [group for group in groups if len({paths[key].parent for key in group}) > 1]
+        longer = [key for group in apart for key in group if folders[key]]
+        if not longer:
+            break
+        for key in longer:
+            names[key] = f"{folders[key].pop()}/{names[key]}"
+    for group in groups:
+        if len({paths[key].name for key in group}) > 1:
+            for key in group:
+                before, stem, after = names[key].rpartition(without_extension(paths[key].name))
+                names[key] = before + paths[key].name + after if stem else names[key]
+    return names
+
+
+def told_apart(labels: Iterable[Label]) -> dict[str, Label]:
+    """By fingerprint, labels whose names are unique, and whose specs are shared only by one recipe.
+
+    The result depends on which labels there are, and not on their order or on the names that they had.
+    """
+    found = {label.fingerprint: label for label in labels}
+    names = names_by_path({key: (label.stem or label.name, label.path) for key, label in found.items()})
+    recipes = {key: label.recipe for key, label in found.items()}
+    for group in _sharing(names, names.get):
+        for key in group:
+            names[key] += f"@{key[:8]}"
+            recipes[key] = recipes[key] or key  # two encoders are not both one seed of one recipe
+    found = {key: label.named(names[key]) for key, label in found.items()}
+    specs = {key: label.spec for key, label in found.items()}
+    for group in _sharing(specs, specs.get):
+        marks = {key: recipe[:8] for key in group if (recipe := recipes[key])}
+        if len(set(marks.values())) > 1:
+            found |= {key: replace(found[key], spec=f"{found[key].spec}@{marks[key]}") for key in marks}
+    return found

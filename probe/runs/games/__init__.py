@@ -1,1 +1,0 @@
-"""Rainbow runs as jobs, and studies of them."""

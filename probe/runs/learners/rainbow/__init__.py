@@ -1,0 +1,1 @@
+"""Rainbow in any environment: from scratch, with transplanted layers, or over a frozen encoder."""

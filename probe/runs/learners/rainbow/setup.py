@@ -1,0 +1,248 @@
+"""What one Rainbow run is: its settings, its name, its key, and the model that it starts from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from probe.encoders.encoder import open_encoder
+from probe.encoders.formats.own import own_rainbow
+from probe.encoders.rainbow_checkpoint import RainbowCheckpoint
+from probe.errors import ProbeError
+from probe.networks.inputs import Example, shape_mismatch
+from probe.networks.network import Agent
+from probe.networks.rainbow import Architecture, build, weights_of
+from probe.runs.run import FROZEN, Cut, Run
+from probe.store.provenance import digest
+from probe.store.records import Document
+from probe.tasks.names import short_name
+from probe.tasks.task import Task
+from probe.training.rainbow import design
+from probe.training.rainbow.game import Game, check_memory
+from probe.training.rainbow.model import Model
+from probe.training.rainbow.settings import REPORTING, Settings, make_settings
+
+if TYPE_CHECKING:
+    from probe.runs.learners.rainbow.learner import Rainbow
+
+SCRATCH, TRANSPLANT, TRANSFER = "scratch", "transplant", "transfer"
+LONGEST_PARENT_NAME = 100
+_MOST_STATES, _MOST_ACTIONS = 100_000, 1000
+Changes = tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """What Rainbow needs to know of a task. `states` counts the observations, if they are discrete."""
+
+    example: Example
+    actions: int
+    states: int | None
+    usual_network: str
+
+
+def frames_of(task: Task) -> str | None:
+    return getattr(task, "frames", None)
+
+
+@cache
+def spaces_of(task: Task) -> Spaces:
+    from gymnasium import spaces  # here, as the maze needs no Gymnasium
+
+    from probe.encoders.playing import env_example
+
+    with task.make_env() as env:
+        actions, observations = env.action_space, env.observation_space
+        if not isinstance(actions, spaces.Discrete):
+            kind = "continuous" if isinstance(actions, spaces.Box) else type(actions).__name__
+            raise ProbeError(f"{task.id} has {kind} actions, and Rainbow needs discrete ones.")
+        states = None
+        if isinstance(observations, spaces.Discrete):
+            states = int(observations.start + observations.n)
+        if actions.n > _MOST_ACTIONS or (states or 0) > _MOST_STATES:
+            raise ProbeError(
+                f"{task.id} is past the limit of {_MOST_ACTIONS:,} actions and {_MOST_STATES:,} states."
+            )
+        example, count = env_example(env), int(actions.n)
+    return Spaces(example, count, states, design.usual_network(example))
+
+
+@dataclass(frozen=True)
+class Parent(Cut):
+    """An agent whose layers or features a run takes.
+
+    Attributes:
+        frames: How it wants Atari's screens prepared.
+        network: Whose defaults a child learns with.
+        hidden_layers: How many it has.
+        shape: A digest of those layers. It is empty for a standard network.
+        record: Of the run that trained it, if it is one of ours.
+    """
+
+    frames: str | None = None
+    network: str = ""
+    hidden_layers: int = 0
+    shape: str = ""
+    record: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+    def load(self, task: Task) -> Agent:
+        """A stand-in gives an untrained agent of the right shape."""
+        if self.source is None:
+            assert self.trained_by
+            setup = Setup(self.trained_by)
+            weights = weights_of(setup.model(None).chain)
+            return own_rainbow(
+                RainbowCheckpoint(setup.architecture(None), weights, setup.description()), None
+            )
+        agent = open_encoder(self.source).agent(spaces_of(task).example)
+        if agent.fingerprint != self.label.fingerprint:
+            raise ProbeError(
+                f"{self.label.path or self.label.name} no longer gives the weights that it first gave."
+            )
+        return agent
+
+
+@lru_cache(maxsize=256)
+def _settings(network: str, steps: int, changes: Changes, episodes: int | None) -> Settings:
+    return make_settings(network, steps, ({"episodes": episodes} if episodes else {}) | dict(changes))
+
+
+class Setup:
+    """A run, as Rainbow reads it.
+
+    A transplant takes its parent's first layers, and a transfer puts a head on its parent's features. Scratch
+    has a parent only to take its shape from.
+    """
+
+    def __init__(self, run: Run) -> None:
+        assert run.encoder is None or isinstance(run.encoder, Parent)
+        learner: Rainbow = run.learner  # type: ignore[assignment]
+        self.run, self.parent, self.learner = run, run.encoder, learner
+        self.settings = _settings(learner.network, run.steps, learner.changes, learner.episodes)
+        self.frames, self.layers = frames_of(run.task), run.treatment.layers
+        self.frozen = run.treatment.kind == FROZEN
+        self.shape = self.parent.shape if self.parent else ""
+        self.kind = SCRATCH if run.is_training else TRANSPLANT if self.layers else TRANSFER
+        self.layer = self.parent.layer if self.parent and self.kind == TRANSFER else None
+        self.game = Game(run.task.make_env, bool(self.frames), self.frames not in (None, "rgb"))
+        self.encoder = "trained" if run.is_training else run.treatment.kind
+
+    @property
+    def spaces(self) -> Spaces:
+        return spaces_of(self.run.task)
+
+    @property
+    def digest(self) -> str:
+        """Stands for what a run shares with the Scratch runs that it is compared with."""
+        settings = self.settings.model_dump(exclude={"frozen_noise", "transitions"})
+        return digest([self.learner.network, self.shape, self.frames == "kaixhin", settings])
+
+    @property
+    def key(self) -> str:
+        run = self.run
+        start = self.parent and self.kind != SCRATCH and self.parent.label.fingerprint
+        taken = [self.kind, start, self.layers, self.frozen, self.layer, self.learner.head]
+        settings = self.settings.model_dump()
+        return digest([run.task.identity, self.frames, run.steps, run.seed, self.digest, settings, taken])
+
+    @property
+    def spec(self) -> str:
+        """It spells out each setting that is neither the default nor the parent's."""
+        game, network = short_name(self.run.task.id), self.learner.network
+        usual = _settings(network, self.run.steps, (), None).model_dump()
+        unusual_network = [] if network == self.spaces.usual_network else [network]
+        parent = self.parent.label.name[:LONGEST_PARENT_NAME] if self.parent else ""
+        if self.parent is None:
+            parts = ["rainbow", game, *unusual_network]
+        elif self.kind == SCRATCH:
+            parts = ["rainbow", game, "like", parent]
+        elif self.kind == TRANSPLANT:
+            parts = [parent, "to", game, f"k{self.layers}", self.encoder]
+            usual |= self.parent.record.get("changes", {})
+        else:
+            parts = [f"{parent}:{self.layer}", "on", game, *unusual_network, f"{self.learner.head}-head"]
+        changed = [(k, v) for k, v in self.learner.changes if k not in REPORTING and v != usual[k]]
+        return "-".join([*parts, *(f"{name}{value:g}" for name, value in changed)])
+
+    def description(self) -> Document:
+        """The part of the run's record that is known before it starts."""
+        run, parent = self.run, None
+        if self.parent and self.kind != SCRATCH:
+            label = self.parent.label
+            parent = {"name": label.name, "spec": label.spec, "fingerprint": label.fingerprint}
+            parent |= {"env": self.parent.record.get("env")}  # type: ignore[dict-item]
+        return {
+            "key": self.key,
+            "name": run.name,
+            "spec": self.spec,
+            "kind": self.kind,
+            "env": run.task.id,
+            "frames": self.frames,
+            "network": self.learner.network,
+            "shape": self.shape,
+            "setup": self.digest,
+            "steps": run.steps,
+            "seed": run.seed,
+            "encoder": self.encoder,
+            "layers": self.layers,
+            "layer": self.layer,
+            "head": self.learner.head,
+            "changes": dict(self.learner.changes),
+            "settings": self.settings.model_dump(),
+            "parent": parent,
+            "named_after": self.parent.label.name if self.parent else None,
+            "error": None,
+            "retry": False,
+        }
+
+    def load_parent(self) -> Agent | None:
+        return self.parent.load(self.run.task) if self.parent else None
+
+    def architecture(self, parent: Agent | None) -> Architecture:
+        spaces = self.spaces
+        if parent is None:
+            made = design.standard(self.learner.network, spaces.example, spaces.states, self.settings)
+        elif self.layer:
+            width = int(np.prod(parent.network.shapes[self.layer]))
+            return design.head(width, self.learner.head == "linear", spaces.actions, self.settings)
+        else:
+            made = design.like(parent, spaces.actions, self.settings)
+        return (
+            made.model_copy(update={"inputs": made.inputs | {"atari": self.frames}}) if self.frames else made
+        )
+
+    def model(self, parent: Agent | None) -> Model:
+        architecture, layer = self.architecture(parent), self.layer
+        # A child's new layers must not be its parent's first ones, as they would be from one seed.
+        seed = self.run.seed if self.kind == SCRATCH else self.run.seed + 2**30
+        chain = build(architecture, seed, self.settings.sigma)
+        model = Model(chain, architecture.conventions())
+        if parent and layer:
+            return replace(model, encoder=lambda observations: parent.run(observations, [layer])[layer])
+        if parent and self.layers:
+            if self.layers > architecture.hidden_layers:
+                design.check_output_layer(parent, architecture)
+            design.transplant(parent, chain, self.layers)
+        frozen_layers = self.layers if self.frozen else 0
+        model = replace(model, frozen=frozen_layers, frozen_noise=self.settings.frozen_noise)
+        return model.storing_features(self.spaces.example.observations[0])
+
+    def check(self, at_once: int) -> None:
+        run, spaces, parent = self.run, self.spaces, self.load_parent()
+        states = parent and parent.conventions["one-hot"]
+        if states and states != spaces.states:
+            raise ProbeError(
+                f"{run.name} starts from a network for {states} states, and not {run.task.id}'s."
+            )
+        try:
+            model = self.model(parent)
+            state = model.state_of(spaces.example.observations[0])
+            if not model.stored:
+                model.chain(model.inputs(state[None]))
+        except RuntimeError as error:
+            takes = f"of {run.name} takes {self.architecture(parent).input_shape}"
+            raise shape_mismatch(spaces.example, takes) from error
+        stacked = self.game.stacked and model.keeps_observations
+        check_memory(state, stacked, self.settings, run.steps, at_once)

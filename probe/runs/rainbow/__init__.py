@@ -1,1 +1,0 @@
-"""Rainbow runs in any environment: from scratch, with transplanted layers, or over a frozen encoder."""

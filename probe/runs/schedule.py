@@ -1,0 +1,170 @@
+"""Doing what is left of a plan, on this machine."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from probe.runs.estimate import Workload
+from probe.runs.jobs import Pipeline, jobs_for
+from probe.runs.learners.maze_transfer import check_one_maze
+from probe.runs.plan import STAGES, WHOLE, Lineage, Part, Plan
+from probe.runs.progress import carry_out
+from probe.runs.results import LEFT, Results
+from probe.runs.run import Run
+from probe.runs.survey import Survey, Training
+from probe.runs.workers import worker_count
+from probe.store.atomic import prepare_folder
+from probe.tasks.goals import Goal
+from probe.training.engines.choice import COMPILED, check_device
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One part's share of what is left of a plan.
+
+    With both stages, a part transfers the agents that it trains, and so needs nothing from the others. With
+    transfer alone, it takes an even share of the runs of every agent that is in the folder.
+
+    Attributes:
+        jobs: The processes to run at once. None stands for every core.
+    """
+
+    plan: Plan
+    results: Results
+    jobs: int | None = None
+    device: str = COMPILED
+    part: Part = WHOLE
+    stages: Sequence[str] = STAGES
+
+    @cached_property
+    def _before(self) -> Survey:
+        return Survey(self.plan, self.results)
+
+    @cached_property
+    def _own(self) -> Sequence[Lineage]:
+        """The lineages whose parents or children it takes."""
+        lineages = [lineage for lineage in self.plan if lineage.parents]
+        return self.part.of(lineages) if "train" in self.stages else lineages
+
+    def _children(self, survey: Survey, lineage: Lineage, training: Training) -> list[Run]:
+        """Its share of those that are left."""
+        if "transfer" not in self.stages:
+            return []
+        children: Sequence[Run] = survey.children(lineage, training)
+        if "train" not in self.stages:
+            parents = [run for one in self.plan for run in one.parents]
+            children = self.part.of(children, before=parents.index(training.requested) * len(children))
+        return self._before.left(children)
+
+    @cached_property
+    def _others(self) -> list[list[Run]]:
+        """For each lineage, its share of those that are left."""
+        shares, dealt = [], 0
+        for lineage in self.plan:
+            share = self.part.of(lineage.others, before=dealt) if "transfer" in self.stages else ()
+            shares.append(self._before.left(share))
+            dealt += len(lineage.others)
+        return shares
+
+    def _left(self) -> Iterator[Run]:
+        """Of a sweep, only the trials under way can be counted."""
+        before, trains = self._before, "train" in self.stages
+        for lineage in self._own:
+            yield from before.choice(lineage).trials if trains else ()
+            for training in before.trainings(lineage):
+                if trains and training.state == LEFT and not training.result:
+                    yield training.run or training.requested
+                if trains or training.result:
+                    yield from self._children(before, lineage, training)
+        for share in self._others:
+            yield from share
+
+    @cached_property
+    def workload(self) -> Workload:
+        return Workload(self._left())
+
+    @property
+    def workers(self) -> int:
+        return max(min(worker_count(self.jobs, self.device), self.workload.runs), 1)
+
+    def check(self) -> None:
+        """Refuse whatever could not run, before any work and with nothing written."""
+        check_device(self.device)
+        examples = self.workload.examples
+        mazes = {run.task.maze for run in examples if isinstance(run.task, Goal) and not run.is_training}
+        check_one_maze(self.results.folder, mazes | self.results.mazes)
+        kinds = {
+            (run.encoder and run.encoder.label.spec, run.task, run.treatment, run.learner, run.steps): run
+            for run in examples
+        }
+        for run in kinds.values():
+            run.learner.check(run, self.workers)
+
+    def estimate(self) -> dict[str, float]:
+        """The runs, time and disk that are left, as `--dry-run` gives them. Nothing is written."""
+        self.check()
+        workload, seconds = self.workload, self.workload.seconds(self.device)
+        return {
+            "training_runs": workload.training_runs,
+            "transfer_runs": workload.transfer_runs,
+            "core_hours": round(seconds / 3600, 4),
+            "disk_bytes": workload.disk_bytes,
+            "processes": self.workers,
+            "seconds": round(seconds / self.workers, 1),
+        }
+
+    def prepare(self) -> None:
+        self.check()
+        prepare_folder(self.results.folder)
+        self.results.warn_of_damage()
+
+    def _training(self, lineage: Lineage, workers: int) -> Pipeline:
+        """Trials until the sweep has chosen or one of them raises an error, and then the parents."""
+        survey, tried = self._before, set()
+        while (trials := survey.choice(lineage).trials) and trials[0].key not in tried:
+            tried |= {run.key for run in trials}
+            yield jobs_for(self.results, trials, self.device)
+            survey = Survey(self.plan, self.results.reread())
+        untrained = [
+            one.run for one in survey.trainings(lineage) if self._before.needs_training(lineage, one)
+        ]
+        yield jobs_for(
+            self.results, {run.key: run for run in untrained if run}.values(), self.device, workers
+        )
+
+    def _pipeline(self, lineages: Sequence[Lineage], workers: int) -> Pipeline:
+        survey = self._before
+        if "train" in self.stages:
+            for lineage in lineages:
+                yield from self._training(lineage, workers)
+            survey = Survey(self.plan, self.results.reread())
+        ready, waiting = [], 0
+        for lineage in lineages:
+            for training in survey.trainings(lineage):
+                children = self._children(survey, lineage, training)
+                if children and training.result and not self._before.needs_training(lineage, training):
+                    ready += children
+                else:
+                    waiting += len(children)
+        if waiting and "train" not in self.stages:
+            logger.warning(f"{waiting:,} run(s) wait for an agent to be trained. Use --stage train first.")
+        yield jobs_for(self.results, ready, self.device, workers)
+
+    def _pipelines(self) -> Iterator[Pipeline]:
+        workers = self.workers
+        if self.device != COMPILED:  # a stack on a device wants every agent's runs at once
+            yield self._pipeline(self._own, 1)
+            yield iter([jobs_for(self.results, [run for one in self._others for run in one], self.device)])
+            return
+        own = set(map(id, self._own))
+        for lineage, others in zip(self.plan, self._others, strict=True):
+            if id(lineage) in own:
+                yield self._pipeline([lineage], -(-workers // len(own)))
+            yield iter([jobs_for(self.results, others, self.device, workers)])
+
+    def run(self, write_tables: Callable[[], object] = lambda: None) -> None:
+        """`write_tables` is called now and then, and after Ctrl-C."""
+        carry_out(self._pipelines(), self.workload, self.workers, self.device, write_tables)

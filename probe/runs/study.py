@@ -1,0 +1,103 @@
+"""A study: a file's plan in one results folder, and the tables that show just that plan."""
+
+import logging
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from probe.encoders.maze_checkpoint import Spec
+from probe.errors import ProbeError
+from probe.runs.learners.maze_training import MazeTraining
+from probe.runs.plan import Plan
+from probe.runs.results import DONE, Results, trainer_of
+from probe.runs.study_file import GamesFile, Slurm, read_study
+from probe.runs.study_plan import entries_of, games_plan, maze_plan
+from probe.runs.survey import Survey
+from probe.tasks.names import check_recorded_id
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Study:
+    """It is picklable, and all its progress is in the folder. `settings` are the file's, resolved."""
+
+    plan: Plan
+    settings: dict[str, Any]
+    slurm: Slurm
+    results: Results
+
+    def survey(self) -> Survey:
+        return Survey(self.plan, self.results.reread())
+
+    def write_tables(self) -> tuple[Survey, int]:
+        """Only what the plan asks for. Returns also how many other records stay in the folder, set aside."""
+        import pandas as pd  # here, so that --status need not load it
+
+        from probe.runs.tables import GROUPS, Tables, write_tables
+        from probe.store.rewriting import rewrite_table
+
+        survey = self.survey()
+        results, status = survey.results, survey.status()
+        slots, named, histories = defaultdict(set), {}, {}
+        for key in survey.runs:
+            slots[key.record].add(key.slot)
+        for _, training in survey.all_trainings:
+            run, result = training.run or training.requested, training.result
+            slots[run.key.record].add(None)
+            if result and training.state == DONE:
+                label = survey.cut(training).label
+                stored = results.labels.get(label.fingerprint, label)
+                label = named[label.fingerprint] = replace(label, step=stored.step)
+                histories[label.fingerprint] = result.get("history", [])
+                slots[str(trainer_of(run).measurement_key(run, label.fingerprint))].add(None)
+                if stored.recipe not in (None, label.recipe):
+                    results.remember(label)  # the same weights came of another recipe before
+        in_use = {run.learner.shelf for one in self.plan for run in (*one.parents, *one.others[:1])}
+        shelves = {shelf for group in GROUPS if in_use & set(group.shelves) for shelf in group.shelves}
+        aside = {key for shelf in shelves - {MazeTraining.shelf} for key in results.records(shelf)} - set(
+            slots
+        )
+        left = {stage: status[stage]["left"] for stage in ("training", "transfer")}
+        said = {
+            "settings": self.settings,
+            "unfinished": [f"{count:,} {stage} run(s) are left." for stage, count in left.items() if count],
+            "failed": status["errors"],
+            "set_aside": sorted(aside),
+        }
+        write_tables(Tables(results, (), slots, named, histories), in_use=in_use, said=said)
+        tried = [row for lineage in self.plan for row in survey.choice(lineage).rows]
+        if tried:
+            rewrite_table(results.folder / "selection.csv", pd.DataFrame(tried))
+        return survey, len(aside)
+
+
+def _announce_code(path: Path, references: list[str]) -> None:
+    names = dict.fromkeys(part.strip().rpartition(":")[0] for one in references for part in one.split("+"))
+    imported = ", ".join(filter(None, names))
+    if imported:
+        logger.info(f"{path} names code, which is now run: {imported}.")
+
+
+def open_study(path: Path, folder: Path, runs_code: bool = True) -> Study:
+    """Without `runs_code`, nothing that the file names is imported. The study can then only be surveyed."""
+    file, results = read_study(path), Results(folder)
+    try:
+        if isinstance(file, GamesFile):
+            games = [*file.games, *(env for one in file.children for env in (*one.sources, *one.targets))]
+            if runs_code:
+                _announce_code(path, games)
+            for env in games:
+                check_recorded_id(env, trust=runs_code)
+            plan, settings = games_plan(file)
+        else:
+            losses, trained = [aux for table in file.specs for aux in table.aux], None
+            if runs_code:
+                _announce_code(path, losses)
+            elif any(":" in aux for aux in losses):
+                trained = [Spec(**found[0]["spec"]) for found in results.records(MazeTraining.shelf).values()]
+            plan, settings = maze_plan(file, entries_of(file, path.parent, trained))
+    except ProbeError as error:
+        raise ProbeError(f"{path}: {error}") from error
+    return Study(plan, settings, file.slurm, results)
