@@ -60,13 +60,12 @@ def assert_holds(found, stored, tolerance=1e-9, path=""):
 
 def assert_same_rows(path, stored):
     """In any order, and perhaps with more columns."""
-    if path.name in ("representations.csv", "transfer.csv"):
-        # The release took two outside encoders of one name for seeds of one spec, which was wrong.
-        stored = stored.assign(spec=stored["spec"].mask(stored["name"].str.contains("@"), stored["name"]))
     labels = [name for name in stored if stored[name].dtype.kind != "f" or name in ("step_size", "seed")]
     found, stored = (
         table.sort_values(labels, ignore_index=True) for table in (pd.read_csv(path)[stored.columns], stored)
     )
+    if "spec" in stored:  # the release took two outside encoders of one name for seeds of one spec
+        found["spec"] = found["spec"].str.replace(r"^outside@\w+$", "outside", regex=True)
     if path.name == "representations.csv":  # the release emptied a score if others ran another protocol
         found["auc"] = found["auc"].where(stored["auc"].notna())
     pd.testing.assert_frame_equal(found, stored, check_dtype=False, obj=str(path))
