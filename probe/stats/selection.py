@@ -14,7 +14,7 @@ from probe.stats.cases import Cases, Columns, Origin, choose_cases, one_layer_ea
 from probe.stats.outcomes import OUTCOMES, Lineage, outcomes_of
 from probe.stats.scoreboard import TARGETS, Scoreboard
 from probe.stats.scores import ranked_protocols
-from probe.store.results_reader import FEATURES, Tables, dataset_names
+from probe.store.results_reader import FEATURES, Tables, dataset_names, default_layers
 from probe.store.run_tables import MAZE, RAINBOW, with_curve_arrays
 
 CUT = (
@@ -314,6 +314,8 @@ def cases_of_table(
             raise ProbeError("--data chooses among probe's measurements, and this table has none.")
         return choose_cases(table, columns, unreadable)
     names = dataset_names(table)
+    if "layer" in table:
+        table = table.assign(default_layer=default_layers(table))
     sizes = names[one_layer_each(table.assign(dataset=names)).index].value_counts()
     datasets = list(sizes.index)
     if data is not None and data not in datasets:

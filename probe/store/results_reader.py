@@ -76,6 +76,7 @@ def tidy_tables(
     by_name = dict(zip(metrics["name"], metrics["encoder_id"], strict=True))
     in_maze = all_runs["experiment"] == MAZE
     all_runs["encoder_id"] = all_runs["name"].map(by_name).where(in_maze, all_runs["encoder_id"])
+    metrics["default_layer"] = default_layers(metrics)
     metrics["dataset"] = dataset_names(metrics, set(all_runs.loc[in_maze, "name"].unique()))
     return Tables(
         metrics,
@@ -84,6 +85,13 @@ def tidy_tables(
         _with_columns(goals, _GOALS.text, _GOALS.numbers).reset_index(drop=True),
         summaries or {},
     )
+
+
+def default_layers(metrics: pd.DataFrame) -> pd.Series:
+    """Whether each row is of its encoder's default layer. The first release marked it on one dataset only."""
+    rows = metrics.reindex(columns=["name", "fingerprint", "layer", "default_layer"]).astype(str)
+    marked = rows.pop("default_layer").str.lower().isin(["true", "1", "1.0"])
+    return marked.groupby([rows[name] for name in rows], dropna=False).transform("any")
 
 
 def dataset_names(metrics: pd.DataFrame, maze_names: set[str] | None = None) -> pd.Series:

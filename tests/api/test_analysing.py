@@ -49,6 +49,7 @@ def learner_runs(scores, tasks=("CartPole-v1",), kind="representation", **column
 def test_one_dataset_at_a_time_is_named_and_can_be_chosen(probe, tmp_path, digests):
     first = measurements("abcd", "data-a.npz", diversity=[1, 2, 3, 4])
     second = measurements("efa", "data-b.npz", 50, diversity=[3, 2, 1], default_layer=[True, True, False])
+    second = pd.concat([second.assign(layer="conv", default_layer=False, diversity=9), second])
     if digests:
         first["data"], second["data"] = "1e10", "2e10"
     save(tmp_path, "representations.csv", second, first)
