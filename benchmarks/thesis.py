@@ -1,6 +1,6 @@
 """Fills in the docs' figures on the thesis study, from its published tables.
 
-Each stands between `<!-- NAME -->` and `<!-- end -->`.
+Each stands between `<!-- NAME -->` and `<!-- end -->`. Run `probe report analysis/thesis` first.
 """
 
 import json

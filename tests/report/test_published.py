@@ -1,33 +1,44 @@
 """The published thesis study, the package's copy of it, and the docs that quote it agree."""
 
+import re
+import shutil
+
 import pandas as pd
 import pytest
 
+from benchmarks import thesis
 from benchmarks.thesis import BLOCKS, PAGES, STUDY, filled
 from probe import report
 from probe.stats import reference
 
 
-def test_the_report_is_rebuilt_from_the_tables_alone(tmp_path):
+def words(page):
+    return re.sub('base64,[^"]*', "", page.read_text(encoding="utf-8")).splitlines()
+
+
+def test_the_tables_alone_give_the_published_report_and_the_docs_figures(tmp_path, monkeypatch):
     for path in [*STUDY.glob("*.csv"), STUDY / "summary.json"]:
-        (tmp_path / path.name).write_bytes(path.read_bytes())
-    report(tmp_path)
-    for part in ("figures", "tables"):
-        assert {path.name for path in (tmp_path / part).iterdir()} == {
-            path.name for path in (STUDY / part).iterdir()
-        }
-    for path in STUDY.glob("tables/*.csv"):
-        rebuilt = pd.read_csv(tmp_path / "tables" / path.name)
-        pd.testing.assert_frame_equal(rebuilt, pd.read_csv(path), atol=0.01, obj=path.name)
+        shutil.copy(path, tmp_path)
+    assert words(report(tmp_path)) == words(STUDY / "report.html"), "Run `probe report analysis/thesis`."
+    monkeypatch.setattr(thesis, "STUDY", tmp_path)
+    for page in PAGES:
+        assert page.read_text(encoding="utf-8") == filled(page), "Run `python -m benchmarks.thesis`."
+
+
+@pytest.mark.parametrize("study", ["thesis", "atari"])
+def test_the_archive_of_records_gives_the_published_tables(probe, tmp_path, study):
+    folder = STUDY.with_name(study)
+    (tmp_path / "merged").mkdir()
+    for summary in folder.glob("*.json"):  # which says that the agents are a study's
+        shutil.copy(summary, tmp_path / "merged")
+    assert probe("merge", folder, "--out", "merged").code == 0
+    for name in ["representations.csv", "transfer.csv"] if study == "thesis" else ["games.csv"]:
+        published = pd.read_csv(folder / name)
+        pd.testing.assert_frame_equal(pd.read_csv(f"merged/{name}")[published.columns], published)
 
 
 def test_the_package_ships_the_published_table():
     assert reference.PATH.read_bytes() == (STUDY / "representations.csv").read_bytes()
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_docs_quote_the_tables(page):
-    assert page.read_text(encoding="utf-8") == filled(page), "Run `python -m benchmarks.thesis`."
 
 
 def test_every_block_of_figures_is_in_some_page():
