@@ -79,7 +79,7 @@ def _looked_up(source: Source, transitions: Transitions) -> Source:
         return source
     arrays = source.origin.features.arrays() | source.origin.others
     rows, next_rows = transitions.rows, transitions.next_rows
-    apart = 0 if next_rows is None else int(next_rows[0] - rows[0])
+    apart = 0 if next_rows is None else int((next_rows - rows).max())
     # Next observations are stored after all the others.
     stored = apart if apart > 1 else transitions.observations.shape[0]
     if len(arrays["features"]) != stored:
@@ -88,8 +88,8 @@ def _looked_up(source: Source, transitions: Transitions) -> Source:
             f"but the transitions have {stored:,} observations."
         )
     picked = {name: read() for name, read in transitions.columns.items()} | {"episodes": transitions.episodes}
-    if apart == 1:
-        picked["next_features"] = arrays["features"][rows + 1]
+    if next_rows is not None and apart <= 1:
+        picked["next_features"] = arrays["features"][next_rows]
     return replace(source, origin=features_in(picked | {name: one[rows] for name, one in arrays.items()}))
 
 

@@ -19,7 +19,6 @@ from probe.cli.importing import (
 from probe.cli.options import Json, MazeFile, Seed
 from probe.cli.output import print_json, stdout
 from probe.constants import COLLECTING_EPSILON
-from probe.errors import ProbeError
 
 
 def collect(
@@ -42,12 +41,8 @@ def collect(
 ) -> None:
     """Collect transitions to measure on, with a random policy or a checkpoint's."""
     from probe.encoders import playing
-    from probe.store.atomic import prepare_folder
     from probe.tasks.maze import load_maze
 
-    prepare_folder(out.parent)
-    if out.exists():
-        raise ProbeError(f"{out} already exists, and is kept. Remove it, or choose another name with --out.")
     options = load_options(assume, trust, model)
     env = env_id(env, observation_key, frame_stack, env_arguments) or env
     actor = playing.Actor(env, policy, options, epsilon, load_maze(maze_file) if maze_file else None)

@@ -77,7 +77,7 @@ EpisodeCap = Annotated[
 ObservationKey = Annotated[
     str | None,
     Option(
-        metavar="KEY", help="The part to use of observations that are dicts.", rich_help_panel=TRANSITIONS
+        metavar="KEY", help="The part of a dict observation, or several: a,b.", rich_help_panel=TRANSITIONS
     ),
 ]
 FrameStack = Annotated[

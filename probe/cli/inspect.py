@@ -1,8 +1,9 @@
 import logging
 from pathlib import Path
+from textwrap import shorten
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from probe.cli.importing import (
     Assume,
@@ -17,7 +18,7 @@ from probe.cli.importing import (
     env_id,
     load_options,
 )
-from probe.cli.options import Json, MazeFile
+from probe.cli.options import Json, MazeFile, Seed
 from probe.cli.output import print_json, print_table, stdout
 from probe.errors import ProbeError
 
@@ -38,6 +39,13 @@ def inspect(
     observation_key: ObservationKey = None,
     frame_stack: FrameStack = None,
     env_arguments: EnvArguments = None,
+    check: Annotated[
+        bool, Option("--check", help="Play each alternative to each guess in --env, and compare the returns.")
+    ] = False,
+    episodes: Annotated[
+        int, Option(min=2, max=100_000, metavar="N", help="Episodes for each alternative of --check.")
+    ] = 10,
+    seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Show what a checkpoint or dataset is, its layers, and what was read or assumed."""
@@ -50,8 +58,8 @@ def inspect(
         raise ProbeError("Name a file to inspect, or a factory with --model FILE.py:FACTORY.")
     maze = load_maze(maze_file) if maze_file else None
     env = env_id(env, observation_key, frame_stack, env_arguments)
-    sampling = Sampling(data, env, maze, reading=ReadOptions(episode_cap, observation_key))
-    found = describe(path, load_options(assume, trust, model), sampling)
+    sampling = Sampling(data, env, maze, seed=seed, reading=ReadOptions(episode_cap, observation_key))
+    found = describe(path, load_options(assume, trust, model), sampling, episodes if check else None)
     for note in found["notes"].values():
         log.warning(f"{note}.")
     if as_json:
@@ -76,14 +84,40 @@ def _print_network(found: dict[str, Any]) -> None:
     from probe.networks.conventions import Convention
 
     stdout.print(f"Format: {found['format']}\nInput: {_text(found['input_shape'])}\n")
-    layers = ((one["name"], _text(one["shape"]), "default" * one["default"]) for one in found["layers"])
+    layers = (
+        (one["name"], _text(one["shape"]), "default" if one["default"] else "") for one in found["layers"]
+    )
     print_table(["layer", "shape", ""], layers)
     stdout.print()
     conventions = (
-        (name, Convention(**one).text, one["source"]) for name, one in found["conventions"].items()
+        (name, shorten(Convention(**one).text.replace(",", ", "), 60).replace(", ", ","), one["source"])
+        for name, one in found["conventions"].items()
     )
     print_table(["convention", "value", "source"], conventions)
     if found["set_aside"]:
         stdout.print(f"\nSet aside: {some(found['set_aside'])}")
-    if any(one["source"] == "assumed" for one in found["conventions"].values()):
-        stdout.print("\nChange what was assumed with --assume NAME=VALUE, and check it with `probe play`.")
+    if "check" in found:
+        _print_check(found["check"])
+    elif any(one["source"] == "assumed" for one in found["conventions"].values()):
+        stdout.print("\nChange what was assumed with --assume NAME=VALUE. Test it with --env ID --check.")
+
+
+def _print_check(check: dict[str, Any]) -> None:
+    def row(what: str, trial: dict[str, Any]) -> tuple[str, str, str]:
+        return what, f"{trial['mean_return']:.4g}", f"{trial['std_return']:.3g}"
+
+    rows = [row("random actions", check["random"])]
+    for guess in check["guesses"]:
+        rows += [row(f"{guess['name']}={trial['value']}", trial) for trial in guess["trials"]]
+    if not check["guesses"]:
+        rows.append(row("the agent", check["agent"]))
+    stdout.print(f"\nReturns over {check['episodes']} episodes each:\n")
+    print_table(["played with", "mean", "spread"], rows)
+    stdout.print()
+    for guess in check["guesses"]:
+        stdout.print(f"{guess['name'].capitalize()}: {guess['verdict']}")
+    if not check["guesses"]:
+        stdout.print("There is no guess that playing could test.")
+    if check["assume"]:
+        changes = " ".join(f"--assume {name}={value}" for name, value in check["assume"].items())
+        stdout.print(f"What was assumed plays worse than this: {changes}")

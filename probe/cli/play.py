@@ -1,6 +1,5 @@
-from itertools import islice
+import logging
 from pathlib import Path
-from statistics import fmean
 from typing import Annotated
 
 from typer import Argument, Option
@@ -19,7 +18,8 @@ from probe.cli.importing import (
 )
 from probe.cli.options import Json, MazeFile, Seed
 from probe.cli.output import print_json, print_table, stdout
-from probe.errors import ProbeError
+
+log = logging.getLogger(__name__)
 
 
 def play(
@@ -42,27 +42,23 @@ def play(
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Play an agent and give its returns: the proof that it was loaded rightly."""
-    from probe.encoders.playing import Actor, acting, home_of, returns
+    """Play an agent, and give its returns with their spread."""
+    from probe.encoders import playing
     from probe.tasks.maze import load_maze
-    from probe.tracking import track
 
-    if not (checkpoint or model):
-        raise ProbeError("Name a checkpoint to play, or a factory with --model FILE.py:FACTORY.")
+    env = env_id(env, observation_key, frame_stack, env_arguments)
     maze = load_maze(maze_file) if maze_file else None
-    if not env:
-        env, own_maze = home_of(checkpoint, trust)
-        maze = maze or own_maze
-    env = env_id(env, observation_key, frame_stack, env_arguments) or env
-    actor = Actor(env, checkpoint, load_options(assume, trust, model), epsilon, maze)
-    with acting(actor) as (environment, agent):
-        assert agent is not None
-        agent.warn(actor.policy_name)
-        played = islice(returns(environment, agent, epsilon, seed), episodes)
-        scores = list(track(played, episodes, f"Playing {episodes} episodes"))
+    actor = playing.actor_for(checkpoint, env, load_options(assume, trust, model), epsilon, maze)
+    played = playing.play(actor, episodes, seed)
+    if "sticky" in played["notes"]:
+        log.warning(f"{played['notes']['sticky']}.")
     if as_json:
-        about = {"format": agent.format, "conventions": agent.conventions.document(), "notes": agent.doubts}
-        print_json({"returns": scores, "mean_return": fmean(scores), **about})
-    else:
-        print_table(["episode", "return"], ((number, f"{score:g}") for number, score in enumerate(scores, 1)))
-        stdout.print(f"\nMean return: {fmean(scores):g}")
+        print_json(played)
+        return
+    rows = ((number, f"{score:g}") for number, score in enumerate(played["returns"], 1))
+    print_table(["episode", "return"], rows)
+    stdout.print(f"\nMean return: {played['mean_return']:g}")
+    if played["std_return"] is not None:
+        stdout.print(f"Spread (standard deviation): {played['std_return']:.3g}")
+    if "std_return" in played["notes"]:
+        stdout.print(f"Note: {played['notes']['std_return']}.")

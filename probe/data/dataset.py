@@ -2,17 +2,18 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
+from probe.data.jumps import count_jumps
 from probe.data.maze import held_out_transitions
 from probe.errors import ProbeError
 from probe.networks.inputs import EXAMPLE_ROWS, Example, check_observations
-from probe.store.columns import Column, is_label, starts_of, take
+from probe.store.columns import Column, LazyColumn, is_label, starts_of, take
 from probe.store.containers import reading
 from probe.store.provenance import digest
 from probe.tasks.maze import MOVES, Maze, thesis_maze
@@ -20,6 +21,7 @@ from probe.tasks.names import MAZE_ID
 
 MAX_ROWS = 100_000_000
 MAX_EPISODES = 5_000_000
+_MOST_CHECKED_VALUES = 4_000_000
 ACTIONS, REWARDS, TERMINATED = "actions", "rewards", "terminated"
 
 
@@ -57,6 +59,7 @@ class Transitions:
         action_count: The number of discrete actions, if it is known.
         maze: The maze, if these are its fixed transitions. Then `observations` has every state once.
         env: The ID of the environment, if it is known.
+        may_jump: Whether the pairs rest on marks of the episodes' ends, which could be wrong.
     """
 
     source: str
@@ -68,6 +71,7 @@ class Transitions:
     action_count: int | None = None
     maze: Maze | None = None
     env: str | None = None
+    may_jump: bool = False
     _digests: dict[int, bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
@@ -94,6 +98,27 @@ class Transitions:
             some = unread[start : start + EXAMPLE_ROWS]
             self.digests(some, self.read(some))
         return hashlib.sha256(b"".join(self._digests[row] for row in rows.tolist())).hexdigest()[:16]
+
+    @cached_property
+    def doubts(self) -> dict[str, str]:
+        """What may be wrong with them, by topic."""
+        shape = self.observations.shape[1:]
+        if (
+            not self.may_jump
+            or self.next_rows is None
+            or len(shape) != 1
+            or self.observations.dtype.kind != "f"
+        ):
+            return {}
+        count = min(len(self.rows), _MOST_CHECKED_VALUES // shape[0])
+        jumps = count_jumps(*(self.read(rows[:count]).astype(float) for rows in (self.rows, self.next_rows)))
+        if not jumps:
+            return {}
+        return {
+            "jumps": f"{jumps:,} of {count:,} pairs of states jump far more than a usual step. If they "
+            "cross a reset, the marks of the episodes' ends are missing or a row out, and dynamics awareness "
+            "is too low"
+        }
 
     @cached_property
     def example(self) -> Example:
@@ -127,6 +152,9 @@ class Dataset:
 
     A state's successor lies `successor` rows further on; None if there is no telling. `per_step` columns have
     one row per transition, and no row for an episode's final observation.
+
+    `unfinished` marks the episodes whose terminal transition is kept though the file lacks its successor. Its
+    state is paired with the one before, which is as near: no value is bootstrapped from there.
     """
 
     format: str
@@ -138,10 +166,13 @@ class Dataset:
     per_observation: Mapping[str, Column] = field(default_factory=dict)
     action_count: int | None = None
     env: str | None = None  # a name only, which is never imported
+    unfinished: np.ndarray | None = None
+    may_jump: bool = False
 
     def __post_init__(self) -> None:
         check_observations(self.observations.shape[1:], self.observations.dtype)
-        if (self.steps < 0).any() or (self.starts + self.steps).max(initial=0) > self.rows:
+        paired = self.steps if self.unfinished is None else self.steps - self.unfinished
+        if (self.steps < 0).any() or (self.starts + paired).max(initial=0) > self.rows:
             raise ProbeError(
                 f"Its episodes do not add up to its {self.observations.shape[0]:,} observations."
             )
@@ -175,8 +206,20 @@ class Dataset:
             for name, column in self.labels.items()
         }
         next_rows = None if self.successor is None else rows + self.successor
+        if next_rows is not None and self.unfinished is not None:
+            starts = self.starts[episodes]
+            is_last = self.unfinished[episodes] & (rows == starts + self.steps[episodes] - 1)
+            next_rows[is_last] = np.maximum(rows - 1, starts)[is_last]
         return Transitions(
-            source, self.observations, rows, next_rows, episodes, columns, self.action_count, env=self.env
+            source,
+            self.observations,
+            rows,
+            next_rows,
+            episodes,
+            columns,
+            self.action_count,
+            env=self.env,
+            may_jump=self.may_jump,
         )
 
 
@@ -204,13 +247,30 @@ def whole_episodes(
     )
 
 
-def observation_path(name: str, names: Mapping[str, object], options: ReadOptions) -> str:
-    """`name`, or the chosen array below it if observations are dicts."""
+def observation_paths(name: str, names: Mapping[str, object], options: ReadOptions) -> list[str]:
+    """`name`, or the chosen arrays below it if observations are dicts."""
     parts = [path.removeprefix(f"{name}/") for path in names if path.startswith(f"{name}/")]
     if name in names or not parts:
-        return name
-    if options.observation_key not in parts:
+        return [name]
+    chosen = (options.observation_key or "").split(",")
+    if not set(chosen) <= set(parts):
         raise ProbeError(
-            f"Its observations have several parts. Name one with --observation-key: {', '.join(parts)}."
+            f"Its observations have several parts. Name one with --observation-key: {', '.join(parts)}. "
+            "Several, with commas between, are joined."
         )
-    return f"{name}/{options.observation_key}"
+    return [f"{name}/{key}" for key in chosen]
+
+
+def side_by_side(parts: Sequence[Column]) -> Column:
+    """The parts of a dict observation, flattened and joined. A single part keeps its shape."""
+    if len(parts) == 1:
+        return parts[0]
+    if len({part.shape[0] for part in parts}) > 1:
+        raise ProbeError("The parts of its observations differ in their number of rows.")
+
+    def read(start: int, stop: int) -> np.ndarray:
+        rows = [np.asarray(part[start:stop]).reshape(stop - start, -1) for part in parts]
+        return np.concatenate(rows, axis=1, dtype=np.float32)
+
+    width = sum(math.prod(part.shape[1:]) for part in parts)
+    return LazyColumn((parts[0].shape[0], width), np.dtype(np.float32), read)

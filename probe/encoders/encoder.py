@@ -121,7 +121,7 @@ class NetworkEncoder(Encoder):
 
     def frames(self) -> str | None:
         given = self.source.options.assume.get("atari")
-        if given or not isinstance(self.source.origin, Path) or self.source.options.model:
+        if given or not isinstance(self.source.origin, Path | str) or self.source.options.model:
             return str(given) if given else None
         with suppress(ProbeError):  # it is refused when it meets the observations
             return self.agent(None).conventions["atari"]

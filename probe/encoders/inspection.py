@@ -7,10 +7,11 @@ from typing import Any
 from probe.data.dataset import Dataset, ReadOptions
 from probe.data.formats import open_dataset
 from probe.encoders.features import read_features
-from probe.encoders.formats import LoadOptions, checkpoint_in, load_agent
+from probe.encoders.formats import LoadOptions, checkpoint_in, is_model_name, load_agent
 from probe.encoders.maze_checkpoint import read_checkpoint
 from probe.encoders.rainbow_checkpoint import read_rainbow
-from probe.encoders.sampling import Sampling, sampled
+from probe.encoders.sampling import TRANSITIONS, Sampling, sampled
+from probe.errors import ProbeError
 from probe.networks.network import Agent
 from probe.store.arrays import open_arrays
 from probe.store.containers import container_of
@@ -38,7 +39,9 @@ def describe_agent(agent: Agent) -> Description:
 
 
 def describe_dataset(dataset: Dataset) -> Description:
-    paired = dataset.successor is not None
+    notes = dataset.draw("it", TRANSITIONS).doubts if dataset.size > 1 else {}
+    if dataset.successor is None:
+        notes["steps"] = "it has no next observations or episode ends, so states are not paired"
     return {
         "kind": "dataset",
         "format": dataset.format,
@@ -47,9 +50,7 @@ def describe_dataset(dataset: Dataset) -> Description:
         "observation_shape": list(dataset.observations.shape[1:]),
         "observation_dtype": str(dataset.observations.dtype),
         "labels": list(dataset.labels),
-        "notes": {}
-        if paired
-        else {"steps": "it has no next observations or episode ends, so states are not paired"},
+        "notes": notes,
     }
 
 
@@ -68,20 +69,35 @@ def _describe_arrays(path: Path, reading: ReadOptions) -> Description:
 
 
 def _holds_arrays(path: Path) -> bool:
+    if is_model_name(str(path)):
+        return False
     if path.is_dir():
         return not checkpoint_in(path)
     return container_of(path) in ("hdf5", "npz") and not (read_checkpoint(path) or read_rainbow(path))
 
 
-def describe(path: Path | None, options: LoadOptions, sampling: Sampling) -> Description:
-    """A network is fitted to the observations of `sampling`, if it names any."""
-    if path and _holds_arrays(path):
+def describe(
+    path: Path | None, options: LoadOptions, sampling: Sampling, check_episodes: int | None = None
+) -> Description:
+    """A network is fitted to the observations of `sampling`, if it names any.
+
+    With `check_episodes`, the alternatives to its guesses are played too, for so many episodes each.
+    """
+    holds_arrays = path is not None and _holds_arrays(path)
+    if check_episodes and (holds_arrays or not sampling.env):
+        raise ProbeError("--check plays a network, and so needs a checkpoint and --env ID.")
+    if path and holds_arrays:
         return _describe_arrays(path, sampling.reading)
-    if sampling.env in (None, MAZE_ID):
+    if sampling.env in (None, MAZE_ID) and not check_episodes:
         with sampled(sampling) as transitions:
             return describe_agent(load_agent(path, options, transitions.example if transitions else None))
+    from probe.encoders.checking import check
     from probe.encoders.playing import Actor, acting
 
-    with acting(Actor(str(sampling.env), path, options, maze=sampling.maze)) as (_, agent):
+    actor = Actor(str(sampling.env), path, options, maze=sampling.maze)
+    with acting(actor) as (_, agent):
         assert agent is not None
-        return describe_agent(agent)
+        description = describe_agent(agent)
+    if check_episodes:
+        description["check"] = check(actor, check_episodes, sampling.seed)
+    return description

@@ -1,9 +1,10 @@
 """Acting in an environment: to see whether a loaded agent plays, and to collect transitions."""
 
 import math
-from collections.abc import Callable, Iterator
+import statistics
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,21 @@ import numpy as np
 from gymnasium import spaces
 
 from probe.data.collecting import Step, save_transitions
-from probe.encoders.formats import LoadOptions, load_agent
+from probe.encoders.formats import LoadOptions, load_agent, recorded_keys
 from probe.encoders.maze_checkpoint import read_checkpoint
+from probe.encoders.policies import Greedy, squash_doubt
 from probe.encoders.rainbow_checkpoint import rainbow_env
 from probe.errors import ProbeError
-from probe.networks.conventions import ACTIONS, LOGITS, Q_VALUES, parse_overrides
+from probe.networks.conventions import parse_overrides
 from probe.networks.inputs import EXAMPLE_ROWS, Example, check_observations
-from probe.networks.network import OUTPUT, Agent
+from probe.networks.network import Agent
 from probe.networks.threads import one_thread
+from probe.store.atomic import prepare_folder
+from probe.tasks.atari import AtariGame
 from probe.tasks.maze import Maze
 from probe.tasks.maze_env import MazeEnv
-from probe.tasks.names import MAZE_ID
-from probe.tasks.registry import is_atari, make_env
+from probe.tasks.names import MAZE_ID, with_keys
+from probe.tasks.registry import find_task, is_atari, make_env
 from probe.tasks.task import LONGEST_EPISODE
 from probe.tracking import track
 
@@ -55,17 +59,34 @@ def home_of(path: Path | None, trust: bool) -> tuple[str, Maze | None]:
     raise ProbeError("Only probe's own agents record their environment. Add --env ID.")
 
 
+def actor_for(
+    checkpoint: Path | None, env_id: str | None, options: LoadOptions, epsilon: float, maze: Maze | None
+) -> Actor:
+    """An agent in `env_id`, or else where it was trained."""
+    if not (checkpoint or options.model):
+        raise ProbeError("Name a checkpoint to play, or a factory with --model FILE.py:FACTORY.")
+    if env_id is None:
+        env_id, own_maze = home_of(checkpoint, options.trust)
+        maze = maze or own_maze
+    return Actor(env_id, checkpoint, options, epsilon, maze)
+
+
 def walk(env: gymnasium.Env, policy: Policy | None, epsilon: float, seed: int) -> Iterator[Step]:
     """Endless steps, a share `epsilon` of them at random."""
     random = np.random.default_rng(seed)
     env.action_space.seed(int(random.integers(2**31)))
     observation, info = env.reset(seed=seed)
-    length = 0
+    length, remembering = 0, policy if isinstance(policy, Greedy) and policy.is_recurrent else None
     while True:
         observation, info = np.array(observation), dict(info)  # an environment may reuse its own
-        action = (
-            env.action_space.sample() if policy is None or random.random() < epsilon else policy(observation)
-        )
+        if remembering and not length:
+            remembering.start_episode()
+        if policy is None or random.random() < epsilon:
+            action = env.action_space.sample()
+            if remembering:
+                remembering(observation)  # its memory sees every step
+        else:
+            action = policy(observation)
         following, reward, terminated, truncated, following_info = env.step(action)
         cut = bool(truncated) or length + 1 >= LONGEST_EPISODE
         yield Step(
@@ -87,64 +108,91 @@ def env_example(env: gymnasium.Env) -> Example:
     return Example(observations, action_count(env), width)
 
 
-def greedy(agent: Agent, space: gymnasium.Space) -> Policy:
-    output, width = agent.conventions["output"], math.prod(agent.network.shapes[OUTPUT])
-    discrete = isinstance(space, spaces.Discrete)
-    needed = int(space.n) if isinstance(space, spaces.Discrete) else math.prod(space.shape or ())
-    if not isinstance(space, spaces.Discrete | spaces.Box) or width != needed:
-        raise ProbeError(
-            f"The network has {width} outputs, but the environment's actions are {space}. "
-            "Use the environment that it was trained on."
-        )
-    if output not in ((Q_VALUES, LOGITS) if discrete else (ACTIONS,)):
-        raise ProbeError(
-            f"The network's output is taken for {output}, which cannot choose among {space}. "
-            f"If that is wrong, use --assume output={Q_VALUES if discrete else ACTIONS}."
-        )
-
-    def policy(observation: np.ndarray) -> Any:
-        values = agent.run(observation[None])[OUTPUT][0]
-        if not np.isfinite(values).all():
-            raise ProbeError("The network's output has NaN or infinite values.")
-        if isinstance(space, spaces.Discrete):
-            return space.start + values.argmax()
-        return values.reshape(space.shape).clip(space.low, space.high).astype(space.dtype)
-
-    return policy
-
-
 @contextmanager
 def acting(actor: Actor) -> Iterator[tuple[gymnasium.Env, Agent | None]]:
-    """The environment, with the Atari frames that the agent was trained on."""
+    """The environment, with the observations that the agent was trained on."""
     if actor.maze and actor.env_id != MAZE_ID:
         raise ProbeError(f"--maze goes with --env {MAZE_ID}.")
     frames = parse_overrides(actor.options.assume).get("atari")
-    env = MazeEnv(maze=actor.maze) if actor.maze else make_env(actor.env_id, frames)
+    env_id = with_keys(actor.env_id, recorded_keys(actor.checkpoint, actor.options))
+    env = MazeEnv(maze=actor.maze) if actor.maze else make_env(env_id, frames)
     agent = None
     try:
         if actor.checkpoint or actor.options.model:
             agent = load_agent(actor.checkpoint, actor.options, env_example(env))
-            if is_atari(actor.env_id) and agent.conventions["atari"] not in (None, frames or "deepmind"):
+            if is_atari(env_id) and agent.conventions["atari"] not in (None, frames or "deepmind"):
                 env.close()
-                env = make_env(actor.env_id, agent.conventions["atari"])
+                env = make_env(env_id, agent.conventions["atari"])
         with one_thread():  # one observation at a time gains nothing from more
             yield env, agent
     finally:
         env.close()
 
 
-def returns(env: gymnasium.Env, agent: Agent, epsilon: float, seed: int) -> Iterator[float]:
+def returns(env: gymnasium.Env, policy: Policy | None, epsilon: float, seed: int) -> Iterator[float]:
     """Each episode's undiscounted return."""
     total = 0.0
-    for step in walk(env, greedy(agent, env.action_space), epsilon, seed):
+    for step in walk(env, policy, epsilon, seed):
         total += step.reward
         if step.terminated or step.truncated:
             yield total
             total = 0.0
 
 
+def spread(scores: Sequence[float]) -> float | None:
+    """The sample's standard deviation, which one episode does not have."""
+    return statistics.stdev(scores) if len(scores) > 1 else None
+
+
+def _acting_doubts(agent: Agent, env: gymnasium.Env) -> dict[str, str]:
+    """The agent's own, and those that bear only on its actions."""
+    doubts = {topic: doubt for topic, doubt in agent.doubts.items() if topic != "memory"}
+    squash = squash_doubt(agent, env.action_space)
+    if squash:
+        doubts["squash"] = squash
+    if agent.conventions["masks"] == "on" and not env.has_wrapper_attr("action_masks"):
+        doubts["masks"] = "it was trained with action masks, and the environment has no action_masks method"
+    return doubts
+
+
+def play(actor: Actor, episodes: int, seed: int = 0) -> dict[str, Any]:
+    """The agent's returns, with their mean and spread, under the keys of `probe play --json`."""
+    with acting(actor) as (env, agent):
+        assert agent is not None
+        policy, notes = Greedy(agent, env), _acting_doubts(agent, env)
+        replace(agent, doubts=notes).warn(actor.policy_name)
+        played = islice(returns(env, policy, actor.epsilon, seed), episodes)
+        scores = list(track(played, episodes, f"Playing {episodes} episodes"))
+    if not all(map(math.isfinite, scores)):
+        raise ProbeError("The environment gave a NaN or infinite reward.")
+    game = find_task(actor.env_id)
+    if isinstance(game, AtariGame) and game.is_sticky and not agent.format.startswith("probe "):
+        notes["sticky"] = (
+            f"{actor.env_id} has sticky actions, and most published agents were trained without them and "
+            f"score far less with them. To play without, use --env {game.with_other_stickiness()}"
+        )
+    if len(scores) == 1:
+        notes["std_return"] = "one episode has no spread"
+    elif len(set(scores)) == 1:
+        notes["std_return"] = (
+            f"all {episodes} episodes gave the same return. If neither the environment nor the policy is "
+            "random, they are one episode repeated; --epsilon 0.05 varies them"
+        )
+    return {
+        "returns": scores,
+        "mean_return": statistics.fmean(scores),
+        "std_return": spread(scores),
+        "format": agent.format,
+        "conventions": agent.conventions.document(),
+        "notes": notes,
+    }
+
+
 def collect(actor: Actor, steps: int, seed: int, path: Path) -> list[int]:
-    """Write `steps` transitions to `path`, and return the episodes' lengths."""
+    """Write `steps` transitions to a new file, and return the episodes' lengths."""
+    prepare_folder(path.parent)
+    if path.exists():
+        raise ProbeError(f"{path} already exists, and is kept. Remove it, or choose another name with --out.")
     with acting(actor) as (env, agent):
         check_observations(env.observation_space.shape or (), np.dtype(env.observation_space.dtype))
         settings = {
@@ -158,8 +206,6 @@ def collect(actor: Actor, steps: int, seed: int, path: Path) -> list[int]:
             "action_count": action_count(env),
         }
         if agent:
-            agent.warn(actor.policy_name)
-        walked = islice(
-            walk(env, greedy(agent, env.action_space) if agent else None, actor.epsilon, seed), steps
-        )
+            replace(agent, doubts=_acting_doubts(agent, env)).warn(actor.policy_name)
+        walked = islice(walk(env, Greedy(agent, env) if agent else None, actor.epsilon, seed), steps)
         return save_transitions(path, track(walked, steps, f"Collecting {steps:,} steps"), settings)

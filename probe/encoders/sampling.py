@@ -1,5 +1,6 @@
 """Where the transitions to measure on come from: a file, an environment, or the maze's fixed set."""
 
+import logging
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -11,11 +12,12 @@ import numpy as np
 from probe.data.dataset import ReadOptions, Transitions, maze_transitions
 from probe.data.formats import dataset_in, open_dataset
 from probe.encoders.encoder import Encoder, FeatureTable
-from probe.encoders.formats import LoadOptions
+from probe.encoders.formats import LoadOptions, recorded_keys
 from probe.errors import ProbeError
 from probe.tasks.maze import Maze, thesis_maze
-from probe.tasks.names import MAZE_ID
+from probe.tasks.names import MAZE_ID, with_keys
 
+logger = logging.getLogger(__name__)
 TRANSITIONS = 1000
 STEPS_PER_TRANSITION = 10  # neighbouring steps are nearly alike, so more are collected than measured
 _MOST_SPARE_STEPS = 10_000
@@ -95,12 +97,20 @@ class Sampler(ExitStack):
                 return maze_transitions(encoder.maze) if encoder.maze else None
             if not sampling.env:
                 return maze_transitions(encoder.maze or thesis_maze())
-        frames = None
+        frames, keys = None, recorded_keys(encoder.source.origin, encoder.source.options)
+        if keys and sampling.data and not sampling.reading.observation_key:
+            sampling = replace(sampling, reading=replace(sampling.reading, observation_key=keys))
+        elif sampling.env:
+            sampling = replace(sampling, env=with_keys(sampling.env, keys))
         if sampling.env not in (None, MAZE_ID) and not sampling.policy:
             from probe.tasks.registry import is_atari  # here, as the maze needs no Gymnasium
 
             frames = encoder.frames() if is_atari(str(sampling.env)) else None
             sampling = replace(sampling, policy_options=LoadOptions({"atari": frames} if frames else {}))
-        if (sampling.env, frames) not in self._made:
-            self._made[sampling.env, frames] = self.enter_context(sampled(sampling))
-        return self._made[sampling.env, frames]
+        kind = sampling.env, frames, sampling.reading
+        if kind not in self._made:
+            transitions = self._made[kind] = self.enter_context(sampled(sampling))
+            if transitions:
+                for doubt in transitions.doubts.values():
+                    logger.warning(f"{transitions.source}: {doubt}.")
+        return self._made[kind]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from probe.encoders.features import LabelledFeatures
-from probe.encoders.formats import NETWORK_CONTAINERS, LoadOptions, checkpoint_in
+from probe.encoders.formats import NETWORK_CONTAINERS, LoadOptions, checkpoint_in, is_model_name
 from probe.encoders.labels import names_by_path, without_extension
 from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint
 from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, read_rainbow
@@ -18,7 +18,7 @@ from probe.store.text import escaped
 
 SUFFIXES = (".pt", ".pth", ".h5", ".npz")
 _NOT_NETWORKS = ("metrics.pth", "optimizer.pt", "target_model.pt")  # which libraries save beside theirs
-Origin = Path | Function | LabelledFeatures | Checkpoint | RainbowCheckpoint | None
+Origin = Path | str | Function | LabelledFeatures | Checkpoint | RainbowCheckpoint | None
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Source:
 
     Attributes:
         name: What to call it.
-        origin: A file, a live module or function, features, an agent of ours, or (None) whatever
-            `options.model` builds.
+        origin: A file, a pretrained model's name, a live module or function, features, an agent of ours,
+            or (None) whatever `options.model` builds.
         options: How to load it.
         stem: Its name before it was told apart from the others of its command.
     """
@@ -67,7 +67,12 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def file_sources(path: Path, options: LoadOptions) -> list[Source]:
-    """Of a file, or of the files directly in a folder. An agent's `.h5` is left out beside its `.pt`."""
+    """Of a file, a pretrained model's name, or the files directly in a folder.
+
+    An agent's `.h5` is left out beside its `.pt`.
+    """
+    if is_model_name(str(path)):
+        return [Source(escaped(path.name.rpartition(":")[2]), str(path), options)]
     sources = []
     for file in _files_in(path) if path.is_dir() else [path]:
         container_of(file)  # so that a missing file is named before any slow work

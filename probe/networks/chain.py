@@ -7,30 +7,53 @@ import torch
 from torch import Tensor, nn
 
 from probe.networks.agent import seeded
+from probe.networks.blocks import Memory
 from probe.networks.network import JOINED, OUTPUT, Network, Shape
+from probe.networks.roles import ADVANTAGE, POLICY, VALUE
 
-VALUE, ADVANTAGE, POLICY = "value", "advantage", "policy"
+_DRAWN = nn.Linear | nn.Conv2d | nn.LayerNorm | nn.BatchNorm1d | nn.BatchNorm2d | nn.PReLU
 
 
 class Layer(nn.Module):
-    def __init__(self, name: str, affine: nn.Conv2d | nn.Linear, activation: nn.Module | None) -> None:
+    """A linear map. `front` prepares its input, and `activation` is all that follows: None for an output."""
+
+    def __init__(
+        self,
+        name: str,
+        affine: nn.Conv2d | nn.Linear,
+        activation: nn.Module | None,
+        front: nn.Module | None = None,
+    ) -> None:
         super().__init__()
         self.name = name
+        self.front = front
         self.affine = affine
         self.activation = activation
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.front is not None:
+            x = self.front(x)
         y = self.affine(x.flatten(1) if isinstance(self.affine, nn.Linear) else x)
         return y if self.activation is None else self.activation(y)
 
 
 class Readout(nn.Module):
-    """From the last layer's numbers to one per action: the mean of a categorical or quantile distribution."""
+    """From the last layer's numbers to one per action: the mean of a categorical or quantile distribution.
+
+    With a `limit`, they are first clipped to that size.
+    """
 
     support: Tensor | None
 
-    def __init__(self, atoms: int = 1, support: Tensor | None = None, atoms_first: bool = False) -> None:
+    def __init__(
+        self,
+        atoms: int = 1,
+        support: Tensor | None = None,
+        atoms_first: bool = False,
+        limit: float | None = None,
+    ) -> None:
         super().__init__()
+        self.limit = limit
         self.atoms = atoms
         self.atoms_first = atoms_first
         self.register_buffer("support", support)
@@ -45,7 +68,7 @@ class Readout(nn.Module):
         return x if value is None else value.unsqueeze(1) + x - x.mean(dim=1, keepdim=True)
 
     def forward(self, last: Tensor, value: Tensor | None = None) -> Tensor:
-        logits = self.logits(last, value)
+        logits = self.logits(last.clamp(-self.limit, self.limit) if self.limit else last, value)
         return logits.mean(dim=2) if self.support is None else logits.softmax(dim=2) @ self.support
 
 
@@ -65,6 +88,7 @@ class Chain(nn.Module, Network):
         self.trunk = nn.Sequential(*trunk)
         self.streams = nn.ModuleDict({name: nn.Sequential(*layers) for name, layers in streams.items()})
         self.readout = readout
+        self.is_recurrent = any(isinstance(module, Memory) for module in self.modules())
 
         def hidden(layers: Sequence[Layer]) -> list[str]:
             return [layer.name for layer in layers if layer.activation is not None]
@@ -108,8 +132,17 @@ class Chain(nn.Module, Network):
         twin = copy.deepcopy(self)
         with seeded(seed):
             for module in twin.modules():
-                if isinstance(module, Layer):
-                    module.affine.reset_parameters()
+                if isinstance(module, _DRAWN):
+                    module.reset_parameters()
+        return twin
+
+    def remembering(self) -> "Chain":
+        if not self.is_recurrent:
+            return self
+        twin = copy.deepcopy(self)
+        for module in twin.modules():
+            if isinstance(module, Memory):
+                module.remembers, module.state = True, None
         return twin
 
     def trainable_copy(self) -> tuple[Callable[[Tensor], Tensor], Sequence[Tensor]]:

@@ -18,13 +18,18 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {
     "mish": nn.Mish,
     "leakyrelu": nn.LeakyReLU,
     "sigmoid": nn.Sigmoid,
+    "softplus": nn.Softplus,
 }
 # What a network's output is. `features` have been through an activation, and an `embedding` has not.
-OUTPUTS = ("q-values", "logits", "actions", "value", "features", "embedding")
-Q_VALUES, LOGITS, ACTIONS, STATE_VALUE, FEATURES, EMBEDDING = OUTPUTS
-ATARI_FRAMES = ("deepmind", "kaixhin", "rgb")
+OUTPUTS = ("q-values", "logits", "actions", "value", "features", "embedding", "other")
+Q_VALUES, LOGITS, ACTIONS, STATE_VALUE, FEATURES, EMBEDDING, OTHER_HEAD = OUTPUTS
+# How an output becomes a continuous action. Scaling takes −1 to 1 onto the action's bounds.
+SQUASHES = ("none", "tanh", "scaled", "tanh-scaled")
+UNSQUASHED, TANH, SCALED, TANH_SCALED = SQUASHES
+LIBRARY_FRAMES = ("sb3", "cleanrl", "tianshou", "pfrl")  # each differs a little from `deepmind`
+ATARI_FRAMES = ("deepmind", "kaixhin", "rgb", *LIBRARY_FRAMES)
 # These change what is done with a network, and not what it computes from an observation.
-OUTSIDE_THE_FUNCTION = ("gamma", "atari", "part", "stored")
+OUTSIDE_THE_FUNCTION = ("gamma", "atari", "part", "stored", "squash", "masks", "statistics", "keys")
 
 
 class _Syntax(NamedTuple):
@@ -53,6 +58,8 @@ _SYNTAX = {
     "mean": _numbers("one number, or one per channel", float, -1e30, 1e30),
     "std": _numbers("one positive number, or one per channel", float, 1e-30, 1e30),
     "clip": _numbers("the largest size of a standardised value, such as 10", float, 1e-30, 1e30, 1),
+    "statistics": _Syntax("the file that VecNormalize saved, or none", str),
+    "keys": _Syntax("the parts of a dict observation, such as observation,goal", str),
     "one-hot": _numbers("the number of discrete observations, up to 100000", int, 2, 100_000, 1),
     "channels": _numbers("the observation's channels in the order wanted, such as 2,1,0", int, 0, math.inf),
     "stored": _choice("chw", "hwc"),
@@ -60,12 +67,16 @@ _SYNTAX = {
     "resize": _numbers("a height and a width up to 1024, such as 224,224", int, 1, 1024, 2),
     "strides": _numbers("one stride from 1 to 64 per convolution, such as 4,2,1", int, 1, 64),
     "padding": _numbers("one padding from 0 to 64 per convolution, such as 1,0,0", int, 0, 64),
+    "pooling": _numbers("one size of max pooling per convolution, such as 2,1,1", int, 1, 64),
     "activation": _choice(*ACTIVATIONS),
+    "norm": _choice("before", "after"),
     "atoms": _numbers("the number of atoms per action, such as 51", int, 1, 100_000, 1),
     "distribution": _choice("categorical", "quantiles"),
     "support": _numbers("the lowest and the highest atom, such as -10,10", float, -1e30, 1e30, 2),
     "noise": _choice("off", "saved"),
     "output": _choice(*OUTPUTS),
+    "squash": _choice(*SQUASHES),
+    "masks": _choice("on", "off"),
     "gamma": _numbers("a discount from 0 to 1", float, 0, 1, 1),
     "atari": _choice(*ATARI_FRAMES),
     "part": _Syntax("the start of the keys to load", str),
@@ -127,6 +138,9 @@ class Conventions:
     def __getitem__(self, name: str) -> Any:
         """The value so far, or None."""
         return self.settled[name].value if name in self.settled else self.given.get(name)
+
+    def is_guess(self, name: str) -> bool:
+        return name in self.settled and self.settled[name].source == "assumed"
 
     def listed(self) -> dict[str, Convention]:
         return {name: self.settled[name] for name in _SYNTAX if name in self.settled}

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from probe.networks.network import JOINED, OUTPUT
+from probe.networks.roles import POLICY, SPREAD, VALUE, distinguishing, role
 
 Kind = Literal["weighted", "activation", "pointwise", "norm", "view", "other"]
 LAST_HIDDEN = "last_hidden"
+TANH, SOFTMAX, BOUND, CHOICE = "tanh", "softmax", "bound", "argmax"
+SQUASHES = (TANH, SOFTMAX, BOUND)  # what a policy may end in
 
 
 class Operation(NamedTuple):
@@ -17,7 +20,15 @@ class Operation(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     layer: str = ""
-    squashes: bool = False  # tanh or softmax: what a policy may end in
+    function: str = ""  # one of `SQUASHES` or `CHOICE`, if it is
+
+
+class Returned(NamedTuple):
+    """One of the arrays that a program returns, with `width` values a row. `key` is its name, if any."""
+
+    value: str | None
+    width: int
+    key: str = ""
 
 
 @dataclass
@@ -35,13 +46,23 @@ class _Layer:
 
 @dataclass(frozen=True)
 class Layers:
-    """`values` maps each layer to the values that are joined to make it. `first_input` feeds the first."""
+    """
+    Attributes:
+        values: For each layer, the values that are joined to make it. The output is among them only where
+            the program returns a chosen action, and is then what the action was chosen by.
+        first_input: The value that feeds the first layer.
+        returned: Which of the returned arrays is the output.
+        squash: The function that the output ends in, if it is one of `SQUASHES`.
+        rescaled: Whether the output is scaled or shifted after that.
+    """
 
     values: dict[str, tuple[str, ...]] = field(default_factory=dict)
     profile: list[str] = field(default_factory=lambda: [OUTPUT])
     default: str = OUTPUT
     first_input: str | None = None
-    squashed: bool = False  # whether the last operation is a tanh or a softmax
+    returned: int = 0
+    squash: str = ""
+    rescaled: bool = False
 
 
 def _follow(operations: Sequence[Operation]) -> tuple[list[_Layer], dict[str, str]]:
@@ -66,19 +87,69 @@ def _follow(operations: Sequence[Operation]) -> tuple[list[_Layer], dict[str, st
             layer = layers[index]
             if not (layer.activated and operation.kind == "norm"):
                 owner[result], layer.value = index, result
-                layer.activated |= operation.kind == "activation"
-                layer.squashed = operation.squashes
+                if operation.kind == "activation":
+                    layer.activated, layer.squashed = True, operation.function in SQUASHES
                 if not layer.activated:
                     layer.before_activation.add(result)
         nearest |= dict.fromkeys(operation.outputs, upstream)
     return layers, shown
 
 
-def find_layers(operations: Sequence[Operation], modules: Mapping[str, str] | None = None) -> Layers:
+def _leading_to(value: str | None, operations: Sequence[Operation]) -> list[Operation]:
+    """The operations that `value` depends on; all of them, if it came out of code that cannot be watched."""
+    if value is None:
+        return list(operations)
+    needed, found = {value}, []
+    for operation in reversed(operations):
+        if needed.intersection(operation.outputs):
+            needed.update(operation.inputs)
+            found.append(operation)
+    return found[::-1]
+
+
+def _heads(operations: Sequence[Operation]) -> list[_Layer]:
+    return [layer for layer in _follow(operations)[0] if not layer.feeds_another]
+
+
+def _last_step(operations: Sequence[Operation], skipping: Sequence[Kind]) -> Operation | None:
+    return next((operation for operation in reversed(operations) if operation.kind not in skipping), None)
+
+
+def _policy_output(operations: Sequence[Operation], returned: Sequence[Returned]) -> int:
+    """The first, unless that is a state's value and a later one comes from another head."""
+    heads = [[head.name for head in _heads(_leading_to(one.value, operations))] for one in returned]
+    ends = [head.name for head in _heads(operations)]
+    jobs = dict(zip(ends, map(role, distinguishing(ends)), strict=True))
+    roles = [
+        {role(one.key)} if role(one.key) else {jobs.get(name) for name in names}
+        for one, names in zip(returned, heads, strict=True)
+    ]
+    last = _last_step(_leading_to(returned[0].value, operations), ["view"])
+    if returned[0].width > 1 or POLICY in roles[0] or (last and last.function == CHOICE):
+        return 0
+    for index, one in enumerate(returned):
+        is_other_head = heads[index] != heads[0] and set(heads[index]) <= set(ends)
+        is_policy = one.width > 1 or POLICY in roles[index] or roles[0] == {VALUE}
+        if one.value and is_other_head and is_policy and not roles[index] <= {VALUE, SPREAD}:
+            return index
+    return 0
+
+
+def _acting_heads(heads: list[_Layer]) -> list[_Layer]:
+    """Where an output joins a policy's head to its critic's or its spread's, the policy's alone."""
+    roles = [role(name) for name in distinguishing([head.name for head in heads])]
+    if SPREAD in roles or (POLICY in roles and any("critic" in head.name for head in heads)):
+        return [head for head, job in zip(heads, roles, strict=True) if job not in (VALUE, SPREAD)] or heads
+    return heads
+
+
+def find_layers(
+    operations: Sequence[Operation], returned: Sequence[Returned], modules: Mapping[str, str] | None = None
+) -> Layers:
     """`modules` names further values: the outputs of a PyTorch module's submodules.
 
-    The default is what feeds the last linear maps, joined if they have a stream each. A network that ends in
-    an activation such as ReLU, or in pooling, is an encoder, and its output is the default.
+    The default is what feeds the output's last linear maps, joined if they have a stream each. A network
+    that ends in an activation such as ReLU, or in pooling, is an encoder, and its output is the default.
     """
     layers, shown = _follow(operations)
     if not layers:
@@ -94,9 +165,16 @@ def find_layers(operations: Sequence[Operation], modules: Mapping[str, str] | No
         dict.fromkeys(layer.name for layer in layers if layer.feeds_another and layer.name in named)
     )
 
-    last = [layer for layer in layers if not layer.feeds_another]
-    feeds = tuple(dict.fromkeys(layer.input for layer in last))
-    if not profile or not all(layer.squashed or not layer.activated for layer in last):
+    chosen = _policy_output(operations, returned)
+    leading = _leading_to(returned[chosen].value, operations)
+    last = _last_step(leading, ["view"])
+    if last and last.function == CHOICE:
+        values[OUTPUT] = last.inputs[:1]
+        leading = _leading_to(last.inputs[0], operations)
+    heads = _acting_heads(_heads(leading))
+    feeds = tuple(dict.fromkeys(layer.input for layer in heads))
+    is_deep = any(layer.feeds_another for layer in _follow(leading)[0])
+    if not is_deep or not all(layer.squashed or not layer.activated for layer in heads):
         default = OUTPUT
     elif len(feeds) > 1:
         default = JOINED
@@ -104,5 +182,8 @@ def find_layers(operations: Sequence[Operation], modules: Mapping[str, str] | No
         default = next((name for name in [*profile, *named] if named[name] == feeds[0]), LAST_HIDDEN)
     if default != OUTPUT:
         values[default] = feeds
-    squashed = [operation for operation in operations if operation.kind != "view"][-1].squashes
-    return Layers(values, list(dict.fromkeys([*profile, default])), default, layers[0].input, squashed)
+    ending = _last_step(leading, ["view", "pointwise"])
+    squash = ending.function if ending and ending.function in SQUASHES else ""
+    rescaled = ending is not _last_step(leading, ["view"])
+    profile = list(dict.fromkeys([*profile, default]))
+    return Layers(values, profile, default, layers[0].input, chosen, squash, rescaled)

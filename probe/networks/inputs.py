@@ -14,6 +14,7 @@ from probe.networks.conventions import Conventions
 EXAMPLE_ROWS = 16
 TRIAL_ROWS = 3
 MAX_OBSERVATION = 4_000_000
+_MOST_STACKED = 16
 DIMMEST_PIXELS = 32  # below this peak, an image's values are codes or shares and not 0 to 255
 
 
@@ -54,6 +55,20 @@ class Example:
         return stored_layout(self.shape) if len(self.shape) == 3 else None
 
     @property
+    def is_cube(self) -> bool:
+        """Whether the channels could as well be at either end."""
+        return len(self.shape) == 3 and self.shape[0] == self.shape[2]
+
+    def likely_layout(self, channels: int) -> str | None:
+        """For a network that takes so many channels. In a cube, they differ more than rows or columns do."""
+        if self.is_cube and channels != 3:
+            first, last = (self.observations.mean(axis=others).std() for others in ((0, 2, 3), (0, 1, 2)))
+            return "hwc" if last > first else "chw"
+        if len(self.shape) == 3 and (self.shape[0] == channels) != (self.shape[2] == channels):
+            return "chw" if self.shape[0] == channels else "hwc"
+        return self.layout
+
+    @property
     def white(self) -> int | None:
         """The value of a white pixel, 1 or 255, where the observations are plainly such images."""
         low, high = self.observations.min(), self.observations.max()
@@ -75,6 +90,8 @@ def settle_inputs(conventions: Conventions, scale: float, layout: str | None) ->
 
 
 def _per_channel(name: str, values: list[float], x: Tensor) -> Tensor:
+    if x.ndim > 2 and len(values) == x[0].numel():
+        return torch.tensor(values).view(x.shape[1:])
     if len(values) not in (1, x.shape[1]):
         raise ProbeError(
             f"`{name}` has {len(values)} values for {x.shape[1]} channels. Give one, or one each."
@@ -113,7 +130,8 @@ def prepare(observations: np.ndarray, conventions: Conventions) -> Tensor:
     if (std := conventions["std"]) not in (None, [1]):
         x /= _per_channel("std", std, x)
     if clip := conventions["clip"]:
-        x.clamp_(-clip, clip)
+        bound = torch.tensor(clip)
+        x.clamp_(-bound, bound)
     return (x.permute(0, 2, 3, 1) if layout == "hwc" and x.ndim == 4 else x).contiguous()
 
 
@@ -123,12 +141,22 @@ def takes(input_shape: tuple[int, ...], example: Example, conventions: Conventio
     return input_shape in (shape, (math.prod(shape),))
 
 
-def shape_mismatch(example: Example, wanted: str) -> ShapeMismatch:
-    hint = (
-        " Images can be fitted with --assume resize=H,W, channels=0,1,2 or stored=hwc."
-        if example.is_image
-        else ""
-    )
+def _stack_hint(example: Example, inputs: int | None) -> str | None:
+    sizes = [math.prod(example.shape)]
+    if example.is_image:
+        sizes.append(min(example.shape[::2]) if len(example.shape) == 3 else 1)
+    for size in sizes:
+        if inputs and example.shape and inputs % size == 0 and 1 < inputs // size <= _MOST_STACKED:
+            count = inputs // size
+            return f" {inputs} is {count} of {size}: if it saw them stacked, add --frame-stack {count}."
+    return None
+
+
+def shape_mismatch(example: Example, wanted: str, inputs: int | None = None) -> ShapeMismatch:
+    """`inputs` counts the values, or the channels, that the network takes."""
+    hint = _stack_hint(example, inputs) or ""
+    if example.is_image:
+        hint += " Images can be fitted with --assume resize=H,W, channels=0,1,2 or stored=hwc."
     return ShapeMismatch(
         f"The observations have shape {example.shape}, but the network {wanted}. "
         f"Use the environment or the data that it was trained on.{hint}"

@@ -29,6 +29,7 @@ class Network(ABC):
     shapes: dict[str, Shape]
     profile: list[str]
     default_layer: str
+    is_recurrent = False  # `run` then starts from an empty memory for each input
 
     def choose_default(self, layer: str) -> None:
         self.default_layer = layer
@@ -41,6 +42,10 @@ class Network(ABC):
     @abstractmethod
     def untrained(self, seed: int) -> "Network":
         """The same architecture with new random weights."""
+
+    def remembering(self) -> "Network":
+        """For one episode: a network that takes one input at a time, and keeps its memory between them."""
+        return self
 
     def trainable_copy(self) -> tuple[Callable[[Tensor], Tensor], Sequence[Tensor]] | None:
         """A differentiable copy, from inputs to the output, and its weights."""

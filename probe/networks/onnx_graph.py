@@ -14,14 +14,15 @@ from onnx import numpy_helper
 from torch import Tensor
 
 from probe.errors import ProbeError
-from probe.networks.graph import Kind, Operation, find_layers
+from probe.networks.graph import BOUND, CHOICE, SOFTMAX, TANH, Kind, Operation, Returned, find_layers
 from probe.networks.identity import Computation
 from probe.networks.network import OUTPUT, Network, in_fixed_batches
 
 _WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "RNN"}
-_SQUASHES = {"Tanh", "Softmax", "LogSoftmax"}
+_FUNCTIONS = {"Tanh": TANH, "Softmax": SOFTMAX, "LogSoftmax": SOFTMAX, "ArgMax": CHOICE}
+_FUNCTIONS |= dict.fromkeys(["Sigmoid", "Clip"], BOUND)
 _KINDS: dict[Kind, set[str]] = {
-    "activation": _SQUASHES
+    "activation": {"Tanh", "Softmax", "LogSoftmax"}
     | {"Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Celu", "Gelu", "Sigmoid", "Softplus", "Mish", "Clip"}
     | {"HardSwish", "HardSigmoid", "Swish", "Erf"},
     "pointwise": {"Add", "Sub", "Mul", "Div", "Neg", "Pow", "Abs"},
@@ -30,15 +31,35 @@ _KINDS: dict[Kind, set[str]] = {
 }
 
 
-def model_input(model: onnx.ModelProto) -> onnx.ValueInfoProto:
+def _inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     constants = {tensor.name for tensor in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in constants]
-    if len(inputs) != 1:
+    return [value for value in model.graph.input if value.name not in constants]
+
+
+def _sizes(value: onnx.ValueInfoProto) -> list[int]:
+    """For a batch of one."""
+    return [dim.dim_value or 1 for dim in value.type.tensor_type.shape.dim]
+
+
+def _memories(model: onnx.ModelProto) -> dict[str, str]:
+    """A recurrent model takes its state after the observation, and returns the next state last."""
+    inputs, outputs = _inputs(model), list(model.graph.output)
+    states = inputs[1:]
+    following = outputs[max(len(outputs) - len(states), 1) :]
+    recurs = any(node.op_type in ("LSTM", "GRU", "RNN") for node in model.graph.node)
+    returns_them = [len(_sizes(one)) for one in states] == [len(_sizes(one)) for one in following]
+    if not inputs or (states and not (recurs and returns_them)):
         raise ProbeError(
             f"The model has {len(inputs)} inputs ({', '.join(value.name for value in inputs)}), "
             "and not just the observation. Wrap it in a function that supplies the others, for --model."
         )
-    return inputs[0]
+    return {state.name: output.name for state, output in zip(states, following, strict=True)}
+
+
+def model_input(model: onnx.ModelProto) -> onnx.ValueInfoProto:
+    """The observation."""
+    _memories(model)
+    return _inputs(model)[0]
 
 
 def declared_shape(model: onnx.ModelProto) -> tuple[int | None, ...]:
@@ -62,7 +83,9 @@ def _operations(model: onnx.ModelProto) -> list[Operation]:
                 weight.removesuffix(".weight") if weight.endswith(".weight") else node.name,
             )
         layer = layer or node.output[0]
-        operations.append(Operation(kind, inputs, tuple(node.output), layer, node.op_type in _SQUASHES))
+        operations.append(
+            Operation(kind, inputs, tuple(node.output), layer, _FUNCTIONS.get(node.op_type, ""))
+        )
     return operations
 
 
@@ -71,11 +94,17 @@ class OnnxNetwork(Network):
 
     def __init__(self, model: onnx.ModelProto, inputs: Tensor) -> None:
         self.model, self.input_shape = model, tuple(inputs.shape[1:])
-        self.layers = find_layers(_operations(model))
-        self.returns_several = len(model.graph.output) > 1
+        self._memories = _memories(model)
+        self._remembered: dict[str, np.ndarray] | None = None
+        outputs = [value for value in model.graph.output if value.name not in self._memories.values()]
+        returned = [Returned(one.name, math.prod(_sizes(one)[1:]), one.name) for one in outputs]
+        self.layers = find_layers(_operations(model), returned)
+        self.returns_several, self.is_recurrent = len(outputs) > 1, bool(self._memories)
         self.default_layer, self.profile = self.layers.default, self.layers.profile
         self._input, self._fixed = model_input(model), (declared_shape(model) or [None])[0]
-        self._values = self.layers.values | {OUTPUT: (model.graph.output[0].name,)}
+        if self._memories:
+            self._fixed = self._fixed or 1
+        self._values = {OUTPUT: (outputs[self.layers.returned].name,)} | self.layers.values
         self._session = self._start()
         self.shapes = {name: tuple(value.shape[1:]) for name, value in self.run(inputs, self._values).items()}
 
@@ -94,8 +123,18 @@ class OnnxNetwork(Network):
     def _run_batch(self, inputs: Tensor, layers: dict[str, tuple[str, ...]]) -> dict[str, Tensor]:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(self._input.type.tensor_type.elem_type)
         found = {self._input.name: inputs.numpy().astype(dtype, copy=False)}
-        if names := list({value for values in layers.values() for value in values} - set(found)):
+        found |= self._remembered or {
+            one.name: np.zeros(_sizes(one), dtype)
+            for one in self.model.graph.input
+            if one.name in self._memories
+        }
+        names = list(
+            {*self._memories.values(), *(one for values in layers.values() for one in values)} - set(found)
+        )
+        if names:
             found |= zip(names, self._session.run(names, found), strict=True)
+        if self._remembered is not None:
+            self._remembered = {name: found[output] for name, output in self._memories.items()}
 
         def join(values: tuple[str, ...]) -> np.ndarray:
             if len(values) == 1 and found[values[0]].shape[:1] == (len(inputs),):
@@ -114,6 +153,11 @@ class OnnxNetwork(Network):
     def first_input(self, inputs: Tensor) -> Tensor | None:
         value = self.layers.first_input
         return None if value is None else self._fetch(inputs, {value: (value,)})[value]
+
+    def remembering(self) -> "OnnxNetwork":
+        twin = copy.copy(self)
+        twin._remembered = {}
+        return twin
 
     def computation(self, inputs: Tensor) -> Computation:
         """The graph says it all, with no need to run it."""

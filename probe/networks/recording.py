@@ -12,12 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from probe.networks.graph import Kind, Operation
+from probe.networks.graph import BOUND, CHOICE, SOFTMAX, TANH, Kind, Operation
 
 INPUT = "input"
 UNNAMED = "unnamed"  # the layers of a module that a plain function calls
-_SQUASHES = {"tanh", "softmax", "log_softmax"}
-_ACTIVATIONS = _SQUASHES | {
+_FUNCTIONS = {"tanh": TANH, "softmax": SOFTMAX, "log_softmax": SOFTMAX, "argmax": CHOICE}
+_FUNCTIONS |= dict.fromkeys(["sigmoid", "clamp"], BOUND)
+_ACTIVATIONS = {
+    *("tanh", "softmax", "log_softmax"),
     *("relu", "leaky_relu", "prelu_kernel", "elu", "celu", "gelu", "silu", "mish", "sigmoid", "softplus"),
     *("hardtanh", "hardswish", "hardsigmoid", "threshold", "clamp", "clamp_min"),
 }
@@ -83,7 +85,7 @@ class Recording(_Counting):
             self._weights |= dict.fromkeys(outputs.values(), layer) if layer else {}
         elif outputs:
             kind = _kind(name, func, bool(layer))
-            self.operations.append(Operation(kind, sources, tuple(outputs), layer, name in _SQUASHES))
+            self.operations.append(Operation(kind, sources, tuple(outputs), layer, _FUNCTIONS.get(name, "")))
             self.value_of |= {tensor: key for key, tensor in outputs.items()}
             self.shapes |= {key: tuple(tensor.shape) for key, tensor in outputs.items()}
 

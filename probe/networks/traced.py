@@ -3,17 +3,18 @@
 import copy
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.distributions import Categorical, Distribution
 
 from probe.errors import ProbeError
 from probe.networks.agent import seeded
-from probe.networks.graph import Layers, find_layers
+from probe.networks.graph import Layers, Returned, find_layers
 from probe.networks.identity import Computation, computation
 from probe.networks.inputs import TRIAL_ROWS
 from probe.networks.network import OUTPUT, Network, in_fixed_batches
@@ -21,6 +22,7 @@ from probe.networks.recording import Capture, Recording, tensors_in
 
 Function = Callable[[Tensor], Any]
 FEATURES_KEY, Q_VALUES_KEY = "features", "q_values"
+POOLED_KEY = "pooler_output"  # of a model from transformers
 
 
 def module_of(function: object) -> nn.Module:
@@ -50,16 +52,29 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             part.training = training
 
 
-def _results(returned: Any, rows: int) -> dict[str, Tensor]:
-    """A dict may name its `features` and `q_values`. Otherwise the first array returned is the output."""
-    if isinstance(returned, Mapping) and FEATURES_KEY in returned:
-        named = {
-            FEATURES_KEY: returned[FEATURES_KEY],
-            OUTPUT: returned.get(Q_VALUES_KEY, returned[FEATURES_KEY]),
-        }
+def _arrays(returned: Any) -> list[tuple[str, Any]]:
+    """What a program returns, with any keys. A distribution stands for its logits or its mean."""
+    if isinstance(returned, Mapping):
+        items = [(str(key), value) for key, value in returned.items()]
+    elif isinstance(returned, list | tuple) and returned:
+        items = list(zip(getattr(returned, "_fields", [""] * len(returned)), returned, strict=True))
     else:
-        several = list(returned.values()) if isinstance(returned, Mapping) else returned
-        named = {OUTPUT: several[0] if isinstance(several, list | tuple) and several else several}
+        items = [("", returned)]
+    return [
+        (key, getattr(value, "logits", None) if isinstance(value, Categorical) else value.mean)
+        if isinstance(value, Distribution)
+        else (key, value)
+        for key, value in items
+    ]
+
+
+def _results(arrays: list[tuple[str, Any]], chosen: int, rows: int) -> dict[str, Tensor]:
+    """A dict may name its `features` and `q_values`. Otherwise the `chosen` array is the output."""
+    keyed = dict(arrays)
+    if FEATURES_KEY in keyed:
+        named = {FEATURES_KEY: keyed[FEATURES_KEY], OUTPUT: keyed.get(Q_VALUES_KEY, keyed[FEATURES_KEY])}
+    else:
+        named = {OUTPUT: keyed.get(POOLED_KEY, arrays[chosen][1])}
     for name, value in named.items():
         if getattr(value, "shape", ())[:1] != (rows,):
             found = f"shape {tuple(value.shape)}" if hasattr(value, "shape") else type(value).__name__
@@ -68,6 +83,18 @@ def _results(returned: Any, rows: int) -> dict[str, Tensor]:
             )
         named[name] = value if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
     return named
+
+
+def _changed(module: nn.Module, before: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Of the buffers that have changed since `before`, what they held."""
+    now = dict(module.named_buffers())
+    return {
+        name: old
+        for name, old in before.items()
+        if name in now
+        and old.shape == now[name].shape
+        and not torch.equal(old.nan_to_num(), now[name].nan_to_num())
+    }
 
 
 class Traced(Network):
@@ -83,7 +110,7 @@ class Traced(Network):
             for name, weight in module.named_parameters()
             if weight.ndim > 1
         }
-        placed = self._placed(inputs)
+        placed, buffers = self._placed(inputs), {name: one.clone() for name, one in module.named_buffers()}
         recording, outputs = Recording(placed, weights), dict[str, str]()
 
         def note(name: str, _module: nn.Module, _inputs: object, output: object) -> None:
@@ -95,14 +122,25 @@ class Traced(Network):
                 if name and not isinstance(part, torch.jit.ScriptModule):
                     hooks.enter_context(part.register_forward_hook(partial(note, name)))
             with recording:
-                returned = function(placed)
-        results = _results(returned, len(inputs))
-        self.layers = find_layers(recording.operations, outputs)
+                arrays = _arrays(function(placed))
+        self._empty_memory = _changed(module, buffers)
+        self.is_recurrent = bool(self._empty_memory)
+        self._forget()
+        returned = [
+            Returned(recording.value_of.get(array), array.numel() // len(inputs), key)
+            if isinstance(array, Tensor)
+            else Returned(None, 0, key)
+            for key, array in arrays
+        ]
+        self.layers = find_layers(recording.operations, returned, outputs)
         if not weights:
             self.layers = Layers(first_input=self.layers.first_input)
+        results = _results(arrays, self.layers.returned, len(inputs))
         self.names_features = FEATURES_KEY in results
-        self.names_q_values = self.names_features and Q_VALUES_KEY in returned
-        self.returns_several = len(tensors_in(returned)) > 1
+        self.names_q_values = self.names_features and Q_VALUES_KEY in dict(arrays)
+        self.returns_several = len(tensors_in([array for _, array in arrays])) > 1
+        if OUTPUT in self.layers.values and not self.names_features:
+            del results[OUTPUT]
         rows, shapes = len(inputs), dict(recording.shapes)
         # Attention and recurrent layers work with the sequence first.
         self._batch_second = {
@@ -115,7 +153,7 @@ class Traced(Network):
         } | {name: tuple(tensor.shape[1:]) for name, tensor in results.items()}
         self._returned = set(results)
         self.default_layer, self.profile = self.layers.default, self.layers.profile
-        if self.names_features or function is not module:
+        if self.names_features or function is not module or POOLED_KEY in dict(arrays):
             self.choose_default(FEATURES_KEY if self.names_features else OUTPUT)
 
     def _placed(self, inputs: Tensor) -> Tensor:
@@ -123,16 +161,23 @@ class Traced(Network):
         weight = next((w for w in module_of(self.function).parameters() if w.is_floating_point()), None)
         return inputs.clone() if weight is None else inputs.to(weight, copy=True)
 
+    def _forget(self) -> None:
+        """A program that keeps its memory in buffers gets back those that it came with."""
+        if self._empty_memory:
+            buffers = dict(module_of(self.function).named_buffers())
+            for name, empty in self._empty_memory.items():
+                buffers[name].data = empty.clone()
+
     def _call(self, inputs: Tensor) -> dict[str, Tensor]:
         with evaluating(module_of(self.function)):
-            return _results(self.function(inputs), len(inputs))
+            return _results(_arrays(self.function(inputs)), self.layers.returned, len(inputs))
 
     def _run_batch(self, inputs: Tensor, layers: Mapping[str, tuple[str, ...]]) -> dict[str, Tensor]:
         inputs = self._placed(inputs)
-        if not layers:
-            return self._call(inputs)
-        with Capture({value for values in layers.values() for value in values}, inputs) as capture:
+        capture = Capture({value for values in layers.values() for value in values}, inputs)
+        with capture if layers else nullcontext():
             results = self._call(inputs)
+        self._forget()
         if len(capture.values) < len(capture.wanted):
             raise ProbeError(
                 "The network's operations change from batch to batch. Only --layer output is fixed."
@@ -162,7 +207,16 @@ class Traced(Network):
         """`inputs` may have any number of rows."""
         batch = inputs[torch.arange(self._fixed or TRIAL_ROWS) % len(inputs)]
         with evaluating(module_of(self.function)):
-            return computation(self.function, self._placed(batch))
+            found = computation(self.function, self._placed(batch))
+        self._forget()
+        return found
+
+    def remembering(self) -> "Traced":
+        if not self.is_recurrent:
+            return self
+        twin = self._copy()
+        twin._empty_memory = {}
+        return twin
 
     def _copy(self) -> "Traced":
         twin = copy.copy(self)

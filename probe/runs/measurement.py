@@ -148,7 +148,7 @@ def measure(
             f"The thesis's maxima hold only in its maze, and {representation.label.name} is from elsewhere. "
             "Use --normalize population."
         )
-    sample, agent = Sample.of(representation), representation.agent
+    sample, agent, transitions = Sample.of(representation), representation.agent, representation.transitions
     values, notes = compute_metrics(sample, [*METRICS, *further])
     # Beside loading and running a network, a second or two more is not felt.
     deviations, spread_notes = spreads(sample, resamples, seed, PATIENT_SIDE if agent else QUICK_SIDE)
@@ -158,7 +158,7 @@ def measure(
         representation.layer,
         normalization or ("thesis" if in_thesis_maze else "population"),
         values,
-        notes | spread_notes | (agent.doubts if agent else {}),
+        notes | spread_notes | (agent.doubts if agent else {}) | (transitions.doubts if transitions else {}),
         facts,
         representation.training.history if representation.training else [],
         deviations,

@@ -1,8 +1,10 @@
 """What kind of file is this? Told from its first bytes, never from its name."""
 
+import tarfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -19,12 +21,15 @@ Container = Literal[
     "pickle",
     "safetensors",
     "sb3",
+    "d3",
+    "tar",
     "torchscript",
     "pt2",
     "onnx",
     "other",
 ]
 _LEGACY_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_TAR_BLOCK = 512
 # ONNX has no magic number, but starts with its IR version, and then the tag of one of its other fields.
 _ONNX_SECOND_FIELDS = b"\x12\x1a\x22\x28\x32\x3a\x42"
 
@@ -58,10 +63,16 @@ def _zip_container(members: list[str]) -> Container:
     return "npz" if all(member.endswith(".npy") for member in members) else "other"
 
 
+def _is_torch_tar(path: Path) -> bool:
+    with reading(path), tarfile.open(path, "r:") as archive:
+        return {"pickle", "tensors", "storages"} <= {member.name for member in islice(archive, 8)}
+
+
 def container_of(path: Path) -> Container:
     with reading(path):
         with path.open("rb") as file:
-            start = file.read(32)
+            header = file.read(_TAR_BLOCK)
+        start = header[:32]
         if not start:
             raise ProbeError(f"{path} is empty.")
         if start.startswith(b"version https://git-lfs"):
@@ -74,6 +85,8 @@ def container_of(path: Path) -> Container:
         "npy": start.startswith(b"\x93NUMPY"),
         "safetensors": start[4:9] == b"\0\0\0\0{",
         "legacy": _LEGACY_TORCH_MAGIC in start,
+        "d3": start[:1] == b"\x80" and b"torch" in start and b"PK\x03\x04" in header[:64],
+        "tar": header[257:262] == b"ustar" and _is_torch_tar(path),
         "pickle": start[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),
         "onnx": len(start) > 2 and start[0] == 8 and start[1] < 64 and start[2] in _ONNX_SECOND_FIELDS,
     }

@@ -8,8 +8,16 @@ import gymnasium
 
 from probe.errors import ProbeError
 from probe.tasks.gymnasium_ids import INSTALL_ATARI, registered, start
-from probe.tasks.names import split_flavour, split_options, with_flavour
+from probe.tasks.names import split_flavour, split_options, with_flavour, with_options
 from probe.tasks.task import Task
+
+_STICKINESS = "repeat_action_probability"
+_USUAL_STICKINESS = 0.25  # also the emulator's default
+
+
+def _settings(plain_id: str) -> dict[str, Any]:
+    """The emulator's arguments: those that are registered, under those in the ID."""
+    return {**registered(plain_id).kwargs, **split_options(plain_id)[1]}
 
 
 @cache
@@ -33,7 +41,7 @@ class AtariGame(Task):
     def parse(cls, text: str) -> Self | None:
         """A default mode or difficulty is left out, so that one game has one ID."""
         plain, flavour = split_flavour(text)
-        if "ale_py" not in str(registered(plain).entry_point):
+        if "ale_py" not in str(registered(plain).entry_point) or _settings(plain).get("obs_type") == "ram":
             return None
         refused = split_options(plain)[1].keys() & {"frame_stack", "mode", "difficulty"}
         if refused:
@@ -52,11 +60,19 @@ class AtariGame(Task):
     def id(self) -> str:
         return self.env_id
 
+    @property
+    def is_sticky(self) -> bool:
+        return bool(_settings(split_flavour(self.env_id)[0]).get(_STICKINESS, _USUAL_STICKINESS) > 0)
+
+    def with_other_stickiness(self) -> str:
+        """The ID of the same game without sticky actions, or with them if it has none."""
+        return with_options(self.env_id, {_STICKINESS: 0.0 if self.is_sticky else _USUAL_STICKINESS})
+
     def make_env(self) -> gymnasium.Env:
         try:
-            from probe.tasks.atari_frames import AtariFrames
+            from probe.tasks.atari_frames import RECIPES, AtariFrames
         except ImportError as error:
             raise ProbeError(INSTALL_ATARI) from error
         plain, flavour = split_flavour(self.env_id)
-        screens = "rgb" if self.frames == "rgb" else "grayscale"
+        screens = RECIPES[self.frames].screens
         return AtariFrames(start(plain, frameskip=1, obs_type=screens, **flavour), self.frames)

@@ -27,6 +27,7 @@ class MinAtarGame(GymnasiumTask):
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
+        text = text.removeprefix("minatar:")  # importing the package does not register its games
         if not text.lower().startswith(MINATAR.lower()):
             return None
         _register()

@@ -73,6 +73,13 @@ def with_options(env_id: str, more: Mapping[str, Any] | None = None) -> str:
     return "+".join(parts)
 
 
+def with_keys(env_id: str, keys: str | None) -> str:
+    """The ID with these parts of a dict observation, unless it names some itself."""
+    if not keys or "observation_key" in split_options(env_id)[1]:
+        return env_id
+    return with_options(env_id, {"observation_key": keys})
+
+
 def is_factory(env_id: str) -> bool:
     """Whether it names a function in a file, as FILE.py:make_env does."""
     return split_options(env_id)[0].rpartition(":")[0].endswith(".py")

@@ -1,5 +1,6 @@
-"""The options that every environment takes: one part of a dict observation, and a stack of frames."""
+"""The options that every environment takes: parts of a dict observation, and a stack of frames."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
@@ -58,26 +59,34 @@ def own_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in WRAPPER_OPTIONS}
 
 
-def _with_one_part(env: gymnasium.Env, name: str, key: str | None) -> gymnasium.Env:
+def _with_parts(env: gymnasium.Env, name: str, key: str | None) -> gymnasium.Env:
     space = env.observation_space
     if not isinstance(space, spaces.Dict):
         if key is not None:
             raise ProbeError(f"The observations of {name} are not dicts, so they have no key {key!r}.")
         return env
-    chosen = str(WRAPPER_OPTIONS["observation_key"] if key is None else key)
+    chosen = str(WRAPPER_OPTIONS["observation_key"] if key is None else key).split(",")
     usable = [part for part in space if isinstance(space[part], _ARRAYS)]
-    if chosen not in usable:
-        raise ProbeError(
-            f"{name} has Dict observations with no array {chosen!r}. "
-            f"Choose one with --observation-key: {', '.join(usable) or 'it has none'}."
-        )
-    return TransformObservation(env, lambda parts: parts[chosen], space[chosen])
+    for part in chosen:
+        if part not in usable:
+            raise ProbeError(
+                f"{name} has Dict observations with no array {part!r}. Choose one with --observation-key: "
+                f"{', '.join(usable) or 'it has none'}. Several, with commas between, are joined."
+            )
+    if len(chosen) == 1:
+        return TransformObservation(env, lambda parts: parts[chosen[0]], space[chosen[0]])
+    width = sum(math.prod(space[part].shape or ()) for part in chosen)
+    return TransformObservation(
+        env,
+        lambda parts: np.concatenate([np.ravel(parts[part]) for part in chosen], dtype=np.float32),
+        spaces.Box(-np.inf, np.inf, (width,), np.float32),
+    )
 
 
 def with_array_observations(env: gymnasium.Env, name: str, options: Mapping[str, Any]) -> gymnasium.Env:
     """`env` under the options of its ID. It is closed if it is refused."""
     try:
-        wrapped = _with_one_part(env, name, options.get("observation_key"))
+        wrapped = _with_parts(env, name, options.get("observation_key"))
         for kind, space in (("observations", wrapped.observation_space), ("actions", wrapped.action_space)):
             if not isinstance(space, _ARRAYS):
                 raise ProbeError(

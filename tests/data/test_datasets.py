@@ -3,20 +3,28 @@
 import io
 import json
 import tracemalloc
+import warnings
 import zipfile
+from itertools import islice
 
+import gymnasium
 import h5py
 import numpy as np
+import pyarrow
 import pytest
 from encoders.references import SAMPLES, needs_samples
+from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from minari import create_dataset_from_buffers
+from minari.data_collector import EpisodeBuffer
 from PIL import Image
 
 from probe import ProbeError
 from probe.data.collecting import Step, save_transitions
 from probe.data.dataset import ReadOptions
 from probe.data.formats import open_dataset
+from probe.encoders.playing import walk
 from probe.store.columns import LazyColumn, take
 
 
@@ -101,6 +109,25 @@ def imitation(path, episodes):
     )
 
 
+def imitation_folder(path, episodes):
+    """As the `datasets` library saves a table."""
+    rows = [
+        {
+            "obs": observed(index, steps + 1).tolist(),
+            "acts": list(range(steps)),
+            "rews": [index] * steps,
+            "terminal": ended,
+        }
+        for index, (steps, ended) in enumerate(episodes)
+    ]
+    path.mkdir(exist_ok=True)
+    table = pyarrow.Table.from_pylist(rows)
+    with pyarrow.ipc.new_stream(path / "data.arrow", table.schema) as file:
+        file.write_table(table, max_chunksize=2)
+    (path / "state.json").write_text(json.dumps({"_data_files": [{"filename": "data.arrow"}]}))
+    (path / "dataset_info.json").write_text("{}")
+
+
 def numbered(path, episodes):
     arrays = flat(episodes)[0]
     write_npz(path, arrays | {"episode": arrays["rewards"] % 2})
@@ -134,21 +161,32 @@ WITHOUT_FINAL_OBSERVATION = (d4rl, d3rlpy_2, numbered)
 
 
 @pytest.mark.parametrize(
-    "write", [*WITHOUT_FINAL_OBSERVATION, d4rl_with_next, d3rlpy_1, minari, imitation, sb3_buffer, collected]
+    "write",
+    [
+        *WITHOUT_FINAL_OBSERVATION,
+        d4rl_with_next,
+        d3rlpy_1,
+        minari,
+        imitation,
+        imitation_folder,
+        sb3_buffer,
+        collected,
+    ],
 )
 @settings(max_examples=20)
 @given(episodes=st.lists(st.tuples(st.integers(1, 5), st.booleans()), max_size=11), count=st.integers(2, 60))
 def test_every_pair_stays_in_its_episode(tmp_path_factory, write, episodes, count):
     episodes = [*episodes, (3, True)]
-    write(path := tmp_path_factory.getbasetemp() / "data", episodes)
-    usable = sum(steps - (write in WITHOUT_FINAL_OBSERVATION) for steps, _ in episodes)
+    write(path := tmp_path_factory.getbasetemp() / write.__name__, episodes)
+    unpaired = write in WITHOUT_FINAL_OBSERVATION
+    keeps_terminals = write in (d4rl, d3rlpy_2)
+    usable = sum(steps - (unpaired and not (ended and keeps_terminals)) for steps, ended in episodes)
     with open_dataset(path) as dataset:
         assert (len(dataset.steps), dataset.size) == (len(episodes), usable)
         drawn = dataset.draw("data", count)
         states, next_states = drawn.read(drawn.rows), drawn.read(drawn.next_rows)
         columns = {name: read().ravel() for name, read in drawn.columns.items()}
     assert len(np.unique(states, axis=0)) == min(count, usable)
-    assert (next_states - states == [0, 1]).all()
     episode, time = states.astype(int).T
     assert (drawn.episodes == episode).all()
     assert (columns["rewards"] == episode).all()
@@ -156,6 +194,9 @@ def test_every_pair_stays_in_its_episode(tmp_path_factory, write, episodes, coun
     assert (columns.get("infos/time", time) == time).all()
     ends = [episodes[e][1] and t == episodes[e][0] - 1 for e, t in zip(episode, time, strict=True)]
     assert (columns.get("terminated", np.zeros(len(time))) == ends).all()
+    # A terminal state whose successor is not stored is paired with the state before it.
+    later = np.where(np.array(ends) & keeps_terminals, np.maximum(time - 1, 0), time + 1)
+    assert np.array_equal(next_states, np.stack([episode, later], axis=1))
 
 
 def test_a_missing_time_limit_must_be_given(tmp_path):
@@ -165,7 +206,7 @@ def test_a_missing_time_limit_must_be_given(tmp_path):
     with pytest.raises(ProbeError, match="--episode-cap"), open_dataset(path):
         pass
     with open_dataset(path, ReadOptions(episode_cap=4)) as dataset:
-        assert dataset.steps.tolist() == [3, 1, 3, 3, 2]
+        assert dataset.steps.tolist() == [3, 2, 3, 4, 2]
 
 
 def test_ends_are_found_across_the_blocks_that_are_scanned(tmp_path):
@@ -213,6 +254,70 @@ def test_a_part_of_dict_observations_is_chosen(tmp_path):
         pass
     with open_dataset(path, ReadOptions(observation_key="arm")) as dataset:
         assert dataset.observations[2:4].tolist() == [[0, 2], [0, 3]]
+    with open_dataset(path, ReadOptions(observation_key="goal,arm")) as dataset:
+        assert dataset.observations[2:3].tolist() == [[0, 0, 0, 0, 2]]
+
+
+def test_terminals_on_every_step_near_a_goal_end_no_episode(tmp_path):
+    arrays, _, last = flat([(50, False)] * 3)
+    near_goal = arrays["actions"] >= 30
+    write_hdf5(path := tmp_path / "antmaze.hdf5", arrays | {"terminals": near_goal, "timeouts": last})
+    with open_dataset(path) as dataset:
+        drawn = dataset.draw("antmaze", 1000)
+        assert dataset.starts.tolist() == [0, 50, 100]
+        assert drawn.columns["terminated"]().sum() == near_goal.sum()
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1", "MountainCar-v0"])
+@pytest.mark.parametrize("late", [False, True])
+def test_pairs_that_jump_across_a_reset_are_noticed(tmp_path, env_id, late):
+    with gymnasium.make(env_id, max_episode_steps=40) as env:
+        steps = list(islice(walk(env, None, 1, 0), 1000))
+    ends = np.array([step.terminated or step.truncated for step in steps])
+    observations = np.array([step.observation for step in steps])
+    np.savez(path := tmp_path / "data.npz", observations=observations, dones=np.roll(ends, int(late)))
+    with open_dataset(path) as dataset:
+        assert ("jumps" in dataset.draw("data", 1000).doubts) == late
+
+
+@pytest.mark.parametrize("jpeg", [False, True])
+def test_minari_itself(tmp_path, monkeypatch, jpeg):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    space = spaces.Dict(camera=spaces.Box(0, 255, (32, 40, 3), np.uint8), arm=spaces.Box(-1, 1, (2,)), seed=0)
+    episodes = []
+    for steps in (3, 1, 4) * 4:
+        seen = [space.sample() for _ in range(steps + 1)]
+        last = np.arange(steps) == steps - 1
+        episodes.append(
+            EpisodeBuffer(
+                observations={key: np.stack([one[key] for one in seen]) for key in space},
+                actions=np.arange(steps),
+                rewards=np.linspace(0, 1, steps),
+                terminations=last & (steps == 3),
+                truncations=last & (steps != 3),
+            )
+        )
+    with warnings.catch_warnings(action="ignore"):
+        theirs = create_dataset_from_buffers(
+            "mine-v0", episodes, observation_space=space, action_space=spaces.Discrete(5), jpeg_encoding=jpeg
+        )
+    theirs = list(theirs)
+    for key in space:
+        with open_dataset(tmp_path / "mine-v0", ReadOptions(observation_key=key)) as dataset:
+            drawn = dataset.draw("minari", 100)
+            for rows, part in ((drawn.rows, slice(-1)), (drawn.next_rows, slice(1, None))):
+                assert np.array_equal(
+                    drawn.read(rows), np.concatenate([one.observations[key][part] for one in theirs])
+                )
+            for ours, name in (
+                ("actions", "actions"),
+                ("rewards", "rewards"),
+                ("terminated", "terminations"),
+            ):
+                assert np.array_equal(
+                    drawn.columns[ours](), np.concatenate([getattr(one, name) for one in theirs])
+                )
+            assert drawn.action_count == 5
 
 
 @given(st.lists(st.integers(0, 4999), min_size=1, max_size=50), st.sampled_from([1, 3000]))
@@ -319,4 +424,5 @@ def test_every_sample_pair_obeys_cartpoles_physics(name):
     with open_dataset(SAMPLES / "datasets" / name) as dataset:
         drawn = dataset.draw(name, 100_000)
         states, next_states = drawn.read(drawn.rows), drawn.read(drawn.next_rows)
+        assert not drawn.doubts
     np.testing.assert_allclose(next_states[:, 0], states[:, 0] + 0.02 * states[:, 1], atol=1e-5)

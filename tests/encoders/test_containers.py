@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import pickle
+import tarfile
 import zipfile
 from collections import OrderedDict
 
@@ -39,6 +40,7 @@ WRAPPINGS = {
         "state_dict": renamed(state, "net.") | renamed(zeroed(state), "target_net."),
         "optimizer_states": [{"state": {0: {"exp_avg": torch.zeros(3, 3)}}, "param_groups": []}],
     },
+    "d3rlpy's target": lambda state: {"q_funcs": state, "targ_q_funcs": zeroed(state)},
     "compiled": lambda state: renamed(state, "module.model._orig_mod.module."),
     "tuple": lambda state: (state, 7),
 }
@@ -115,7 +117,7 @@ def test_strides_are_guessed_aloud_and_can_be_given(tmp_path):
     assert "[strides=2,2 padding=1,1] is a guess" in load(path, IMAGES).doubts["strides"]
     agent = load(path, IMAGES, strides="1,4", padding="1,1", activation="tanh")
     assert_close(outputs(agent, IMAGES), network(PIXELS))
-    assert not agent.doubts
+    assert agent.doubts.keys() == {"scale", "output"}
     with pytest.raises(ProbeError, match="1 values, but there are 2 convolutions"):
         load(path, IMAGES, strides="2")
 
@@ -132,9 +134,10 @@ def test_an_encoder_without_a_head_is_taken_whole(tmp_path):
 def test_one_of_several_networks(tmp_path):
     actor, critic = mlp(4, 8, 2), mlp(4, 6, 1)
     path = saved(tmp_path, {"state_dict": module(critic=critic, actor=actor).state_dict()})
-    with pytest.raises(ProbeError, match=r"left over: actor\.0\.weight.*--assume part="):
-        load(path, VECTORS)
-    assert_close(outputs(load(path, VECTORS, part="actor"), VECTORS), actor(X))
+    agent = load(path, VECTORS)
+    assert_close(outputs(agent, VECTORS), actor(X))
+    assert "ends in actor.2 is used, and not critic.2. Choose another" in agent.doubts["part"]
+    assert_close(outputs(load(path, VECTORS, part="critic"), VECTORS), critic(X))
     with pytest.raises(ProbeError, match="No key starts with 'act'"):
         load(path, VECTORS, part="act")
 
@@ -176,7 +179,7 @@ def test_code_runs_only_with_trust(tmp_path, legacy):
 
 def test_refusals_name_what_blocked_them(tmp_path):
     content = {"state_dict": mlp(4, 8, 2).state_dict(), "args": argparse.Namespace(), "best": np.float64(1)}
-    with pytest.raises(ProbeError, match=r"argparse\.Namespace, numpy"):
+    with pytest.raises(ProbeError, match=r"unpickling argparse\.Namespace, which"):
         load(saved(tmp_path, content), VECTORS)
     with pytest.raises(ProbeError, match=r"newer pickle protocol.*--trust"):
         load(saved(tmp_path, content, pickle_protocol=4), VECTORS)
@@ -219,7 +222,8 @@ def test_an_order_that_the_file_does_not_settle_is_called_a_guess(tmp_path):
     layers = dict(
         zip(["first", "second", "third", "fourth", "last"], mlp(4, 8, 8, 8, 8, 2)[::2], strict=True)
     )
-    assert not load(saved(tmp_path, module(**layers).state_dict()), VECTORS).doubts
+    in_order = load(saved(tmp_path, module(**layers).state_dict()), VECTORS)
+    assert "first, second, third, fourth, last is a guess" in in_order.doubts["order"]
     save_file(module(**layers).state_dict(), path := tmp_path / "sorted.safetensors")
     assert "first, fourth, second, third, last is a guess" in load(path, VECTORS).doubts["order"]
 
@@ -228,8 +232,63 @@ def test_images_with_many_channels_last(tmp_path):
     grids = np.random.default_rng(0).random((5, 4, 4, 9), np.float32) - 0.5
     network = nn.Sequential(nn.Conv2d(9, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16, 2))
     path = saved(tmp_path, network.state_dict())
-    with pytest.raises(ProbeError, match="stored=hwc"):
-        load(path, grids)
-    assert_close(
-        outputs(load(path, grids, stored="hwc"), grids), network(torch.tensor(grids).permute(0, 3, 1, 2))
-    )
+    agent = load(path, grids)
+    assert_close(outputs(agent, grids), network(torch.tensor(grids).permute(0, 3, 1, 2)))
+    assert "stored" not in agent.doubts
+
+
+@pytest.mark.parametrize("stored", ["chw", "hwc"])
+def test_the_layout_of_a_cube_is_guessed_aloud(tmp_path, stored):
+    planes = np.random.default_rng(0).random((16, 6, 6, 6)) < np.linspace(0, 0.5, 6)[:, None, None]
+    grids = planes.transpose(0, 2, 3, 1) if stored == "hwc" else planes
+    network = nn.Sequential(nn.Conv2d(6, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(64, 2))
+    agent = load(path := saved(tmp_path, network.state_dict()), grids)
+    assert_close(outputs(agent, grids), network(torch.tensor(planes).float()))
+    assert "--assume stored=" in agent.doubts["stored"]
+    assert "stored" not in load(path, grids, stored=stored).doubts
+
+
+def test_pooling_can_be_given(tmp_path):
+    network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(324, 2))
+    agent = load(saved(tmp_path, network.state_dict()), IMAGES, pooling=2, strides=1, padding=0)
+    assert_close(outputs(agent, IMAGES), network(PIXELS))
+
+
+def test_a_size_that_the_weights_do_not_settle_is_not_quoted(tmp_path):
+    network = nn.Sequential(nn.Conv2d(2, 4, 6, 2), nn.Conv2d(4, 4, 6, 4), nn.Linear(324, 2))
+    path = saved(tmp_path, network.state_dict())
+    with pytest.raises(ProbeError, match=r"2 channel\(s\), of a size that its weights do not settle"):
+        load(path, FRAMES)
+    assert "19 × 19, is a guess" in load(path, None).doubts["input"]
+
+
+def test_a_network_of_stacked_observations_says_how_many(tmp_path):
+    with pytest.raises(ProbeError, match=r"12 is 3 of 4.*--frame-stack 3"):
+        load(saved(tmp_path, mlp(12, 8, 2).state_dict()), VECTORS)
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_numpys_numbers_need_no_trust(tmp_path, legacy):
+    network = mlp(4, 8, 2)
+    beside = {"best": np.float64(3), "step": np.int32(1), "returns": np.ones((2, 3)), "tags": np.array(["a"])}
+    as_arrays = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+    as_arrays["0.weight"] = np.asfortranarray(as_arrays["0.weight"], ">f8")
+    for state in (network.state_dict(), as_arrays):
+        path = saved(tmp_path, {"weights": state, **beside}, _use_new_zipfile_serialization=not legacy)
+        assert_close(outputs(load(path, VECTORS), VECTORS), network(X))
+
+
+def test_code_inside_a_numpy_array_still_needs_trust(tmp_path):
+    marker = tmp_path / "marker"
+    content = {"weights": mlp(4, 8, 2).state_dict(), "extra": np.array([MakesFolder(marker)])}
+    with pytest.raises(ProbeError, match=r"os\.makedirs.*--trust"):
+        load(saved(tmp_path, content), VECTORS)
+    assert not marker.exists()
+
+
+def test_the_old_tar_format_is_named(tmp_path):
+    with tarfile.open(path := tmp_path / "ancient.pkl", "w") as archive:
+        for name in ("sys_info", "pickle", "tensors", "storages"):
+            archive.addfile(tarfile.TarInfo(name))
+    with pytest.raises(ProbeError, match="old tar format"):
+        load(path, None)

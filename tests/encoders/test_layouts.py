@@ -114,7 +114,7 @@ def test_tianshou_atari_dqn_takes_raw_pixels(tmp_path, wrap):
     agent = load(saved(tmp_path, wrap(policy).state_dict()), FRAMES)
     assert_close(outputs(agent, FRAMES), online(RAW))
     assert len(agent.set_aside) == 10
-    assert not agent.doubts
+    assert agent.doubts.keys() == {"scale"}
 
 
 def test_tianshou_rainbow(tmp_path):
@@ -157,6 +157,74 @@ def test_pfrl_dqn_in_its_folder(tmp_path):
     agent = load(tmp_path, FRAMES)
     assert agent.format == "PFRL DQN"
     assert_close(outputs(agent, FRAMES), head(trunk(SCALED)))
+
+
+def test_pfrl_double_dqn_shares_one_bias(tmp_path):
+    trunk, hidden, last = nn.Sequential(*nature()), nn.Linear(FLAT, HIDDEN), nn.Linear(HIDDEN, ACTIONS, False)
+    whole = nn.Sequential(
+        module(layers=nn.ModuleList(trunk[:6:2]), output=hidden), last, module(bias=torch.ones(1))
+    )
+    agent = load(saved(tmp_path, whole.state_dict()), FRAMES)
+    assert_close(outputs(agent, FRAMES), last(hidden(trunk(SCALED)).relu()) + 1)
+    assert (agent.doubts, agent.conventions["atari"]) == ({}, "pfrl")
+
+
+def test_an_actor_and_a_critic_named_as_cleanrls_have_a_doubtful_activation(tmp_path):
+    actor = mlp(4, 32, 32, 2)
+    path = saved(tmp_path, module(actor=actor, critic=mlp(4, 32, 32, 1)).state_dict())
+    agent = load(path, VECTORS)
+    assert "tanh is a guess" in agent.doubts["activation"]
+    assert "CleanRL" not in agent.format
+    assert_close(outputs(load(path, VECTORS, activation="relu"), VECTORS), actor(X))
+
+
+def test_cleanrls_continuous_ppo_is_known_to_lack_its_statistics(tmp_path):
+    actor, critic = (mlp(4, 64, 64, width, activation=nn.Tanh) for width in (2, 1))
+    path = saved(
+        tmp_path, module(critic=critic, actor_mean=actor, actor_logstd=torch.zeros(1, 2)).state_dict()
+    )
+    assert "does not save their statistics" in load(path, VECTORS).doubts["mean"]
+    agent = load(path, VECTORS, mean=1, std=2, clip=10)
+    assert_close(outputs(agent, VECTORS), actor((X - 1) / 2))
+    assert not agent.doubts
+
+
+@pytest.mark.parametrize("acts", [False, True])
+def test_cleanrls_impala_network(tmp_path, acts):
+    def convolution(inputs=4):
+        return nn.Conv2d(inputs, 4, 3, padding=1)
+
+    def block():
+        return module(conv0=convolution(), conv1=convolution())
+
+    stages = [module(conv=convolution(), res_block0=block(), res_block1=block()) for _ in range(3)]
+    hidden, head, x = nn.Linear(4 * 11 * 11, HIDDEN), nn.Linear(HIDDEN, ACTIONS), SCALED
+    for stage in stages:
+        x = nn.functional.max_pool2d(stage.conv(x), 3, 2, 1)
+        for one in (stage.res_block0, stage.res_block1):
+            x = x + one.conv1(one.conv0(x.relu()).relu())
+    features = hidden(x.flatten(1).relu()).relu()
+    network = nn.Sequential(*stages, nn.Flatten(), nn.ReLU(), hidden, nn.ReLU())
+    heads = {"actor": head, "critic": nn.Linear(HIDDEN, 1)} if acts else {}
+    whole = module(network=network if acts else network.append(head), **heads)
+    agent = load(saved(tmp_path, whole.state_dict()), FRAMES)
+    assert_close(outputs(agent, FRAMES, agent.network.default_layer), features)
+    assert_close(outputs(agent, FRAMES), head(features))
+    assert (agent.has_q_values, agent.doubts) == (not acts, {})
+
+
+@pytest.mark.parametrize("remembers", [False, True])
+def test_torch_acs_minigrid_agent(tmp_path, remembers):
+    grids = np.random.default_rng(0).integers(0, 11, (6, 7, 7, 3), np.uint8)
+    first = [nn.Conv2d(3, 16, 2), nn.ReLU(), nn.MaxPool2d(2)]
+    trunk = nn.Sequential(*first, nn.Conv2d(16, 32, 2), nn.ReLU(), nn.Conv2d(32, 64, 2), nn.ReLU())
+    actor, critic = (mlp(64, 64, width, activation=nn.Tanh) for width in (7, 1))
+    memory = {"memory_rnn": nn.LSTMCell(64, 64)} if remembers else {}
+    whole = module(image_conv=trunk, **memory, actor=actor, critic=critic)
+    agent = load(saved(tmp_path, {"num_frames": 9, "model_state": whole.state_dict(), "vocab": {}}), grids)
+    x = trunk(torch.tensor(grids).float().permute(0, 3, 1, 2)).flatten(1)
+    assert_close(outputs(agent, grids), actor(whole.memory_rnn(x)[0] if remembers else x))
+    assert (agent.format, list(agent.doubts)) == ("torch-ac", ["memory"] if remembers else [])
 
 
 def test_pfrl_rainbow_splits_its_main_stream(tmp_path):

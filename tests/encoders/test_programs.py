@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -152,7 +153,7 @@ def test_pixels_are_scaled_once_and_turned_to_suit(divisor, channels_last, store
     network = Pixels(divisor, channels_last)
     agent = load(network, stored)
     assert_close(outputs(agent, stored), network.layers(torch.tensor(SMALL) / 255))
-    assert not agent.doubts
+    assert ("scale" in agent.doubts) == (divisor == 1)  # only then is the division ours
 
 
 def test_a_wrong_input_scale_is_named(tmp_path):
@@ -211,3 +212,108 @@ def test_a_layer_with_the_sequence_first_keeps_its_rows_apart():
         outputs(agent, VECTORS, "memory"),
         network.memory(network.embed(X.T[..., None]).relu())[0].transpose(0, 1),
     )
+
+
+class Heads(nn.Module):
+    """A policy and a critic with a hidden layer each. `ending` makes what it returns from their outputs."""
+
+    def __init__(self, ending, width):
+        super().__init__()
+        self.pi, self.critic, self.ending = mlp(4, 16, width), mlp(4, 24, 1), ending
+
+    def forward(self, x):
+        return self.ending(self.pi(x), self.critic(x))
+
+
+ENDINGS = {
+    "policy first": (2, lambda policy, value: (policy, value)),
+    "value first": (2, lambda policy, value: (value, policy)),
+    "value first, one action": (1, lambda policy, value: (value, policy)),
+    "chosen action": (2, lambda policy, value: (policy.softmax(1).argmax(1), value)),
+    "scaled tanh": (1, lambda policy, value: 2 * policy.tanh()),
+    "clipped": (2, lambda policy, value: policy.clamp(-1, 1)),
+    "joined": (2, lambda policy, value: torch.cat([policy, value], dim=1)),
+    "atoms": (102, lambda policy, value: policy.view(-1, 2, 51).softmax(2)),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("kind", ["module", "onnx"])
+def test_the_default_layer_is_the_policys_last_hidden_one(tmp_path, kind, ending):
+    width, end = ENDINGS[ending]
+    network = Heads(end, width)
+    agent = load(network if kind == "module" else export(kind, network, X[:1], tmp_path / "a.onnx"), VECTORS)
+    assert_close(outputs(agent, VECTORS, agent.network.default_layer), network.pi[:2](X))
+    if ending.startswith("value first"):
+        assert_close(outputs(agent, VECTORS), network.pi(X))
+    if ending == "chosen action":
+        assert_close(outputs(agent, VECTORS), network.pi(X).softmax(1))
+
+
+def test_a_distribution_stands_for_its_logits():
+    network = Heads(lambda policy, value: (torch.distributions.Categorical(logits=policy), value), 2)
+    agent = load(network, VECTORS)
+    assert_close(outputs(agent, VECTORS), network.pi(X).log_softmax(1))
+    assert agent.network.default_layer == "pi.0"
+
+
+class Tokens(nn.Linear):
+    pools = False
+
+    def forward(self, x):
+        tokens = super().forward(x.repeat(1, 5)[..., None])
+        return {"last_hidden_state": tokens, "pooler_output": tokens[:, 0]} if self.pools else tokens
+
+
+def test_tokens_are_pooled_where_the_model_does_so_and_named_where_not():
+    network = Tokens(1, 32)
+    assert "20 × 32 values" in load(network, VECTORS).doubts["layer"]
+    network.pools = True
+    agent = load(network, VECTORS)
+    assert_close(outputs(agent, VECTORS, agent.network.default_layer), network(X)["pooler_output"])
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.memory, self.actor = nn.GRU(4, 8), mlp(8, 6, 2)
+
+    def forward(self, x, state):
+        x, state = self.memory(x.unsqueeze(0), state)
+        return self.actor(x.squeeze(0)), state
+
+
+class KeepsState(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+        self.register_buffer("state", torch.zeros(1, 1, 8))
+
+    def forward(self, x):
+        action, state = self.inner(x, self.state)
+        self.state[:] = state
+        return action
+
+
+@pytest.mark.parametrize("kind", ["torchscript", "onnx"])
+def test_an_exported_memory_is_empty_when_measured_and_kept_in_play(tmp_path, kind):
+    network, path = Recurrent(), tmp_path / "policy"
+    with warnings.catch_warnings(action="ignore"):
+        if kind == "onnx":
+            torch.onnx.export(network, (X[:1], torch.zeros(1, 1, 8)), path, dynamo=False)
+        else:
+            torch.jit.script(KeepsState(network)).save(path)
+    agent = load(path, VECTORS, trust=True)
+    episode = replace(agent, network=agent.network.remembering())
+    played = np.concatenate([outputs(episode, row[None]) for row in VECTORS[:5]])
+    assert_close(played, network.actor(network.memory(X[:5])[0]))
+    assert_close(outputs(agent, VECTORS), network(X, torch.zeros(1, len(X), 8))[0])
+    assert "empty memory" in agent.doubts["memory"]
+
+
+def test_a_factory_takes_its_network_and_its_statistics_from_a_fuller_file(dueling, tmp_path):
+    content = {"actor": dueling.state_dict(), "critic": mlp(6, 8, 1).state_dict()}
+    content |= {"obs_mean": torch.ones(4), "obs_std": torch.full((4,), 2.0)}
+    agent = load(saved(tmp_path, content), VECTORS, model="nets.py:Dueling")
+    assert_close(outputs(agent, VECTORS), dueling((X - 1) / 2))
+    assert {"part", "mean"} <= agent.doubts.keys()

@@ -80,7 +80,7 @@ def test_the_recurrent_agent_through_the_manuals_factory(probe):
 @pytest.mark.parametrize(
     ("name", "causes"),
     [
-        ("other/a3c_pong.tar", ["left over: gru.weight_ih", "--model"]),
+        ("other/a3c_pong.tar", ["takes images with 1 channel"]),
         ("other/agilerl_dqn_connect4.pt", ["unpickling agilerl.", "--trust"]),
         ("other/unitree_g1_torchscript.pt", ["TorchScript", "--trust"]),
         ("datasets/lfs_pointer.npz", ["Git LFS pointer"]),

@@ -8,7 +8,7 @@ from probe.data.dataset import Dataset, ReadOptions
 from probe.data.formats.collected import read_collected
 from probe.data.formats.d3rlpy import read_d3rlpy
 from probe.data.formats.flat import read_flat
-from probe.data.formats.imitation import read_imitation
+from probe.data.formats.imitation import is_arrow_folder, read_arrow_folder, read_imitation
 from probe.data.formats.minari import data_file, read_minari
 from probe.errors import ProbeError
 from probe.store.arrays import open_arrays, open_hdf5
@@ -25,6 +25,11 @@ def dataset_in(columns: Mapping[str, Column], options: ReadOptions) -> Dataset:
 @contextmanager
 def open_dataset(path: Path, options: ReadOptions | None = None) -> Iterator[Dataset]:
     options = options or ReadOptions()
+    if is_arrow_folder(path):
+        with reading(path):
+            trajectories = read_arrow_folder(path)
+        yield trajectories
+        return
     path = data_file(path) if path.is_dir() else path
     if (container := container_of(path)) not in ("hdf5", "npz"):
         what = "a pickle, which could run code" if container == "pickle" else "not a dataset that probe reads"

@@ -10,6 +10,7 @@ from probe.data.dataset import (
     MAX_EPISODES,
     MAX_ROWS,
     REWARDS,
+    TERMINATED,
     Dataset,
     ReadOptions,
     check_count,
@@ -36,4 +37,15 @@ def read_d3rlpy(file: h5py.File, options: ReadOptions) -> Dataset | None:
         joined(name, partial(part, name), rows) for name in ("observations", ACTIONS, REWARDS)
     )
     labels = dict(zip((ACTIONS, REWARDS), others, strict=True))
-    return Dataset("d3rlpy 2", observations, starts_of(rows), rows - 1, per_observation=labels)
+    terminated = np.array([file[f"terminated_{episode}"][()] for episode in range(episodes)], bool)
+    flags = np.zeros(rows.sum(), bool)
+    flags[rows.cumsum()[terminated] - 1] = True
+    steps = rows - ~terminated  # as d3rlpy counts them
+    return Dataset(
+        "d3rlpy 2",
+        observations,
+        starts_of(rows),
+        steps,
+        per_observation={**labels, TERMINATED: flags},
+        unfinished=terminated,
+    )

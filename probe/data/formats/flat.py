@@ -13,10 +13,11 @@ from probe.data.dataset import (
     Dataset,
     ReadOptions,
     check_count,
-    observation_path,
+    observation_paths,
+    side_by_side,
 )
 from probe.errors import ProbeError
-from probe.store.columns import Column, LazyColumn, joined, listing
+from probe.store.columns import Column, LazyColumn, joined, listing, take
 
 _NAMES = {
     "observations": ("observations", "obs", "observation", "states", "state"),
@@ -31,6 +32,7 @@ _NAMES = {
 }
 _MARKS = (TERMINATED, "truncated", "ended", "started", "episodes")
 _SCAN_ROWS = 1 << 20
+_FEWEST_REPEATS = 20
 
 
 def _flags(column: Column, start: int, stop: int) -> np.ndarray:
@@ -64,6 +66,15 @@ def _episode_starts(marks: Mapping[str, Column], rows: int, cap: int | None) -> 
     )
 
 
+def _goes_on_after_terminals(marks: Mapping[str, Column], options: ReadOptions) -> bool:
+    """D4RL's AntMaze sets `terminals` on every step near the goal, and resets only at the time limit."""
+    if TERMINATED not in marks or not ("truncated" in marks or options.episode_cap):
+        return False
+    flags = _flags(marks[TERMINATED], 0, min(marks[TERMINATED].shape[0], _SCAN_ROWS))
+    repeats = np.count_nonzero(flags[1:] & flags[:-1])
+    return bool(repeats >= _FEWEST_REPEATS and repeats > np.count_nonzero(flags) / 2)
+
+
 def _terminations(marks: Mapping[str, Column]) -> dict[str, Column]:
     """Where only ends are marked, those that are not time-outs."""
     if TERMINATED in marks or "ended" not in marks:
@@ -76,14 +87,14 @@ def _terminations(marks: Mapping[str, Column]) -> dict[str, Column]:
     return {TERMINATED: LazyColumn(marks["ended"].shape[:1], np.dtype(bool), read)}
 
 
-def _roles(columns: Mapping[str, Column], options: ReadOptions) -> dict[str, str]:
-    """The name that each known array has in this file."""
+def _roles(columns: Mapping[str, Column], options: ReadOptions) -> dict[str, list[str]]:
+    """The name that each known array has in this file, or the names of its parts."""
     roles = {}
     for role, names in _NAMES.items():
         for name in names:
-            path = observation_path(name, columns, options) if role in ("observations", "next") else name
-            if path in columns:
-                roles[role] = path
+            paths = observation_paths(name, columns, options) if role in ("observations", "next") else [name]
+            if paths[0] in columns:
+                roles[role] = paths
                 break
     if "observations" not in roles:
         raise ProbeError(f"There is no array named `observations`. It holds: {listing(columns)}.")
@@ -91,8 +102,9 @@ def _roles(columns: Mapping[str, Column], options: ReadOptions) -> dict[str, str
 
 
 def read_flat(columns: Mapping[str, Column], options: ReadOptions) -> Dataset:
-    roles = _roles(columns, options)
-    known = {role: columns[name] for role, name in roles.items()}
+    paths = _roles(columns, options)
+    known = {role: side_by_side([columns[name] for name in names]) for role, names in paths.items()}
+    roles = {role: names[0] for role, names in paths.items()}
     observations = known["observations"]
     check_count("observations", rows := (observations.shape or (0,))[0], MAX_ROWS)
     for role, column in known.items():
@@ -110,6 +122,8 @@ def read_flat(columns: Mapping[str, Column], options: ReadOptions) -> Dataset:
         )
     # d3rlpy sets `terminals` on an episode's last two rows.
     ends = {"ended": known["ended"]} if "episode_terminals" in columns else marks
+    if "next" not in known and _goes_on_after_terminals(ends, options):
+        ends = {role: column for role, column in ends.items() if role != TERMINATED}
     starts = _episode_starts(ends, rows, options.episode_cap)
     steps = np.diff(starts, append=rows)
     labels = {
@@ -118,12 +132,24 @@ def read_flat(columns: Mapping[str, Column], options: ReadOptions) -> Dataset:
         if name not in roles.values() and column.shape[:1] == (rows,)
     }
     labels |= {role: known[role] for role in (ACTIONS, REWARDS) if role in known} | _terminations(marks)
-    successor = None
+    successor, unfinished = None, None
     if "next" in known:
         both = [observations, known["next"]]
         observations, successor = joined("observations", both.__getitem__, [rows, rows]), rows
     elif marks or options.episode_cap is not None:
-        steps, successor = np.maximum(steps - 1, 0), 1  # the row after an episode's last is another episode's
+        if TERMINATED in marks and "episode_terminals" not in columns and rows:
+            unfinished = take(marks[TERMINATED], starts + steps - 1).ravel() != 0
+        # The row after an episode's last is another episode's.
+        steps, successor = np.maximum(steps - (1 if unfinished is None else ~unfinished), 0), 1
     names = {"episode_terminals": "d3rlpy 1", "terminals": "D4RL"}
     format = next((format for name, format in names.items() if name in columns), "arrays")
-    return Dataset(format, observations, starts, steps, successor, per_observation=labels)
+    return Dataset(
+        format,
+        observations,
+        starts,
+        steps,
+        successor,
+        per_observation=labels,
+        unfinished=unfinished,
+        may_jump=True,
+    )

@@ -15,7 +15,8 @@ from probe.data.dataset import (
     Dataset,
     ReadOptions,
     check_count,
-    observation_path,
+    observation_paths,
+    side_by_side,
     whole_episodes,
 )
 from probe.errors import ProbeError
@@ -80,14 +81,15 @@ def read_minari(file: h5py.File, options: ReadOptions) -> Dataset | None:
             raise ProbeError(f"{names[episode]} has no `{path}`.")
         return _decoded(checked_dataset(group[path]))
 
-    path = observation_path("observations", first, options)
-    observations = joined(path, partial(part, path), steps + 1)
+    paths = observation_paths("observations", first, options)
+    observations = side_by_side([joined(path, partial(part, path), steps + 1) for path in paths])
     columns = {
         TERMINATED if name == "terminations" else name: joined(name, partial(part, name), steps)
         for name, column in first.items()
         if not name.startswith(("observations", "truncations")) and column.shape[0] - steps[0] in (0, 1)
     }
-    actions = _space(file, "action_space").get("n")
+    space = _space(file, "action_space")
+    actions = space.get("n") if space.get("type") != "MultiBinary" else None
     return whole_episodes(
         "Minari", observations, steps, columns, actions if isinstance(actions, int) else None
     )

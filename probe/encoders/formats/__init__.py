@@ -8,10 +8,12 @@ from typing import Any
 
 from torch import nn
 
-from probe.encoders.formats import cleanrl, kaixhin, pfrl, plain, sb3, tianshou
+from probe.encoders.formats import cleanrl, d3rlpy, kaixhin, pfrl, plain, rsl_rl, sb3, tianshou, torch_ac
 from probe.encoders.formats.assembly import assemble
+from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.checks import check_repeatable, scale_doubt
 from probe.encoders.formats.factory import call_factory, fill
+from probe.encoders.formats.normalisation import use_stored
 from probe.encoders.formats.own import own_agent, own_rainbow
 from probe.encoders.formats.programs import (
     fit,
@@ -21,24 +23,29 @@ from probe.encoders.formats.programs import (
     python_program,
 )
 from probe.encoders.formats.saved import check_file, load_saved
+from probe.encoders.formats.sb3_observations import decoded
+from probe.encoders.formats.vec_normalize import use_statistics
+from probe.encoders.formats.vision import is_model_name, load_pretrained
 from probe.encoders.formats.weights import Weights
 from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint
 from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, read_rainbow
 from probe.errors import ProbeError
 from probe.networks.chain import Chain
-from probe.networks.conventions import Q_VALUES, Conventions
+from probe.networks.conventions import EMBEDDING, FEATURES, Q_VALUES, Conventions
 from probe.networks.inputs import Example
 from probe.networks.network import OUTPUT, Agent
 from probe.networks.traced import Function
 from probe.store.containers import Container, container_of, reading
 
-_LAYOUTS = (kaixhin, sb3, tianshou, pfrl, cleanrl)
+_LAYOUTS = (kaixhin, sb3, tianshou, pfrl, torch_ac, cleanrl)
 _PROGRAMS = {"torchscript": load_torchscript, "pt2": load_exported, "onnx": load_onnx}
-_WEIGHTS = ("torch", "legacy", "safetensors", "sb3")
+_WEIGHTS = ("torch", "legacy", "safetensors", "sb3", "d3")
 NETWORK_CONTAINERS = (*_WEIGHTS, *_PROGRAMS)
 _FOREIGN = {
     "npy": "is a single array. Save features as np.savez(path, features=...).",
     "pickle": "is a plain pickle, which probe never reads. Save it with torch.save or np.savez.",
+    "tar": "is in torch.save's old tar format, which cannot be read safely. "
+    "Load it with torch.load(path, weights_only=False) if you trust it, and save it again.",
     "npz": "holds arrays, and not a network.",
     "hdf5": "holds arrays, and not a PyTorch network.",
     "other": "is not a checkpoint that probe knows (torch.save, safetensors, Stable-Baselines3, TorchScript, "
@@ -65,8 +72,31 @@ def checkpoint_in(folder: Path) -> Path | None:
     )
 
 
+def recorded_keys(source: object, options: LoadOptions) -> str | None:
+    """The parts of a dict observation that a checkpoint says it takes, as --observation-key names them."""
+    if not isinstance(source, Path) or options.model or not source.is_file() or container_of(source) != "sb3":
+        return None
+    with reading(source):
+        return sb3.dict_keys(source)
+
+
 def _saved(path: Path, container: Container, trust: bool) -> tuple[Any, dict[str, Any] | None]:
-    return sb3.read_zip(path, trust) if container == "sb3" else (load_saved(path, container, trust), None)
+    """What holds the weights, and the agent's settings if the file has them."""
+    if container == "sb3":
+        return sb3.read_zip(path, trust)
+    if container == "d3":
+        return d3rlpy.read_d3(path, trust)
+    return load_saved(path, container, trust), None
+
+
+def _known_layout(weights: Weights, conventions: Conventions) -> Blueprint | None:
+    """A library's names are not its alone, so a layout that leaves layers over is another's."""
+    for layout in _LAYOUTS:
+        blueprint = layout.recognise(weights, conventions)
+        if blueprint:
+            left = [name for name in weights.layers() if name not in (*blueprint.layers, *blueprint.unused)]
+            return None if any(f"{name}.weight" in weights.left_over() for name in left) else blueprint
+    return None
 
 
 def _from_file(path: Path, options: LoadOptions, conventions: Conventions, example: Example | None) -> Agent:
@@ -87,26 +117,42 @@ def _from_file(path: Path, options: LoadOptions, conventions: Conventions, examp
     if isinstance(saved, nn.Module) and not options.model:
         return fit(python_program(saved, "a pickled module"), conventions, example)
     weights = Weights(saved, conventions, ordered=container != "safetensors")
+    zip_settings = settings if container == "sb3" else None
     if options.model:
-        return _from_factory(options.model, weights, conventions, example)
+        doubts = {}
+        if zip_settings:
+            doubts = use_statistics(
+                path, zip_settings, decoded(zip_settings["observation_space"]), conventions
+            )
+        return _doubting(_from_factory(options.model, weights, conventions, example), doubts)
     weights.discard_targets()
+    weights.join_noisy_layers()
+    weights.open_memories()
+    doubts = use_stored(weights, conventions, example)
     weights.unwrap()
-    if settings is not None:
-        blueprint = sb3.describe(weights, settings, path, conventions)
+    if zip_settings:
+        blueprint = sb3.describe(weights, zip_settings, path, conventions, example)
     else:
-        known = (layout.recognise(weights, conventions) for layout in _LAYOUTS)
-        blueprint = next(filter(None, known), None) or plain.describe(weights, conventions, example)
-    return assemble(weights, blueprint, conventions, example)
+        blueprint = (
+            d3rlpy.describe(weights, settings, conventions, example)
+            or rsl_rl.describe(weights, conventions, example)
+            or _known_layout(weights, conventions)
+            or plain.describe(weights, conventions, example)
+        )
+    return _doubting(assemble(weights, blueprint, conventions, example), doubts)
+
+
+def _doubting(agent: Agent, doubts: Mapping[str, str]) -> Agent:
+    return replace(agent, doubts=agent.doubts | dict(doubts))
 
 
 def _from_factory(
     reference: str, weights: Weights | None, conventions: Conventions, example: Example | None
 ) -> Agent:
     function = call_factory(reference)
-    if weights:
-        fill(function, weights)
+    doubts = fill(function, weights, conventions, example) if weights else {}
     agent = fit(python_program(function, f"the factory {reference}"), conventions, example)
-    return replace(agent, set_aside=weights.set_aside if weights else [])
+    return _doubting(replace(agent, set_aside=weights.set_aside if weights else []), doubts)
 
 
 def _checked(agent: Agent, example: Example | None) -> Agent:
@@ -117,6 +163,13 @@ def _checked(agent: Agent, example: Example | None) -> Agent:
         conventions.assume("atari", None)
     for name in conventions.given.keys() - conventions.settled.keys():
         agent.doubts[name] = f"--assume {name} was ignored, as it does not apply to this network"
+    if agent.network.is_recurrent:
+        agent.doubts["memory"] = (
+            "it is recurrent. Its features are those of each observation with an empty memory, and so differ "
+            "from those within an episode. It keeps its memory when it plays"
+        )
+    if agent.network.default_layer == OUTPUT and conventions["output"] not in (FEATURES, EMBEDDING):
+        agent.doubts["layer"] = "it has no hidden layer, so its output is what is measured"
     if example:
         if not isinstance(agent.network, Chain):
             check_repeatable(agent, example)
@@ -132,13 +185,24 @@ def _checked(agent: Agent, example: Example | None) -> Agent:
 
 
 def load_agent(
-    source: Path | Function | Checkpoint | RainbowCheckpoint | None,
+    source: Path | str | Function | Checkpoint | RainbowCheckpoint | None,
     options: LoadOptions,
     example: Example | None = None,
 ) -> Agent:
-    """A checkpoint, a live module or function, or (None) what `options.model` builds, fitted to `example`."""
+    """The agent in `source`, fitted to the observations of `example`.
+
+    `source` is a checkpoint, a pretrained model's name such as `timm:resnet18.a1_in1k`, a live module or
+    function, an agent of ours, or None for what `options.model` builds.
+    """
     conventions = Conventions(options.assume)
-    if isinstance(source, Path):
+    if isinstance(source, str | Path) and is_model_name(str(source)):
+        if options.model:
+            raise ProbeError(
+                f"{source} is a whole model, and not weights for --model to load. Leave one out."
+            )
+        return _checked(load_pretrained(str(source), conventions, example), example)
+    if isinstance(source, str | Path):
+        source = Path(source)
         source = checkpoint_in(source) or source
     with reading(source) if isinstance(source, Path) else nullcontext():
         if isinstance(source, Path):

@@ -5,17 +5,17 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from torch import nn
 
 from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint, follows
 from probe.encoders.formats.input_fitting import fit_input
-from probe.encoders.formats.weights import Weights, affine, some
+from probe.encoders.formats.layers import accessories_of, build_layers
+from probe.encoders.formats.weights import Weights, some
 from probe.errors import ProbeError
-from probe.networks.chain import ADVANTAGE, VALUE, Chain, Layer, Readout
-from probe.networks.conventions import ACTIVATIONS, EMBEDDING, FEATURES, Conventions
+from probe.networks.chain import Chain, Layer, Readout
+from probe.networks.conventions import ACTIVATIONS, EMBEDDING, Conventions
 from probe.networks.inputs import Example, check_observations
-from probe.networks.network import ALL_LAYERS, JOINED, OUTPUT, Agent, fingerprint_of
-from probe.networks.noisy import NoisyLinear
+from probe.networks.network import OUTPUT, Agent, fingerprint_of, last_line
+from probe.networks.roles import ADVANTAGE, VALUE
 
 _MOST_ACTIVATIONS = 100_000_000
 
@@ -42,7 +42,7 @@ def _readout(
     if outputs % atoms or value_outputs not in (None, atoms):
         raise ProbeError(f"Its {outputs} outputs cannot be {atoms} atoms for each action. Check `atoms`.")
     if atoms == 1:
-        return Readout()
+        return Readout(limit=blueprint.limit)
     saved = blueprint.support
     settle = conventions.read if blueprint.quantiles or saved is not None else conventions.assume
     if settle("distribution", "quantiles" if blueprint.quantiles else "categorical") == "quantiles":
@@ -54,27 +54,36 @@ def _readout(
     return Readout(atoms, torch.linspace(low, high, atoms))
 
 
-def _layers(weights: Weights, blueprint: Blueprint, conventions: Conventions) -> dict[str, Layer]:
-    layers, reserved = {}, (OUTPUT, JOINED, ALL_LAYERS, "")
-    for path in blueprint.paths:
-        for depth, name in enumerate(path):
-            tensors = weights.take_layer(name)
-            convolves = tensors["weight"].ndim == 4
-            stride, padding = (conventions[key][depth] if convolves else 0 for key in ("strides", "padding"))
-            module = affine(name, tensors, stride, padding)
-            if isinstance(module, NoisyLinear):
-                module.noisy = conventions.assume("noise", "off") == "saved"
-                if module.noisy and "weight_epsilon" not in tensors:
-                    raise ProbeError(f"It has no saved noise for {name}. Leave `noise` off.")
-            activation: nn.Module | None = None
-            if name in blueprint.always_relu:
-                activation = nn.ReLU()
-            elif name != path[-1] or conventions["output"] == FEATURES:
-                activation = ACTIVATIONS[conventions.assume("activation", blueprint.activation)]()
-            layers[name] = Layer(
-                f"{name}_layer".lstrip("_") if name in reserved else name, module, activation
-            )
-    return layers
+def _structure(network: Chain) -> object:
+    """What tells networks apart beside their weights and conventions. For most there is nothing."""
+    usual = (*ACTIVATIONS.values(), type(None))
+    layers = [module for module in network.modules() if isinstance(module, Layer)]
+    if not network.readout.limit and all(
+        one.front is None and type(one.activation) in usual for one in layers
+    ):
+        return "chain"
+    fields = ("eps", "kernel_size", "stride", "padding", "parts", "limit")
+    return [
+        [type(module).__name__, *(str(getattr(module, field, "")) for field in fields)]
+        for module in network.modules()
+    ]
+
+
+def _guess_doubts(blueprint: Blueprint, conventions: Conventions) -> dict[str, str]:
+    doubts = {}
+    if conventions.is_guess("activation") and not blueprint.activation_is_fixed:
+        doubts["activation"] = (
+            f"the activation {conventions['activation']} is a guess, as weights do not record it. "
+            "Set it with --assume activation=NAME"
+        )
+    if conventions.is_guess("support"):
+        doubts["support"] = (
+            "its atoms are taken to run from -10 to 10, which the file does not say and its action values "
+            "depend on. Set them with --assume support=LOW,HIGH"
+        )
+    if conventions.is_guess("atoms"):
+        doubts["atoms"] = f"{conventions['atoms']} atoms per action is a guess. Set it with --assume atoms=N"
+    return doubts
 
 
 def assemble(
@@ -85,7 +94,10 @@ def assemble(
         _check_links(weights, path)
         for name in path:
             weights.take_layer(name)
-    if left := weights.left_over():
+    accessories = accessories_of(weights, blueprint, conventions)
+    placed = {f"{one.name}.{leaf}" for one in accessories for leaf in one.tensors}
+    left = [name for name in weights.left_over() if name not in placed]
+    if left:
         raise ProbeError(
             f"Read as {blueprint.format}, it has tensors left over: {some(left)}. {USE_A_FACTORY} "
             "Or, if it holds several networks, choose one with --assume part=PREFIX."
@@ -104,17 +116,22 @@ def assemble(
     dueling = ADVANTAGE in blueprint.streams
     value_outputs = weights.shape(blueprint.streams[VALUE][-1])[0] if dueling else None
     readout = _readout(blueprint, conventions, shapes[-1][0], value_outputs)
-    layers = _layers(weights, blueprint, conventions)
+    layers = build_layers(weights, blueprint, conventions, accessories)
     streams = {stream: [layers[name] for name in names] for stream, names in blueprint.streams.items()}
     trunk = [layers[name] for name in blueprint.trunk]
-    network = Chain(input_shape, trunk, streams, readout, OUTPUT if output == EMBEDDING else None)
-    fingerprint = fingerprint_of("chain", network.state_dict().values(), conventions)
+    try:
+        network = Chain(input_shape, trunk, streams, readout, OUTPUT if output == EMBEDDING else None)
+    except RuntimeError as error:
+        raise ProbeError(
+            f"Read as {blueprint.format}, its layers do not fit ({last_line(error)}). {USE_A_FACTORY}"
+        ) from error
+    fingerprint = fingerprint_of(_structure(network), network.state_dict().values(), conventions)
     return Agent(
         blueprint.format,
         network,
         conventions,
         fingerprint,
         weights.set_aside,
-        blueprint.doubts,
+        _guess_doubts(blueprint, conventions) | blueprint.doubts,
         blueprint.white or 1,
     )

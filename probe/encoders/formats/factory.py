@@ -9,10 +9,14 @@ from pathlib import Path
 
 from torch import nn
 
+from probe.encoders.formats.normalisation import use_stored
 from probe.encoders.formats.weights import Weights, some, unwrapped
 from probe.errors import ProbeError, unknown
 from probe.networks.agent import seeded
+from probe.networks.conventions import Conventions
+from probe.networks.inputs import Example
 from probe.networks.network import last_line
+from probe.networks.roles import shared_depth
 from probe.networks.traced import Function, module_of
 
 
@@ -63,8 +67,10 @@ def _prefixes(name: str) -> list[str]:
     return ["", *(name[: index + 1] for index, character in enumerate(name) if character == ".")]
 
 
-def fill(function: Function, weights: Weights) -> None:
-    """Load strictly. Either side's names may have a prefix that the other's lack."""
+def fill(
+    function: Function, weights: Weights, conventions: Conventions, example: Example | None
+) -> dict[str, str]:
+    """Load strictly, and return the doubts. Either side's names may have a prefix that the other's lack."""
     module: nn.Module = module_of(function)
     slots = {unwrapped(name): name for name in module.state_dict()}
     if not slots:
@@ -79,9 +85,20 @@ def fill(function: Function, weights: Weights) -> None:
     matched = max(map(matching, ((a, b) for a in _prefixes(next(iter(slots))) for b in theirs)), key=len)
     state = {slots[name]: weights.tensors[key] for name, key in matched.items()}
     weights.discard_targets(keep=matched.values())
+    for key in set(matched.values()):
+        del weights.tensors[key]
+    doubts = use_stored(weights, conventions, example)
+    # Other networks in the file are those outside the containers that the model's tensors come from.
+    home = ".".join(next(iter(matched.values()), "").split(".")[: shared_depth(list(matched.values()))])
+    apart = [name for name in weights.tensors if home and not name.startswith(f"{home}.")]
+    if apart and len(matched) == len(slots):
+        weights.discard(apart)
+        doubts["part"] = (
+            f"it holds several networks. The model is filled from {home}, and not from {some(apart, 2)}"
+        )
     problems = {
         "the model's tensors that it lacks": [name for name in slots if name not in matched],
-        "tensors left over": [name for name in weights.tensors if name not in matched.values()],
+        "tensors left over": list(weights.tensors),
         "other shapes": [
             f"{name} is {tuple(state[name].shape)} and not {tuple(slot.shape)}"
             for name, slot in module.state_dict().items()
@@ -91,3 +108,4 @@ def fill(function: Function, weights: Weights) -> None:
     if found := [f"{kind}: {some(names)}" for kind, names in problems.items() if names]:
         raise ProbeError(f"It does not fit the factory's model. There are {'; '.join(found)}.")
     module.load_state_dict(state)
+    return doubts

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 Kernels = Sequence[tuple[int, ...]]
 _SEARCHED_DEPTH = 6
+_LARGEST_SIDE = 2000
 
 
 class Geometry(NamedTuple):
@@ -15,6 +16,14 @@ class Geometry(NamedTuple):
 
     def __str__(self) -> str:
         return " ".join(f"{name}={','.join(map(str, values))}" for name, values in self._asdict().items())
+
+
+class Pool(NamedTuple):
+    """Max pooling after a convolution. The default is none."""
+
+    kernel: int = 1
+    stride: int = 1
+    padding: int = 0
 
 
 # By kernel sizes: the Nature DQN, the 2013 DQN, data-efficient Rainbow, and the thesis's encoder.
@@ -35,18 +44,20 @@ class Convolutions(NamedTuple):
 
     kernels: Kernels
     wanted: int | None
+    pools: Sequence[Pool]
 
     @classmethod
-    def of(cls, shapes: list[tuple[int, ...]]) -> "Convolutions":
+    def of(cls, shapes: list[tuple[int, ...]], pools: Sequence[Pool]) -> "Convolutions":
         depth = sum(len(shape) == 4 for shape in shapes)
         wanted = shapes[depth][1] // shapes[depth - 1][0] if depth < len(shapes) else None
-        return cls([shape[2:] for shape in shapes[:depth]], wanted)
+        return cls([shape[2:] for shape in shapes[:depth]], wanted, pools or [Pool()] * depth)
 
     def fit(self, size: Sequence[int], geometry: Geometry) -> bool:
-        for kernel, stride, padding in zip(self.kernels, geometry.strides, geometry.padding, strict=True):
+        for kernel, stride, padding, pool in zip(self.kernels, *geometry, self.pools, strict=True):
             size = [
                 (side + 2 * padding - span) // stride + 1 for side, span in zip(size, kernel, strict=True)
             ]
+            size = [(side + 2 * pool.padding - pool.kernel) // pool.stride + 1 for side in size]
             if min(size) < 1:
                 return False
         return self.wanted in (None, math.prod(size))
@@ -69,10 +80,6 @@ class Convolutions(NamedTuple):
         return list({str(one): one for one in options if self.fit(size, one)}.values())
 
     def likely_side(self, geometry: Geometry) -> int | None:
-        """Of a square image that fits: Atari's, the maze's, or else the smallest."""
-        side = math.isqrt(self.wanted or 1)
-        for kernel, stride, padding in zip(
-            self.kernels[::-1], geometry.strides[::-1], geometry.padding[::-1], strict=True
-        ):
-            side = (side - 1) * stride + kernel[0] - 2 * padding
-        return next((one for one in (84, 15, side) if one > 0 and self.fit((one, one), geometry)), None)
+        """Of a square image that fits: Atari's, the maze's, Procgen's, or else the smallest."""
+        sides = (84, 15, *([64] if self.pools[0].padding else []), *range(1, _LARGEST_SIDE))
+        return next((side for side in sides if self.fit((side, side), geometry)), None)

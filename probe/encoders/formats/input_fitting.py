@@ -3,7 +3,7 @@
 import math
 
 from probe.encoders.formats.blueprint import Blueprint
-from probe.encoders.formats.geometry import Convolutions, Geometry, published
+from probe.encoders.formats.geometry import Convolutions, Geometry, Pool, published
 from probe.encoders.formats.weights import some
 from probe.errors import ProbeError
 from probe.networks.conventions import Conventions
@@ -30,11 +30,35 @@ def _scale(blueprint: Blueprint, example: Example | None, is_image: bool) -> flo
     return stored / (blueprint.white or 1)
 
 
+def scale_guess(scale: float, example: Example | None) -> str | None:
+    """Where nothing says what a network was trained on. Values up to 1 leave no choice."""
+    peak = float(example.observations.max()) if example else 255
+    if peak <= 1:
+        return None
+    if scale == 1:
+        return (
+            f"values up to {peak:g} go in undivided, which is a guess. If it was trained on pixels divided "
+            "by 255, use --assume scale=255"
+        )
+    return (
+        f"pixels are divided by {scale:g}, which is a guess. If it was trained on undivided pixels, use "
+        "--assume scale=1"
+    )
+
+
+def layout_guess(layout: str) -> str:
+    other, end = ("chw", "last") if layout == "hwc" else ("hwc", "first")
+    return (
+        f"the observations' shape does not show their layout, and their channels are taken to come {end}. "
+        f"If they do not, use --assume stored={other}"
+    )
+
+
 def _guess_doubt(fits: list[Geometry]) -> str:
-    others = f", as do {some([f'[{one}]' for one in fits[1:]], 3)}" * (len(fits) > 1)
+    others = f", as do {some([f'[{one}]' for one in fits[1:]], 3)}" if len(fits) > 1 else ""
     return (
         f"[{fits[0]}] is a guess that fits the sizes{others}. Pooling leaves no trace in weights either. "
-        "Set both with --assume, or use --model"
+        "Set strides, padding and pooling with --assume, or use --model"
     )
 
 
@@ -46,9 +70,11 @@ def _settle_geometry(
     found: Shape | None,
 ) -> Shape:
     """Settle strides and padding for images of shape `found`, if that is known, and return their shape."""
-    stack, channels = Convolutions.of(shapes), shapes[0][1]
+    pooling = conventions.assume("pooling", None) if conventions["pooling"] else None
+    pools = [Pool(size, size) for size in pooling] if pooling else blueprint.pools
+    stack, channels = Convolutions.of(shapes, pools), shapes[0][1]
     strides, padding, depth = conventions["strides"], conventions["padding"], len(stack.kernels)
-    for name, values in (("strides", strides), ("padding", padding)):
+    for name, values in (("strides", strides), ("padding", padding), ("pooling", pooling)):
         if values and len(values) != depth:
             raise ProbeError(f"`{name}` has {len(values)} values, but there are {depth} convolutions.")
     known = blueprint.geometry or published(stack.kernels)
@@ -57,6 +83,10 @@ def _settle_geometry(
     side = stack.likely_side(usual)
     if found is None and side is None:
         raise ProbeError("The size of its images cannot be told from the weights. Give --data or --env.")
+    if found is None and not (known or strides):
+        blueprint.doubts["input"] = (
+            f"the size of its images, {side} × {side}, is a guess from strides of 1. Give --data or --env"
+        )
     found = found or (channels, side or 0, side or 0)
     fits = []
     if len(found) == 3 and found[0] == channels:
@@ -67,10 +97,14 @@ def _settle_geometry(
             if fits and not (strides and padding):
                 blueprint.doubts["strides"] = _guess_doubt(fits)
     if not fits:
-        wanted = f"takes images with {channels} channel(s)" + f", {side} × {side} with {usual}" * bool(side)
-        raise (
-            shape_mismatch(example, wanted) if example else ProbeError(f"The network {wanted}, not {found}.")
-        )
+        wanted = f"takes images with {channels} channel(s)"
+        if side and (known or strides):
+            wanted += f", {side} × {side} with {usual}"
+        else:
+            wanted += ", of a size that its weights do not settle"
+        if example is None:
+            raise ProbeError(f"The network {wanted}, not {found}.")
+        raise shape_mismatch(example, wanted, channels)
     conventions.assume("strides", fits[0].strides)
     conventions.assume("padding", fits[0].padding)
     return found
@@ -82,7 +116,7 @@ def fit_input(
     """`shapes` are those of the weights along one path. Returns the shape of one input."""
     convolves = len(shapes[0]) == 4
     is_image = convolves or (example.is_image if example else len(blueprint.input_shape or ()) == 3)
-    if example and not convolves and example.shape == () and shapes[0][1] > 1:
+    if example and not convolves and example.shape == () and shapes[0][1] > 1 and blueprint.front is None:
         conventions.assume("one-hot", shapes[0][1])
     if convolves and conventions["layout"] == "hwc":
         raise ProbeError(
@@ -92,15 +126,27 @@ def fit_input(
     scale = conventions["scale"] or _scale(blueprint, example, is_image)
     if blueprint.scale_is_read and "scale" not in blueprint.doubts:
         conventions.read("scale", scale)
+    if example and convolves and len(example.shape) == 3 and not conventions["channels"]:
+        stored = example.likely_layout(shapes[0][1])
+        if stored != example.layout or example.is_cube:
+            conventions.assume("stored", stored)
+        if example.is_cube and conventions.is_guess("stored"):
+            blueprint.doubts["stored"] = layout_guess(conventions["stored"])
     settle_inputs(conventions, scale, layout)
+    if is_image and conventions.is_guess("scale") and blueprint.white != 1:
+        doubt = scale_guess(scale, example)
+        if doubt:
+            blueprint.doubts.setdefault("scale", doubt)
     found = tuple(prepare(example.observations[:1], conventions).shape[1:]) if example else None
-    if example and blueprint.input_shape not in (None, found):
-        raise shape_mismatch(example, f"was trained on {blueprint.input_shape}")
+    trained = blueprint.input_shape
+    if example and trained and trained != found:
+        inputs = min(trained[::2]) if len(trained) == 3 else math.prod(trained)
+        raise shape_mismatch(example, f"was trained on {trained}", inputs)
     if convolves:
         found = _settle_geometry(blueprint, shapes, conventions, example, found or blueprint.input_shape)
         if found == _ATARI:
-            conventions.assume("atari", "deepmind")
+            conventions.assume("atari", blueprint.frames)
         return found
-    if example and math.prod(found or ()) != shapes[0][1]:
-        raise shape_mismatch(example, f"takes {shapes[0][1]} numbers")
+    if example and blueprint.front is None and math.prod(found or ()) != shapes[0][1]:
+        raise shape_mismatch(example, f"takes {shapes[0][1]} numbers", shapes[0][1])
     return found or blueprint.input_shape or (shapes[0][1],)

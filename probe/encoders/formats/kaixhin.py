@@ -3,8 +3,8 @@
 from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.geometry import Geometry, published
 from probe.encoders.formats.weights import Weights
-from probe.networks.chain import ADVANTAGE, VALUE
 from probe.networks.conventions import Conventions
+from probe.networks.roles import ADVANTAGE, VALUE
 
 
 def recognise(weights: Weights, conventions: Conventions) -> Blueprint | None:
@@ -19,4 +19,4 @@ def recognise(weights: Weights, conventions: Conventions) -> Blueprint | None:
         variant = " (canonical)" if len(trunk) == 3 else " (data-efficient)"
     conventions.assume("atari", "kaixhin")
     streams = {ADVANTAGE: ["fc_h_a", "fc_z_a"], VALUE: ["fc_h_v", "fc_z_v"]}
-    return Blueprint(f"Kaixhin/Rainbow{variant}", trunk, streams, geometry=geometry)
+    return Blueprint(f"Kaixhin/Rainbow{variant}", trunk, streams, geometry=geometry, activation_is_fixed=True)

@@ -1,9 +1,27 @@
 """What the last layer of an unknown network is likely to be."""
 
-from probe.networks.conventions import ACTIONS, FEATURES, LOGITS, Q_VALUES, STATE_VALUE
+from probe.networks.conventions import ACTIONS, EMBEDDING, FEATURES, LOGITS, OTHER_HEAD, Q_VALUES, STATE_VALUE
 from probe.networks.inputs import Example
 
-_MOST_ACTIONS = 18  # Atari's
+C51_ATOMS = 51
+MOST_ACTIONS = 18  # Atari's
+# What each guess means, and the likeliest alternative.
+_READINGS = {
+    Q_VALUES: ("action values", f"If they are a policy's, use --assume output={LOGITS}"),
+    LOGITS: ("a policy's logits", f"If they are action values, use --assume output={Q_VALUES}"),
+    ACTIONS: ("actions", f"If they are an encoder's, use --assume output={EMBEDDING}"),
+    STATE_VALUE: ("a state's value", f"If it is an action, use --assume output={ACTIONS}"),
+    OTHER_HEAD: ("a head's", f"If they are an encoder's, use --assume output={EMBEDDING}"),
+    FEATURES: (
+        "an encoder's features, and measured",
+        f"If they are a head's, use --assume output={OTHER_HEAD} to measure the layer before",
+    ),
+}
+
+
+def action_sizes(example: Example | None) -> tuple[int, int]:
+    """The number of discrete actions, and the width of a continuous one. Each is 0 if it is not known."""
+    return (example.action_count or 0, example.action_width or 0) if example else (0, 0)
 
 
 def likely_output(width: int, example: Example | None, policy: bool = False) -> str:
@@ -11,11 +29,18 @@ def likely_output(width: int, example: Example | None, policy: bool = False) -> 
 
     `policy` says that it ends in tanh or softmax, or returns something beside.
     """
-    count, continuous = (example.action_count, example.action_width) if example else (None, None)
+    count, continuous = action_sizes(example)
     if width == continuous:
         return ACTIONS
     if width == 1:
         return STATE_VALUE
-    if width == count or (count is None and continuous is None and width <= _MOST_ACTIONS):
+    if width == count or (not count and not continuous and width <= MOST_ACTIONS):
         return (LOGITS if count else ACTIONS) if policy else Q_VALUES
     return FEATURES
+
+
+def output_doubt(output: str, width: int, halved: bool = False) -> str:
+    reading, advice = _READINGS[output]
+    if halved:
+        reading = "the means of its actions and then their spreads"
+    return f"its {width:,} output(s) are taken for {reading}, which is a guess. {advice}"

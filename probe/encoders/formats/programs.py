@@ -10,13 +10,25 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from probe.encoders.formats.outputs import likely_output
+from probe.encoders.formats.input_fitting import scale_guess
+from probe.encoders.formats.outputs import C51_ATOMS, MOST_ACTIONS, action_sizes, likely_output, output_doubt
 from probe.encoders.formats.saved import require_trust
 from probe.encoders.formats.weights import MAX_WEIGHTS
 from probe.errors import ProbeError
-from probe.networks.conventions import EMBEDDING, FEATURES, Q_VALUES, Conventions
+from probe.networks import graph
+from probe.networks.conventions import (
+    ACTIONS,
+    EMBEDDING,
+    FEATURES,
+    LOGITS,
+    OTHER_HEAD,
+    Q_VALUES,
+    STATE_VALUE,
+    UNSQUASHED,
+    Conventions,
+)
 from probe.networks.inputs import (
     DIMMEST_PIXELS,
     TRIAL_ROWS,
@@ -39,12 +51,16 @@ _MOST_DECLARED_VALUES = 100_000_000
 
 @dataclass(frozen=True)
 class Program:
-    """`start` raises unless it takes the batch. `declared` is its input's shape, batch first, if known."""
+    """`start` raises unless it takes the batch. `declared` is its input's shape, batch first, if known.
+
+    `takes_pixels` says whether its observations are pixels from 0 to 255, where it records that.
+    """
 
     format: str
     start: Callable[[Tensor], "Traced | OnnxNetwork"]
     weights: Callable[[], list[Tensor]]
     declared: tuple[int | None, ...] = ()
+    takes_pixels: bool | None = None
 
 
 def _trace(function: Function, rows: int | None, inputs: Tensor) -> Traced:
@@ -57,13 +73,23 @@ def _trace(function: Function, rows: int | None, inputs: Tensor) -> Traced:
         return Traced(function, inputs[:1], fixed=True)
 
 
+def _takes_pixels(module: nn.Module) -> bool | None:
+    """A features extractor of Stable-Baselines3 keeps its space, and its policy divides only images."""
+    space = getattr(module, "_observation_space", None)
+    if space is None or not hasattr(space, "low"):
+        return None
+    bounded = np.all(space.low == 0) and np.all(space.high == 255)
+    return bool(bounded and space.dtype == np.uint8 and len(space.shape) == 3)
+
+
 def python_program(function: Function, format: str, declared: tuple[int | None, ...] = ()) -> Program:
     function = bare(function)
 
     def weights() -> list[Tensor]:
         return [value for value in module_of(function).state_dict().values() if isinstance(value, Tensor)]
 
-    return Program(format, partial(_trace, function, declared[0] if declared else None), weights, declared)
+    start = partial(_trace, function, declared[0] if declared else None)
+    return Program(format, start, weights, declared, _takes_pixels(module_of(function)))
 
 
 def load_torchscript(path: Path, trust: bool) -> Program:
@@ -133,8 +159,9 @@ def _start(
             errors.append(error)
     declared = tuple(size or "any" for size in program.declared[1:])
     if declared and example.shape != declared:
-        raise shape_mismatch(example, f"takes {declared}") from errors[0]
-    raise shape_mismatch(example, f"fails on them ({last_line(errors[0])})") from errors[0]
+        raise shape_mismatch(example, f"takes {declared}", program.declared[1]) from errors[0]
+    inputs = next((weight.shape[1] for weight in program.weights() if weight.ndim in (2, 4)), None)
+    raise shape_mismatch(example, f"fails on them ({last_line(errors[0])})", inputs) from errors[0]
 
 
 def _lets_pixels_through(
@@ -148,30 +175,84 @@ def _lets_pixels_through(
     return first is not None and bool(first.abs().max() > DIMMEST_PIXELS)
 
 
+def _settle_inputs(
+    program: Program, network: Network, layout: str | None, conventions: Conventions, example: Example
+) -> dict[str, str]:
+    """Pixels are divided by 255, unless the program is seen to do that itself. Returns the doubts."""
+    are_pixels = example.white == 255
+    if program.takes_pixels is not None and example.observations.dtype == np.uint8:
+        are_pixels = program.takes_pixels
+    undivided = example.is_image and _lets_pixels_through(network, conventions.given, layout, example)
+    settle_inputs(conventions, 255 if are_pixels and undivided else 1, layout)
+    doubts = {}
+    if undivided and conventions.is_guess("scale") and program.takes_pixels is not False:
+        guess = scale_guess(conventions["scale"], example)
+        if guess:
+            doubts["scale"] = guess
+    if example.is_cube and not conventions.given.keys() & {"stored", "layout"}:
+        doubts["stored"] = (
+            "the observations' shape does not show their layout, and they go in as they are stored. "
+            "To turn them, use --assume stored=hwc --assume layout=chw"
+        )
+    return doubts
+
+
+def _likely_output(network: "Traced | OnnxNetwork", example: Example) -> str:
+    shape, (count, continuous) = network.shapes[OUTPUT], action_sizes(example)
+    width, squash = math.prod(shape), network.layers.squash
+    if network.default_layer == OUTPUT:
+        return FEATURES
+    if len(shape) > 1:  # atoms or quantiles for each action
+        has_actions = count in shape if count else min(shape) <= MOST_ACTIONS
+        return OTHER_HEAD if len(shape) == 2 and has_actions else FEATURES
+    if width in (count * C51_ATOMS, 2 * continuous):
+        return OTHER_HEAD
+    output = likely_output(width, example, bool(squash) or network.returns_several)
+    is_choice = squash == graph.SOFTMAX or OUTPUT in network.layers.values
+    if output == STATE_VALUE and squash:
+        return ACTIONS
+    return LOGITS if output == ACTIONS and is_choice else output
+
+
+def _settle_output(
+    network: "Traced | OnnxNetwork", conventions: Conventions, example: Example
+) -> dict[str, str]:
+    """Choose the default layer by what the output is. Returns the doubts."""
+    if isinstance(network, Traced) and network.names_features:
+        conventions.read("output", Q_VALUES if network.names_q_values else FEATURES)
+    has_head, shape = network.default_layer != OUTPUT, network.shapes[OUTPUT]
+    output = conventions.assume("output", _likely_output(network, example))
+    if output in (FEATURES, EMBEDDING) and conventions.settled["output"].source != "read":
+        network.choose_default(OUTPUT)
+    if output == ACTIONS:
+        may_need_scaling = network.layers.squash == graph.TANH and not network.layers.rescaled
+        (conventions.assume if may_need_scaling else conventions.read)("squash", UNSQUASHED)
+    if not conventions.is_guess("output"):
+        return {}
+    if output == FEATURES and len(shape) == 2:
+        return {
+            "layer": f"its output has {shape[0]} × {shape[1]} values, as a transformer's tokens do, and all "
+            "are measured. To measure a pooled vector, return that from the model"
+        }
+    is_evident = output in (ACTIONS, LOGITS) and (network.returns_several or any(action_sizes(example)))
+    return {"output": output_doubt(output, math.prod(shape))} if has_head and not is_evident else {}
+
+
 def fit(program: Program, conventions: Conventions, example: Example | None) -> Agent:
     """Settle the conventions by watching the program run."""
     if (values := math.prod(size or 1 for size in program.declared)) > _MOST_DECLARED_VALUES:
         raise ProbeError(f"It claims {values:,} input values, and the limit is {_MOST_DECLARED_VALUES:,}.")
     example = example or _blank_example(program)
     network, layout = _start(program, conventions.given, example)
-    divide = example.white == 255 and _lets_pixels_through(network, conventions.given, layout, example)
-    settle_inputs(conventions, 255 if divide else 1, layout)
-    if isinstance(network, Traced) and network.names_features:
-        conventions.read("output", Q_VALUES if network.names_q_values else FEATURES)
-    policy = network.layers.squashed or network.returns_several
-    has_head = network.default_layer != OUTPUT and len(network.shapes[OUTPUT]) <= 1
-    width = math.prod(network.shapes[OUTPUT])
-    output = conventions.assume("output", likely_output(width, example, policy) if has_head else FEATURES)
-    if output in (FEATURES, EMBEDDING) and conventions.settled["output"].source != "read":
-        network.choose_default(OUTPUT)
+    doubts = _settle_inputs(program, network, layout, conventions, example)
+    doubts |= _settle_output(network, conventions, example)
     weights = program.weights()
     if not all(weight.isfinite().all() for weight in weights if weight.ndim == 2):
         raise ProbeError("It has NaN or infinite weights. The training that wrote it probably diverged.")
     operations, readable = network.computation(prepare(example.observations, conventions))
     kind = [list(network.shapes.items()), operations]
-    agent = Agent(
-        program.format, network, conventions, fingerprint_of(kind, weights, conventions), readable=readable
-    )
+    fingerprint = fingerprint_of(kind, weights, conventions)
+    agent = Agent(program.format, network, conventions, fingerprint, doubts=doubts, readable=readable)
     if readable:
         return agent
     with one_thread():

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import torch
 
+from probe.encoders.formats.pickles import HARMLESS
 from probe.encoders.formats.weights import some
 from probe.errors import ProbeError
 from probe.networks.network import last_line
@@ -57,7 +58,7 @@ def _refusal(file: IO[bytes], error: pickle.UnpicklingError) -> Exception:
 
 
 def load_pickled(file: IO[bytes], trust: bool) -> Any:
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals([*HARMLESS]):
         try:
             file.seek(0)
             return torch.load(file, map_location="cpu", weights_only=True)

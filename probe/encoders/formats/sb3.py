@@ -1,4 +1,4 @@
-"""Stable-Baselines3's zips. Their pickled parts are never decoded: the fields beside them say enough."""
+"""The agents of Stable-Baselines3 and sb3-contrib. The pickles in their zips are read only as inert data."""
 
 import io
 import json
@@ -10,16 +10,34 @@ from typing import Any
 import torch
 
 from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint
-from probe.encoders.formats.geometry import Geometry
 from probe.encoders.formats.saved import check_file, load_pickled
-from probe.encoders.formats.weights import Weights
+from probe.encoders.formats.sb3_observations import NATURE_STRIDES, decoded, kind_of, read_observations
+from probe.encoders.formats.vec_normalize import use_statistics
+from probe.encoders.formats.weights import Weights, container
+from probe.encoders.formats.wiring import wire
 from probe.errors import ProbeError
-from probe.networks.chain import POLICY, VALUE
-from probe.networks.conventions import ACTIONS, ACTIVATIONS, LOGITS, Q_VALUES, Conventions
-from probe.networks.inputs import stored_layout
+from probe.networks.conventions import (
+    ACTIONS,
+    ACTIVATIONS,
+    LOGITS,
+    Q_VALUES,
+    TANH_SCALED,
+    UNSQUASHED,
+    Conventions,
+)
+from probe.networks.inputs import Example
+from probe.networks.roles import POLICY, VALUE
 
 _EXTRACTOR = r"features_extractor\..+"
-_NATURE = Geometry([4, 2, 1], [0, 0, 0])
+_NAME = "Stable-Baselines3"
+_OFF_POLICY_NAMES = {"sac": "SAC", "tqc": "TQC", "crossq": "CrossQ", "td3": "TD3 or DDPG"}
+# BatchRenorm1d computes what BatchNorm1d does, once it is trained.
+_RENORM = {
+    "ra_mean": "running_mean",
+    "ra_var": "running_var",
+    "scale": "weight",
+    "steps": "num_batches_tracked",
+}
 
 
 def read_zip(path: Path, trust: bool) -> tuple[object, dict[str, Any]]:
@@ -29,6 +47,12 @@ def read_zip(path: Path, trust: bool) -> tuple[object, dict[str, Any]]:
         return load_pickled(policy, trust), json.loads(archive.read("data"))
 
 
+def dict_keys(path: Path) -> str | None:
+    with zipfile.ZipFile(path) as archive:
+        space = decoded(json.loads(archive.read("data"))["observation_space"])
+    return ",".join(space["spaces"]) if kind_of(space) == "Dict" else None
+
+
 def _actor_critic(weights: Weights) -> Blueprint:
     weights.discard([name for name in weights.tensors if name == "log_std"])
     copies = {name: name[3:] for name in weights.tensors if name.startswith(("pi_features", "vf_features"))}
@@ -36,12 +60,19 @@ def _actor_critic(weights: Weights) -> Blueprint:
         weights.discard(list(copies))
     else:
         weights.discard(sorted(set(copies.values())))
-    streams = {
-        POLICY: weights.layers(f"pi_{_EXTRACTOR}", r"mlp_extractor\.policy_net\.\d+", "action_net"),
-        VALUE: weights.layers(f"vf_{_EXTRACTOR}", r"mlp_extractor\.value_net\.\d+", "value_net"),
-    }
+    memory = r"lstm_actor(\.l\d+)?"
+    policy = weights.layers(f"pi_{_EXTRACTOR}", memory, r"mlp_extractor\.policy_net\.\d+", "action_net")
     trunk = weights.layers(_EXTRACTOR, r"mlp_extractor\.shared_net\.\d+")
-    return Blueprint("Stable-Baselines3 PPO or A2C", trunk, streams, LOGITS, activation="tanh")
+    if weights.layers(memory):
+        blueprint = Blueprint(f"{_NAME} recurrent PPO", trunk + policy, output=LOGITS, activation="tanh")
+        return blueprint.leave_the_rest(weights.layers())
+    value = weights.layers(f"vf_{_EXTRACTOR}", r"mlp_extractor\.value_net\.\d+", "value_net")
+    streams = {POLICY: policy, VALUE: value}
+    return Blueprint(f"{_NAME} PPO or A2C", trunk, streams, LOGITS, activation="tanh")
+
+
+def _extractor_layers(weights: Weights) -> list[str]:
+    return weights.layers(r".*features_extractor\.(cnn|linear)\.\d+")
 
 
 def recognise(weights: Weights, conventions: Conventions) -> Blueprint | None:
@@ -49,68 +80,112 @@ def recognise(weights: Weights, conventions: Conventions) -> Blueprint | None:
     if weights.has("action_net", "value_net"):
         blueprint = _actor_critic(weights)
     elif weights.has("q_net.q_net.0"):
-        blueprint = Blueprint(
-            "Stable-Baselines3 DQN", weights.layers(rf"q_net\.{_EXTRACTOR}", r"q_net\.q_net\.\d+")
-        )
+        blueprint = Blueprint(f"{_NAME} DQN", weights.layers(rf"q_net\.{_EXTRACTOR}", r"q_net\.q_net\.\d+"))
     elif weights.has("quantile_net.quantile_net.0"):
         trunk = weights.layers(rf"quantile_net\.{_EXTRACTOR}", r"quantile_net\.quantile_net\.\d+")
-        blueprint = Blueprint("Stable-Baselines3 QR-DQN", trunk, atoms=200, quantiles=True, atoms_first=True)
+        blueprint = Blueprint(f"{_NAME} QR-DQN", trunk, atoms=200, quantiles=True, atoms_first=True)
     else:
         return None
-    blueprint.always_relu = weights.layers(r".*features_extractor\.(cnn|linear)\.\d+")
+    blueprint.always_relu, blueprint.frames = _extractor_layers(weights), "sb3"
     return blueprint
 
 
-def _read_observations(
-    space: dict[str, Any], options: dict[str, Any], blueprint: Blueprint, conventions: Conventions
-) -> None:
-    kind = space[":type:"].rpartition(".")[2].rstrip("'>")
-    if kind == "Discrete":
-        conventions.read("one-hot", int(space["n"]))
-    elif kind not in ("Box", "MultiBinary"):
-        raise ProbeError(f"Its observations are a {kind} space, and not one array. {USE_A_FACTORY}")
-    elif shape := tuple(space.get("_shape") or space["shape"]):
-        if len(shape) == 3 and space["dtype"] == "uint8":
-            blueprint.white = 1 if options.get("normalize_images", True) else 255
-            shape = (shape[2], *shape[:2]) if stored_layout(shape) == "hwc" else shape
-            conventions.read("layout", "chw")
-        else:
-            conventions.read("scale", 1)
-        blueprint.input_shape, blueprint.scale_is_read = shape, True
+def _lone_actor(weights: Weights, algorithm: str, options: dict[str, Any]) -> Blueprint | None:
+    """ARS has nothing else. The critics of the others take an action too, and are set aside."""
+    if algorithm == "ars":
+        return Blueprint(f"{_NAME} ARS", weights.layers(r"action_net\.\d+"), output=LOGITS)
+    trunk = weights.layers(rf"actor\.{_EXTRACTOR}", r"actor\.latent_pi\.\d+", r"actor\.mu(\.\d+)?")
+    if not weights.layers(r"actor\.mu(\.\d+)?"):
+        return None
+    renorms = {container(name) for name in weights.tensors if name.endswith(".ra_mean")}
+    weights.rename({f"{one}.{old}": f"{one}.{new}" for one in renorms for old, new in _RENORM.items()})
+    weights.discard([name for name in weights.tensors if name == "actor.log_std"])
+    blueprint = Blueprint(f"{_NAME} {_OFF_POLICY_NAMES.get(algorithm, 'actor')}", trunk, output=ACTIONS)
+    blueprint.always_relu = _extractor_layers(weights)
+    if renorms:
+        blueprint.norm, blueprint.norm_epsilon = "after", options.get("batch_norm_eps", 1e-3)
+    if algorithm != "td3" and trunk[-1] == "actor.mu.0" and options.get("use_sde"):
+        blueprint.limit = options.get("clip_mean", 2.0)
+    return blueprint.leave_the_rest(weights.layers())
 
 
-def describe(weights: Weights, settings: dict[str, Any], path: Path, conventions: Conventions) -> Blueprint:
-    if (blueprint := recognise(weights, conventions)) is None:
-        policy = settings["policy_class"].get("__module__", "unknown")
-        raise ProbeError(f"Its policy ({policy}) is not that of DQN, QR-DQN, PPO or A2C. {USE_A_FACTORY}")
-    options, actions = settings.get("policy_kwargs") or {}, settings["action_space"]
-    _read_observations(settings["observation_space"], options, blueprint, conventions)
-    if blueprint.always_relu and "NatureCNN" in options.get("features_extractor_class", "NatureCNN"):
-        conventions.read("strides", _NATURE.strides)
-        conventions.read("padding", _NATURE.padding)
-    elif "features_extractor_class" in options:
-        blueprint.doubts["extractor"] = (
-            "its features extractor is the author's own, and is taken for a plain chain"
-        )
+def _own_extractor(weights: Weights, blueprint: Blueprint, conventions: Conventions) -> None:
+    """The zip names the class, and holds only its weights."""
+
+    def ordered(names: list[str]) -> list[str]:
+        inside = [name for name in weights.layers() if name in names and "features_extractor." in name]
+        paths = wire({name: weights.shape(name) for name in inside}).paths if inside else [[]]
+        if len(paths) > 1:
+            raise ProbeError(f"Its features extractor is the author's own, and is no chain. {USE_A_FACTORY}")
+        return paths[0] + [name for name in names if name not in inside]
+
+    blueprint.trunk = ordered(blueprint.trunk)
+    blueprint.streams = {stream: ordered(names) for stream, names in blueprint.streams.items()}
+    if "activation" not in conventions.given:
+        blueprint.always_relu = weights.layers(rf".*{_EXTRACTOR}")
+    blueprint.doubts["extractor"] = (
+        "its features extractor is the author's own, and is taken for a plain chain with ReLU. "
+        "If it is not, use --model"
+    )
+
+
+def _read_activation(blueprint: Blueprint, options: dict[str, Any], conventions: Conventions) -> None:
     activation = re.sub(r".*\.|'>", "", options.get("activation_fn", blueprint.activation)).lower()
+    if activation == "prelu":
+        return
     if activation not in ACTIVATIONS and "activation" not in conventions.given:
         raise ProbeError(f"Its activation, {activation}, is not one that probe has. {USE_A_FACTORY}")
     hidden = {name for path in blueprint.paths for name in path[:-1]}
     if hidden <= set(blueprint.always_relu):
         activation, blueprint.always_relu = "relu", ()
+        if "extractor" in blueprint.doubts:
+            conventions.assume("activation", activation)
     conventions.read("activation", activation)
-    if blueprint.quantiles:
-        conventions.read("atoms", weights.shape(blueprint.trunk[-1])[0] // int(actions["n"]))
-    if blueprint.output != Q_VALUES and "box.Box" in actions[":type:"]:
+
+
+def _read_actions(blueprint: Blueprint, settings: dict[str, Any], conventions: Conventions) -> None:
+    policy, options = settings["policy_class"], settings.get("policy_kwargs") or {}
+    if blueprint.output != Q_VALUES and "box.Box" in settings["action_space"][":type:"]:
+        squashes = blueprint.output == ACTIONS  # as every off-policy actor does
+        if blueprint.format.endswith("ARS"):
+            squashes = not decoded(policy).name.endswith("LinearPolicy")
+        conventions.read("squash", TANH_SCALED if options.get("squash_output", squashes) else UNSQUASHED)
         blueprint.output = ACTIONS
+    if "maskable" in policy.get("__module__", ""):
+        conventions.read("masks", "on")
     conventions.read("output", blueprint.output)
-    conventions.read("gamma", float(settings["gamma"]))
-    # On-policy agents keep the original observation only under VecNormalize.
-    normalised = blueprint.output != Q_VALUES and settings.get("_last_original_obs") is not None
-    beside = [*path.parent.glob("vecnormalize.pkl"), *(path.parent / path.stem).glob("vecnormalize.pkl")]
-    if (normalised or beside) and "mean" not in conventions.given:
-        blueprint.doubts["mean"] = (
-            "it seems to have been trained under VecNormalize, whose statistics are not in the zip. "
-            "Give them with --assume mean=... --assume std=... --assume clip=10"
+
+
+def describe(
+    weights: Weights, settings: dict[str, Any], path: Path, conventions: Conventions, example: Example | None
+) -> Blueprint:
+    options, module = settings.get("policy_kwargs") or {}, settings["policy_class"].get("__module__", "")
+    algorithm = module.removesuffix(".policies").rpartition(".")[2]
+    blueprint = recognise(weights, conventions) or _lone_actor(weights, algorithm, options)
+    if blueprint is None:
+        raise ProbeError(f"Its policy ({module}) is not one of Stable-Baselines3's own. {USE_A_FACTORY}")
+    space, extractor = decoded(settings["observation_space"]), options.get("features_extractor_class", "")
+    if (
+        kind_of(space) != "Dict"
+        and extractor
+        and not re.search("torch_layers.(NatureCNN|Flatten)", extractor)
+    ):
+        _own_extractor(weights, blueprint, conventions)
+    elif blueprint.always_relu:
+        conventions.read("strides", NATURE_STRIDES)
+        conventions.read("padding", [0, 0, 0])
+    read_observations(space, options, weights, blueprint, conventions, example)
+    _read_activation(blueprint, options, conventions)
+    if not module.startswith(("stable_baselines3.", "sb3_contrib.")):
+        blueprint.doubts["policy"] = (
+            f"its policy's class is from {module}, and is taken to work as Stable-Baselines3's own does. "
+            "If it does not, use --model"
         )
+    if blueprint.quantiles:
+        actions = int(settings["action_space"]["n"])
+        conventions.read("atoms", weights.shape(blueprint.trunk[-1])[0] // actions)
+    _read_actions(blueprint, settings, conventions)
+    if "gamma" in settings:
+        conventions.read("gamma", float(settings["gamma"]))
+    blueprint.doubts |= use_statistics(path, settings, space, conventions)
     return blueprint

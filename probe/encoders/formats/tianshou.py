@@ -2,8 +2,8 @@
 
 from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.weights import Weights
-from probe.networks.chain import ADVANTAGE, VALUE
 from probe.networks.conventions import Conventions
+from probe.networks.roles import ADVANTAGE, VALUE
 
 _SIGNATURES = (
     ("model.net.0.0", "model.net.0.2", "model.net.0.4", "model.net.1", "model.net.3"),
@@ -25,6 +25,8 @@ def recognise(weights: Weights, conventions: Conventions) -> Blueprint | None:
         f"Tianshou {algorithm}",
         trunk if value else trunk + advantage,
         streams,
+        activation_is_fixed=bool(trunk) and len(weights.shape(trunk[0])) == 4,
+        frames="tianshou",
         white=255,  # its Atari examples do not scale
         atoms=1 if levels is None else levels.numel(),
         quantiles=levels is not None,

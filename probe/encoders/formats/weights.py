@@ -2,33 +2,51 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from probe.encoders.formats.pickles import Inert, as_data
 from probe.errors import ProbeError
+from probe.networks.blocks import GRU_GATES, LSTM_GATES
 from probe.networks.conventions import Conventions
 from probe.networks.noisy import NoisyLinear
 
 MAX_WEIGHTS = 1_000_000_000
 MAX_TENSORS = 10_000
 _WRAPPERS = ("module", "_orig_mod")
-_TARGET = re.compile(r"(target|tgt|(^|[._])(old|ema)(?=[._]))[^.]*\.", re.IGNORECASE)
-# A linear layer's tensors: NoisyLinear's name for each, then Kaixhin's, Tianshou's and PFRL's.
+_TARGET = re.compile(r"(target|tgt|(^|[._])(targ|tar|old|ema)(?=[._\d]))[^.]*\.", re.IGNORECASE)
+# A linear layer's tensors: NoisyLinear's name for each, then Kaixhin's and Tianshou's.
 _NOISY = {
-    "weight": ("weight_mu", "mu_W", "mu.weight"),
-    "bias": ("bias_mu", "mu_bias", "mu.bias"),
-    "weight_sigma": ("weight_sigma", "sigma_W", "sigma.weight"),
-    "bias_sigma": ("bias_sigma", "sigma_bias", "sigma.bias"),
+    "weight": ("weight_mu", "mu_W"),
+    "bias": ("bias_mu", "mu_bias"),
+    "weight_sigma": ("weight_sigma", "sigma_W"),
+    "bias_sigma": ("bias_sigma", "sigma_bias"),
     "weight_epsilon": ("weight_epsilon",),
     "bias_epsilon": ("bias_epsilon",),
+    "weight_hh": (),
+    "bias_hh": (),
 }
-_LAYER = re.compile(r"(?:(.*?)\.)??(?:mu\.weight|weight_mu|mu_W|(?<!sigma\.)weight)")
+_RECURRENT = re.compile(r"(.+)\.(weight|bias)_(ih|hh)(?:_l(\d+))?")
+_LAYER = re.compile(r"(?:(.*?)\.)??(?:weight_mu|mu_W|weight)")
 
 
 def natural(name: str) -> list[str]:
     """A sort key that puts `layer2` before `layer10`."""
     return [part.zfill(12) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def container(name: str) -> str:
+    """The module that holds a tensor or a layer."""
+    return name.rpartition(".")[0]
+
+
+def position(name: str) -> int | None:
+    """A module's place in an `nn.Sequential` or a list."""
+    leaf = name.rpartition(".")[2]
+    return int(leaf) if leaf.isdecimal() else None
 
 
 def unwrapped(name: str) -> str:
@@ -38,13 +56,30 @@ def unwrapped(name: str) -> str:
 
 
 def some(names: list[str], most: int = 6) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most} more" if len(names) > most else listed
+
+
+def _as_tensor(name: object, value: object) -> Tensor | None:
+    """NumPy's arrays count too, and so do lists of numbers that are named like statistics."""
+    value = as_data(value)
+    is_listed = isinstance(value, list | tuple) and re.search("mean|std|var", str(name))
+    numbers: Any = value if is_listed else []
+    if numbers and all(isinstance(number, int | float) for number in numbers):
+        return torch.tensor(value, dtype=torch.float64)
+    if isinstance(value, np.ndarray) and value.ndim and value.dtype.kind == "f" and value.itemsize <= 8:
+        return torch.tensor(value.copy())
+    return value if isinstance(value, Tensor) else None
 
 
 def _dicts(saved: object, prefix: str, seen: dict[int, object]) -> Iterator[tuple[str, dict[str, Tensor]]]:
     """The tensors directly in each dict that `saved` holds. An optimiser's state is no network's."""
     if isinstance(saved, nn.Module):
         saved = saved.state_dict()
+    elif isinstance(saved, Inert):
+        saved = saved.state if isinstance(saved.state, dict) else None
+    elif "mean" in getattr(saved, "__dict__", ()):  # running statistics, in a file that is trusted
+        saved = vars(saved)
     if isinstance(saved, list | tuple):
         items = list(enumerate(saved)) if saved and not isinstance(saved[0], int | float) else []
     else:
@@ -52,16 +87,27 @@ def _dicts(saved: object, prefix: str, seen: dict[int, object]) -> Iterator[tupl
     if not items or id(saved) in seen or prefix.count(".") > 16:
         return
     seen[id(saved)] = saved
-    yield prefix, {str(name): value for name, value in items if isinstance(value, Tensor)}
+    tensors = {str(name): _as_tensor(name, value) for name, value in items}
+    yield prefix, {name: tensor for name, tensor in tensors.items() if tensor is not None}
     for name, value in items:
         yield from _dicts(value, f"{prefix}{name}.", seen)
 
 
 class Weights:
+    """
+    Attributes:
+        tensors: Those of the networks, which are yet to be used or set aside.
+        loose: Those that are stored beside the networks.
+        entries: The keys of the saved dict itself.
+        targets: The tensors that were set aside as a target network's.
+    """
+
     def __init__(self, saved: object, conventions: Conventions, ordered: bool = True) -> None:
         """`ordered` says that the file lists its tensors as the module did."""
         self.tensors: dict[str, Tensor] = {}
-        self.ordered = ordered
+        self.loose: dict[str, Tensor] = {}
+        self.entries = set(map(str, saved)) if isinstance(saved, Mapping) else set()
+        self.targets: list[str] = []
         self.set_aside: list[str] = []
         self._used: set[str] = set()
         self._wrappers: list[str] = []
@@ -71,7 +117,10 @@ class Weights:
                 names = list(tensors) if ordered else sorted(tensors, key=natural)
                 self._add({prefix + name: tensors[name] for name in names})
             else:
-                self.set_aside += [prefix + name for name in tensors][:100]
+                beside = {prefix + name: tensors[name] for name in list(tensors)[:100]}
+                self.set_aside += beside
+                if len(self.loose) < MAX_TENSORS:
+                    self.loose |= beside
         if not self.tensors:
             held = (
                 f" It holds: {some(list(map(str, saved)))}." if isinstance(saved, Mapping) and saved else ""
@@ -104,12 +153,54 @@ class Weights:
         for name in names:
             del self.tensors[name]
 
+    def owner(self, name: str) -> str | None:
+        """The layer that a tensor belongs to."""
+        keys = {self._key(layer, role): layer for layer in self.layers() for role in _NOISY}
+        return keys.get(name)
+
+    def discard_modules(self, modules: Collection[str]) -> None:
+        """With their tensors go any others of the networks that they make up."""
+        kept = [layer for layer in self.layers() if layer not in modules]
+        homes = set(modules)
+        for module in modules:
+            home = container(module)
+            while home and not any(layer.startswith(f"{home}.") for layer in kept):
+                homes.add(home)
+                home = container(home)
+        inner = tuple(f"{layer}." for layer in kept)
+        starts = tuple(f"{home}." for home in homes)
+        self.discard(
+            [name for name in self.tensors if name.startswith(starts) and not name.startswith(inner)]
+        )
+
     def discard_targets(self, keep: Collection[str] = ()) -> None:
         """A target or averaged network: named like one, and a copy in shape of what remains."""
         forms = {name: (name.rpartition(".")[2], tensor.shape) for name, tensor in self.tensors.items()}
         online = {form for name, form in forms.items() if not _TARGET.search(name)}
         targets = [name for name, form in forms.items() if _TARGET.search(name) and form in online]
-        self.discard([name for name in targets if name not in keep])
+        self.targets = [name for name in targets if name not in keep]
+        self.discard(self.targets)
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        self.tensors = {names.get(name, name): tensor for name, tensor in self.tensors.items()}
+
+    def join_noisy_layers(self) -> None:
+        """PFRL's noisy layer holds just a `mu` and a `sigma`. Beside other layers, those are two heads."""
+        for layer in [name.removesuffix(".mu") for name in self.layers(r".+\.mu")]:
+            inside = [name for name in self.tensors if name.startswith(f"{layer}.")]
+            if {container(name) for name in inside} == {f"{layer}.mu", f"{layer}.sigma"}:
+                self.rename({name: "{}.{}_{}".format(layer, *name.split(".")[:-3:-1]) for name in inside})
+
+    def open_memories(self) -> None:
+        """Name each layer of an LSTM or a GRU like a linear layer, with `weight_hh` and `bias_hh` beside."""
+        names = {}
+        for match in filter(None, map(_RECURRENT.fullmatch, self.tensors)):
+            module, role, source, level = match.groups()
+            recurrence = self.tensors.get(f"{module}.weight_hh" + (f"_l{level}" if level else ""))
+            if recurrence is not None and len(recurrence) / recurrence.shape[-1] in (LSTM_GATES, GRU_GATES):
+                layer = f"{module}.l{level}" if f"{module}.weight_hh_l1" in self.tensors else module
+                names[match[0]] = f"{layer}.{role}" if source == "ih" else f"{layer}.{role}_hh"
+        self.rename(names)
 
     def rebase(self, prefix: str) -> None:
         names = {name.removeprefix(prefix) for name in self.tensors}
@@ -146,7 +237,10 @@ class Weights:
         return next((key for key in keys if key in self.tensors), None)
 
     def shape(self, layer: str) -> tuple[int, ...]:
-        return tuple(self.tensors[self._key(layer, "weight") or ""].shape)
+        """Outputs, inputs, and a convolution's kernel."""
+        outputs, *others = self.tensors[self._key(layer, "weight") or ""].shape
+        recurrence = self.tensors.get(f"{layer}.weight_hh")
+        return (outputs if recurrence is None else recurrence.shape[1], *others)
 
     def take(self, name: str) -> Tensor:
         self._used.add(name)
@@ -172,6 +266,11 @@ class Weights:
         for name in [name for name in self.tensors if name.startswith(f"{layer}.")]:
             for half, tensor in zip(halves, self.tensors.pop(name).chunk(2), strict=True):
                 self.tensors[half + name.removeprefix(layer)] = tensor
+
+    def keep_first_half(self, layer: str) -> None:
+        """Of a Gaussian policy's outputs, the means."""
+        for key in filter(None, {self._key(layer, role) for role in _NOISY}):
+            self.tensors[key] = self.tensors[key].chunk(2)[0]
 
     def left_over(self) -> list[str]:
         return [name for name in self.tensors if name not in self._used]

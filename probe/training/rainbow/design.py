@@ -8,12 +8,13 @@ import torch
 from torch import nn
 
 from probe.errors import ProbeError
-from probe.networks.chain import ADVANTAGE, POLICY, Chain, Layer
+from probe.networks.chain import Chain, Layer
 from probe.networks.conventions import ACTIVATIONS, Q_VALUES, Conventions
 from probe.networks.inputs import Example, prepare
 from probe.networks.network import JOINED, OUTPUT, Agent
 from probe.networks.noisy import NoisyLinear
 from probe.networks.rainbow import STREAMS, Architecture, Hidden, Stage, layers_of, stages
+from probe.networks.roles import ADVANTAGE, POLICY
 from probe.training.rainbow.settings import CANONICAL, DATA_EFFICIENT, MLP, Settings
 
 # Channels, kernel and stride.
@@ -90,6 +91,10 @@ def _chain(parent: Agent) -> Chain:
     chain = parent.network
     if not isinstance(chain, Chain) or not parent.has_q_values or POLICY in chain.streams:
         raise ProbeError(f"A parent must be a DQN or a Rainbow, and this is {parent.format}. {_USE_TRANSFER}")
+    if any(isinstance(layer, Layer) and layer.front is not None for layer in chain.modules()):
+        raise ProbeError(
+            f"The parent encodes or normalises a layer's input, as a child cannot. {_USE_TRANSFER}"
+        )
     if len({len(layers_of(stream)) for stream in chain.streams.values()}) > 1:
         raise ProbeError(f"The parent's two streams differ in depth. {_USE_TRANSFER}")
     return chain
@@ -110,7 +115,10 @@ def donors(parent: Agent) -> list[Stage]:
 def _hidden(layer: Layer, in_stream: bool) -> Hidden:
     names = [name for name, kind in ACTIVATIONS.items() if type(layer.activation) is kind]
     if not names:
-        raise ProbeError(f"A child cannot take the activation of the layer {layer.name}. {_USE_TRANSFER}")
+        raise ProbeError(
+            f"A child cannot take the layer {layer.name}, which has a norm, pooling, a memory or an "
+            f"activation that Rainbow's layers lack. {_USE_TRANSFER}"
+        )
     affine, shape = layer.affine, dict[str, Any]()
     if isinstance(affine, nn.Conv2d):
         shape = {"kernel": affine.kernel_size, "stride": affine.stride[0], "padding": affine.padding[0]}

@@ -85,11 +85,12 @@ def _train(setup: Setup, snapshot: Path, device: str) -> Outcome:
 
 def _own_play(checkpoint: RainbowCheckpoint, run: Run) -> dict[str, np.ndarray]:
     """Transitions of the agent's own play, with the features of its last hidden layer."""
-    from probe.encoders.playing import greedy, walk  # here, as the maze needs no Gymnasium
+    from probe.encoders.playing import walk  # here, as the maze needs no Gymnasium
+    from probe.encoders.policies import Greedy
 
     agent, count = own_rainbow(checkpoint, None), Setup(run).settings.transitions
     with run.task.make_env() as env, on_one_core():
-        walked = walk(env, greedy(agent, env.action_space), _EXPORT_EPSILON, run.seed)
+        walked = walk(env, Greedy(agent, env), _EXPORT_EPSILON, run.seed)
         steps = list(islice(walked, 0, count * _EXPORT_STRIDE, _EXPORT_STRIDE))
         names = {"observations": "observation", "next_observations": "next_observation", "actions": "action"}
         names |= {"rewards": "reward", "terminated": "terminated", "truncated": "truncated"}

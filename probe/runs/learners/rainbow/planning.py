@@ -6,6 +6,7 @@ from typing import Any
 
 from probe.encoders.encoder import Encoder, RainbowEncoder
 from probe.errors import ProbeError
+from probe.networks.conventions import LIBRARY_FRAMES
 from probe.networks.network import Agent
 from probe.runs.learners.rainbow.learner import Rainbow
 from probe.runs.learners.rainbow.setup import Changes, Parent, Setup, frames_of, spaces_of
@@ -36,6 +37,8 @@ def _changes(changes: Mapping[str, Any]) -> Changes:
 
 
 def _task(env: str, frames: str | None = None) -> Task:
+    if frames in LIBRARY_FRAMES:  # the replay buffer cannot hold stacks that start again within a game
+        frames = "deepmind"
     return find_task(env, frames or OUR_FRAMES)
 
 

@@ -1,0 +1,143 @@
+"""Trying other readings of a checkpoint in its environment, to see which of them its returns support."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from scipy import stats
+
+from probe.encoders.playing import Actor, acting, returns, spread
+from probe.encoders.policies import Greedy
+from probe.errors import ProbeError
+from probe.networks.conventions import SQUASHES, TANH, UNSQUASHED, Convention
+from probe.networks.network import Agent
+from probe.tasks.atari import AtariGame
+from probe.tasks.registry import find_task
+from probe.tracking import track
+
+LEVEL = 0.05
+STICKY = "sticky actions"
+_USUAL_ACTIVATIONS = ("relu", "tanh", "elu", "leakyrelu")
+
+
+class Trial(NamedTuple):
+    value: str
+    actor: Actor
+    returns: list[float]
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "value": self.value,
+            "returns": self.returns,
+            "mean_return": float(np.mean(self.returns)),
+            "std_return": spread(self.returns),
+        }
+
+
+def _alternatives(agent: Agent, env: gymnasium.Env) -> Iterator[tuple[str, Sequence[str]]]:
+    """For each convention that is a guess, its plausible values. The likeliest to matter come first."""
+    conventions, space = agent.conventions, env.action_space
+    if "scale" in agent.doubts and conventions.is_guess("scale"):
+        yield "scale", ("1", "255")
+    if "stored" in agent.doubts and conventions.is_guess("stored"):
+        yield "stored", ("chw", "hwc")
+    if "activation" in agent.doubts:
+        yield "activation", _USUAL_ACTIVATIONS
+    if conventions.is_guess("norm"):
+        yield "norm", ("before", "after")
+    if isinstance(space, spaces.Box) and conventions.is_guess("squash"):
+        scaling_matters = space.is_bounded() and not np.all(np.abs([space.low, space.high]) == 1)
+        yield "squash", SQUASHES if scaling_matters else (UNSQUASHED, TANH)
+
+
+def _returns(actor: Actor, episodes: int, seed: int, what: str) -> list[float]:
+    with acting(actor) as (env, agent):
+        played = islice(returns(env, Greedy(agent, env) if agent else None, 0, seed), episodes)
+        return list(track(played, episodes, f"Playing with {what}"))
+
+
+def exceeds(higher: Sequence[float], lower: Sequence[float], comparisons: int = 1) -> bool:
+    """Welch's test at `LEVEL`, two-sided, with Bonferroni's correction. Constant returns need no test."""
+    gap = np.mean(higher) - np.mean(lower)
+    if gap <= 0 or math.isclose(np.mean(higher), np.mean(lower)):
+        return False
+    if np.ptp(higher) == np.ptp(lower) == 0:
+        return True
+    summaries = [(np.mean(one), np.std(one, ddof=1), len(one)) for one in (higher, lower)]
+    test = stats.ttest_ind_from_stats(*summaries[0], *summaries[1], equal_var=False)
+    return bool(test.pvalue < LEVEL / comparisons)
+
+
+def _judge(name: str, trials: list[Trial], at_random: list[float]) -> dict[str, Any]:
+    """The first trial is of the value that is assumed now."""
+    best = max(trials, key=lambda trial: np.mean(trial.returns))
+    worse = [one.value for one in trials if exceeds(best.returns, one.returns, math.comb(len(trials), 2))]
+    plays = exceeds(best.returns, at_random, len(trials))
+    left = [one.value for one in trials if one.value not in worse]
+    if not plays:
+        verdict = "The returns cannot tell: no choice clearly plays better than random actions do."
+    elif len(left) > 1:
+        verdict = f"The returns cannot tell between {' and '.join(left)}."
+        if worse:
+            verdict += f" They speak against {' and '.join(worse)}."
+    elif name == STICKY:
+        verdict = f"It plays better in {best.actor.env_id}."
+    else:
+        verdict = f"The returns support {name}={best.value}."
+    return {
+        "name": name,
+        "assumed": trials[0].value,
+        "trials": [one.document() for one in trials],
+        "best": best.value,
+        "supported": best.value if plays and len(left) == 1 else None,
+        "ruled_out": worse if plays else [],
+        "verdict": verdict,
+    }
+
+
+def _assuming(actor: Actor, name: str, value: str) -> Actor:
+    return replace(actor, options=replace(actor.options, assume={**actor.options.assume, name: value}))
+
+
+def check(actor: Actor, episodes: int, seed: int = 0) -> dict[str, Any]:
+    """Play each alternative of each guess in turn. A guess that is ruled out is changed before the next.
+
+    Returns the `random` policy's returns, a judgement for each of the `guesses`, and what to `assume`.
+    """
+    if episodes < 2:
+        raise ProbeError("Comparing returns takes at least 2 episodes.")
+    with acting(actor) as (env, agent):
+        assert agent is not None
+        alternatives, settled = dict(_alternatives(agent, env)), agent.conventions.settled
+    current = _returns(actor, episodes, seed, "what is assumed")
+    nobody = replace(actor, checkpoint=None, options=replace(actor.options, model=None))
+    at_random = _returns(nobody, episodes, seed, "random actions")
+    judgements, changes = [], {}
+    for name, values in alternatives.items():
+        trials = [Trial(Convention(*settled[name]).text, actor, current)]
+        for value in values:
+            if value != trials[0].value:
+                other = _assuming(actor, name, value)
+                trials.append(Trial(value, other, _returns(other, episodes, seed, f"{name}={value}")))
+        judgements.append(_judge(name, trials, at_random))
+        if trials[0].value in judgements[-1]["ruled_out"]:
+            changes[name], actor, current = next(one for one in trials if one.value == judgements[-1]["best"])
+    game = find_task(actor.env_id)
+    if isinstance(game, AtariGame):
+        other = replace(actor, env_id=game.with_other_stickiness())
+        values = ("on", "off") if game.is_sticky else ("off", "on")
+        played = _returns(other, episodes, seed, f"{STICKY} {values[1]}")
+        trials = [Trial(values[0], actor, current), Trial(values[1], other, played)]
+        judgements.append(_judge(STICKY, trials, at_random))
+    return {
+        "episodes": episodes,
+        "agent": Trial("agent", actor, current).document(),
+        "random": Trial("random", nobody, at_random).document(),
+        "guesses": judgements,
+        "assume": changes,
+    }

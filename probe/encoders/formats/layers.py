@@ -1,0 +1,112 @@
+"""From a layer's tensors to a module: its linear map, with all that goes before and after it."""
+
+from collections.abc import Sequence
+
+from torch import nn
+
+from probe.encoders.formats.accessories import AFTER, BEFORE, FRONT, PRELU, Accessory, find_accessories
+from probe.encoders.formats.blueprint import Blueprint
+from probe.encoders.formats.weights import Weights, affine, position, some
+from probe.errors import ProbeError
+from probe.networks.blocks import Memory
+from probe.networks.chain import Layer
+from probe.networks.conventions import ACTIVATIONS, FEATURES, Conventions
+from probe.networks.network import ALL_LAYERS, JOINED, OUTPUT
+from probe.networks.noisy import NoisyLinear
+
+_RESERVED = (OUTPUT, JOINED, ALL_LAYERS, "")
+
+
+def accessories_of(weights: Weights, blueprint: Blueprint, conventions: Conventions) -> list[Accessory]:
+    """The norms and PReLUs of the blueprint's layers. Those of unused layers are set aside with them."""
+    found = find_accessories(weights)
+    weights.discard_modules(
+        [*blueprint.unused, *(one.name for one in found if one.layer in blueprint.unused)]
+    )
+    found = [one for one in found if one.layer in blueprint.layers]
+    norms = [one for one in found if one.kind != PRELU and one.place != FRONT]
+    if norms:
+        certain = blueprint.norm or all(one.place_is_sure for one in norms)
+        (conventions.read if certain else conventions.assume)("norm", blueprint.norm or norms[0].place)
+    if blueprint.norm or "norm" in conventions.given:
+        for one in norms:
+            one.place, one.place_is_sure = conventions["norm"], True
+    slopes = [one for one in found if one.kind == PRELU]
+    hidden = list(dict.fromkeys(name for path in blueprint.paths for name in path[:-1]))
+    if (
+        len(slopes) == 1 and position(slopes[0].name) is None and len(hidden) > 1
+    ):  # one module, used throughout
+        shared = slopes[0]
+        found.remove(shared)
+        fitting = [name for name in hidden if shared.fits(weights.shape(name), 0)]
+        found += [Accessory(shared.name, PRELU, shared.tensors, name) for name in fitting]
+    guesses = [one for one in found if not (one.layer_is_sure and one.place_is_sure)]
+    if guesses:
+        places = some(
+            [f"{one.name} {'before' if one.place == FRONT else 'after'} {one.layer}" for one in guesses], 4
+        )
+        doubt = f"it is a guess that it applies {places}"
+        if conventions.is_guess("norm"):
+            other = AFTER if conventions["norm"] == BEFORE else BEFORE
+            doubt += f", with norms {conventions['norm']} the activation. If not, use --assume norm={other}"
+        blueprint.doubts["norm"] = doubt
+    return found
+
+
+def _in_turn(modules: Sequence[nn.Module]) -> nn.Module | None:
+    if len(modules) > 1:
+        return nn.Sequential(*modules)
+    return modules[0] if modules else None
+
+
+def _layer(
+    name: str,
+    path: list[str],
+    weights: Weights,
+    blueprint: Blueprint,
+    conventions: Conventions,
+    accessories: Sequence[Accessory],
+) -> Layer:
+    tensors, depth = weights.take_layer(name), path.index(name)
+    convolves = tensors["weight"].ndim == 4
+    stride, padding = (conventions[key][depth] if convolves else 0 for key in ("strides", "padding"))
+    recurrence = {role: tensors.pop(f"{role}_hh") for role in ("weight", "bias") if f"{role}_hh" in tensors}
+    linear_map = affine(name, tensors, stride, padding)
+    if isinstance(linear_map, NoisyLinear):
+        linear_map.noisy = conventions.assume("noise", "off") == "saved"
+        if linear_map.noisy and "weight_epsilon" not in tensors:
+            raise ProbeError(f"It has no saved noise for {name}. Leave `noise` off.")
+    parts: dict[str, list[nn.Module]] = {FRONT: [], BEFORE: [], PRELU: [], AFTER: []}
+    if blueprint.front is not None and depth == 0:
+        parts[FRONT].append(blueprint.front)
+    for one in accessories:
+        if one.layer == name:
+            if one.place == FRONT and not convolves:
+                parts[FRONT].append(nn.Flatten())
+            module = one.build(weights, convolves, blueprint.norm_epsilon)
+            parts[PRELU if one.kind == PRELU else one.place].append(module)
+    activation: list[nn.Module] = []
+    if recurrence:
+        hidden_map = affine(name, recurrence, 0, 0)
+        assert isinstance(hidden_map, nn.Linear)
+        parts[BEFORE].insert(0, Memory(hidden_map))
+    elif parts[PRELU]:
+        activation = parts[PRELU]
+    elif name in blueprint.endings:
+        activation = [blueprint.endings[name]]
+    elif name in blueprint.always_relu:
+        activation = [nn.ReLU()]
+    elif name != path[-1] or conventions["output"] == FEATURES:
+        activation = [ACTIVATIONS[conventions.assume("activation", blueprint.activation)]()]
+    if convolves and conventions["pooling"] and conventions["pooling"][depth] > 1:
+        parts[AFTER].append(nn.MaxPool2d(conventions["pooling"][depth]))
+    shown = f"{name}_layer".lstrip("_") if name in _RESERVED else name
+    ending = _in_turn([*parts[BEFORE], *activation, *parts[AFTER]])
+    return Layer(shown, linear_map, ending, _in_turn(parts[FRONT]))
+
+
+def build_layers(
+    weights: Weights, blueprint: Blueprint, conventions: Conventions, accessories: Sequence[Accessory]
+) -> dict[str, Layer]:
+    paths = {name: path for path in blueprint.paths for name in path}
+    return {name: _layer(name, paths[name], weights, blueprint, conventions, accessories) for name in paths}

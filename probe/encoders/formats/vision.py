@@ -1,0 +1,162 @@
+"""Pretrained vision encoders by name, with their own preprocessing and their pooled output."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from probe.errors import ProbeError
+from probe.networks.conventions import FEATURES, Conventions
+from probe.networks.inputs import TRIAL_ROWS, Example, ShapeMismatch, prepare, settle_inputs
+from probe.networks.network import OUTPUT, Agent, Network, fingerprint_of, last_line
+from probe.networks.traced import Traced
+from probe.store.provenance import digest
+
+_INSTALL = 'Pretrained vision models need an extra. In the probe folder, run: pip install ".[vision]"'
+_BATCH = 16  # small observations come in batches that would not fit in memory once they are enlarged
+_BLANK = Example(np.full((TRIAL_ROWS, 224, 224, 3), 255, np.uint8))
+Preprocess = Callable[[Image.Image], Tensor]
+
+
+class Pooled(nn.Module):
+    """One vector per image from a model of transformers: its trained pooler's, or else its first token."""
+
+    def __init__(self, model: nn.Module, has_pooler: bool) -> None:
+        super().__init__()
+        self.model, self.has_pooler = model, has_pooler
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        result = self.model(pixel_values=pixels)
+        if self.has_pooler and result.get("pooler_output") is not None:
+            return result.pooler_output.flatten(1)
+        last = result.last_hidden_state
+        return last[:, 0] if last.ndim == 3 else last.mean(dim=(2, 3))
+
+
+def _from_timm(name: str) -> tuple[nn.Module, Preprocess, object]:
+    """The module, its preprocessing, and the settings of that."""
+    import timm
+
+    module = timm.create_model(name, pretrained=True, num_classes=0)
+    settings = timm.data.resolve_model_data_config(module)
+    return module, timm.data.create_transform(**settings), repr(settings)
+
+
+def _from_transformers(name: str) -> tuple[nn.Module, Preprocess, object]:
+    import transformers
+
+    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    model, loading = transformers.AutoModel.from_pretrained(
+        name, trust_remote_code=False, output_loading_info=True
+    )
+    untrained = sorted(
+        key for key in loading["missing_keys"] if "pooler" not in key and "mask_token" not in key
+    )
+    if untrained:
+        raise ProbeError(f"Its files hold no weights for {untrained[0]}, which would be random. Use --model.")
+    has_pooler = not any("pooler" in key for key in loading["missing_keys"])
+
+    def preprocess(image: Image.Image) -> Tensor:
+        return processor(images=image, return_tensors="pt")["pixel_values"][0]
+
+    return Pooled(getattr(model, "vision_model", model), has_pooler), preprocess, processor.to_json_string()
+
+
+_LIBRARIES = {"timm": _from_timm, "hf": _from_transformers}
+
+
+def is_model_name(text: str) -> bool:
+    """Whether it is `timm:NAME` or `hf:NAME`, and so no path."""
+    library, _, name = text.partition(":")
+    return library in _LIBRARIES and bool(name)
+
+
+@dataclass
+class Pretrained(Network):
+    """Takes images (N, 1 or 3, height, width) from 0 to 255, and prepares them as its library would."""
+
+    traced: Traced
+    preprocess: Preprocess
+    input_shape: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        self.shapes, self.profile = self.traced.shapes, self.traced.profile
+        self.choose_default(OUTPUT)
+
+    def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
+        parts = [
+            self.traced.run(_preprocessed(batch, self.preprocess), layers) for batch in inputs.split(_BATCH)
+        ]
+        return {name: torch.cat([part[name] for part in parts]) for name in layers}
+
+    def untrained(self, seed: int) -> "Pretrained":
+        return replace(self, traced=self.traced.untrained(seed))
+
+
+def _preprocessed(images: Tensor, preprocess: Preprocess) -> Tensor:
+    pixels = images.expand(-1, 3, -1, -1).permute(0, 2, 3, 1).round().clamp(0, 255).to(torch.uint8)
+    return torch.stack([preprocess(Image.fromarray(image)) for image in pixels.numpy()])
+
+
+def _download(text: str) -> tuple[nn.Module, Preprocess, Any]:
+    library, _, name = text.partition(":")
+    try:
+        return _LIBRARIES[library](name)
+    except ProbeError:
+        raise
+    except Exception as error:  # the libraries raise many kinds, some of them wrapped in others
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        if "torchvision::" in str(cause):
+            raise ProbeError(
+                f"The installed torchvision was not built for this PyTorch ({torch.__version__}). "
+                "Install the two together, from the same index."
+            ) from error
+        if isinstance(cause, ImportError):
+            raise ProbeError(f"{_INSTALL} ({last_line(cause)})") from error
+        reason = " ".join(str(error).split())[:300]
+        raise ProbeError(f"Cannot load {text}. Check its name, and the connection. {reason}") from error
+
+
+def _settle_images(conventions: Conventions, example: Example) -> dict[str, str]:
+    """Bring the observations to grey or colour pixels from 0 to 255. Returns the doubts."""
+    if not example.is_image:
+        raise ShapeMismatch(f"The observations have shape {example.shape}, but the model takes images.")
+    doubts = {}
+    channels = example.shape[2 if example.layout == "hwc" else 0] if len(example.shape) == 3 else 1
+    if channels not in (1, 3) and not conventions["channels"]:
+        conventions.assume("channels", [channels - 1])
+        doubts["channels"] = (
+            f"it takes grey or colour images, so of these {channels} channels it gets the last, which is the "
+            "newest of a stack. Choose one or three with --assume channels=..."
+        )
+    settle_inputs(conventions, 1 / 255 if example.white == 1 else 1, "chw")
+    if example.white is None and conventions.is_guess("scale"):
+        doubts["scale"] = "the observations do not look like pixels, and are taken to run from 0 to 255"
+    return doubts
+
+
+def load_pretrained(text: str, conventions: Conventions, example: Example | None) -> Agent:
+    example = example or _BLANK
+    doubts = _settle_images(conventions, example)
+    images = prepare(example.observations[:2], conventions)
+    if images.shape[1] not in (1, 3):
+        raise ShapeMismatch(f"The model takes 1 or 3 channels, and not {images.shape[1]}.")
+    module, preprocess, settings = _download(text)
+    try:
+        traced = Traced(module, _preprocessed(images, preprocess))
+    except Exception as error:
+        raise ProbeError(
+            f"{text} does not encode an image alone ({last_line(error)}). Use --model."
+        ) from error
+    conventions.read("output", FEATURES)
+    conventions.assume("atari", "rgb")
+    weights = module.state_dict().values()
+    fingerprint = fingerprint_of([text, digest(settings)], weights, conventions)
+    network = Pretrained(traced, preprocess, tuple(images.shape[1:]))
+    return Agent(text, network, conventions, fingerprint, doubts=doubts, white=255)

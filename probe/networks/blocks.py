@@ -1,0 +1,94 @@
+"""Parts of other people's networks that go before or after a layer's linear map."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from probe.networks.inputs import ShapeMismatch
+
+LSTM_GATES, GRU_GATES = 4, 3
+
+
+class Memory(nn.Module):
+    """One step of an LSTM or a GRU, given the linear map of its input, in PyTorch's order of gates.
+
+    Each step starts from an empty memory, unless `remembers` is set.
+    """
+
+    def __init__(self, recurrence: nn.Linear) -> None:
+        super().__init__()
+        self.recurrence = recurrence
+        self.remembers = False
+        self.state: tuple[Tensor, Tensor] | None = None
+
+    def forward(self, from_input: Tensor) -> Tensor:
+        empty = from_input.new_zeros(len(from_input), self.recurrence.in_features)
+        hidden, cell = self.state or (empty, empty)
+        from_hidden = self.recurrence(hidden)
+        if from_input.shape[1] == LSTM_GATES * hidden.shape[1]:
+            write, keep, content, read = (from_input + from_hidden).chunk(LSTM_GATES, dim=1)
+            cell = keep.sigmoid() * cell + write.sigmoid() * content.tanh()
+            hidden = read.sigmoid() * cell.tanh()
+        else:
+            reset, keep, _ = (from_input + from_hidden).sigmoid().chunk(GRU_GATES, dim=1)
+            new, old = (part.chunk(GRU_GATES, dim=1)[-1] for part in (from_input, from_hidden))
+            hidden = (1 - keep) * (new + reset * old).tanh() + keep * hidden
+        if self.remembers:
+            self.state = hidden, cell
+        return hidden
+
+
+class Residual(nn.Module):
+    """The block of the IMPALA network (Espeholt et al. 2018)."""
+
+    def __init__(self, first: nn.Module, second: nn.Module) -> None:
+        super().__init__()
+        self.first, self.second = first, second
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.first(x.relu()).relu())
+
+
+class Part(NamedTuple):
+    """One array of an observation. With `classes`, each value is one of so many, and becomes one-hot."""
+
+    shape: tuple[int, ...]
+    classes: tuple[int, ...] = ()
+    divisor: float = 1
+    channels_last: bool = False  # an image that is stored so, and must be turned
+
+
+class Parts(nn.Module):
+    """Cuts a row into the arrays that were joined to make it, encodes each, and joins their features."""
+
+    def __init__(self, parts: Sequence[Part], encoders: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.parts = list(parts)
+        self.encoders = nn.ModuleList(encoders)
+
+    def extra_repr(self) -> str:
+        return repr([tuple(part) for part in self.parts])
+
+    def forward(self, rows: Tensor) -> Tensor:
+        pieces = rows.flatten(1).split([math.prod(part.shape) for part in self.parts], dim=1)
+        features = []
+        for part, piece, encoder in zip(self.parts, pieces, self.encoders, strict=True):
+            if part.classes:
+                x = _one_hot(piece, part.classes)
+            elif part.channels_last:
+                x = piece.unflatten(1, (*part.shape[1:], part.shape[0])).permute(0, 3, 1, 2)
+            else:
+                x = piece.unflatten(1, part.shape or (1,))
+            features.append(encoder(x / part.divisor).flatten(1))
+        return torch.cat(features, dim=1)
+
+
+def _one_hot(values: Tensor, classes: Sequence[int]) -> Tensor:
+    if (values % 1).any() or values.min() < 0 or (values >= torch.tensor(classes)).any():
+        raise ShapeMismatch(f"The network takes whole numbers from 0 and below {list(classes)}.")
+    columns = zip(values.long().T, classes, strict=True)
+    return torch.cat([functional.one_hot(column, count) for column, count in columns], dim=1).float()
