@@ -8,11 +8,20 @@ from probe.constants import MAX_SHIFT, SHIFT_SIDE
 from probe.kernels import kernel
 from probe.kernels.experience import Slots, claim_slots
 from probe.kernels.head import HeadWeights, Layers, head_backward, head_forward
-from probe.kernels.scene import EncoderWeights, Scene, scene_backward, scene_forward
+from probe.kernels.scene import (
+    COLOURS,
+    KERNEL_SIDE,
+    PARITIES,
+    EncoderWeights,
+    Scene,
+    scene_backward,
+    scene_forward,
+)
 from probe.kernels.vectors import add_to, load, relu, store, total, where_positive, zeros
 from probe.kernels.windows import Windows, windows_backward, windows_forward
 
 BINS = 20
+PATCH_LINE = KERNEL_SIDE * COLOURS  # the values in one row of a cell's patch
 
 
 class Canvas(NamedTuple):
@@ -62,16 +71,16 @@ def draw_shifted(canvas: Canvas, observation: int) -> None:
     for row in range(height):
         for col in range(width):
             pixel = image[min(max(row - down, 0), height - 1), min(max(col - right, 0), width - 1)]
-            for colour in range(3):
-                canvas.padded[row + 1, 3 * (col + 1) + colour] = pixel[colour]
+            for colour in range(COLOURS):
+                canvas.padded[row + 1, COLOURS * (col + 1) + colour] = pixel[colour]
     for row in range(height - 1):
         for col in range(width - 1):
             parity, cell = 2 * (row % 2) + col % 2, row // 2 * (width // 2) + col // 2
-            for line in range(4):
+            for line in range(KERNEL_SIDE):
                 store(
                     canvas.scene.patches,
-                    (parity, cell, 12 * line),
-                    load(canvas.padded, (row + line, 3 * col), 12),
+                    (parity, cell, PATCH_LINE * line),
+                    load(canvas.padded, (row + line, COLOURS * col), PATCH_LINE),
                 )
 
 
@@ -128,7 +137,7 @@ def forward(network: Network, observations: np.ndarray, slots: np.ndarray) -> No
 def backward(network: Network, d: Gradient) -> None:
     """Add to `d.flat` what `d.layers.q` and `d.outside` ask for, and clear those two."""
     encoder, held = network.encoder, network.slots.observations[: network.slots.used[0]]
-    for parity in range(4):
+    for parity in range(PARITIES):
         for i in range(encoder.conv2.shape[1]):
             for j in range(encoder.conv2.shape[2]):
                 d.conv2_transposed[parity, j, i] = encoder.conv2[parity, i, j]

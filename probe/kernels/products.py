@@ -13,6 +13,7 @@ from probe.kernels.vectors import add_to, load, multiply_add, nonzero_bits, pop_
 # Sums must fit in eight registers, which hold 16 numbers each with AVX-512 and otherwise at most 8.
 TILE = 32 if "+avx512f" in (vars(config)["CPU_FEATURES"] or get_host_cpu_features()) else 16
 WIDTH, LONG = 32, 4 * TILE
+ROWS_AT_ONCE = 4  # in `product`, whose rows must be a multiple of it
 
 
 class SparseRow(NamedTuple):
@@ -27,7 +28,7 @@ class SparseRow(NamedTuple):
 @kernel
 def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, add: bool) -> None:
     """out = a @ b, or out += a @ b; four rows at a time, so that the sums stay in registers."""
-    for i in range(0, a.shape[0], 4):
+    for i in range(0, a.shape[0], ROWS_AT_ONCE):
         for j in range(0, b.shape[1], TILE):
             row0 = row1 = row2 = row3 = zeros(TILE)
             if add:

@@ -1,8 +1,21 @@
 """One whole image through the encoder's three layers, forward and backward.
 
-A *cell* is a position of the first convolution's output, and a *spot* one of the second's. The second has
-kernel 4 and stride 2, so each cell feeds 2 × 2 spots, through weights that depend only on the parity of its
-row and column. Cells are therefore kept in four classes, and the layer is one matrix product per class.
+            conv1: 4 × 4, stride 1           conv2: 4 × 4, stride 2             linear
+    pixels ────────────────────────► cells ────────────────────────► spots ──────────────► z
+    (patches)                     (pre1, act1)       (spread)        (pre2)
+
+A *cell* is a position of the first convolution's output, and a *spot* one of the second's. Each cell feeds a
+square of 2 × 2 spots, its *corners*. The weights that it uses depend only on whether its row and its column
+are even or odd, which gives four *parities*:
+
+    cells, by parity        the corners of those cells
+      0 1 │ 0 1                 a b │ b c
+      2 3 │ 2 3                 d e │ e f          The four cells of a block feed the same four spots,
+      ────┼────                 ────┼────          and neighbouring blocks share two of them.
+      0 1 │ 0 1                 d e │ e f
+      2 3 │ 2 3                 g h │ h i
+
+So cells are stored by parity, and the second convolution is one matrix product for each.
 """
 
 from typing import NamedTuple
@@ -20,33 +33,39 @@ from probe.kernels.products import (
 )
 from probe.kernels.vectors import add_to, load, nonzero_bits, pop_bit, relu, store, where_positive, zeros
 
-CELL, SPOT = 32, 16  # channels
+CELL, SPOT = 32, 16  # the channels of a cell, and of a spot
+COLOURS = 3  # the channels of a pixel
+KERNEL_SIDE = 4  # of both convolutions; each of its 4 × 4 positions is a *tap*
+PARITIES = 4
+CORNERS = 4
 OFF = -1e30  # the pre-activation of the spare cells and spot that stand for "outside the image"
 
 
 class EncoderWeights(NamedTuple):
-    conv1: np.ndarray  # (tap × colour, 32)
+    conv1: np.ndarray  # (tap × colour, CELL)
     bias1: np.ndarray
-    conv2: np.ndarray  # (class, 32, 2 × 2 × 16)
+    conv2: np.ndarray  # (parity, CELL, corner × SPOT)
     bias2: np.ndarray
-    linear: np.ndarray  # (spot × 16, units)
+    linear: np.ndarray  # (spot × SPOT, units)
     bias3: np.ndarray
 
 
 class Scene(NamedTuple):
-    """Cell arrays are (class, cell, ...). The `d_` arrays gather gradients until `scene_backward`."""
+    """One image's values. A name that starts with `d_` is the gradient of what follows it."""
 
-    real: np.ndarray  # False for spare cells
-    spots: np.ndarray  # the four that each cell feeds
-    patches: np.ndarray
-    pre1: np.ndarray
-    act1: np.ndarray
-    spread: np.ndarray  # what each cell adds to its spots; later, the gradient of that
-    pre2: np.ndarray
-    z: np.ndarray
+    real: np.ndarray  # (parity, cell): False for spare cells
+    spots: np.ndarray  # (parity, cell, corner): the spot that it feeds
+    patches: np.ndarray  # (parity, cell, tap × colour): the pixels that it sees
+    pre1: np.ndarray  # (parity, cell, CELL): before ReLU
+    act1: np.ndarray  # (parity, cell, CELL): after it
+    spread: np.ndarray  # (parity, cell, corner × SPOT): what it adds to each of its spots
+    pre2: np.ndarray  # (spot, SPOT): before ReLU
+    z: np.ndarray  # (units,)
+    d_pre2: np.ndarray  # gathers until `scene_backward`
+    d_pre1_of_windows: np.ndarray  # the share that comes through `windows_backward`; it gathers too
+    d_spread: np.ndarray  # this and the next two hold one parity at a time
     d_act1: np.ndarray
     d_pre1: np.ndarray
-    d_pre2: np.ndarray
     entries: SparseRow
 
 
@@ -70,7 +89,7 @@ def scene_forward(weights: EncoderWeights, scene: Scene) -> None:
     for spot in range(len(scene.pre2) - 1):
         store(scene.pre2, (spot, 0), load(weights.bias2, (0,), SPOT))
     store(scene.pre2, (len(scene.pre2) - 1, 0), zeros(SPOT) + OFF)
-    for parity in range(4):
+    for parity in range(PARITIES):
         product(scene.patches[parity], weights.conv1, scene.pre1[parity], np.bool_(False))
         for cell in range(scene.pre1.shape[1]):
             at = (parity, cell, 0)
@@ -80,7 +99,7 @@ def scene_forward(weights: EncoderWeights, scene: Scene) -> None:
             store(scene.act1, at, relu(pre))
         sparse_product(scene.act1[parity], weights.conv2[parity], scene.spread[parity])
         for cell in range(scene.pre1.shape[1]):
-            for corner in range(4):
+            for corner in range(CORNERS):
                 share = load(scene.spread, (parity, cell, corner * SPOT), SPOT)
                 add_to(scene.pre2, (scene.spots[parity, cell, corner], 0), share)
     sparse_forward(scene.entries, list_active(scene), weights.linear, weights.bias3, scene.z)
@@ -94,7 +113,7 @@ def scene_backward(
     scene: Scene,
     d_z: np.ndarray,
 ) -> None:
-    """Add to `gradient` what `d_z` and the scene's `d_` arrays ask for, and clear those arrays."""
+    """Add to `gradient` what `d_z` and the gathered gradients ask for, and clear the latter."""
     for unit in range(len(d_z)):
         gradient.bias3[unit] += d_z[unit]
     count = list_active(scene)
@@ -102,25 +121,23 @@ def scene_backward(
     for i in range(count):
         column = scene.entries.columns[i]
         scene.d_pre2[column // SPOT, column % SPOT] += scene.entries.gradients[i]
-    for parity in range(4):
+    for parity in range(PARITIES):
         for cell in range(scene.pre1.shape[1]):
-            for corner in range(4):
+            for corner in range(CORNERS):
                 share = load(scene.d_pre2, (scene.spots[parity, cell, corner], 0), SPOT)
-                store(scene.spread, (parity, cell, corner * SPOT), share)
-        add_sparse_transposed(
-            scene.act1[parity], scene.spread[parity], gradient.conv2[parity], scene.entries.users
-        )
-        product(scene.spread[parity], conv2_transposed[parity], scene.d_act1, np.bool_(False))
+                store(scene.d_spread, (cell, corner * SPOT), share)
+        add_sparse_transposed(scene.act1[parity], scene.d_spread, gradient.conv2[parity], scene.entries.users)
+        product(scene.d_spread, conv2_transposed[parity], scene.d_act1, np.bool_(False))
         d_bias = zeros(CELL)
         for cell in range(scene.pre1.shape[1]):
             at = (parity, cell, 0)
             d_pre = where_positive(load(scene.pre1, at, CELL), load(scene.d_act1, (cell, 0), CELL))
-            d_pre = d_pre + load(scene.d_pre1, at, CELL)
-            store(scene.d_act1, (cell, 0), d_pre)
-            store(scene.d_pre1, at, zeros(CELL))
+            d_pre = d_pre + load(scene.d_pre1_of_windows, at, CELL)
+            store(scene.d_pre1, (cell, 0), d_pre)
+            store(scene.d_pre1_of_windows, at, zeros(CELL))
             d_bias = d_bias + d_pre
         add_to(gradient.bias1, (0,), d_bias)
-        product(scene.patches[parity].T, scene.d_act1, gradient.conv1, np.bool_(True))
+        product(scene.patches[parity].T, scene.d_pre1, gradient.conv1, np.bool_(True))
     for spot in range(len(scene.d_pre2)):
         add_to(gradient.bias2, (0,), load(scene.d_pre2, (spot, 0), SPOT))
         store(scene.d_pre2, (spot, 0), zeros(SPOT))

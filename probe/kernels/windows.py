@@ -1,14 +1,23 @@
 """A state's image as its difference from the background, which is one pixel.
 
-That pixel reaches a window of 4 × 4 cells, four of each class, and through them at most 4 × 4 spots. Only
-these are computed; the rest is the background's scene, which is computed once per update.
+That pixel reaches a window of 4 × 4 cells, and through them at most 4 × 4 spots. Only these are computed; the
+rest is the background's scene, which is computed once per update. `scene.py` explains the words.
+
+    the agent's pixel         its window of cells, by parity          its window of spots
+        · · · ·                        0 1 0 1                              o o o o
+        · · · ·       conv1            2 3 2 3              conv2           o o o o       linear
+        · · A ·     ─────────►         0 1 0 1            ─────────►        o o o o     ─────────►  z
+        · · · ·                        2 3 2 3                              o o o o
+                                      (change1)           (spread)          (act2)
+
+Each parity has four of the window's cells. A slot's cells are rows `CELLS_PER_PARITY · slot` onward.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from probe.kernels import kernel
+from probe.kernels import inlined, kernel
 from probe.kernels.products import (
     SparseRow,
     add_sparse_transposed,
@@ -17,23 +26,39 @@ from probe.kernels.products import (
     sparse_forward,
     sparse_product,
 )
-from probe.kernels.scene import CELL, SPOT, EncoderWeights, Scene
+from probe.kernels.scene import CELL, COLOURS, CORNERS, KERNEL_SIDE, PARITIES, SPOT, EncoderWeights, Scene
 from probe.kernels.vectors import add_to, load, nonzero_bits, pop_bit, relu, store, where_positive, zeros
 
 FLOOR, AGENT = 1, 2  # colours: the agent's pixel turns the first from 1 to −1, and the second from −1 to 1
+PIXEL_CHANGE = 2
+CELLS_PER_PARITY = KERNEL_SIDE**2 // PARITIES
+WINDOW_SIDE = 4  # in spots
+WINDOW_SPOTS = WINDOW_SIDE**2
 
 
 class Windows(NamedTuple):
     """Where each state's window lies, and then room for the windows of one update."""
 
-    cells: np.ndarray  # (state, class, 4): the background's cell
-    taps: np.ndarray  # (state, class, 4): the first convolution's tap that falls on the agent
-    corners: np.ndarray  # (state, class, 4, 4): which of the window's spots the cell feeds
-    spots: np.ndarray  # (state, 16): the background's spot
-    change1: np.ndarray  # (class, 4 × slot, 32): the first layer's output less the background's
-    spread: np.ndarray  # (class, 4 × slot, 64)
-    act2: np.ndarray  # (slot, 16, 16)
-    d_pre2: np.ndarray  # (16, 16)
+    cells: np.ndarray  # (state, parity, CELLS_PER_PARITY): the background's cell
+    taps: np.ndarray  # (state, parity, CELLS_PER_PARITY): the first convolution's tap that falls on the agent
+    corners: np.ndarray  # (state, parity, CELLS_PER_PARITY, corner): the window's spot that the cell feeds
+    spots: np.ndarray  # (state, WINDOW_SPOTS): the background's spot
+    change1: np.ndarray  # (parity, row, CELL): the first layer's output less the background's
+    spread: np.ndarray  # (parity, row, corner × SPOT): what that change adds to each of the cell's spots
+    act2: np.ndarray  # (slot, WINDOW_SPOTS, SPOT): the second layer's output
+    d_pre2: np.ndarray  # (WINDOW_SPOTS, SPOT): for one slot at a time
+    d_spread: np.ndarray  # as `spread`
+    d_change1: np.ndarray  # (row, CELL): for one parity at a time
+
+
+@inlined
+def with_agent(pre: Any, conv1: np.ndarray, tap: int) -> Any:
+    """A cell's value before ReLU, from the background's `pre`, when the agent stands under `tap`."""
+    agent, floor = (
+        load(conv1, (COLOURS * tap + AGENT, 0), CELL),
+        load(conv1, (COLOURS * tap + FLOOR, 0), CELL),
+    )
+    return pre + (agent - floor) * PIXEL_CHANGE
 
 
 @kernel
@@ -62,32 +87,29 @@ def windows_forward(
 ) -> None:
     """The linear layer's output for each of `slots`. Those that hold a shifted image are passed over."""
     n_states = len(windows.spots)
-    rows = slice(4 * slots.start, 4 * slots.stop)
-    for parity in range(4):
+    rows = slice(CELLS_PER_PARITY * slots.start, CELLS_PER_PARITY * slots.stop)
+    for parity in range(PARITIES):
         for slot in slots:
-            for i in range(4):
+            for i in range(CELLS_PER_PARITY):
                 change = zeros(CELL)
                 if states[slot] < n_states:
                     pre = load(background.pre1, (parity, windows.cells[states[slot], parity, i], 0), CELL)
-                    tap = 3 * windows.taps[states[slot], parity, i]
-                    pixel = load(weights.conv1, (tap + AGENT, 0), CELL) - load(
-                        weights.conv1, (tap + FLOOR, 0), CELL
-                    )
-                    change = relu(pre + pixel * 2) - relu(pre)
-                store(windows.change1, (parity, 4 * slot + i, 0), change)
+                    tap = windows.taps[states[slot], parity, i]
+                    change = relu(with_agent(pre, weights.conv1, tap)) - relu(pre)
+                store(windows.change1, (parity, CELLS_PER_PARITY * slot + i, 0), change)
         sparse_product(windows.change1[parity][rows], weights.conv2[parity], windows.spread[parity][rows])
     for slot in slots:
         state, act2 = states[slot], windows.act2[slot]
         if state >= n_states:
             continue
-        for place in range(16):
+        for place in range(WINDOW_SPOTS):
             store(act2, (place, 0), load(background.pre2, (windows.spots[state, place], 0), SPOT))
-        for parity in range(4):
-            for i in range(4):
-                for corner in range(4):
-                    share = load(windows.spread, (parity, 4 * slot + i, corner * SPOT), SPOT)
+        for parity in range(PARITIES):
+            for i in range(CELLS_PER_PARITY):
+                for corner in range(CORNERS):
+                    share = load(windows.spread, (parity, CELLS_PER_PARITY * slot + i, corner * SPOT), SPOT)
                     add_to(act2, (windows.corners[state, parity, i, corner], 0), share)
-        for place in range(16):
+        for place in range(WINDOW_SPOTS):
             store(act2, (place, 0), relu(load(act2, (place, 0), SPOT)))
         count = list_changes(background, windows.spots[state], act2, background.entries)
         sparse_forward(background.entries, count, weights.linear, background.z, z[slot])
@@ -124,31 +146,31 @@ def windows_backward(
     states: np.ndarray,
     d_z: np.ndarray,
 ) -> None:
-    """Add the windows' own share to `gradient`, and leave the background's in its `d_` arrays."""
-    n_states, rows = len(windows.spots), 4 * len(states)
+    """Add the windows' own share to `gradient`, and leave the background's to gather in its scene."""
+    n_states, rows = len(windows.spots), CELLS_PER_PARITY * len(states)
     for slot, state in enumerate(states):
         if state >= n_states:
             continue
         count = list_changes(background, windows.spots[state], windows.act2[slot], background.entries)
         sparse_backward(background.entries, count, weights.linear, gradient.linear, d_z[slot])
         spots_backward(background, windows.spots[state], windows.act2[slot], windows.d_pre2)
-        for parity in range(4):
-            for i in range(4):
-                for corner in range(4):
+        for parity in range(PARITIES):
+            for i in range(CELLS_PER_PARITY):
+                for corner in range(CORNERS):
                     share = load(windows.d_pre2, (windows.corners[state, parity, i, corner], 0), SPOT)
-                    store(windows.spread, (parity, 4 * slot + i, corner * SPOT), share)
-    for parity in range(4):
-        changes, d_spread = windows.change1[parity][:rows], windows.spread[parity][:rows]
+                    store(windows.d_spread, (parity, CELLS_PER_PARITY * slot + i, corner * SPOT), share)
+    for parity in range(PARITIES):
+        changes, d_spread = windows.change1[parity][:rows], windows.d_spread[parity][:rows]
         add_sparse_transposed(changes, d_spread, gradient.conv2[parity], background.entries.users)
-        product(d_spread, conv2_transposed[parity], changes, np.bool_(False))  # now the changes' gradients
+        product(d_spread, conv2_transposed[parity], windows.d_change1, np.bool_(False))
         for slot, state in enumerate(states):
-            for i in range(4 if state < n_states else 0):
-                at, tap = (parity, windows.cells[state, parity, i], 0), 3 * windows.taps[state, parity, i]
-                pre, d_change = load(background.pre1, at, CELL), load(changes, (4 * slot + i, 0), CELL)
-                pixel = load(weights.conv1, (tap + AGENT, 0), CELL) - load(
-                    weights.conv1, (tap + FLOOR, 0), CELL
-                )
-                d_pre = where_positive(pre + pixel * 2, d_change)
-                add_to(background.d_pre1, at, d_pre - where_positive(pre, d_change))
-                add_to(gradient.conv1, (tap + AGENT, 0), d_pre * 2)
-                add_to(gradient.conv1, (tap + FLOOR, 0), d_pre * -2)
+            if state >= n_states:
+                continue
+            for i in range(CELLS_PER_PARITY):
+                at, tap = (parity, windows.cells[state, parity, i], 0), windows.taps[state, parity, i]
+                pre = load(background.pre1, at, CELL)
+                d_change = load(windows.d_change1, (CELLS_PER_PARITY * slot + i, 0), CELL)
+                d_pre = where_positive(with_agent(pre, weights.conv1, tap), d_change)
+                add_to(background.d_pre1_of_windows, at, d_pre - where_positive(pre, d_change))
+                add_to(gradient.conv1, (COLOURS * tap + AGENT, 0), d_pre * PIXEL_CHANGE)
+                add_to(gradient.conv1, (COLOURS * tap + FLOOR, 0), d_pre * -PIXEL_CHANGE)

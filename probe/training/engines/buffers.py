@@ -8,8 +8,8 @@ from probe.kernels.experience import STATE, Experience, Slots
 from probe.kernels.head import HeadWeights
 from probe.kernels.network import Canvas, Gradient, Network, restart
 from probe.kernels.products import SparseRow
-from probe.kernels.scene import EncoderWeights, Scene
-from probe.kernels.windows import Windows
+from probe.kernels.scene import CELL, CORNERS, PARITIES, SPOT, EncoderWeights, Scene
+from probe.kernels.windows import CELLS_PER_PARITY, WINDOW_SPOTS, Windows
 from probe.networks.agent import MazeTrunk, QNetwork
 from probe.networks.fta import BIN_EDGES, FTA
 from probe.tasks.maze import Maze
@@ -60,26 +60,42 @@ def new_experience(run: DqnRun, first_state: int) -> Experience:
 
 def _new_scene(tables: Geometry, units: int) -> Scene:
     cells, spots = tables.real.shape[1], tables.n_spots + 1
-    patches = aligned(4, cells, 48)
+    patches = aligned(*tables.background_patches.shape)
     patches[...] = tables.background_patches
+    entries = SPOT * spots
     return Scene(
         real=tables.real,
         spots=tables.spots,
         patches=patches,
-        pre1=aligned(4, cells, 32),
-        act1=aligned(4, cells, 32),
-        spread=aligned(4, cells, 64),
-        pre2=aligned(spots, 16),
+        pre1=aligned(PARITIES, cells, CELL),
+        act1=aligned(PARITIES, cells, CELL),
+        spread=aligned(PARITIES, cells, CORNERS * SPOT),
+        pre2=aligned(spots, SPOT),
         z=aligned(units),
-        d_act1=aligned(cells, 32),
-        d_pre1=aligned(4, cells, 32),
-        d_pre2=aligned(spots, 16),
+        d_pre2=aligned(spots, SPOT),
+        d_pre1_of_windows=aligned(PARITIES, cells, CELL),
+        d_spread=aligned(cells, CORNERS * SPOT),
+        d_act1=aligned(cells, CELL),
+        d_pre1=aligned(cells, CELL),
         entries=SparseRow(
-            np.zeros(16 * spots, np.int64),
-            aligned(16 * spots),
-            aligned(16 * spots),
-            aligned(32).view(np.uint32),
+            np.zeros(entries, np.int64), aligned(entries), aligned(entries), aligned(CELL).view(np.uint32)
         ),
+    )
+
+
+def _new_windows(tables: Geometry, slots: int) -> Windows:
+    rows = CELLS_PER_PARITY * slots
+    return Windows(
+        cells=tables.window_cells,
+        taps=tables.window_taps,
+        corners=tables.window_corners,
+        spots=tables.window_spots,
+        change1=aligned(PARITIES, rows, CELL),
+        spread=aligned(PARITIES, rows, CORNERS * SPOT),
+        act2=aligned(slots, WINDOW_SPOTS, SPOT),
+        d_pre2=aligned(WINDOW_SPOTS, SPOT),
+        d_spread=aligned(PARITIES, rows, CORNERS * SPOT),
+        d_change1=aligned(rows, CELL),
     )
 
 
@@ -96,13 +112,6 @@ def new_network(maze: Maze, source: QNetwork) -> Network:
         encoder_shapes(units, inputs) + head_shapes(encoder.width, len(source.head) == 1)
     )
     fta = encoder.activation if isinstance(encoder.activation, FTA) else None
-    window_tables = tables.window_cells, tables.window_taps, tables.window_corners, tables.window_spots
-    window_room = (
-        aligned(4, 4 * slots, 32),
-        aligned(4, 4 * slots, 64),
-        aligned(slots, 16, 16),
-        aligned(16, 16),
-    )
     network = Network(
         weights=flat,
         encoder=EncoderWeights(*views[:6]),
@@ -110,7 +119,7 @@ def new_network(maze: Maze, source: QNetwork) -> Network:
         bin_edges=BIN_EDGES if fta else BIN_EDGES[:0],
         eta=float(fta.eta) if fta else 0.0,
         background=_new_scene(tables, units),
-        windows=Windows(*window_tables, *window_room),
+        windows=_new_windows(tables, slots),
         canvas=Canvas(
             tables.images, aligned(maze.shape[0] + 2, 3 * (maze.shape[1] + 2)), _new_scene(tables, units)
         ),
@@ -133,5 +142,5 @@ def new_gradient(network: Network) -> Gradient:
         outside=aligned(*network.layers.features.shape),
         z=aligned(*network.z.shape),
         z_total=aligned(network.z.shape[1]),
-        conv2_transposed=aligned(4, 64, 32),
+        conv2_transposed=aligned(PARITIES, CORNERS * SPOT, CELL),
     )
