@@ -3,7 +3,18 @@
 import sys
 from importlib import import_module
 
-NAMES = ["updates", "losses", "rainbow", "studies", "gpu", "encoding", "report", "calibration", "candidates"]
+NAMES = [
+    "updates",
+    "heads",
+    "losses",
+    "rainbow",
+    "studies",
+    "gpu",
+    "encoding",
+    "report",
+    "calibration",
+    "candidates",
+]
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

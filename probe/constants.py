@@ -16,7 +16,7 @@ HIDDEN = 64  # units in each of a head's two hidden layers
 NARROW = 128  # features; up to here the thesis's step sizes for 32 apply, and beyond it those for 640
 
 # Each step takes one row of 32-bit random draws. These are its columns.
-EXPLORE_DRAW, ACTION_DRAW, START_DRAW, FIRST_BATCH_DRAW = 0, 1, 2, 4
+EXPLORE_DRAW, ACTION_DRAW, START_DRAW, OUTCOME_DRAW, FIRST_BATCH_DRAW = range(5)
 DRAWS_PER_STEP = FIRST_BATCH_DRAW + BATCH
 
 # An observation is `state + states × shift`, where shift 0 leaves the state's image where it is.

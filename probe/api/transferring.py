@@ -52,6 +52,13 @@ from probe.training.spec import one_of
 logger = logging.getLogger(__name__)
 
 
+class _Default(str):
+    """Text that the caller did not give."""
+
+
+_EVERY_GOAL = _Default("all")  # in the maze. Elsewhere, the goal stays where it is unless `goals` is given
+
+
 def _on_maze(sources: Sequence[Source], maze: Maze | None, layer: str | None) -> dict[Cut, Representation]:
     """Each encoder once. Beside others, one that cannot see the maze is passed over."""
     found: dict[str, tuple[Cut, Representation]] = {}
@@ -134,7 +141,7 @@ def summary_of_goals(runs: Sequence[Result]) -> pd.DataFrame:
 
 def transfer(
     encoder: Encoders,
-    goals: Names = "all",
+    goals: Names = _EVERY_GOAL,
     *,
     step_sizes: str | float | Sequence[float] = "default",
     steps: int | None = TRANSFER_STEPS,
@@ -154,6 +161,8 @@ def transfer(
     model: Names | None = None,
     device: str = COMPILED,
     dry_run: bool = False,
+    learner: str | None = None,
+    layouts: int | Sequence[int] | str | None = None,
 ) -> Any:
     """Learn new tasks over an encoder's features: a dict for each run, as in `probe transfer --json`.
 
@@ -166,6 +175,9 @@ def transfer(
         out: A results folder. Runs are kept there, and never repeated.
         env: An environment, its ID, or a function that makes it. Rainbow learns there, with `network` and
             `settings`, in place of DQN on the maze's `goals`.
+        learner: `dqn`, `sac` or `ppo`: a light head learns in `env` in place of Rainbow, with `settings`.
+            Its `baselines` are any of `untrained`, `raw`, `random-policy` and `scratch`.
+        layouts: With a `learner` in MiniGrid, the seeds of the layouts to fix. `goals` moves their goal.
         dry_run: Return one dict with the runs, time and disk that are left, and write nothing.
 
     The other keywords are the options of `probe transfer`.
@@ -175,7 +187,22 @@ def transfer(
     seeds = None if seed is None else parse_seeds(seed)
     with folder_or_scratch(out) as folder:
         results = Results(folder)
+        if learner is not None:
+            unused = {"step_sizes": parse_step_sizes(step_sizes) != "default", "head": head, "maze": maze}
+            refuse_unused("does not go with `learner`", **unused, fine_tune=fine_tune, network=network)
+            from probe.api.learning import learn
+            from probe.runs.learners.heads.planning import Entrant, Fittings, HeadRequest, tasks_of
+
+            selectors = [] if goals is _EVERY_GOAL and env is not None else listed(goals)
+            tasks = tasks_of(MAZE_ID if env is None else env_id(env), layouts, selectors)
+            request = HeadRequest(
+                learner, tasks, seeds or [0], steps or TRANSFER_STEPS, settings or {}, listed(baselines)
+            )
+            runs = request.runs(Fittings([Entrant(source, layer) for source in sources]))
+            return learn(runs, results, jobs, device, dry_run)
+        refuse_unused("goes with `learner`", layouts=layouts is not None)
         if env is not None:
+            logger.info("Rainbow will learn here. `--learner dqn` is a lighter head, and many times faster.")
             of_mazes = {"goals": goals != "all", "step_sizes": parse_step_sizes(step_sizes) != "default"}
             refuse_unused("is for mazes", **of_mazes, baselines=baselines, fine_tune=fine_tune, maze=maze)
             from probe.runs.learners.rainbow.planning import baseline_of, head_runs, scratch_run

@@ -1,10 +1,20 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
 from probe.cli import rainbow
-from probe.cli.importing import Assume, Models, Trust, assumed
+from probe.cli.importing import (
+    ENV_HELP,
+    Assume,
+    EnvArguments,
+    FrameStack,
+    Models,
+    ObservationKey,
+    Trust,
+    assumed,
+    env_id,
+)
 from probe.cli.options import (
     ANALYSIS,
     CHECKPOINTS,
@@ -21,6 +31,8 @@ from probe.cli.output import print_estimate, print_json, print_table, refuse_fai
 from probe.tasks.names import with_flavour
 
 _OF_MAZES = ["goals", "step_sizes", "baseline", "fine_tune", "maze_file"]
+_NOT_OF_LEARNERS = ["step_sizes", "head", "fine_tune", "maze_file", "network"]
+_ANY_ENVIRONMENT = "Any environment"
 
 
 def transfer(
@@ -40,11 +52,19 @@ def transfer(
         str, Option(metavar="LIST", help="Numbers such as 3e-4,1e-3, or sweep for the thesis's five.")
     ] = "default",
     steps: Annotated[
-        int | None, Option(metavar="N", help="The length of each run.", show_default="100000 in a maze")
+        int | None,
+        Option(metavar="N", help="The length of each run.", show_default="100000, or Rainbow's own"),
     ] = None,
-    baselines: Annotated[bool, Option("--baselines", help="Also run Scratch, Random and Input.")] = False,
+    baselines: Annotated[
+        bool,
+        Option(
+            "--baselines",
+            help="Also run Scratch, Random and Input; with --learner, untrained, raw and random-policy.",
+        ),
+    ] = False,
     baseline: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Also run scratch, random or input. May repeat.")
+        list[str] | None,
+        Option(metavar="NAME", help="Also run one of those, or scratch with --learner. May repeat."),
     ] = None,
     head: Annotated[
         str | None, Option(metavar="KIND", help="nonlinear or linear.", show_default="as in training")
@@ -63,7 +83,23 @@ def transfer(
         ),
     ] = None,
     maze_file: MazeFile = None,
-    env: rainbow.Env = None,
+    env: Annotated[str | None, Option(metavar="ID", help=ENV_HELP, rich_help_panel=_ANY_ENVIRONMENT)] = None,
+    learner: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="A light head: dqn, or for continuous actions sac or ppo.",
+            show_default="Rainbow in an --env",
+            rich_help_panel=_ANY_ENVIRONMENT,
+        ),
+    ] = None,
+    layouts: Annotated[
+        str | None,
+        Option(metavar="LIST", help="MiniGrid layouts to fix, as in 0-4.", rich_help_panel=_ANY_ENVIRONMENT),
+    ] = None,
+    observation_key: ObservationKey = None,
+    frame_stack: FrameStack = None,
+    env_arguments: EnvArguments = None,
     mode: rainbow.Mode = None,
     difficulty: rainbow.Difficulty = None,
     network: rainbow.Network = None,
@@ -78,22 +114,33 @@ def transfer(
     as_json: Json = False,
 ) -> None:
     """Learn new goals, or an --env, with a new head on each frozen encoder. No run is done twice."""
-    if env:
-        refuse_given(context, _OF_MAZES, "is for mazes, and does not go with --env")
+    if learner:
+        refuse_given(context, _NOT_OF_LEARNERS, "does not go with --learner")
+    elif env:
+        refuse_given(context, _OF_MAZES, "is for mazes. With --env, it needs --learner dqn")
     else:
-        refuse_given(context, ["mode", "difficulty", "network", "settings"], "goes with --env")
+        refuse_given(context, ["network", "settings"], "goes with --env")
+    if not learner:
+        refuse_given(context, ["layouts"], "goes with --learner")
+    if not env:
+        refuse_given(context, ["mode", "difficulty", "observation_key"], "goes with --env")
+    env = env_id(env and with_flavour(env, mode, difficulty), observation_key, frame_stack, env_arguments)
 
     from probe.api.transferring import summary_of_goals
     from probe.api.transferring import transfer as run_transfer
+    from probe.runs.learners.heads.learner import USUAL_BASELINES
     from probe.runs.run import BASELINES
 
+    usual: tuple[str, ...] = ()
+    if baselines and (learner or not env):
+        usual = USUAL_BASELINES if learner else BASELINES
+    selectors: dict[str, Any] = {"goals": goals} if goals else {}
     found = run_transfer(
         paths or ([] if model else [CHECKPOINTS]),
-        goals or "all",
         step_sizes=step_sizes,
         steps=steps,
         head=head,
-        baselines=BASELINES if baselines and not env else baseline or (),
+        baselines=list(dict.fromkeys([*usual, *(baseline or ())])),
         layer=layer,
         assume=assumed(assume),
         maze=maze_file,
@@ -101,23 +148,38 @@ def transfer(
         jobs=jobs,
         out=out,
         trust=trust,
-        env=with_flavour(env, mode, difficulty) if env else None,
+        env=env,
         fine_tune=fine_tune,
         network=network,
         settings=parse_settings(settings),
         model=model,
         device=device,
         dry_run=dry_run,
+        learner=learner,
+        layouts=layouts,
+        **selectors,
     )
     if as_json:
         print_json(found)
     elif dry_run:
         print_estimate(found, device)
+    elif learner:
+        _show_heads(found, out)
     elif env:
         rainbow.show(found, out)
     else:
         table = summary_of_goals(found)
         print_table(list(table.columns), table.itertuples(index=False))
         stdout.print(f"\nEvery run is in {out / 'transfer.csv'}")
-    if env and not dry_run:
+    if (env or learner) and not dry_run:
         refuse_failures(found)
+
+
+def _show_heads(runs: list[dict[str, Any]], out: Path) -> None:
+    from probe.api.learning import summary_of_heads
+
+    table = summary_of_heads(runs)
+    if table is not None:
+        print_table(list(table.columns), table.itertuples(index=False))
+        stdout.print("\nA score is the mean return while learning. Its standard error is over seeds.")
+    stdout.print(f"Every run is in {out / 'learners.csv'}")

@@ -23,16 +23,25 @@ def _warn_of_no_cache() -> None:
     )
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first use and cache on disk. A kernel allocates nothing, so it counts no references."""
+def _cached(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     # Numba checks only a function's own file, and would keep code with an outdated callee compiled into it.
     function.__qualname__ += f"_{_VERSION}"
-    compiled = numba.njit(function, nogil=True, error_model="numpy", **UNCOUNTED)
+    compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
     try:
         compiled.enable_caching()
     except RuntimeError:  # Numba found no folder that it may write to
         _warn_of_no_cache()
     return compiled
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use and cache on disk. A kernel allocates nothing, so it counts no references."""
+    return _cached(function, **UNCOUNTED)
+
+
+def counted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that does count references, as one that uses a list must."""
+    return _cached(function, _nrt=True)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

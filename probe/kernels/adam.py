@@ -36,15 +36,30 @@ def bias_corrections(adam: Adam, step: int) -> tuple[np.float32, np.float32]:
 
 
 @inlined
-def adam_row(adam: Adam, weights: np.ndarray, at: int, slope: Any, rate: float, unbias: float) -> None:
-    """Update the 64 weights from `at` on."""
+def update_moments(adam: Adam, at: int, slope: Any) -> tuple[Any, Any]:
+    """Of the 64 weights from `at` on. Returns the first moment, and the root of the second."""
     first = load(adam.first, (at,), 64)
     first = multiply_add(slope - first, 1 - BETA1, first)
     second = multiply_add(slope * (1 - BETA2), slope, load(adam.second, (at,), 64) * BETA2)
-    direction = first / multiply_add(square_root(second), unbias, EPS)
-    store(weights, (at,), multiply_add(direction, rate, load(weights, (at,), 64)))
     store(adam.first, (at,), first)
     store(adam.second, (at,), second)
+    return first, square_root(second)
+
+
+@inlined
+def adam_direction(first: Any, root: Any, unbias: float) -> Any:
+    return first / multiply_add(root, unbias, EPS)
+
+
+@inlined
+def take_step(weights: np.ndarray, at: int, direction: Any, rate: float) -> None:
+    store(weights, (at,), multiply_add(direction, rate, load(weights, (at,), 64)))
+
+
+@inlined
+def decay_second(adam: Adam, at: int) -> None:
+    """The whole update where the gradient and the first moment are 0, which spares the costly division."""
+    store(adam.second, (at,), load(adam.second, (at,), 64) * BETA2)
 
 
 @kernel
@@ -54,9 +69,10 @@ def adam_step(adam: Adam, weights: np.ndarray, gradient: np.ndarray, step: int, 
     for at in range(start, len(weights), 64):
         slope = load(gradient, (at,), 64)
         if nonzero_bits(slope) or nonzero_bits(load(adam.first, (at,), 64)):
-            adam_row(adam, weights, at, slope, rate, unbias)
+            first, root = update_moments(adam, at, slope)
+            take_step(weights, at, adam_direction(first, root, unbias), rate)
             store(gradient, (at,), zeros(64))
-        else:  # the step is 0, which spares the costly division
-            store(adam.second, (at,), load(adam.second, (at,), 64) * BETA2)
+        else:
+            decay_second(adam, at)
     if step % TARGET_PERIOD == 0:
         flush_moments(adam)

@@ -8,6 +8,7 @@ from probe.kernels import inlined, kernel
 from probe.kernels.vectors import (
     add_to,
     load,
+    mark_nonzero,
     multiply_add,
     nonzero_bits,
     pop_bit,
@@ -25,8 +26,8 @@ class HeadWeights(NamedTuple):
     """Hidden layers are (inputs, 64), and empty in a linear head. The output layer is (actions, inputs)."""
 
     hidden1: np.ndarray
-    bias1: np.ndarray
     hidden2: np.ndarray
+    bias1: np.ndarray
     bias2: np.ndarray
     output: np.ndarray
     output_bias: np.ndarray
@@ -47,9 +48,11 @@ def hidden_forward(
     x: np.ndarray, weights: np.ndarray, bias: np.ndarray, out: np.ndarray, slots: range
 ) -> None:
     for start in range(0, x.shape[1], ROW):  # 64 rows of weights stay in the first-level cache
+        upcoming = nonzero_bits(load(x, (min(slots.start, len(x) - 1), start), ROW))
         for slot in slots:
             row = load(out, (slot, 0), ROW) if start else load(bias, (0,), ROW)
-            active = nonzero_bits(load(x, (slot, start), ROW))
+            # Found a slot ahead, so that the processor has it when it learns that the loop below has ended.
+            active, upcoming = upcoming, nonzero_bits(load(x, (min(slot + 1, len(x) - 1), start), ROW))
             while active:
                 k, active = pop_bit(active)
                 row = multiply_add(x[slot, start + k], load(weights, (start + k, 0), ROW), row)
@@ -97,14 +100,17 @@ def output_backward(
 @kernel
 def mark_users(x: np.ndarray, d_out: np.ndarray, d_bias: np.ndarray, users: np.ndarray, slots: range) -> None:
     """Note which of up to 32 slots give each input a gradient, and add the bias's own."""
-    for k in range(x.shape[1]):
-        users[k] = 0
+    moving, bias = 0, load(d_bias, (0,), ROW)
     for slot in slots:
-        delta, inputs, bit = load(d_out, (slot, 0), ROW), x[slot], np.uint32(1 << (slot - slots.start))
-        if nonzero_bits(delta):
-            add_to(d_bias, (0,), delta)
-            for k in range(len(inputs)):
-                users[k] |= bit if inputs[k] != 0 else np.uint32(0)
+        delta = load(d_out, (slot, 0), ROW)
+        moving |= (nonzero_bits(delta) != 0) << (slot - slots.start)
+        bias = bias + delta
+    store(d_bias, (0,), bias)
+    for start in range(0, x.shape[1], ROW):
+        marks = zeros(ROW)
+        for slot in slots:
+            marks = mark_nonzero(marks, load(x, (slot, start), ROW), moving & 1 << (slot - slots.start))
+        store(users, (start,), marks)
 
 
 @inlined
@@ -144,20 +150,13 @@ def inputs_backward(
 
 
 @kernel
-def upper_backward(head: HeadWeights, gradient: HeadWeights, layers: Layers, d: Layers, count: int) -> None:
-    """Add to `gradient` what `d.q` asks of the layers above the first hidden one, and clear `d.q`."""
+def head_backward(head: HeadWeights, gradient: HeadWeights, layers: Layers, d: Layers, count: int) -> None:
+    """Add to `gradient` what `d.q` asks for, go on down to `d.features`, and clear `d.q`."""
     if not len(head.hidden2):
         output_backward(layers.features, head, gradient, d.q, d.features, count)
         return
     output_backward(layers.hidden2, head, gradient, d.q, d.hidden2, count)
     weights_backward(layers.hidden1, d.hidden2, gradient.hidden2, gradient.bias2, d.users, count)
     inputs_backward(layers.hidden1, d.hidden2, head.hidden2, d.hidden1, count)
-
-
-@kernel
-def head_backward(head: HeadWeights, gradient: HeadWeights, layers: Layers, d: Layers, count: int) -> None:
-    """`upper_backward`, and on down to `d.features`."""
-    upper_backward(head, gradient, layers, d, count)
-    if len(head.hidden2):
-        weights_backward(layers.features, d.hidden1, gradient.hidden1, gradient.bias1, d.users, count)
-        inputs_backward(layers.features, d.hidden1, head.hidden1, d.features, count)
+    weights_backward(layers.features, d.hidden1, gradient.hidden1, gradient.bias1, d.users, count)
+    inputs_backward(layers.features, d.hidden1, head.hidden1, d.features, count)

@@ -6,7 +6,15 @@ import numpy as np
 
 from probe.constants import BATCH, TARGET_PERIOD
 from probe.kernels import kernel
-from probe.kernels.adam import Adam, adam_row, adam_step, bias_corrections
+from probe.kernels.adam import (
+    Adam,
+    adam_direction,
+    adam_step,
+    bias_corrections,
+    decay_second,
+    take_step,
+    update_moments,
+)
 from probe.kernels.experience import (
     STEP,
     Experience,
@@ -22,11 +30,12 @@ from probe.kernels.head import (
     HeadWeights,
     Layers,
     head_forward,
+    inputs_backward,
     mark_users,
+    output_backward,
     row_gradient,
-    upper_backward,
 )
-from probe.kernels.vectors import load, store
+from probe.kernels.vectors import load, nonzero_bits, store, zeros
 
 
 class FrozenAgent(NamedTuple):
@@ -60,18 +69,70 @@ def refresh_targets(agent: FrozenAgent, experience: Experience) -> None:
 
 
 @kernel
+def hidden_adam(
+    adam: Adam,
+    weights: np.ndarray,
+    rows: range,
+    x: np.ndarray,
+    d_out: np.ndarray,
+    users: np.ndarray,
+    step: int,
+) -> None:
+    """Adam on the hidden layer whose weights start at each of `rows`, with gradients straight from registers.
+
+    A row's square root and its division take long, and each is left to run beside the next row's gradient.
+    """
+    rate, unbias = bias_corrections(adam, step)
+    rooted = divided = -1  # the rows that wait for their division, and for their step
+    first = root = direction = zeros(ROW)
+    for k, at in enumerate(rows):
+        if not users[k] and not nonzero_bits(load(adam.first, (at,), ROW)):
+            decay_second(adam, at)
+            continue
+        slope = row_gradient(x, d_out, users, 0, k)
+        if divided >= 0:
+            take_step(weights, divided, direction, rate)
+        direction, divided = adam_direction(first, root, unbias), rooted
+        first, root = update_moments(adam, at, slope)
+        rooted = at
+    if divided >= 0:
+        take_step(weights, divided, direction, rate)
+    if rooted >= 0:
+        take_step(weights, rooted, adam_direction(first, root, unbias), rate)
+
+
+@kernel
+def lower_update(
+    adam: Adam,
+    weights: np.ndarray,
+    gradient: np.ndarray,
+    head: HeadWeights,
+    d_head: HeadWeights,
+    layers: Layers,
+    d: Layers,
+    count: int,
+    step: int,
+) -> None:
+    """From the output layer's gradient and `d.hidden2`, of up to 32 slots, to the head's new weights."""
+    second_layer, others = head.hidden1.size, head.hidden1.size + head.hidden2.size
+    if len(head.hidden2):
+        inputs_backward(layers.hidden1, d.hidden2, head.hidden2, d.hidden1, count)
+        mark_users(layers.hidden1, d.hidden2, d_head.bias2, d.users, range(count))
+        hidden_adam(adam, weights, range(second_layer, others, ROW), layers.hidden1, d.hidden2, d.users, step)
+        mark_users(layers.features, d.hidden1, d_head.bias1, d.users, range(count))
+        hidden_adam(adam, weights, range(0, second_layer, ROW), layers.features, d.hidden1, d.users, step)
+    adam_step(adam, weights, gradient, step, others)
+
+
+@kernel
 def update(agent: FrozenAgent, step: int) -> None:
-    """The first layer holds most of the weights, so its gradient goes to Adam straight from registers."""
-    features, d = agent.layers.features, agent.d_layers
+    head, layers, d = agent.head, agent.layers, agent.d_layers
     count = min(agent.slots.used[0], BATCH)  # a slot beyond the batch's is only for acting
-    upper_backward(agent.head, agent.d_head, agent.layers, d, count)
-    if len(agent.head.hidden2):
-        mark_users(features, d.hidden1, agent.d_head.bias1, d.users, range(count))
-    rate, unbias = bias_corrections(agent.adam, step)
-    adam, weights, d_out, users = agent.adam, agent.weights, d.hidden1, d.users
-    for k in range(len(agent.head.hidden1)):
-        adam_row(adam, weights, k * ROW, row_gradient(features, d_out, users, 0, k), rate, unbias)
-    adam_step(adam, weights, agent.gradient, step, agent.head.hidden1.size)
+    if len(head.hidden2):
+        output_backward(layers.hidden2, head, agent.d_head, d.q, d.hidden2, count)
+    else:
+        output_backward(layers.features, head, agent.d_head, d.q, d.features, count)
+    lower_update(agent.adam, agent.weights, agent.gradient, head, agent.d_head, layers, d, count, step)
 
 
 @kernel

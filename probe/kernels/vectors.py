@@ -159,6 +159,20 @@ def nonzero_bits(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def mark_nonzero(_: Any, marks: Any, vector: Any, bits: Any) -> Any:
+    """`marks`, whose lanes are 32 raw bits each, with `bits` set in the lanes where `vector` is not 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = builder.bitcast(arguments[0], ir.VectorType(_INT32, vector.width))
+        first = builder.insert_element(_zero(words), builder.trunc(arguments[2], _INT32), _INT32(0))
+        marked = builder.or_(words, builder.shuffle_vector(first, _zero(words), _zero(words)))
+        lanes = builder.fcmp_unordered("!=", arguments[1], _zero(arguments[1]))
+        return builder.bitcast(builder.select(lanes, marked, words), arguments[0].type)
+
+    return marks(marks, vector, types.int64), generate
+
+
+@intrinsic
 def pop_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest set bit, and `bits` without it."""
 

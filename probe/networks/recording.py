@@ -55,15 +55,19 @@ class _Counting(TorchDispatchMode):
 
 
 class Capture(_Counting):
-    """Keeps copies of the `wanted` values, since a later operation may overwrite them in place."""
+    """Keeps copies of the `wanted` values, since a later operation may overwrite them in place.
+
+    A copy made here would have no gradient, so if `inputs` asks for one, the values themselves are kept.
+    """
 
     def __init__(self, wanted: Collection[str], inputs: Tensor) -> None:
         super().__init__()
-        self.wanted = wanted
+        self.wanted, self._copies = wanted, not inputs.requires_grad
         self.values = {INPUT: inputs.clone()} if INPUT in wanted else {}
 
     def saw(self, name: str, func: Any, inputs: list[Tensor], outputs: dict[str, Tensor]) -> None:
-        self.values |= {key: tensor.clone() for key, tensor in outputs.items() if key in self.wanted}
+        for key in outputs.keys() & self.wanted:
+            self.values[key] = outputs[key].clone() if self._copies else outputs[key]
 
 
 class Recording(_Counting):

@@ -11,6 +11,8 @@ class Workload:
 
     Attributes:
         examples: One run of each record. The runs that share a record cost alike.
+        jobs: The most that could go at once.
+        job_memory: The bytes of the largest one.
     """
 
     def __init__(self, runs: Iterable[Run]) -> None:
@@ -20,7 +22,7 @@ class Workload:
             counts[record] += 1
             examples.setdefault(record, run)
         self.examples = list(examples.values())
-        self.training_runs = self.transfer_runs = self.disk_bytes = 0
+        self.training_runs = self.transfer_runs = self.disk_bytes = self.jobs = self.job_memory = 0
         self._steps: Counter[Hashable] = Counter()
         self._timed: dict[Hashable, Work] = {}
         self._share_worth_timing = 0.0
@@ -33,10 +35,13 @@ class Workload:
         else:
             self.transfer_runs += count
         self.disk_bytes += count * run.learner.disk_bytes(run)
-        for work in run.learner.work(run):
-            self._steps[work.kind] += count * work.steps
+        demand = run.learner.demand(run, count)
+        self.jobs += demand.jobs
+        self.job_memory = max(self.job_memory, demand.memory)
+        for work in demand.work:
+            self._steps[work.kind] += work.steps
             self._timed.setdefault(work.kind, work)
-            self._share_worth_timing += count * work.steps / run.learner.steps_worth_timing
+            self._share_worth_timing += work.steps / run.learner.steps_worth_timing
 
     @property
     def runs(self) -> int:

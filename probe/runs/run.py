@@ -118,6 +118,20 @@ class Work(NamedTuple):
     seconds_per_step: Callable[[str], float]
 
 
+class Demand(NamedTuple):
+    """What some runs of one record ask of the machine.
+
+    Attributes:
+        jobs: The most that they can be cut into.
+        memory: The bytes that one of those holds, if that is worth counting.
+        work: Of them all.
+    """
+
+    jobs: int
+    memory: int
+    work: list[Work]
+
+
 class Learner(ABC):
     """An algorithm with its settings, as a hashable and picklable value. It knows no folder's contents.
 
@@ -171,6 +185,10 @@ class Learner(ABC):
     @abstractmethod
     def work(self, run: Run) -> list[Work]:
         """What the run will cost in time."""
+
+    def demand(self, run: Run, count: int) -> Demand:
+        """Of `count` runs in the record of `run`. Runs that share their work cost less than each alone."""
+        return Demand(count, 0, [work._replace(steps=count * work.steps) for work in self.work(run)])
 
     @abstractmethod
     def disk_bytes(self, run: Run) -> int:

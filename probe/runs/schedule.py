@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from probe.memory import jobs_that_fit
 from probe.runs.estimate import Workload
 from probe.runs.jobs import Pipeline, jobs_for
 from probe.runs.learners.maze_transfer import check_one_maze
@@ -88,7 +89,10 @@ class Schedule:
 
     @property
     def workers(self) -> int:
-        return max(min(worker_count(self.jobs, self.device), self.workload.runs), 1)
+        most = min(worker_count(self.jobs, self.device), self.workload.jobs)
+        if self.workload.job_memory:
+            most = min(most, jobs_that_fit(self.workload.job_memory, frugal=self.jobs is None))
+        return max(most, 1)
 
     def check(self) -> None:
         """Refuse whatever could not run, before any work and with nothing written."""

@@ -12,6 +12,8 @@ import pandas as pd
 from probe.data.dataset import maze_identity
 from probe.encoders.labels import Label, told_apart
 from probe.errors import ProbeError
+from probe.runs.learners.heads.learner import HeadLearner
+from probe.runs.learners.heads.table import head_rows
 from probe.runs.learners.maze_transfer import MazeTransfer, stored_maze
 from probe.runs.learners.rainbow.learner import Rainbow
 from probe.runs.learners.rainbow.table import game_rows, games_table, parent_labels
@@ -35,6 +37,10 @@ _RELATIVE = ["complexity_reduction", "complexity_reduction_sd", "non_interferenc
 def _whole_numbers(rows: list[dict[str, Any]]) -> pd.DataFrame:
     """pandas would turn a column of integers with a gap into floats."""
     return pd.DataFrame(rows, dtype=object) if rows else pd.DataFrame(columns=_NAMES)
+
+
+def _with_curves_as_text(runs: pd.DataFrame) -> pd.DataFrame:
+    return runs.assign(curve=[one and " ".join(f"{point:.6g}" for point in one) for one in runs["curve"]])
 
 
 def _one_default_each(measurements: list[Measurement]) -> list[Measurement]:
@@ -74,6 +80,7 @@ class Tables:
         """By fingerprint, of every encoder that is shown."""
         shown = [Label(**record["subject"]["label"]) for record in self.records(MazeTransfer.shelf).values()]
         shown += parent_labels(self.records(Rainbow.shelf).values())
+        shown += [Label(**record["label"]) for record in self.records(HeadLearner.shelf).values()]
         shown += [self.results.measurements[key].label for key in self.records(MEASUREMENTS)]
         latest = self.results.labels | dict(self.named)
         return told_apart(latest.get(label.fingerprint, label) for label in shown)
@@ -137,8 +144,7 @@ class Tables:
         return _whole_numbers(rows)
 
     def transfer(self) -> pd.DataFrame:
-        curves = [curve and " ".join(f"{point:.6g}" for point in curve) for curve in self.goal_runs["curve"]]
-        return self.goal_runs.assign(curve=curves)
+        return _with_curves_as_text(self.goal_runs)
 
     def training(self) -> pd.DataFrame:
         """An agent that was measured on several sets of transitions has its history once."""
@@ -164,6 +170,18 @@ class Tables:
 
     def games(self) -> pd.DataFrame:
         return games_table(self.game_runs)
+
+    @cached_property
+    def head_runs(self) -> pd.DataFrame:
+        """The rows of learners.csv, by the key of each run, and with each `curve` still a list."""
+        records, shown = self.records(HeadLearner.shelf), {}
+        for key in records:
+            results = self.results.slots(HeadLearner.shelf, key)
+            shown[key] = {slot: results[slot] for slot in results if slot in self.slots.get(key, results)}
+        return head_rows(records, shown, self.labels)
+
+    def learners(self) -> pd.DataFrame:
+        return _with_curves_as_text(self.head_runs)
 
 
 class View(NamedTuple):
@@ -211,6 +229,11 @@ GROUPS = [
         ],
     ),
     ViewGroup("games.json", [Rainbow.shelf], [View("games.csv", Tables.games, ["key"], OUTCOMES)]),
+    ViewGroup(
+        "learners.json",
+        [HeadLearner.shelf],
+        [View("learners.csv", Tables.learners, ["fingerprint", "layer", "setup", "steps", "seed", "rank"])],
+    ),
 ]
 
 

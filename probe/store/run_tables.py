@@ -160,7 +160,6 @@ LEARNER_LAYOUT = Layout(
         "fingerprint",
         "layer",
         "source",
-        "baseline_of",
         "architecture",
         "error",
         "curve",

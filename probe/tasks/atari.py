@@ -1,6 +1,6 @@
 """Atari games, with their modes and difficulties."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
 
@@ -67,6 +67,10 @@ class AtariGame(Task):
     def with_other_stickiness(self) -> str:
         """The ID of the same game without sticky actions, or with them if it has none."""
         return with_options(self.env_id, {_STICKINESS: 0.0 if self.is_sticky else _USUAL_STICKINESS})
+
+    @property
+    def base(self) -> Self:
+        return replace(self, env_id=split_flavour(self.env_id)[0])
 
     def make_env(self) -> gymnasium.Env:
         try:

@@ -53,6 +53,10 @@ class Goal(Task):
         return f"{MAZE_ID}@{self.row},{self.col}" if self.rank else MAZE_ID
 
     @property
+    def base(self) -> "Goal":
+        return ranked_goals(self.maze)[0]
+
+    @property
     def distance(self) -> int:
         return self.rank
 

@@ -96,6 +96,10 @@ class MiniGridTask(Task):
         return with_options(name, options)
 
     @property
+    def base(self) -> Self:
+        return replace(self, layout=None, goal=None)
+
+    @property
     def distance(self) -> int | None:
         if self.layout is None:
             return None

@@ -77,6 +77,11 @@ class Task(ABC):
         return self.id
 
     @property
+    def base(self) -> "Task":
+        """The environment that it is a variant of: itself without a layout, a goal or a mode."""
+        return self
+
+    @property
     def distance(self) -> int | None:
         """How unlike the source task it is, as a rank from 0; None if that is unknown."""
         return None

@@ -34,15 +34,15 @@ def flat_views(shapes: Sequence[Shape]) -> tuple[np.ndarray, list[np.ndarray]]:
     ]
 
 
-def layers(slots: int, width: int) -> Layers:
-    rows = (aligned(slots, size) for size in (padded(width), ROW, ROW, ACTIONS))
+def layers(slots: int, width: int, actions: int = ACTIONS) -> Layers:
+    rows = (aligned(slots, size) for size in (padded(width), ROW, ROW, actions))
     return Layers(*rows, aligned(padded(width)).view(np.uint32))  # type: ignore[call-arg]
 
 
-def head_shapes(width: int, linear: bool) -> list[Shape]:
+def head_shapes(width: int, linear: bool, actions: int = ACTIONS) -> list[Shape]:
     if linear:
-        return [(0, ROW), (0,), (0, ROW), (0,), (ACTIONS, padded(width)), (ACTIONS,)]
-    return [(width, ROW), (ROW,), (ROW, ROW), (ROW,), (ACTIONS, ROW), (ACTIONS,)]
+        return [(0, ROW), (0, ROW), (0,), (0,), (actions, padded(width)), (actions,)]
+    return [(width, ROW), (ROW, ROW), (ROW,), (ROW,), (actions, ROW), (actions,)]
 
 
 def head_views(head: HeadWeights, width: int) -> dict[str, np.ndarray]:

@@ -1,7 +1,6 @@
 """What a Rainbow run needs of an environment and of the machine."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from probe.errors import ProbeError
+from probe.memory import memory_limit
 from probe.networks.threads import one_thread
 from probe.training.rainbow.settings import Settings
 
@@ -76,7 +76,7 @@ def replay_slots(settings: Settings, steps: int) -> int:
 
 def check_memory(state: np.ndarray, stacked: bool, settings: Settings, steps: int, runs: int = 1) -> None:
     each = (state[0] if stacked else state).nbytes + _BOOKKEEPING_BYTES
-    needed, memory = runs * each * replay_slots(settings, steps), _memory_bytes()
+    needed, memory = runs * each * replay_slots(settings, steps), memory_limit()
     if needed > 0.9 * memory:
         together, fewer = (f", for {runs} runs at once,", ", or fewer --jobs") if runs > 1 else ("", "")
         raise ProbeError(
@@ -84,7 +84,3 @@ def check_memory(state: np.ndarray, stacked: bool, settings: Settings, steps: in
             f"and this machine has {memory / 1e9:,.1f}. "
             f"Use a `capacity` of at most {int(0.75 * memory / (runs * each)):,}{fewer}."
         )
-
-
-def _memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

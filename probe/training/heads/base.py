@@ -1,0 +1,72 @@
+"""What every way of learning on top of an encoder offers."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from itertools import islice
+
+import numpy as np
+
+from probe.networks.threads import one_thread
+from probe.tasks.task import Task
+from probe.training.heads.returns import Learned, Returns
+
+Steps = Iterator[tuple[float, bool]]  # each step's reward, and whether it ended its episode
+TIMED_STEPS = 40
+_STEPS_AT_ONCE = 512
+
+
+class HeadRuns(ABC):
+    """Runs of `steps` steps on `task`, which differ only in their seeds.
+
+    A run's outcome depends on its seed, and not on the seeds that are asked for with it.
+
+    Attributes:
+        scale: The factor that the features are multiplied by, if there are any.
+    """
+
+    task: Task
+    steps: int
+    scale: float | None = None
+
+    @abstractmethod
+    def learn(self, seeds: Sequence[int]) -> Iterator[tuple[int, Learned]]:
+        """Each seed with its outcome, as soon as that is known. A run that fails has an `error`."""
+
+    @abstractmethod
+    def memory(self, seeds: Sequence[int]) -> int:
+        """The most bytes that `learn` holds at once."""
+
+    @abstractmethod
+    def seconds(self, seeds: Sequence[int]) -> float:
+        """The CPU time that `learn` will take, judged from a few steps."""
+
+
+class OneAtATime(HeadRuns):
+    """Runs that are stepped from Python, one after the other."""
+
+    @abstractmethod
+    def stepping(self, seed: int, at_once: bool = False) -> AbstractContextManager[Steps]:
+        """One run's endless steps. With `at_once`, it learns from the start, as it must to be timed."""
+
+    def _learn_one(self, seed: int) -> Learned:
+        returns = Returns(self.steps)
+        try:
+            with one_thread(), self.stepping(seed) as steps:
+                for done in range(0, self.steps, _STEPS_AT_ONCE):
+                    returns.add(*np.transpose(list(islice(steps, min(_STEPS_AT_ONCE, self.steps - done)))))
+        except Exception as error:  # the user's own code may raise anything
+            return Learned.failure(error)
+        return returns.learned()
+
+    def learn(self, seeds: Sequence[int]) -> Iterator[tuple[int, Learned]]:
+        for seed in seeds:
+            yield seed, self._learn_one(seed)
+
+    def seconds(self, seeds: Sequence[int]) -> float:
+        with one_thread(), self.stepping(0, at_once=True) as steps:
+            list(islice(steps, TIMED_STEPS // 2))
+            start = time.process_time()
+            list(islice(steps, TIMED_STEPS // 2))
+            return (time.process_time() - start) / (TIMED_STEPS // 2) * self.steps * len(seeds)

@@ -1,0 +1,132 @@
+"""The arrays of one compiled run, and runs on a finite task's table."""
+
+import numpy as np
+from torch import nn
+
+from probe.constants import BATCH, START_DRAW
+from probe.kernels.dqn import STATE, Batch, Learner, Rules, Table, Target, pick, run_table
+from probe.kernels.head import HeadWeights
+from probe.kernels.replay import CURRENT_ROW, Replay, draw
+from probe.networks.agent import mlp, seeded
+from probe.tasks.task import TaskTable
+from probe.training.engines.buffers import new_adam, new_slots
+from probe.training.engines.layout import aligned, fill, flat_views, head_shapes, head_views, layers, padded
+from probe.training.heads.returns import Learned, Returns, RunFailure
+from probe.training.heads.settings import HeadSettings
+
+STEPS_AT_ONCE = 2048  # Ctrl-C is heard between calls
+
+
+def new_head(width: int, actions: int, seed: int) -> nn.Sequential:
+    with seeded(seed):
+        return mlp(width, actions)
+
+
+def new_rules(settings: HeadSettings, steps: int, seed: int, reward_scale: float) -> Rules:
+    stream = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) >> 1
+    periods = settings.update_period, settings.target_period, settings.learning_starts
+    return Rules(stream, *periods, float(settings.epsilon), settings.exploration * steps, float(reward_scale))
+
+
+def buffer_size(settings: HeadSettings, steps: int) -> int:
+    """A step brings at most two observations, so a larger buffer would never fill."""
+    return min(settings.capacity, 2 * steps + 2)
+
+
+def new_learner(
+    head: nn.Sequential, features: np.ndarray, rules: Rules, settings: HeadSettings, steps: int
+) -> Learner:
+    """It starts from the weights of `head`. `features` is (rows, padded width), and is not copied."""
+    named = {f"head.{name}": tensor.numpy() for name, tensor in head.state_dict().items()}
+    width, actions = named["head.0.weight"].shape[1], len(named["head.4.bias"])
+    shapes = head_shapes(width, linear=False, actions=actions)
+    (weights, views), (gradient, d_views), (copy, copy_views) = (flat_views(shapes) for _ in range(3))
+    fill(head_views(HeadWeights(*views), width), named)
+    copy[:] = weights
+    size, rows = buffer_size(settings, steps), len(features)
+    replay = Replay(
+        gamma=float(settings.gamma),
+        n_step=settings.n_step,
+        clock=np.zeros(5, np.int64),
+        rows=np.zeros(size, np.int32),
+        actions=np.zeros(size, np.int32),
+        returns=np.zeros(size, np.float32),
+        discounts=np.zeros(size, np.float32),
+        next_rows=np.zeros(size, np.int32),
+        observation_numbers=np.zeros(size, np.int64),
+    )
+    places, batch_rows, slot_of = np.zeros((3, BATCH), np.int64)
+    scratch = layers(BATCH, width, actions), layers(BATCH, width, actions)
+    return Learner(
+        rules=rules,
+        counts=np.zeros(3, np.int64),
+        features=features,
+        replay=replay,
+        weights=weights,
+        head=HeadWeights(*views),
+        gradient=gradient,
+        d_head=HeadWeights(*d_views),
+        adam=new_adam(weights, settings.step_size),
+        target=Target(copy, HeadWeights(*copy_views), np.zeros(rows, np.float32), np.zeros(rows, np.int32)),
+        batch=Batch(places, batch_rows, slot_of, new_slots(rows, BATCH), *scratch),
+    )
+
+
+def check_weights(learner: Learner) -> None:
+    if not np.isfinite(learner.weights).all():
+        raise RunFailure("The head's weights became NaN or infinite. Try a lower step_size.")
+
+
+def _bounds(probabilities: np.ndarray) -> np.ndarray:
+    sums = np.cumsum(probabilities, axis=-1)
+    return np.rint(sums / sums[..., -1:] * 2.0**32).astype(np.int64)
+
+
+class TableRuns:
+    """Runs of one encoder on one table.
+
+    Args:
+        rows: (S,), each state's row of `features`.
+        features: (rows, width), already scaled. One that is 0 in every row is left out, as it never learns.
+    """
+
+    def __init__(self, table: TaskTable, rows: np.ndarray, features: np.ndarray, reward_scale: float) -> None:
+        self.table = Table(
+            np.ascontiguousarray(rows, np.int64),
+            np.ascontiguousarray(table.next_states, np.int64),
+            np.ascontiguousarray(table.rewards, np.float64),
+            np.ascontiguousarray(table.terminated, bool),
+            _bounds(table.probabilities),
+            _bounds(table.starts),
+            int(table.time_limit),
+            float(table.reward_decay),
+        )
+        self._reward_scale, self._width = reward_scale, features.shape[1]
+        self.alive = np.flatnonzero(features.any(axis=0))
+        self._features = aligned(len(features), padded(len(self.alive)))
+        self._features[:, : len(self.alive)] = features[:, self.alive]
+
+    def start(self, settings: HeadSettings, steps: int, seed: int) -> Learner:
+        head = new_head(self._width, self.table.next_states.shape[1], seed)
+        head[0].weight = nn.Parameter(head.state_dict()["0.weight"][:, self.alive])
+        rules = new_rules(settings, steps, seed, self._reward_scale)
+        learner = new_learner(head, self._features, rules, settings, steps)
+        learner.counts[STATE] = pick(self.table.start_bounds, draw(rules.seed, 0, START_DRAW))
+        learner.replay.clock[CURRENT_ROW] = self.table.rows[learner.counts[STATE]]
+        return learner
+
+    def advance(self, learner: Learner, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each step's reward and ending."""
+        rewards, endings = np.zeros(steps), np.zeros(steps, np.int64)
+        run_table(learner, self.table, rewards, endings)
+        return rewards, endings
+
+    def learn(self, settings: HeadSettings, steps: int, seed: int) -> Learned:
+        learner, returns = self.start(settings, steps, seed), Returns(steps)
+        try:
+            for done in range(0, steps, STEPS_AT_ONCE):
+                returns.add(*self.advance(learner, min(STEPS_AT_ONCE, steps - done)))
+            check_weights(learner)
+        except RunFailure as failure:
+            return Learned.failure(failure)
+        return returns.learned()

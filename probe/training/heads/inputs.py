@@ -1,0 +1,103 @@
+"""What a head is given: an encoder's features or the raw observation, and rewards, each on a common scale."""
+
+import math
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch.nn import functional
+
+from probe.encoders.playing import walk
+from probe.errors import ProbeError
+from probe.networks.inputs import check_observations, stored_layout
+from probe.networks.network import last_line
+from probe.tasks.task import Task
+
+Encode = Callable[[np.ndarray], np.ndarray]  # observations (N, ...) to float32 features (N, width)
+
+MOST_RAW_PIXELS = 4096
+_SURVEY_STEPS, _SURVEY_STRIDE = 1024, 8
+_ROWS_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class TaskSurvey:
+    """What a learner needs to know of a task. It is the same for every encoder and seed.
+
+    Attributes:
+        observations: (N, ...): each distinct one of a table, or some that a random policy met.
+        rows: (S,), each state's place in `observations`, if the task has a table.
+        reward_scale: The factor that brings the mean size of the rewards other than 0 to 1.
+    """
+
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    observations: np.ndarray
+    rows: np.ndarray | None
+    reward_scale: float
+
+
+@lru_cache(maxsize=8)
+def survey(task: Task) -> TaskSurvey:
+    table, rows = task.table(), None
+    with closing(task.make_env()) as env:
+        if table:
+            observations, rows = np.unique(table.observations, axis=0, return_inverse=True)
+            rewards = table.rewards[table.probabilities > 0]
+        else:
+            observations, rewards = _random_walk(env, task.id)
+    check_observations(observations.shape[1:], observations.dtype)
+    sizes = np.abs(rewards[(rewards != 0) & np.isfinite(rewards)])
+    scale = 1 / float(sizes.mean()) if len(sizes) else 1.0
+    return TaskSurvey(env.observation_space, env.action_space, observations, rows, scale)
+
+
+def _random_walk(env: gymnasium.Env, name: str) -> tuple[np.ndarray, np.ndarray]:
+    observations, rewards = [], list[float]()
+    try:
+        for step in islice(walk(env, None, 1, 0), _SURVEY_STEPS):
+            if len(rewards) % _SURVEY_STRIDE == 0:
+                observations.append(step.observation)
+            rewards.append(step.reward)
+    except Exception as error:  # if it comes later, it may spare some runs
+        if not observations:
+            raise ProbeError(f"{name} failed at its first step. {last_line(error)}") from error
+    return np.stack(observations), np.array(rewards)
+
+
+def encode_all(encode: Encode, observations: np.ndarray) -> np.ndarray:
+    starts = range(0, len(observations), _ROWS_AT_ONCE)
+    features = np.concatenate([encode(observations[start : start + _ROWS_AT_ONCE]) for start in starts])
+    if not np.isfinite(features).all():
+        raise ProbeError("The features have NaN or infinite values.")
+    return features
+
+
+def feature_scale(features: np.ndarray, norm: float) -> float:
+    """The one factor that brings the rows' mean length to `norm`. It keeps zeros and angles."""
+    length = float(np.linalg.norm(features.astype(float), axis=1).mean())
+    return norm / length if norm and length else 1.0
+
+
+def raw_features(space: gymnasium.Space) -> Encode:
+    """The observation itself, flat. Discrete ones are one-hot, and large images are averaged in squares."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return lambda batch: np.array([spaces.flatten(space, one) for one in batch], np.float32)
+    shape = space.shape or ()
+    if len(shape) not in (2, 3) or math.prod(shape) <= MOST_RAW_PIXELS:
+        return lambda batch: batch.reshape(len(batch), -1).astype(np.float32)
+    side = math.ceil(math.sqrt(math.prod(shape) / MOST_RAW_PIXELS))
+
+    def averaged(batch: np.ndarray) -> np.ndarray:
+        images = torch.from_numpy(batch.astype(np.float32))
+        if stored_layout(shape) == "hwc":
+            images = images.permute(0, 3, 1, 2)
+        return functional.avg_pool2d(images, side, ceil_mode=True).flatten(1).numpy()
+
+    return averaged

@@ -1,0 +1,110 @@
+"""An agent's layer as a function that a head can use: frozen, untrained, or trained along with the head."""
+
+import copy
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from probe.errors import ProbeError
+from probe.networks.chain import Chain, Layer
+from probe.networks.inputs import prepare
+from probe.networks.network import Agent, Network, last_line
+from probe.networks.traced import Traced, module_of
+from probe.training.heads.inputs import Encode
+from probe.training.heads.small_chain import SmallChain, is_plain
+
+_SMALL_INPUT = 2048  # values
+
+
+def weights_module(network: Network) -> nn.Module | None:
+    """The PyTorch module that holds its weights. An ONNX graph and a plain function have none."""
+    module = module_of(network.function if isinstance(network, Traced) else network)
+    return module if list(module.parameters()) else None
+
+
+def untrained(agent: Agent, seed: int) -> Agent:
+    return replace(agent, network=agent.network.untrained(seed))
+
+
+def _layers_up_to(network: Network, layer: str) -> list[Layer]:
+    """Empty, unless the network is a chain with that layer in its trunk."""
+    trunk = [one for one in network.trunk if isinstance(one, Layer)] if isinstance(network, Chain) else []
+    names = [one.name for one in trunk]
+    return trunk[: names.index(layer) + 1] if layer in names else []
+
+
+def _on_gpu(network: Network, device: str) -> Network:
+    """A copy, so that the user's own module stays where it is."""
+    network = copy.deepcopy(network)
+    module = weights_module(network)
+    if module is None:
+        raise ProbeError(f"Only a PyTorch module can be moved to {device}. Use --device cpu.")
+    module.to(device)
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
+    return network
+
+
+def frozen_features(agent: Agent, layer: str, device: str = "cpu") -> Encode:
+    """What `agent.run` gives for `layer`, up to rounding. A chain's later layers are not computed."""
+    on_gpu = device.startswith("cuda")
+    network = _on_gpu(agent.network, device) if on_gpu else agent.network
+    layers = _layers_up_to(network, layer)
+    is_small = math.prod(network.input_shape) <= _SMALL_INPUT and not on_gpu
+    if layers and is_small and all(map(is_plain, layers)):
+        chain = SmallChain(layers, network.input_shape)
+        return lambda observations: chain(prepare(observations, agent.conventions))
+    trunk = nn.Sequential(*layers)
+    onednn: Any = torch.backends.mkldnn
+
+    def encode(observations: np.ndarray) -> np.ndarray:
+        inputs, was_enabled = prepare(observations, agent.conventions), onednn.enabled
+        inputs = inputs.to(device) if on_gpu else inputs
+        try:
+            # oneDNN takes longer to set up a small convolution than PyTorch's own code takes to compute it.
+            onednn.enabled = was_enabled and not is_small
+            with torch.no_grad():
+                features = trunk(inputs) if layers else network.run(inputs, [layer])[layer]
+        except ProbeError:
+            raise
+        except Exception as error:  # the user's own code may raise anything
+            raise ProbeError(f"The network failed: {last_line(error)}") from error
+        finally:
+            onednn.enabled = was_enabled
+        return features.reshape(len(inputs), -1).float().numpy(force=True)
+
+    return encode
+
+
+class TrainableEncoder(nn.Module):
+    """The architecture of `agent` up to `layer`, with new weights from `seed`. Its features are scaled."""
+
+    def __init__(self, agent: Agent, layer: str, seed: int, scale: float) -> None:
+        super().__init__()
+        self.conventions, self.layer, self.scale = agent.conventions, layer, scale
+        self.network = agent.network.untrained(seed)
+        self.weights = weights_module(self.network)  # makes them this module's parameters
+        if self.weights is None:
+            raise ProbeError("Scratch needs a PyTorch module, whose weights it can train.")
+        self.weights.cpu().float().requires_grad_()
+        trial = torch.linspace(0, 1, 2 * math.prod(agent.network.input_shape)).view(
+            2, *agent.network.input_shape
+        )
+        with torch.no_grad():
+            expected = self(trial)
+        found = self(trial)
+        if not (found.requires_grad and torch.allclose(found, expected, rtol=1e-3, atol=1e-5)):
+            raise ProbeError(
+                f"Scratch cannot train the network through its layer {layer}. Try another layer."
+            )
+
+    def inputs(self, observations: np.ndarray) -> Tensor:
+        return prepare(observations, self.conventions)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if isinstance(self.network, Traced) and torch.is_grad_enabled():
+            inputs = inputs.detach().requires_grad_()  # asks for layers that have a gradient
+        return self.network.run(inputs, [self.layer])[self.layer].reshape(len(inputs), -1) * self.scale

@@ -1,0 +1,209 @@
+"""`--learner sac` and `ppo`: Stable-Baselines3's own learners, on frozen features."""
+
+import math
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, SupportsFloat
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+from pydantic import BaseModel, ConfigDict, Field
+
+from probe.errors import ProbeError
+from probe.networks.network import Agent
+from probe.networks.threads import one_thread
+from probe.tasks.gymnasium_ids import install_advice
+from probe.tasks.task import LONGEST_EPISODE, Task
+from probe.training.heads.base import TIMED_STEPS, HeadRuns
+from probe.training.heads.baselines import scratch_scale
+from probe.training.heads.inputs import Encode, encode_all, feature_scale, survey
+from probe.training.heads.networks import TrainableEncoder
+from probe.training.heads.returns import Learned, Returns, RunFailure
+from probe.training.heads.settings import checked_settings
+
+
+class Sb3Settings(BaseModel):
+    """Each name but `feature_norm` is Stable-Baselines3's. The head has two layers of 64 units."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    gamma: float = Field(default=0.99, ge=0, le=1)
+    feature_norm: float = Field(default=4, ge=0, le=1e6)
+
+
+class SacSettings(Sb3Settings):
+    learning_rate: float = Field(default=1e-3, gt=0, le=1)
+    batch_size: int = Field(default=256, ge=1, le=65_536)
+    buffer_size: int = Field(default=1_000_000, ge=100, le=10**9)
+    learning_starts: int = Field(default=100, ge=0, le=10**9)
+    tau: float = Field(default=0.005, gt=0, le=1)
+    train_freq: int = Field(default=1, ge=1, le=10**6)
+    gradient_steps: int = Field(default=1, ge=1, le=10**6)
+
+
+class PpoSettings(Sb3Settings):
+    learning_rate: float = Field(default=3e-4, gt=0, le=1)
+    batch_size: int = Field(default=64, ge=2, le=65_536)
+    n_steps: int = Field(default=2048, ge=2, le=10**7)
+    n_epochs: int = Field(default=10, ge=1, le=1000)
+    gae_lambda: float = Field(default=0.95, ge=0, le=1)
+    clip_range: float = Field(default=0.2, gt=0)
+    ent_coef: float = Field(default=0, ge=0)
+
+
+def sb3_settings(learner: str, steps: int, changes: Mapping[str, Any]) -> SacSettings | PpoSettings:
+    """Unless `changes` say otherwise, a short run of PPO has shorter rollouts, so that it has ten."""
+    if learner == "sac":
+        sac = checked_settings(SacSettings, "SAC", {"learning_starts": min(100, steps // 5)}, changes)
+        settings: SacSettings | PpoSettings = sac
+        first_update = max(sac.learning_starts, sac.train_freq)
+    else:
+        rollout = min(max(steps // 640, 1) * 64, 2048)
+        settings = checked_settings(PpoSettings, "PPO", {"n_steps": rollout}, changes)
+        first_update = settings.n_steps
+    if first_update >= steps:
+        raise ProbeError(f"With these settings, a run of {steps:,} steps would end before its first update.")
+    return settings
+
+
+def _library() -> Any:
+    try:
+        import stable_baselines3
+    except ImportError as error:
+        raise ProbeError(install_advice("Stable-Baselines3", "sb3")) from error
+    return stable_baselines3
+
+
+class _Encoded(gymnasium.Wrapper):
+    """Shows each observation as `encode` makes it, and writes down each step's reward and ending."""
+
+    def __init__(self, env: gymnasium.Env, encode: Encode, shape: tuple[int, ...]) -> None:
+        super().__init__(gymnasium.wrappers.TimeLimit(env, LONGEST_EPISODE))
+        self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float32)
+        self._encode = encode
+        self.rewards, self.endings = list[float](), list[bool]()
+
+    def _shown(self, observation: Any) -> np.ndarray:
+        features = self._encode(np.asarray(observation)[None])[0]
+        if not np.isfinite(features).all():
+            raise RunFailure("The features of an observation had NaN or infinite values.")
+        return features
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        return self._shown(self.env.reset(seed=seed, options=options)[0]), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, _ = self.env.step(action)
+        self.rewards.append(float(reward))
+        self.endings.append(terminated or truncated)
+        return self._shown(observation), reward, terminated, truncated, {}
+
+
+@contextmanager
+def _generators_restored() -> Iterator[None]:
+    """Stable-Baselines3 seeds the global generators, which belong to the program that calls us."""
+    states = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+class Sb3Runs(HeadRuns):
+    """SAC or PPO, as `settings` says, over the features that `encode` gives."""
+
+    scale: float
+
+    def __init__(self, task: Task, encode: Encode, settings: SacSettings | PpoSettings, steps: int) -> None:
+        _library()
+        self.task, self.settings, self.steps, known = task, settings, steps, survey(task)
+        actions = known.action_space
+        if isinstance(settings, SacSettings) and not isinstance(actions, spaces.Box):
+            raise ProbeError(f"SAC needs continuous actions, and {task.id} has {actions}. Use --learner dqn.")
+        if isinstance(actions, spaces.Box) and not actions.is_bounded():
+            raise ProbeError(f"Stable-Baselines3 needs bounded actions, and {task.id} has {actions}.")
+        self._encode = encode
+        with one_thread():
+            features = encode_all(encode, known.observations)
+        self.scale, self._shape = feature_scale(features, settings.feature_norm), features.shape[1:]
+
+    def _observe(self, observations: np.ndarray) -> np.ndarray:
+        return self._encode(observations) * np.float32(self.scale)
+
+    def _policy_arguments(self, seed: int) -> dict[str, Any]:
+        return {"net_arch": [64, 64]}
+
+    def _learn_one(self, seed: int, steps: int, **changes: int) -> _Encoded:
+        arguments = self.settings.model_dump(exclude={"feature_norm"}) | changes
+        algorithm = _library().PPO
+        if isinstance(self.settings, SacSettings):
+            algorithm, arguments["buffer_size"] = _library().SAC, min(self.settings.buffer_size, steps)
+        env = _Encoded(self.task.make_env(), self._observe, self._shape)
+        with one_thread(), _generators_restored(), closing(env):
+            policy = self._policy_arguments(seed)
+            model = algorithm("MlpPolicy", env, policy_kwargs=policy, seed=seed, device="cpu", **arguments)
+            model.set_logger(_library().common.logger.Logger(None, []))  # its own makes a folder for each run
+            model.learn(steps, callback=lambda *_: len(env.rewards) <= steps)
+        return env
+
+    def learn(self, seeds: Sequence[int]) -> Iterator[tuple[int, Learned]]:
+        for seed in seeds:
+            returns = Returns(self.steps)
+            try:
+                env = self._learn_one(seed, self.steps)
+                returns.add(np.array(env.rewards[: self.steps]), np.array(env.endings[: self.steps]))
+                learned = returns.learned()
+            except Exception as error:  # the user's own code may raise anything
+                learned = Learned.failure(error)
+            yield seed, learned
+
+    def memory(self, seeds: Sequence[int]) -> int:
+        """Each buffer holds its observations twice: SAC's with their successors, and PPO's reordered."""
+        settings = self.settings
+        size = (
+            min(settings.buffer_size, self.steps) if isinstance(settings, SacSettings) else settings.n_steps
+        )
+        return size * (8 * math.prod(self._shape) + 100) + 50 * self.steps
+
+    def seconds(self, seeds: Sequence[int]) -> float:
+        steps, changes = TIMED_STEPS, {"learning_starts": 0}
+        if isinstance(self.settings, PpoSettings):
+            steps = min(self.settings.n_steps, 2 * self.settings.batch_size)
+            changes = {"n_steps": steps}
+        self._learn_one(0, 2)  # the first model also imports much of PyTorch
+        start = time.process_time()
+        self._learn_one(0, steps, **changes)
+        return (time.process_time() - start) / steps * self.steps * len(seeds)
+
+
+class Sb3Scratch(Sb3Runs):
+    """The architecture of `agent` up to `layer` is the learner's features extractor, with new weights."""
+
+    def __init__(
+        self, task: Task, agent: Agent, layer: str, settings: SacSettings | PpoSettings, steps: int
+    ) -> None:
+        encoder = TrainableEncoder(agent, layer, 0, 1)
+        super().__init__(task, lambda observations: encoder.inputs(observations).numpy(), settings, steps)
+        self.scale = scratch_scale(task, agent, layer, settings.feature_norm)
+        self._new_encoder: Callable[[int], TrainableEncoder] = lambda seed: TrainableEncoder(
+            agent, layer, seed, self.scale
+        )
+
+    def _observe(self, observations: np.ndarray) -> np.ndarray:
+        return self._encode(observations)
+
+    def _policy_arguments(self, seed: int) -> dict[str, Any]:
+        def extractor(_: spaces.Box) -> TrainableEncoder:
+            encoder: Any = self._new_encoder(seed)
+            encoder.features_dim = encoder(torch.zeros(2, *self._shape)).shape[1]
+            return encoder
+
+        return super()._policy_arguments(seed) | {"features_extractor_class": extractor}

@@ -1,0 +1,73 @@
+"""The settings of `--learner dqn`, and their defaults in each family of tasks."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from probe.errors import ProbeError, unknown
+
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+class HeadSettings(BaseModel):
+    """DQN with a 64 × 64 head, batches of 32, a Huber loss and Adam.
+
+    Attributes:
+        n_step: The rewards that are summed before a target bootstraps.
+        update_period: The steps between updates.
+        target_period: The updates between copies to the target network.
+        learning_starts: The step of the first update.
+        epsilon: The share of random actions, once it has fallen from 1.
+        exploration: The share of the run over which it falls.
+        capacity: The observations whose transitions the replay buffer keeps.
+        feature_norm: One factor brings the features' mean length to this. With 0, they are left as they are.
+        lanes: The most live runs that share a forward pass of the encoder.
+    """
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    step_size: float = Field(default=1e-3, gt=0, le=1)
+    gamma: float = Field(default=0.99, ge=0, le=1)
+    n_step: int = Field(default=5, ge=1, le=100)
+    update_period: int = Field(default=1, ge=1, le=10**9)
+    target_period: int = Field(default=250, ge=1, le=10**9)
+    learning_starts: int = Field(default=500, ge=0, le=10**9)
+    epsilon: float = Field(default=0.05, ge=0, le=1)
+    exploration: float = Field(default=0.125, gt=0, le=1)
+    capacity: int = Field(default=100_000, ge=200, le=10**9)
+    feature_norm: float = Field(default=4, ge=0, le=1e6)
+    lanes: int = Field(default=8, ge=1, le=64)
+
+
+# Sparse rewards want a long exploration. Where chance or short episodes rule, long returns mislead.
+_FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
+    "minigrid": {"exploration": 0.3},
+    "toy-text": {"n_step": 1, "target_period": 100},
+    "table": {"n_step": 1, "target_period": 100},
+    "minatar": {"n_step": 3, "update_period": 2},
+    "atari": {"n_step": 10, "update_period": 2, "step_size": 5e-4},
+}
+
+
+def checked_settings(
+    kind: type[Settings], learner: str, defaults: Mapping[str, Any], changes: Mapping[str, Any]
+) -> Settings:
+    """`changes` are the user's, as text or as values."""
+    named = {name.strip().lower().replace("-", "_"): value for name, value in changes.items()}
+    for name in named.keys() - kind.model_fields.keys():
+        raise unknown(f"{learner} setting", name, kind.model_fields)
+    try:
+        return kind(**{**defaults, **named})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ProbeError(f"Cannot set {first['loc'][0]} to {first['input']!r}. {first['msg']}.") from error
+
+
+def head_settings(family: str, steps: int, changes: Mapping[str, Any]) -> HeadSettings:
+    """Unless `changes` say otherwise, a short run learns for at least four fifths of its steps."""
+    early = {"learning_starts": min(HeadSettings().learning_starts, steps // 5)}
+    settings = checked_settings(HeadSettings, "DQN", _FAMILY_DEFAULTS.get(family, {}) | early, changes)
+    if max(settings.learning_starts, settings.update_period) >= steps:
+        raise ProbeError(f"With these settings, a run of {steps:,} steps would end before its first update.")
+    return settings

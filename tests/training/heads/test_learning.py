@@ -1,0 +1,93 @@
+"""With their defaults, the heads learn in each family."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from probe.encoders.formats import LoadOptions, load_agent
+from probe.encoders.playing import env_example
+from probe.tasks.registry import find_task
+from probe.training.heads.baselines import random_policy
+from probe.training.heads.dqn import FrozenDqn
+from probe.training.heads.inputs import raw_features, survey
+from probe.training.heads.networks import frozen_features, untrained
+from probe.training.heads.sb3 import Sb3Runs, sb3_settings
+from probe.training.heads.settings import head_settings
+
+ROOT = Path(__file__).parents[3]
+PONG_AGENT = ROOT.parent / "shared/samples/other/a3c_pong.tar"
+
+
+def curves(runs, seeds):
+    outcomes = [learned for _, learned in runs.learn(range(seeds))]
+    assert [learned.error for learned in outcomes] == [None] * seeds
+    found = np.array([learned.curve for learned in outcomes])
+    print(runs.task.id, found.mean(axis=1).round(2), found.mean(axis=0).round(2))
+    return found
+
+
+def raw(task):
+    return raw_features(survey(task).observation_space)
+
+
+def dqn(task, encode, steps, **changes):
+    return FrozenDqn(task, encode, head_settings(task.family, steps, changes), steps)
+
+
+@pytest.mark.parametrize(
+    ("env", "steps", "good"),
+    [
+        ("MiniGrid-Empty-8x8-v0@0", 40_000, 0.9),
+        ("CliffWalking-v1", 20_000, -40),
+        pytest.param("FrozenLake-v1", 100_000, 0.35, marks=pytest.mark.slow),
+        pytest.param("Taxi-v4", 100_000, -20, marks=pytest.mark.slow),
+        pytest.param("MiniGrid-DoorKey-5x5-v0@0", 100_000, 0.9, marks=pytest.mark.slow),
+        pytest.param("CartPole-v1", 100_000, 475, marks=pytest.mark.slow),
+    ],
+)
+def test_dqn_solves_it_from_the_raw_observation(env, steps, good):
+    task = find_task(env)
+    assert np.median(curves(dqn(task, raw(task), steps), 3).max(axis=1)) > good
+    assert curves(random_policy(task, 5000), 1).mean() < good - abs(good) / 2
+
+
+def twins(task, agent, steps, seeds, **changes):
+    """The curves of the encoder, and of the same architecture untrained."""
+    layer = agent.network.default_layer
+    return [
+        curves(dqn(task, frozen_features(one, layer), steps, **changes), seeds)
+        for one in (agent, untrained(agent, 0))
+    ]
+
+
+@pytest.mark.slow
+def test_a_trained_encoder_beats_an_untrained_one_on_minatar():
+    from benchmarks.heads import trained_agent
+
+    task = find_task("MinAtar/Breakout-v1")
+    trained, blank = twins(task, trained_agent(task, 100_000), 40_000, 8)
+    assert trained.mean(axis=1).min() > blank.mean(axis=1).max()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not PONG_AGENT.exists(), reason="the sample agent is not beside the repository")
+def test_a_trained_encoder_beats_an_untrained_one_on_pong(tmp_path):
+    factory = (ROOT / "docs/importing.md").read_text().split("# a3c.py\n")[1].split("```")[0]
+    (tmp_path / "a3c.py").write_text(factory)
+    task = find_task("ALE/Pong-v5", "rgb")
+    with closing(task.make_env()) as env:
+        agent = load_agent(PONG_AGENT, LoadOptions(model=f"{tmp_path}/a3c.py:Policy"), env_example(env))
+    trained, blank = twins(task, agent, 30_000, 2, lanes=2)
+    assert trained[:, -3:].mean(axis=1).min() > blank[:, -3:].mean(axis=1).max() + 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("learner", "env", "steps", "good"),
+    [("sac", "Pendulum-v1", 10_000, -300), ("ppo", "CartPole-v1", 30_000, 200)],
+)
+def test_stable_baselines_learns(learner, env, steps, good):
+    task = find_task(env)
+    assert curves(Sb3Runs(task, raw(task), sb3_settings(learner, steps, {}), steps), 1)[0, -2:].mean() > good

@@ -1,0 +1,194 @@
+import random
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from probe import memory
+from probe.encoders.formats import LoadOptions, load_agent
+from probe.errors import ProbeError
+from probe.networks.chain import Chain, Layer, Readout
+from probe.networks.inputs import Example
+from probe.tasks.registry import find_task
+from probe.tasks.user_envs import GivenEnv
+from probe.training.heads.baselines import ScratchDqn, random_policy
+from probe.training.heads.dqn import FrozenDqn
+from probe.training.heads.inputs import feature_scale, raw_features, survey
+from probe.training.heads.networks import frozen_features
+from probe.training.heads.returns import Returns
+from probe.training.heads.sb3 import Sb3Runs, Sb3Scratch, sb3_settings
+from probe.training.heads.settings import head_settings
+from probe.training.heads.small_chain import SmallChain
+
+
+def dqn(task, encode, steps=600, **changes):
+    return FrozenDqn(task, encode, head_settings(task.family, steps, changes), steps)
+
+
+def agent_for(task, *modules):
+    torch.manual_seed(0)
+    return load_agent(nn.Sequential(*modules), LoadOptions(), Example(survey(task).observations[:16]))
+
+
+def flat(batch):
+    return batch.reshape(len(batch), -1).astype(np.float32)
+
+
+def test_a_curve_has_the_mean_return_of_each_tenth():
+    """Episodes end at steps 25, 27 and 70 of 100, with returns 26, 2 and 43."""
+    returns, endings = Returns(100), np.isin(np.arange(100), (25, 27, 70))
+    for part in np.split(endings, [26, 60]):
+        returns.add(np.ones(len(part)), part)
+    assert returns.learned().curve == (14,) * 7 + (43,) * 3
+    assert (returns.learned().episodes, returns.learned().rewarded_steps) == (3, 100)
+
+
+@given(st.lists(st.tuples(st.integers(-3, 3), st.booleans()), min_size=2), st.integers(1, 20))
+def test_a_curve_does_not_depend_on_how_steps_are_handed_in(steps, size):
+    whole, parts = Returns(len(steps)), Returns(len(steps))
+    whole.add(*np.transpose(steps))
+    for start in range(0, len(steps), size):
+        parts.add(*np.transpose(steps[start : start + size]))
+    assert whole.learned() == parts.learned()
+
+
+@pytest.mark.parametrize("mixes_rows", [False, True])
+def test_a_live_run_does_not_depend_on_its_company(mixes_rows):
+    task = find_task("CartPole-v1+max_episode_steps=30")
+    network = frozen_features(agent_for(task, nn.Linear(4, 300), nn.Tanh(), nn.Linear(300, 40)), "output")
+    runs = dqn(task, (lambda x: network(x - x.mean(axis=0) / 2)) if mixes_rows else network, lanes=4)
+    together = dict(runs.learn([1, 2, 6]))
+    assert together[6] == dict(runs.learn([6]))[6] != together[2]
+    assert runs.settings.lanes == (1 if mixes_rows else 4)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "MiniGrid-Empty-5x5-v0@0"])
+def test_the_size_of_the_features_does_not_matter(env):
+    task = find_task(env)
+    small, large = (dqn(task, lambda x, size=size: flat(x) * size) for size in (2**-10, 2**12))
+    assert small.scale == large.scale * 2**22
+    assert list(small.learn([0])) == list(large.learn([0]))
+    assert feature_scale(np.array([[3, 4], [0, 15]]), 4) == 0.4
+
+
+class Faulty(gymnasium.Wrapper):
+    """Goes wrong at the 100th step under the seed 1."""
+
+    def __init__(self, fault):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.fault, self.left = fault, -1
+
+    def reset(self, *, seed=None, options=None):
+        self.left = 100 if seed == 1 else self.left
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.left -= 1
+        if self.left:
+            return observation, reward, *rest
+        if self.fault == "raise":
+            raise OSError("the simulator is gone")
+        return (
+            (observation, np.nan, *rest) if self.fault == "reward" else (observation * np.nan, reward, *rest)
+        )
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("raise", "OSError: the simulator is gone"), ("reward", "reward"), ("seen", "features")],
+)
+def test_an_environment_that_goes_wrong_fails_only_its_own_run(fault, cause):
+    task = GivenEnv.of(lambda: Faulty(fault))
+    outcomes = dict(dqn(task, flat).learn([0, 1, 2]))
+    assert cause in outcomes.pop(1).error
+    assert outcomes == dict(dqn(task, flat).learn([0, 2]))
+    assert all(learned.curve for learned in outcomes.values())
+
+
+def test_wide_features_run_fewer_at_once():
+    runs = dqn(find_task("CartPole-v1"), lambda x: np.tile(flat(x), 784), steps=100_000)
+    assert runs.settings.lanes == 3
+    assert 3 * 100_000 * 3136 * 4 < runs.memory(range(8)) < 4e9
+
+
+@pytest.mark.parametrize(
+    ("groups", "file"),
+    [("0::/jobs/mine", "jobs/memory.max"), ("3:cpu:/\n7:memory:/docker/a1", "memory/memory.limit_in_bytes")],
+)
+def test_a_containers_limit_is_the_memory(tmp_path, monkeypatch, groups, file):
+    for name, text in (("cgroup", groups), (file, "2000000000\n"), ("jobs/mine/memory.max", "max\n")):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    memory.check_memory(1_000_000_000, "This")
+    with pytest.raises(ProbeError, match=r"This needs 3\.0 GB of memory, and the limit here is 2\.0 GB"):
+        memory.check_memory(2_400_000_000, "This")
+
+
+def test_a_random_policy_scores_the_same_on_a_table_as_live():
+    table, live = (find_task(f"MiniGrid-Empty-5x5-v0{layout}") for layout in ("@0", ""))
+    [(_, quick)], [(_, slow)] = (
+        random_policy(table, 200_000).learn([0]),
+        random_policy(live, 10_000).learn([0]),
+    )
+    assert np.mean(slow.curve) == pytest.approx(np.mean(quick.curve), abs=0.07)
+    assert quick.episodes == pytest.approx(20 * slow.episodes, rel=0.1)
+
+
+def test_raw_features_of_each_kind_of_observation():
+    spaces = gymnasium.spaces
+    assert raw_features(spaces.Discrete(3, start=5))(np.array([7, 5])).tolist() == [[0, 0, 1], [1, 0, 0]]
+    screens = np.arange(4 * 84 * 84).reshape(1, 4, 84, 84)
+    averaged = raw_features(spaces.Box(0, 255, (4, 84, 84)))(screens)
+    np.testing.assert_allclose(averaged[0], screens.reshape(4, 28, 3, 28, 3).mean(axis=(2, 4)).ravel())
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3, 4])
+def test_a_small_chain_computes_what_pytorch_does(depth):
+    torch.manual_seed(0)
+    layers = [
+        Layer("a", nn.Conv2d(3, 5, (3, 2), padding=(1, 2)), nn.ReLU()),
+        Layer("b", nn.Conv2d(5, 40, 2, stride=2, dilation=2, bias=False), nn.ReLU()),
+        Layer("c", nn.Linear(40 * 3 * 5, 33), None),
+        Layer("d", nn.Linear(33, 70), nn.ReLU()),
+    ][:depth]
+    small = SmallChain(layers, (3, 7, 9))
+    for rows in (11, 3):
+        inputs = torch.randn(rows, 3, 7, 9) * (torch.rand(rows, 3, 7, 9) < 0.3)
+        expected = Chain((3, 7, 9), layers, {}, Readout()).trunk(inputs).flatten(1).detach()
+        np.testing.assert_allclose(small(inputs), expected, atol=1e-5)
+    inputs[1, 0, 3, 3] = np.nan
+    assert np.isnan(small(inputs)).any(axis=1).tolist() == [False, True, False]
+
+
+def test_scratch_trains_a_new_encoder_and_leaves_the_users_alone():
+    task = find_task("CartPole-v1")
+    agent = agent_for(task, nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+    scratch = ScratchDqn(task, agent, "0", head_settings(task.family, 100, {}), 100)
+    learner, observations = scratch.new_learner(3, scratch.settings), survey(task).observations
+    encoder, users = learner.network[0], agent.run(observations, ["0"])["0"]
+    before = encoder(encoder.inputs(observations)).detach()
+    for _ in zip(range(60), learner.steps(task.make_env(), 3), strict=False):
+        assert torch.equal(learner.target[0](encoder.inputs(observations)), before)
+    assert not torch.equal(encoder(encoder.inputs(observations)), before)
+    assert np.array_equal(agent.run(observations, ["0"])["0"], users)
+
+
+@pytest.mark.parametrize(("learner", "scratch"), [("sac", False), ("ppo", False), ("sac", True)])
+def test_stable_baselines_repeats_under_a_seed_and_leaves_the_generators_alone(learner, scratch):
+    task = find_task("Pendulum-v1+max_episode_steps=7")
+    settings = sb3_settings(learner, 70, {"learning_starts": 55} if learner == "sac" else {})
+    runs = Sb3Runs(task, flat, settings, 70)
+    if scratch:
+        runs = Sb3Scratch(task, agent_for(task, nn.Linear(3, 8), nn.ReLU()), "output", settings, 70)
+    before = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+    first, other, again = (learned for _, learned in runs.learn([0, 1, 0]))
+    assert first == again != other
+    assert (first.error, first.episodes, first.rewarded_steps) == (None, 10, 70)
+    assert before == (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist())
