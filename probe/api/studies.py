@@ -35,10 +35,10 @@ def _conclude(study: Study, even_if_unfinished: bool) -> "Result":
                 f"{set_aside} stored result file(s) are not part of this study, and are left out of its "
                 "tables. The command that made them brings them back, without running them again."
             )
-        if any(one.state == DONE for _, one in survey.all_trainings):
+        if any(survey.status()[stage][DONE] for stage in ("training", "transfer")):
             page = str(report(study.results.folder))
         else:
-            logger.warning("No agent is trained, so there is nothing to report.")
+            logger.warning("No run is done, so there is nothing to report.")
     return survey.status() | {"report": page, "finished": survey.finished, "raised": survey.raised}
 
 
@@ -71,7 +71,7 @@ def study(
         )
     path, part = find_study(str(name)), Part.parse(shard) if shard else Part()
     folder = Path(out).resolve() if on_slurm else Path(out)  # a job on a cluster may start in another folder
-    opened = open_study(path, folder, runs_code=trust or dry_run or not status)
+    opened = open_study(path, folder, runs_code=trust or dry_run or not status, trust=trust)
     if status and not dry_run:
         return opened.survey().status()
 

@@ -24,8 +24,7 @@ from probe.api.arguments import (
 from probe.api.running import as_evaluated, complete, complete_rainbow, schedule_of, without_inherited
 from probe.constants import TRANSFER_STEPS
 from probe.encoders.encoder import Representation, on_maze, open_encoder
-from probe.encoders.maze_checkpoint import Checkpoint
-from probe.encoders.sources import Source
+from probe.encoders.sources import Entrant, Source
 from probe.errors import ProbeError
 from probe.networks.conventions import assumptions
 from probe.runs.learners.maze_transfer import (
@@ -36,7 +35,6 @@ from probe.runs.learners.maze_transfer import (
     cut_of,
     parse_step_sizes,
 )
-from probe.runs.measurement import measure, measurement_key
 from probe.runs.results import SHELVES, Results
 from probe.runs.run import BASELINES, SCRATCH, Cut, Run
 from probe.runs.seeds import parse_seeds
@@ -84,23 +82,11 @@ def _on_maze(sources: Sequence[Source], maze: Maze | None, layer: str | None) ->
 
 
 def _goal_runs(cuts: Sequence[Cut], maze: Maze, asked: GoalRuns, baselines: Sequence[str]) -> list[Run]:
-    for cut in cuts:
-        if asked.fine_tune and not (cut.source and isinstance(cut.source.origin, Checkpoint)):
-            raise ProbeError(f"{cut.label.name} cannot be fine-tuned: only probe's own checkpoints can.")
     runs = [run for cut in cuts for run in asked.over(cut)]
     for kind in (one_of("baseline", name, BASELINES) for name in baselines):
         beside = {baseline_cut(cut, kind, seed, maze): None for cut in cuts for seed in asked.seeds_for(cut)}
         runs += [run for cut in beside for run in asked.over(cut, kind)]
     return runs
-
-
-def _measure_once(representations: Sequence[Representation], results: Results) -> list[str]:
-    """See that each is measured in its maze, and return the measurements' keys."""
-    keys = [measurement_key(one.label.fingerprint, one.layer, one.data) for one in representations]
-    for key, one in zip(keys, representations, strict=True):
-        if key not in results.measurements:
-            results.store_measurement(measure(one))
-    return keys
 
 
 def _goal_documents(runs: Sequence[Run], results: Results) -> list[Result]:
@@ -191,7 +177,7 @@ def transfer(
             unused = {"step_sizes": parse_step_sizes(step_sizes) != "default", "head": head, "maze": maze}
             refuse_unused("does not go with `learner`", **unused, fine_tune=fine_tune, network=network)
             from probe.api.learning import learn
-            from probe.runs.learners.heads.planning import Entrant, Fittings, HeadRequest, tasks_of
+            from probe.runs.learners.heads.planning import Fittings, HeadRequest, tasks_of
 
             selectors = [] if goals is _EVERY_GOAL and env is not None else listed(goals)
             tasks = tasks_of(MAZE_ID if env is None else env_id(env), layouts, selectors)
@@ -232,7 +218,7 @@ def transfer(
         if dry_run:
             return schedule.estimate()
         return _goal_documents(
-            runs, complete(schedule, lambda: _measure_once(list(found.values()), results)).results
+            runs, complete(schedule, lambda: results.measure_once(list(found.values()))).results
         )
 
 

@@ -59,7 +59,7 @@ def transfer(
         bool,
         Option(
             "--baselines",
-            help="Also run Scratch, Random and Input; with --learner, untrained, raw and random-policy.",
+            help="Also run scratch, random and input; with --learner, untrained, raw and random-policy.",
         ),
     ] = False,
     baseline: Annotated[

@@ -49,6 +49,15 @@ class Source:
         return None
 
 
+@dataclass(frozen=True)
+class Entrant:
+    """An encoder that was asked for, with the layer to take and the spec that its user gives it, if any."""
+
+    source: Source
+    layer: str | None = None
+    spec: str | None = None
+
+
 def _holds_network(path: Path) -> bool:
     with suppress(ProbeError):
         return container_of(path) in NETWORK_CONTAINERS

@@ -1,6 +1,7 @@
 """The runs that a command or a study asks for, and one of several shares of them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -27,12 +28,23 @@ class Lineage:
         children: From one of `parents` and its agent, the runs over that agent.
         sweep: Chooses the parents' settings first, from them and a function that gives a trial's result.
         others: Runs that wait for nothing, such as baselines. They are done after the children.
+        whole_records: Whether `others` that share a record share their work, and so stay in one part.
     """
 
     parents: Sequence[Run] = ()
     children: Callable[[Run, Cut], Iterable[Run]] = _no_children
     sweep: Callable[[Sequence[Run], Callable[[Run], Document | None]], Choice] | None = None
     others: Sequence[Run] = ()
+    whole_records: bool = False
+
+    def lots(self) -> Sequence[Sequence[Run]]:
+        """`others`, as they are dealt out among the parts."""
+        if not self.whole_records:
+            return [(run,) for run in self.others]
+        records = defaultdict(list)
+        for run in self.others:
+            records[run.key.record].append(run)
+        return list(records.values())
 
 
 # Lineages are finished in order, so that an interruption leaves whole ones.

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
-from probe.encoders.encoder import on_maze, open_encoder
+from probe.encoders.encoder import Representation, on_maze, open_encoder
 from probe.encoders.labels import Label
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
@@ -228,6 +228,14 @@ class Results:
     def measure_agent(self, run: Run, agent: TrainedAgent) -> None:
         if trainer_of(run).measurement_key(run, agent.fingerprint):
             self.store_measurement(measure(on_maze(open_encoder(Source(run.name, agent)))))
+
+    def measure_once(self, representations: Sequence[Representation]) -> list[str]:
+        """See that each is measured in its maze, and return the measurements' keys."""
+        keys = [measurement_key(one.label.fingerprint, one.layer, one.data) for one in representations]
+        for key, one in zip(keys, representations, strict=True):
+            if key not in self.measurements:
+                self.store_measurement(measure(one))
+        return keys
 
     @cached_property
     def measurements(self) -> dict[str, Measurement]:

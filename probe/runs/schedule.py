@@ -65,9 +65,9 @@ class Schedule:
         """For each lineage, its share of those that are left."""
         shares, dealt = [], 0
         for lineage in self.plan:
-            share = self.part.of(lineage.others, before=dealt) if "transfer" in self.stages else ()
-            shares.append(self._before.left(share))
-            dealt += len(lineage.others)
+            lots = lineage.lots() if "transfer" in self.stages else ()
+            shares.append(self._before.left(run for lot in self.part.of(lots, before=dealt) for run in lot))
+            dealt += len(lots)
         return shares
 
     def _left(self) -> Iterator[Run]:

@@ -58,7 +58,9 @@ def _parts(study: Study, stage: str) -> list[Part]:
     """Those of the stage's array that may have work."""
     survey, most = study.survey(), study.slurm.array_size
     if stage == "transfer":
-        count = min(most, len(survey.left(survey.runs.values())))
+        left = survey.left(survey.runs.values())
+        whole = {run.key.record for one in study.plan if one.whole_records for run in one.others}
+        count = min(most, len({run.key.record if run.key.record in whole else run.key for run in left}))
         return [Part(index, count) for index in range(count)]
     lineages = [lineage for lineage in study.plan if lineage.parents]
     count = min(most, len(lineages))

@@ -2,31 +2,40 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from probe.encoders.encoder import Representation
 from probe.encoders.maze_checkpoint import Spec
 from probe.errors import ProbeError
 from probe.runs.learners.maze_training import MazeTraining
 from probe.runs.plan import Plan
 from probe.runs.results import DONE, Results, trainer_of
-from probe.runs.study_file import GamesFile, Slurm, read_study
-from probe.runs.study_plan import entries_of, games_plan, maze_plan
+from probe.runs.study_encoders import entrants_of, in_maze, learner_lineages
+from probe.runs.study_file import MazeFile, Slurm, read_study
+from probe.runs.study_plan import entries_of, games_plan, maze_of, maze_plan
 from probe.runs.survey import Survey
-from probe.tasks.names import check_recorded_id
+from probe.tasks.names import check_recorded_id, split_options
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Study:
-    """It is picklable, and all its progress is in the folder. `settings` are the file's, resolved."""
+    """All its progress is in the folder.
+
+    Attributes:
+        settings: The file's, resolved.
+        outside: Its [[encoders]] in the maze, if it transfers them there. They are measured with its tables.
+    """
 
     plan: Plan
     settings: dict[str, Any]
     slurm: Slurm
     results: Results
+    outside: Sequence[Representation] = ()
 
     def survey(self) -> Survey:
         return Survey(self.plan, self.results.reread())
@@ -38,9 +47,15 @@ class Study:
         from probe.runs.tables import GROUPS, Tables, write_tables
         from probe.store.rewriting import rewrite_table
 
+        measured = self.results.reread().measure_once(self.outside)
+        cuts = {run.encoder for one in self.plan for run in one.others if run.encoder and run.encoder.source}
+        for cut in cuts:
+            self.results.remember(cut.label)
         survey = self.survey()
         results, status = survey.results, survey.status()
-        slots, named, histories = defaultdict(set), {}, {}
+        slots, named, histories = defaultdict[str, set[str | None]](set), {}, {}
+        for record in measured:
+            slots[record].add(None)
         for key in survey.runs:
             slots[key.record].add(key.slot)
         for _, training in survey.all_trainings:
@@ -80,24 +95,39 @@ def _announce_code(path: Path, references: list[str]) -> None:
         logger.info(f"{path} names code, which is now run: {imported}.")
 
 
-def open_study(path: Path, folder: Path, runs_code: bool = True) -> Study:
-    """Without `runs_code`, nothing that the file names is imported. The study can then only be surveyed."""
+def _open_maze_file(file: MazeFile, path: Path, results: Results, runs_code: bool, trust: bool) -> Study:
+    losses, trained = [aux for table in file.specs for aux in table.aux], None
+    envs = [split_options(env)[0] for table in file.transfer for env in table.env]
+    if runs_code:
+        _announce_code(path, [*losses, *envs, *(table.model for table in file.encoders if table.model)])
+    elif any(":" in aux for aux in losses):
+        trained = [Spec(**found[0]["spec"]) for found in results.records(MazeTraining.shelf).values()]
+    maze, entrants = maze_of(file, path.parent), entrants_of(file, path.parent, runs_code, trust)
+    outside = in_maze(entrants, maze) if any(not table.learner for table in file.transfer) else {}
+    plan, settings = maze_plan(file, maze, entries_of(file, path.parent, trained), list(outside))
+    plan = [*plan, *learner_lineages(file, entrants, path.parent, runs_code)]
+    if entrants:
+        settings["encoders"] = [table.model_dump(mode="json") for table in file.encoders]
+        settings["learners"] = [
+            one.model_dump(mode="json", exclude_unset=True) for one in file.transfer if one.learner
+        ]
+    return Study(plan, settings, file.slurm, results, list(outside.values()))
+
+
+def open_study(path: Path, folder: Path, runs_code: bool = True, trust: bool = False) -> Study:
+    """Without `runs_code`, nothing that the file names is imported. The study can then only be surveyed.
+
+    `trust` lets the checkpoints of its [[encoders]] run code too.
+    """
     file, results = read_study(path), Results(folder)
     try:
-        if isinstance(file, GamesFile):
-            games = [*file.games, *(env for one in file.children for env in (*one.sources, *one.targets))]
-            if runs_code:
-                _announce_code(path, games)
-            for env in games:
-                check_recorded_id(env, trust=runs_code)
-            plan, settings = games_plan(file)
-        else:
-            losses, trained = [aux for table in file.specs for aux in table.aux], None
-            if runs_code:
-                _announce_code(path, losses)
-            elif any(":" in aux for aux in losses):
-                trained = [Spec(**found[0]["spec"]) for found in results.records(MazeTraining.shelf).values()]
-            plan, settings = maze_plan(file, entries_of(file, path.parent, trained))
+        if isinstance(file, MazeFile):
+            return _open_maze_file(file, path, results, runs_code, trust)
+        games = [*file.games, *(env for one in file.children for env in (*one.sources, *one.targets))]
+        if runs_code:
+            _announce_code(path, games)
+        for env in games:
+            check_recorded_id(env, trust=runs_code)
+        return Study(*games_plan(file), file.slurm, results)
     except ProbeError as error:
         raise ProbeError(f"{path}: {error}") from error
-    return Study(plan, settings, file.slurm, results)

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -66,7 +66,29 @@ class Specs(_Table):
     select: bool | None = None
 
 
+class Encoders(_Table):
+    """Files or folders that are read alike. With a `model` and no `paths`, the factory stands alone."""
+
+    paths: Several[str] = []
+    layer: str | None = None
+    assume: dict[str, Any] = {}
+    model: str | None = None
+    spec: str | None = None
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not (self.paths or self.model):
+            raise ValueError("Give `paths`, or a `model`")
+        return self
+
+
+LEARNER_KEYS = {"learner", "env", "layouts", "seeds", "settings"}
+_MAZE_KEYS = {"step_sizes", "head", "fine_tune"}
+
+
 class Transfer(_Table):
+    """The thesis's transfer in the maze or, with a `learner`, a head on the [[encoders]] in each `env`."""
+
     goals: Some[str] = ["all"]
     step_sizes: Any = "default"
     steps: Steps = TRANSFER_STEPS
@@ -75,6 +97,19 @@ class Transfer(_Table):
     baselines: Several[str] = []
     only: Some[str] = ["*"]
     skip: Several[str] = []
+    learner: str | None = None
+    env: Several[str] = []
+    layouts: Seeds | None = None
+    seeds: Seeds | None = None
+    settings: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _keys_go_together(self) -> Self:
+        for key in self.model_fields_set & (_MAZE_KEYS if self.learner else LEARNER_KEYS):
+            if self.learner:
+                raise ValueError(f"{key!r} does not go with a `learner`")
+            raise ValueError(f"{key!r} goes with a `learner`, such as dqn.{_where_it_belongs(key, Transfer)}")
+        return self
 
 
 class Slurm(_Table):
@@ -90,9 +125,18 @@ class MazeFile(_Table):
     seeds: Seeds = (0,)
     maze: str | None = None
     training: Training = Training()
-    specs: Some[Specs]
+    specs: Several[Specs] = []
+    encoders: Several[Encoders] = []
     transfer: Several[Transfer] = [Transfer()]
     slurm: Slurm = Slurm.model_validate({})
+
+    @model_validator(mode="after")
+    def _has_encoders(self) -> Self:
+        if not (self.specs or self.encoders):
+            raise ValueError("A study needs [[specs]] to train, or [[encoders]] that are trained already")
+        if not self.encoders and any(table.learner for table in self.transfer):
+            raise ValueError("A `learner` runs on [[encoders]], and the study has none")
+        return self
 
 
 class Parents(_Table):
@@ -127,11 +171,12 @@ def _where_it_belongs(key: str, found_in: type[_Table]) -> str:
         top: MazeFile,
         "under [training]": Training,
         "under [[specs]]": Specs,
+        "under [[encoders]]": Encoders,
         "under [[transfer]]": Transfer,
     }
     games = {top: GamesFile, "under [parents]": Parents, "under [[children]]": Children}
     tables: dict[str, Any] = {**(games if found_in in games.values() else maze), "under [slurm]": Slurm}
-    places = [place for place, table in tables.items() if key in table.model_fields]
+    places = [place for place, table in tables.items() if key in table.model_fields and table is not found_in]
     if not places and key in GamesFile.model_fields:
         return f" {key!r} belongs {top}, in a study that lists its `games` there."
     return f" {key!r} belongs {' or '.join(places)}." if places else ""

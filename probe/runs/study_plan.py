@@ -18,7 +18,7 @@ from probe.runs.learners.rainbow.setup import Parent
 from probe.runs.plan import Lineage, Plan
 from probe.runs.results import trainer_of
 from probe.runs.run import BASELINES, FINE_TUNED, FROZEN, Cut, Run
-from probe.runs.study_file import Children, GamesFile, MazeFile, Specs, Transfer
+from probe.runs.study_file import LEARNER_KEYS, Children, GamesFile, MazeFile, Specs, Transfer
 from probe.tasks.goals import select_goals
 from probe.tasks.maze import Maze, load_maze
 from probe.training.selection import Request
@@ -146,22 +146,27 @@ def _check_blocks(blocks: Sequence[_Block], agents: Sequence[Cut], maze: Maze) -
                 raise ProbeError(f"A study can have up to {MAX_TRANSFER_RUNS:,} transfer runs.")
 
 
+def maze_of(study: MazeFile, folder: Path) -> Maze:
+    return load_maze(folder / Path(study.maze).expanduser() if study.maze else None)
+
+
 def entries_of(study: MazeFile, folder: Path, trained: Sequence[Spec] | None = None) -> list[Entry]:
     """With the specs that were `trained`, no user's loss is imported. `folder` is the study file's."""
-    maze = load_maze(folder / Path(study.maze).expanduser() if study.maze else None)
+    maze = maze_of(study, folder)
     return _each_agent_once(
         one for table in study.specs for one in _entries(table, study, maze, folder, trained)
     )
 
 
-def maze_plan(study: MazeFile, entries: Sequence[Entry]) -> tuple[Plan, dict[str, Any]]:
-    """The plan, and its resolved settings."""
-    maze = entries[0].recipe.maze
+def maze_plan(
+    study: MazeFile, maze: Maze, entries: Sequence[Entry], outside: Sequence[Cut] = ()
+) -> tuple[Plan, dict[str, Any]]:
+    """The plan of the tables that name no learner, and its resolved settings. `outside` need no training."""
     blocks = []
-    for table in study.transfer:
+    for table in (one for one in study.transfer if not one.learner):
         goals, step_sizes = select_goals(maze, table.goals), parse_step_sizes(table.step_sizes)
         blocks.append(_Block(table, GoalRuns(goals, step_sizes, table.steps, table.head, table.fine_tune)))
-    agents = [_stand_in(run) for entry in entries for run in entry.runs()]
+    agents = [_stand_in(run) for entry in entries for run in entry.runs()] + list(outside)
     _check_blocks(blocks, agents, maze)
 
     baselines: dict[str | None, dict[object, Run]] = {}
@@ -175,12 +180,16 @@ def maze_plan(study: MazeFile, entries: Sequence[Entry]) -> tuple[Plan, dict[str
         due = baselines.pop(entry.spec.activation, {}) | baselines.pop(None, {})
         choose = partial(sweep, entry.request) if entry.select else None
         plan.append(Lineage(entry.runs(), partial(_transfers, blocks), choose, list(due.values())))
+    for cut in outside:
+        due = baselines.pop(cut.label.activation or "relu", {}) | baselines.pop(None, {})
+        runs = [run for block in blocks if block.covers(cut.label) for run in block.asked.over(cut)]
+        plan.append(Lineage(others=[*runs, *due.values()]))
     specs = [
         spec_identity(one.spec)
         | {"seeds": one.seeds, "steps": one.recipe.steps, "full": one.recipe.full, "select": one.select}
         for one in entries
     ]
-    transfers = [table.model_dump() for table in study.transfer]
+    transfers = [block.table.model_dump(exclude=LEARNER_KEYS) for block in blocks]
     return plan, {"maze": maze.text.split("\n"), "specs": specs, "transfer": transfers}
 
 

@@ -250,6 +250,8 @@ class GoalRuns:
     def over(self, cut: Cut, baseline: str | None = None) -> list[Run]:
         """The runs of an encoder, or of the `baseline` that `cut` stands for."""
         treatment = self.treatment(baseline)
+        if treatment.kind == FINE_TUNED and cut.source and isinstance(cut.source.origin, LabelledFeatures):
+            raise ProbeError(f"{cut.label.name} cannot be fine-tuned: only probe's own checkpoints can.")
         seeds = replace(self, seeds=None).seeds_for(cut) if baseline else self.seeds_for(cut)
         return [
             Run(cut, goal, treatment, learner, self.steps, seed)

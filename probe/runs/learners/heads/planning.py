@@ -9,7 +9,7 @@ from typing import Any
 from probe.constants import TRANSFER_STEPS
 from probe.encoders.encoder import Encoder, open_encoder
 from probe.encoders.labels import Label
-from probe.encoders.sources import Source
+from probe.encoders.sources import Entrant
 from probe.errors import ProbeError
 from probe.networks.conventions import assumptions
 from probe.networks.inputs import prepare
@@ -47,7 +47,7 @@ _COSTLY_INPUT = 10_000  # values in an observation, from which an encoder's idle
 
 
 def tasks_of(env: str, layouts: Any = None, goals: Sequence[str] = ()) -> list[Task]:
-    """`layouts` are written as seeds are. Each task that has to run live, against the odds, says why."""
+    """`layouts` are written as seeds are. A task whose family has tables says why, if it has none."""
     task = find_task(env)
     if isinstance(task, Goal) and layouts is None:
         if goals and task.rank:
@@ -55,9 +55,7 @@ def tasks_of(env: str, layouts: Any = None, goals: Sequence[str] = ()) -> list[T
         return [*select_goals(task.maze, goals)] if goals else [task]
     if not isinstance(task, MiniGridTask):
         if layouts is not None or goals:
-            raise ProbeError(
-                f"Only MiniGrid has layouts, and only it and the maze have goals; not {task.id}."
-            )
+            raise ProbeError(f"{task.id} has no layouts or goals. MiniGrid has both, and the maze has goals.")
         homes: Sequence[Task] = [task]
         tasks = list(homes)
     else:
@@ -125,15 +123,6 @@ def _fitted(encoder: Encoder, layer: str | None, base: Task) -> tuple[HeadCut, s
     return cut, frames
 
 
-@dataclass(frozen=True)
-class Entrant:
-    """An encoder that was asked for, with the layer to take and the spec that its user gives it, if any."""
-
-    source: Source
-    layer: str | None = None
-    spec: str | None = None
-
-
 @dataclass
 class Fittings:
     """Each entrant is opened once, and fitted once to each environment."""
@@ -196,7 +185,7 @@ class HeadRequest:
                 yield HeadCut(Label(kind, kind, digest([kind]))), None, kind
                 continue
             assert kind in (UNTRAINED, SCRATCH)
-            twins = {}
+            twins: dict[tuple[str, str | None], HeadCut] = {}
             for cut, frames in fitted:
                 if cut.architecture:
                     twins.setdefault((cut.architecture, frames), _twin(cut, kind))
@@ -227,6 +216,6 @@ class HeadRequest:
         lanes = dict(learner.settings).get("lanes", 1)
         if 3 * len(self.seeds) < lanes and math.prod(example_of(base).shape) >= _COSTLY_INPUT:
             logger.info(
-                f"The encoder always runs on {lanes} observations at once, so --seeds 0-{lanes - 1} costs little "
-                "more. For so few seeds, --set lanes=1 is quicker."
+                f"The encoder always runs on {lanes} observations at once, so --seeds 0-{lanes - 1} costs "
+                "little more. For so few seeds, --set lanes=1 is quicker."
             )
