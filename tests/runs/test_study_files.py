@@ -65,7 +65,7 @@ def test_a_study_as_people_type_and_save_it(probe):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "specs: Field required"),
+        ("", "needs [[specs]]"),
         ("seed = 1\n[[specs]]", "Did you mean 'seeds'"),
         (
             "[[specs]]\n[[specs]]\nactivaton = 'fta'",
