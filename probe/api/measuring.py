@@ -36,6 +36,7 @@ from probe.runs.results import MEASUREMENTS, Results
 from probe.runs.tables import Tables, check_rebuildable, write_tables
 from probe.store.atomic import prepare_folder
 from probe.tasks.maze import load_maze
+from probe.tasks.names import with_options
 from probe.training.spec import one_of
 
 Data: TypeAlias = Mapping[str, Array] | tuple[Array, Array] | Array | File
@@ -167,8 +168,12 @@ def measure(
     )
     if env is not None and where:
         raise ProbeError("Give `transitions` or `env`, but not both.")
+    if env is not None:
+        where = {"env": env_id(env)}
+    if observation_key and "env" in where:
+        where["env"] = with_options(where["env"], {"observation_key": observation_key})
     sampling = Sampling(
-        **(where if env is None else {"env": env_id(env)}),
+        **where,
         maze=load_maze(Path(maze)) if maze else None,
         count=whole("count", count, 2),
         seed=seed,

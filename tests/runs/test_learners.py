@@ -255,7 +255,7 @@ def test_a_study_transfers_outside_encoders_in_the_maze(probe):
         ("[[specs]]\n[[transfer]]\nlearner = 'dqn'", "runs on [[encoders]]"),
         ("[[encoders]]\npaths = 'a.pt'\n[[transfer]]\nenv = 'CartPole-v1'", "goes with a `learner`"),
         (
-            "[[encoders]]\npaths = 'a.pt'\n[[transfer]]\nlearner = 'dqn'\nenv = 'CartPole-v1'\nonly = 'b'",
+            "[[encoders]]\npaths = 'a.pt'\n[[transfer]]\nlearner = 'dqn'\nonly = 'b'",
             "Valid: a",
         ),
     ],
