@@ -235,7 +235,8 @@ def test_a_study_of_outside_encoders_is_sharded_resumed_and_reported(probe, save
 def test_a_study_transfers_outside_encoders_in_the_maze(probe):
     np.savez("cells.npz", features=np.eye(173)[:, :20])
     Path("study.toml").write_text(
-        '[[encoders]]\npaths = "cells.npz"\n[[transfer]]\ngoals = "spread:2"\nsteps = 100\nbaselines = "random"'
+        '[[encoders]]\npaths = "cells.npz"\n'
+        '[[transfer]]\ngoals = "spread:2"\nsteps = 100\nbaselines = "random"'
     )
     assert (
         probe("study", "study.toml", "--stage", "transfer", "--jobs", 1, "--json").json["transfer"]["done"]

@@ -43,8 +43,8 @@ class HeadSettings(BaseModel):
 # Sparse rewards want a long exploration. Where chance or short episodes rule, long returns mislead.
 _FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "minigrid": {"exploration": 0.3},
-    "toy-text": {"n_step": 1, "target_period": 100},
-    "table": {"n_step": 1, "target_period": 100},
+    "toy-text": {"n_step": 1, "target_period": 100, "exploration": 0.5},
+    "table": {"n_step": 1, "target_period": 100, "exploration": 0.5},
     "minatar": {"n_step": 3, "update_period": 2},
     "atari": {"n_step": 10, "update_period": 2, "step_size": 5e-4},
 }
