@@ -7,7 +7,7 @@ import numpy as np
 from probe.cli.output import print_table
 from probe.stats.intervals import Estimate
 from probe.stats.relations import Relation, relate_all
-from tests.stats.planted import PEAK, inverted_u, planted, plateau, saturating, simpson
+from tests.stats.planted import PEAK, inverted_u, one_apart, planted, plateau, saturating, simpson
 
 STUDIES, PROPERTIES = 200, 6
 
@@ -65,8 +65,24 @@ def _with_effect() -> list[Row]:
     ]
 
 
+def _within_one_activation() -> list[Row]:
+    def flagged(seed: int, slope: float) -> bool:
+        return "fta" in relate_all(one_apart(seed, slope))["p0"].exceptions
+
+    return [
+        _rate(
+            f"a trend, {truth} in one activation: called reversed there",
+            (flagged(s, slope) for s in range(STUDIES)),
+        )
+        for truth, slope in (("absent", 0), ("reversed", -2))
+    ]
+
+
 def run() -> None:
-    print_table(["33 specs of 5 seeds", "rate", "trials"], _without_effect() + _with_effect())
+    print_table(
+        ["33 specs of 5 seeds", "rate", "trials"],
+        _without_effect() + _with_effect() + _within_one_activation(),
+    )
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from probe.errors import ProbeError
 from probe.stats.analysis import Analysis, analyse
 from probe.stats.cases import MOST_ROWS, Cases, Columns
-from probe.stats.selection import Choices, cases_of_table
+from probe.stats.choices import Choices, cases_of_table
 from probe.store.results_reader import METRICS, read_rows, read_tables, tidy_tables
 from probe.store.run_tables import RAINBOW_COLUMNS, RAINBOW_FILE, RAINBOW_LAYOUT
 from probe.store.table_reader import column_key, read_table

@@ -15,7 +15,8 @@ from probe.errors import unknown
 from probe.report.evidence import Evidence
 from probe.report.figures.rendering import FORMATS
 from probe.report.sections import Section, plain_name, section_of
-from probe.stats.selection import Choices, Selection
+from probe.stats.choices import Choices
+from probe.stats.selection import Selection
 from probe.store.atomic import prepare_folder, write_bytes
 from probe.store.results_reader import read_tables
 from probe.store.run_tables import MAZE, RAINBOW

@@ -94,11 +94,11 @@ def _scratch(evidence: Evidence) -> Iterator[str]:
     table = evidence.scratch
     if table.empty:
         was_run = (evidence.board.scores["kind"] == "scratch").any()
-        missing = f"for these activations and {evidence.board.unit}" if was_run else "to compare with"
+        missing = f"for these networks and {evidence.board.unit}" if was_run else "to compare with"
         command = (
             "probe transfer --goals spread:4 --baselines"
             if evidence.in_maze
-            else "probe transfer --baselines"
+            else "probe transfer --baseline scratch"
         )
         yield (
             f"There is no Scratch baseline {missing}, so these scores do not show whether transfer "
@@ -121,7 +121,7 @@ def _scratch(evidence: Evidence) -> Iterator[str]:
     verdicts = verdicts or ["No difference is clear with this many seeds."]
     unmatched = sorted(set(evidence.learned_specs["spec"]) - set(table["spec"]))
     if unmatched:
-        verdicts.append(f"No Scratch run shares the activation and a goal of {listed(unmatched)}.")
+        verdicts.append(f"No Scratch run shares the network and a task of {listed(unmatched)}.")
     yield " ".join([sentence, *verdicts])
 
 

@@ -96,7 +96,7 @@ def clearly_worse(board: Scoreboard, best: str) -> list[str]:
 
 def step_size_choices(board: Scoreboard) -> pd.DataFrame:
     """Each swept spec's score at the best step sizes, and at those that its other seeds would choose."""
-    runs = board.runs[board.runs["score"].notna()]
+    runs = board.runs[["spec", "name", "seed", "task", "step_size", "score"]].dropna(subset="score")
     runs = runs.assign(replicate=replicates(runs))
     swept = runs.groupby(["spec", "task"])["step_size"].transform("nunique") > 1
     rows = []
@@ -135,8 +135,9 @@ def _chosen_on_other_seeds(table: pd.DataFrame) -> float:
 
 def compare_protocols(board: Scoreboard) -> pd.DataFrame:
     """For a spec that ran under several protocols, its score under each, on the goals common to them."""
-    runs = board.all_runs[board.all_runs["score"].notna()]
-    settings = runs.dropna(subset="protocol").drop_duplicates("protocol").set_index("protocol")
+    runs = board.all_runs
+    firsts = runs.loc[runs["score"].notna(), "protocol"].dropna().drop_duplicates()
+    settings = runs.loc[firsts.index].set_index("protocol")
     if len(settings) < 2:
         return pd.DataFrame()
     settings = settings.reindex(columns=["head", "encoder", "steps"]).astype({"steps": int})

@@ -39,7 +39,8 @@ def percentiles(values: Values) -> dict[str, float]:
     """The share of the population that is lower, in percent. A tie, up to rounding, counts half."""
     found = {}
     for name, value in values.items():
-        if value is not None and name in population() and len(known := population()[name].dropna()):
+        if value is not None and name in population() and population()[name].notna().any():
+            known = population()[name].dropna()
             tied = np.isclose(known, value, rtol=1e-9, atol=0)
             found[name] = float(100 * np.where(tied, 0.5, known < value).mean())
     return found
@@ -57,11 +58,13 @@ def out_of_range(values: Values, width: int, among: pd.DataFrame) -> list[str]:
             for name in ["value_fit", *_SHAPE]
         },
     }
-    return [
-        f"{name} {value:.4g} is " + (f"under {low:.4g}" if value < low else f"over {high:.4g}")
-        for name, (low, high) in ranges.items()
-        if (value := values[name]) is not None and not low <= value <= high
-    ]
+    phrases = []
+    for name, (low, high) in ranges.items():
+        value = values[name]
+        if value is not None and not low <= value <= high:
+            side = f"under {low:.4g}" if value < low else f"over {high:.4g}"
+            phrases.append(f"{name} {value:.4g} is {side}")
+    return phrases
 
 
 @cache

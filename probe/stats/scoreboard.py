@@ -12,7 +12,6 @@ from probe.stats.scores import (
     at_best_step_size,
     mean_ratio_to_scratch,
     near_and_far,
-    scratch_activation,
     scratch_scores,
     with_baselines,
 )
@@ -32,13 +31,12 @@ def replicate_scores(runs: pd.DataFrame) -> pd.DataFrame:
     Beside its `score` is that of its `scratch`, whose spec is its `rival`. `learned` is false for a baseline.
     """
     best = at_best_step_size(runs)
-    activation = scratch_activation(best)
-    rivals = best.loc[best["kind"] == "scratch", "spec"].groupby(activation).first()
+    rivals = best[best["kind"] == "scratch"].groupby("architecture")["spec"].first()
     best = best.assign(
         replicate=replicates(best),
         learned=best["protocol"].notna(),
         scratch=scratch_scores(best),
-        rival=activation.map(rivals),
+        rival=best["architecture"].map(rivals),
         activation=strata_of(best),
     )
     keys = ["kind", "learned", "spec", "activation", "rival", "name", "replicate", "rank", "task"]

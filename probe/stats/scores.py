@@ -66,13 +66,15 @@ def at_best_step_size(runs: pd.DataFrame, among: str = "spec") -> pd.DataFrame:
     Only step sizes that equally many names finished compete on the score, so that one lucky seed cannot carry
     a step size at which the others failed or were never run.
     """
-    scored = runs[runs["score"].notna()]
+    kept = runs["score"].notna().to_numpy(copy=True)
+    scored = runs.loc[kept, [among, "name", "task", "step_size", "score"]]
     setting = scored.groupby([among, "task", "step_size"], dropna=False).ngroup()
     per_name = scored["score"].groupby([setting, scored["name"]]).mean()
     merit = per_name.groupby(level=0).agg(["size", "mean"])
     merit = merit.sort_values(["size", "mean"], ascending=False, kind="stable")
     places = setting.map(pd.Series(range(len(merit)), index=merit.index))
-    return scored[places == places.groupby([scored["name"], scored["task"]]).transform("min")]
+    kept[kept] = places == places.groupby([scored["name"], scored["task"]]).transform("min")
+    return runs[kept]
 
 
 def own_scores(runs: pd.DataFrame, study_names: Collection[str] = ()) -> pd.Series:
@@ -94,23 +96,17 @@ def own_scores(runs: pd.DataFrame, study_names: Collection[str] = ()) -> pd.Seri
     return cells[counted].groupby("name")["score"].mean().astype(float)
 
 
-def scratch_activation(runs: pd.DataFrame) -> pd.Series:
-    """The activation of the Scratch that each run meets. Input, and someone else's encoder, meet `relu`."""
-    return runs["activation"].astype(object).fillna("relu")
-
-
 def scratch_scores(runs: pd.DataFrame) -> pd.Series:
-    """For each run, Scratch's mean score with the same task, activation, setup and length, or NaN.
+    """For each run, Scratch's mean score with the same task, architecture, setup and length, or NaN.
 
     Scratch is taken at its best step size.
     """
     scratch = runs[(runs["kind"] == "scratch") & runs["score"].notna()]
     if scratch.empty:
         return pd.Series(np.nan, index=runs.index)
-    keys = [*SHARED_WITH_BASELINE, "task", "activation"]
+    keys = [*SHARED_WITH_BASELINE, "task", "architecture"]
     best = pd.concat(at_best_step_size(part) for _, part in scratch.groupby(SHARED_WITH_BASELINE))
-    means = best.assign(activation=scratch_activation(best)).groupby(keys)["score"].mean()
-    return runs[keys].assign(activation=scratch_activation(runs)).join(means, on=keys)["score"].astype(float)
+    return runs[keys].join(best.groupby(keys)["score"].mean(), on=keys)["score"].astype(float)
 
 
 def ratio_to_scratch(score: Any, scratch: Any) -> Any:

@@ -1,10 +1,10 @@
-"""An analysis uses one protocol's scores and one dataset's metrics. Here they are chosen and joined."""
+"""One protocol's scores joined to one dataset's metrics, as the cases of an analysis."""
 
 import re
 import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -13,15 +13,16 @@ from probe.metrics import array_metrics
 from probe.stats.cases import Cases, Columns, Origin, choose_cases, one_layer_each, property_columns
 from probe.stats.outcomes import OUTCOMES, Lineage, outcomes_of
 from probe.stats.scoreboard import TARGETS, Scoreboard
-from probe.stats.scores import ranked_protocols
-from probe.store.results_reader import FEATURES, Tables, dataset_names, default_layers
+from probe.store.results_reader import FEATURES, Tables
 from probe.store.run_tables import MAZE, RAINBOW, with_curve_arrays
+
+if TYPE_CHECKING:
+    from probe.stats.choices import Choices
 
 CUT = (
     "cut"  # the metrics that a Rainbow run records: of its parent's last moved layer, in its own environment
 )
-_RAINBOW_TARGETS = ["auc", "final", *OUTCOMES]
-_STORED_SCORES = (
+STORED_SCORES = (
     "Each stored auc is from that representation's own goals and protocol, which may differ among them. "
     "With transfer.csv in the folder, they are compared on the goals that they share."
 )
@@ -43,7 +44,8 @@ class Selection:
     @cached_property
     def runs(self) -> pd.DataFrame:
         """All of the experiment's."""
-        return self.tables.runs[self.tables.runs["experiment"] == self.experiment]
+        own = self.tables.runs["experiment"] == self.experiment
+        return self.tables.runs if own.all() else self.tables.runs[own]  # a large study is not copied
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -54,7 +56,8 @@ class Selection:
         ranks = self.runs["rank"].dropna().unique().tolist()
         if self.experiment == MAZE:
             ranks += list(self.tables.goals["rank"])
-        ran = self.runs[self.runs["protocol"] == self.protocol].drop_duplicates("name")
+        ran = self.runs.drop_duplicates(["protocol", "name"])
+        ran = ran[ran["protocol"] == self.protocol]
         found = _measurements_of(ran, self.metrics).dropna()
         scored = self.metrics.loc[found].assign(
             **{key: ran.loc[found.index, key].to_numpy() for key in ("name", "spec")}
@@ -75,7 +78,7 @@ class Selection:
         if self.dataset == CUT:
             parts.append(f"Data: {CUT} (each parent's last moved layer, in the child's environment).")
         elif self.dataset:
-            parts.append(_described(self.dataset, self.metrics))
+            parts.append(describe_dataset(self.dataset, self.metrics))
         return Origin(
             self.protocol, self.dataset, self.choices.protocols, self.choices.datasets, " ".join(parts)
         )
@@ -106,7 +109,7 @@ class Selection:
             *self._unmeasured(set(board.learned["name"]) - set(table["name"])),
         ]
         if target == "auc" and board.protocol is None:
-            notes.append(_STORED_SCORES)
+            notes.append(STORED_SCORES)
         return replace(cases, notes=notes)
 
     def _children(self, columns: Columns) -> Cases:
@@ -164,13 +167,13 @@ class Selection:
         if target == "relative_to_scratch":
             if board.shared_scores["scratch"].notna().any():
                 return "Scratch scored 0 or less, so there is no ratio to it. Use --target auc."
-            return "Scratch ran on no task that all share. Repeat `probe transfer` with --baselines."
+            return "Scratch ran on no task that all share. Repeat `probe transfer` with --baseline scratch."
         if board.protocol and not board.ranks:
             return f"These tasks have no ranks, so none is {target}. Use --target auc."
         return f"No goal that all share is {target}. Repeat `probe transfer` with --goals spread:12."
 
     def _how_to_score(self) -> str:
-        if _is_maze(str(self.dataset)):
+        if is_maze(str(self.dataset)):
             return "Run `probe transfer --goals all`."
         if str(self.dataset).partition("@")[0] == FEATURES:
             return (
@@ -185,11 +188,11 @@ class Selection:
         return f"Run `probe transfer {given} --env {shlex.quote(env or 'ID')}`."
 
 
-def _is_maze(dataset: str) -> bool:
+def is_maze(dataset: str) -> bool:
     return dataset.partition("@")[0] == MAZE
 
 
-def _described(dataset: str, metrics: pd.DataFrame) -> str:
+def describe_dataset(dataset: str, metrics: pd.DataFrame) -> str:
     first = metrics.iloc[0]
     details = str(first.get("source")).split(", ")[1:]
     if pd.api.types.is_number(first["transitions"]) and first["transitions"] > 0:
@@ -210,123 +213,3 @@ def _measurements_of(runs: pd.DataFrame, metrics: pd.DataFrame) -> pd.Series:
         for encoder, layer, name in runs[["encoder_id", "layer", "name"]].itertuples(index=False)
     ]
     return pd.Series(labels, index=runs.index, dtype="Int64")
-
-
-class Choices:
-    """The protocols and the datasets of a folder, the main ones first."""
-
-    def __init__(self, tables: Tables) -> None:
-        self.tables = tables
-        self.protocols = ranked_protocols(tables.runs)
-        scored = tables.runs.loc[tables.runs["score"].notna(), ["protocol", "experiment", "encoder_id"]]
-        scored = scored.dropna(subset="protocol").drop_duplicates()
-        self._experiments = dict(zip(scored["protocol"], scored["experiment"], strict=True))
-        self._ran = {protocol: set(own) for protocol, own in scored.groupby("protocol")["encoder_id"]}
-        rows = dict(iter(tables.metrics.groupby("dataset")))
-        self._rows = {
-            str(name): rows[name] for name in sorted(rows, key=lambda name: -rows[name]["name"].nunique())
-        }
-        if RAINBOW in self.protocols:
-            self._rows = {CUT: tables.runs[tables.runs["protocol"] == RAINBOW], **self._rows}
-        self.datasets = list(self._rows)
-
-    def _check(self, protocol: str | None, data: str | None) -> None:
-        if protocol is not None and protocol not in self.protocols:
-            raise unknown("--protocol", protocol, self.protocols)
-        if data is not None and data not in self.datasets:
-            raise unknown("--data", data, self.datasets)
-
-    def coverage(self, protocol: str | None, dataset: str | None) -> int:
-        """How many of a protocol's encoders were measured on a dataset."""
-        if protocol is None or dataset is None or (dataset == CUT and protocol != RAINBOW):
-            return 0
-        return len(self._ran[protocol] & set(self._rows[dataset]["encoder_id"].dropna()))
-
-    def _select(self, protocol: str | None, dataset: str | None) -> Selection:
-        without_runs = MAZE if dataset is None or _is_maze(dataset) else None
-        return Selection(self, self._experiments.get(protocol, without_runs), protocol, dataset)
-
-    def _best_dataset(self, protocol: str | None, among: Sequence[str]) -> str | None:
-        """The one that covers the most of its encoders. Of equals, the maze's runs take the maze's."""
-        in_maze = self._experiments.get(protocol, MAZE) == MAZE
-        return max(
-            among, key=lambda name: (self.coverage(protocol, name), in_maze and _is_maze(name)), default=None
-        )
-
-    def choose(self, protocol: str | None, data: str | None, columns: Columns) -> Selection:
-        """What is not given is the main choice among those that have the named columns, and go together."""
-        self._check(protocol, data)
-        is_score = columns.target in (None, "all", *TARGETS, *_RAINBOW_TARGETS)
-        named = [*columns.properties, *([] if is_score else [columns.target])]
-        datasets = [data] if data else self.datasets
-        have = {
-            name: self._rows[name].reindex(columns=list(set(named))).notna().any().sum() for name in datasets
-        }
-        datasets = [name for name in datasets if have[name] == max(have.values())]
-        if protocol:
-            return self._select(protocol, self._best_dataset(protocol, datasets))
-        protocols = self.protocols
-        if columns.target in ("final", *OUTCOMES):
-            protocols = [name for name in protocols if name == RAINBOW]
-        elif columns.target in TARGETS[1:] or not (is_score or CUT in datasets):
-            protocols = [name for name in protocols if name != RAINBOW]
-        for name in protocols:
-            dataset = self._best_dataset(name, datasets)
-            if self.coverage(name, dataset):
-                return self._select(name, dataset)
-        if columns.target in ("final", *OUTCOMES) or (
-            not datasets and set(self.tables.runs["experiment"]) == {RAINBOW}
-        ):
-            return Selection(self, RAINBOW, None, next(iter(datasets), None))
-        return self._select(None, self._best_dataset(None, datasets))
-
-    def everything(self, protocol: str | None, data: str | None) -> list[Selection]:
-        """One for each experiment, and one for each dataset that none of them shows.
-
-        `protocol` and `data` take the place of the main ones in each experiment that they fit.
-        """
-        self._check(protocol, data)
-        experiments = set(self.tables.runs["experiment"].unique())
-        if any(map(_is_maze, self.datasets)) or len(self.tables.training):
-            experiments.add(MAZE)
-        found = []
-        for experiment in sorted(experiments, key=lambda name: (name != MAZE, name)):
-            own = [name for name in self.protocols if self._experiments[name] == experiment]
-            chosen = protocol if protocol in own else next(iter(own), None)
-            fitting = [name for name in self.datasets if self.coverage(chosen, name)]
-            if experiment == MAZE and not fitting:
-                fitting = list(filter(_is_maze, self.datasets))
-            dataset = data if data in fitting else self._best_dataset(chosen, fitting)
-            found.append(Selection(self, experiment, chosen, dataset))
-        shown = {CUT, *(one.dataset for one in found if one.experiment != RAINBOW)}
-        return found + [Selection(self, None, None, name) for name in self.datasets if name not in shown]
-
-
-def cases_of_table(
-    table: pd.DataFrame, data: str | None, columns: Columns, unreadable: dict[str, str] | None = None
-) -> Cases:
-    """From a user's table. If its rows are probe's own measurements, they too count one dataset at a time.
-
-    The exception is a table in which each row has its own, as when each agent is measured on its own play.
-    """
-    if not {"name", "default_layer", "transitions"} <= set(table):
-        if data:
-            raise ProbeError("--data chooses among probe's measurements, and this table has none.")
-        return choose_cases(table, columns, unreadable)
-    names = dataset_names(table)
-    if "layer" in table:
-        table = table.assign(default_layer=default_layers(table))
-    sizes = names[one_layer_each(table.assign(dataset=names)).index].value_counts()
-    datasets = list(sizes.index)
-    if data is not None and data not in datasets:
-        raise unknown("--data", data, datasets)
-    if table.empty or (data is None and len(sizes) > 1 and sizes.max() == 1):
-        cases = choose_cases(table, columns, unreadable)
-        return replace(cases, notes=["Each row was measured on other transitions.", *cases.notes])
-    rows = table[names == (data or datasets[0])]
-    origin = Origin(None, data or datasets[0], [], datasets, _described(data or datasets[0], rows))
-    cases = choose_cases(rows, columns, unreadable)
-    notes = (
-        [*cases.notes, _STORED_SCORES] if cases.target == "auc" and "normalization" in table else cases.notes
-    )
-    return replace(cases, origin=origin, notes=notes)

@@ -8,6 +8,7 @@ Beside its own columns, every run has these:
     experiment      Runs that belong in one section of a report, such as `maze`.
     protocol        Runs that may be averaged together. It is empty for a baseline, which can serve several.
     setup, steps    What a baseline must share with a run, besides the experiment and the task.
+    architecture    Which Scratch a run is set against.
     task, rank      What was learned, and how unlike the source task it is, if that is known.
     encoder_id      The fingerprint of the transferred encoder, if the file has it.
     layer, activation, seed, step_size
@@ -26,7 +27,7 @@ MAZE_PROTOCOL = "maze-{}-{}-{:.0f}"  # the encoder, the head and the steps
 _MAZE_BASELINES = ["scratch", "random", "input"]
 COMMON_TEXT = [
     *["name", "spec", "kind", "learner", "env", "experiment", "protocol", "setup", "task", "encoder_id"],
-    *["layer", "activation", "error", "curve"],
+    *["architecture", "layer", "activation", "error", "curve"],
 ]
 COMMON_NUMBERS = ["steps", "rank", "seed", "step_size", "score"]
 
@@ -81,6 +82,8 @@ def maze_runs(rows: pd.DataFrame) -> pd.DataFrame:
         experiment=MAZE,
         protocol=protocol.where(~rows["kind"].isin(_MAZE_BASELINES)),
         setup=rows["head"],
+        # Input, and someone else's encoder, meet the Scratch of `relu`.
+        architecture=rows["activation"].astype(object).fillna("relu"),
         task=_labels(rows, "rank:{:05.0f}", "rank"),  # padded, so that they sort by rank
     )
 

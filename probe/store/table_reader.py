@@ -142,7 +142,8 @@ def _layout(path: Path, head: list[str]) -> tuple[str, int, list[str]]:
     if sum(map(_is_number, header)) > len(header) / 2:
         raise ProbeError(f"{path}, line {at + 1}: numbers stand where the header should. Add column names.")
     names = [name or f"unnamed:{index + 1}" for index, name in enumerate(header)]
-    if repeated := [name for name, n in Counter(names).items() if n > 1]:
+    repeated = [name for name, n in Counter(names).items() if n > 1]
+    if repeated:
         raise ProbeError(f"{path} has two columns named {repeated[0]!r}. Rename or remove one.")
     return delimiter, at + 1, names
 

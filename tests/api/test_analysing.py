@@ -42,7 +42,7 @@ def learner_runs(scores, tasks=("CartPole-v1",), kind="representation", **column
         for (name, score), task, seed in product(scores.items(), tasks, range(2))
     ]
     common = {"kind": kind, "learner": "dqn", "env": "CartPole-v1", "steps": 5000, "setup": "0123456789"}
-    return pd.DataFrame(rows).assign(**common | {"layer": "fc"} | columns)
+    return pd.DataFrame(rows).assign(**common | {"layer": "fc", "architecture": "small"} | columns)
 
 
 @pytest.mark.parametrize("digests", [False, True])
@@ -137,12 +137,14 @@ def test_one_maze_run_does_not_hide_the_games(tmp_path):
 def test_a_light_learners_runs_are_scored_like_the_mazes(tmp_path):
     save(tmp_path, "representations.csv", measurements("abc", "CartPole-v1, random policy, seed 0"))
     scratch = learner_runs({"scratch": 50}, kind="scratch")
-    save(tmp_path, "learners.csv", learner_runs({"c": 300, "a": 100, "b": 150}), scratch)
+    large = learner_runs({"c": 300}, architecture="large")
+    large_scratch = learner_runs({"scratch-large": 75}, kind="scratch", architecture="large")
+    save(tmp_path, "learners.csv", large, learner_runs({"a": 100, "b": 150}), scratch, large_scratch)
     found = correlate(tmp_path)
     assert (
         found.cases.y.tolist() == [100, 150, 300] and found.origin.protocol == "dqn-CartPole-v1-5000-012345"
     )
-    assert correlate(tmp_path, target="relative_to_scratch").cases.y.tolist() == [2, 3, 6]
+    assert correlate(tmp_path, target="relative_to_scratch").cases.y.tolist() == [2, 3, 4]
     with pytest.raises(ProbeError, match="no ranks"):
         correlate(tmp_path, target="far")
 

@@ -1,7 +1,8 @@
 """The sentences say what the numbers allow, and no more."""
 
 import pytest
-from stats.planted import cases_of, inverted_u, planted, planted_table, saturating, simpson
+from scipy.stats import spearmanr
+from stats.planted import cases_of, inverted_u, one_apart, planted, planted_table, saturating, simpson
 from stats.runs import runs, selected, tables
 
 from probe.report.evidence import Evidence
@@ -75,15 +76,14 @@ def test_only_differences_beyond_the_seeds_are_called_clear():
 def test_specs_without_a_scratch_of_their_own_are_named():
     text = about_transfer(runs("relu-a-s0", [9]), runs("fta-a-s0", [8]), runs("scratch-relu-s0", [7]))
     assert "1 of 1 spec scored above it. The seeds are too few" in text
-    assert "No Scratch run shares the activation and a goal of fta-a." in text
+    assert "No Scratch run shares the network and a task of fta-a." in text
 
 
 def test_a_reversal_inside_one_activation_is_stated():
-    table = planted_table(0, lambda x: 8 * x)
-    fta = table["activation"] == "fta"
-    table.loc[fta, "auc"] += 4 - 10 * table.loc[fta, "p0"]
-    text = about_properties(cases_of(table))
-    rho = table.loc[fta, "p0"].corr(table.loc[fta, "auc"], method="spearman")
+    cases = one_apart(0, -2)
+    text, fta = about_properties(cases), cases.strata == "fta"
+    rho = spearmanr(cases.properties["p0"][fta], cases.y[fta]).statistic
+    assert "reverses" not in about_properties(one_apart(0, 2))
     assert "Higher p0 goes with higher" in text and "This holds" not in text
     assert f"it reverses within fta (Spearman {rho:.2f})" in text
 

@@ -48,3 +48,11 @@ def simpson(seed):
     table = planted_table(seed, lambda x: -2 * x)
     level = table["spec"] % 3
     return cases_of(table.assign(p0=table["p0"] + level, auc=table["auc"] + 5 * level))
+
+
+def one_apart(seed, slope):
+    """Transfer rises steeply with the property, except within `fta`, where it has this slope."""
+    table = planted_table(seed, lambda x: 8 * x)
+    fta = table["activation"] == "fta"
+    table.loc[fta, "auc"] += (slope - 8) * (table.loc[fta, "p0"] - 0.4)
+    return cases_of(table)

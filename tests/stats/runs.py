@@ -3,7 +3,7 @@
 import pandas as pd
 
 from probe.stats.cases import Columns
-from probe.stats.selection import Choices
+from probe.stats.choices import Choices
 from probe.store.results_reader import tidy_tables
 from probe.store.run_tables import maze_runs
 

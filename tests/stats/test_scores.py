@@ -137,7 +137,11 @@ def test_each_target(target, expected):
 
 @pytest.mark.parametrize(
     ("target", "way_out"),
-    [("far", "--goals spread"), ("relative_to_scratch", "--baselines"), ("nera", "Did you mean 'near'")],
+    [
+        ("far", "--goals spread"),
+        ("relative_to_scratch", "--baseline scratch"),
+        ("nera", "Did you mean 'near'"),
+    ],
 )
 def test_a_target_without_data_says_how_to_get_it(target, way_out):
     with pytest.raises(ProbeError, match=way_out):
