@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 CUT = (
     "cut"  # the metrics that a Rainbow run records: of its parent's last moved layer, in its own environment
 )
+_MOST_PATHS_NAMED = 8
 STORED_SCORES = (
     "Each stored auc is from that representation's own goals and protocol, which may differ among them. "
     "With transfer.csv in the folder, they are compared on the goals that they share."
@@ -116,7 +117,9 @@ class Selection:
         """A row for each child, with its parent's metrics. Siblings are one group."""
         lineage, target = self.lineage, columns.target or "auc_ratio"
         table = lineage.distinct.assign(**outcomes_of(lineage.table).loc[lineage.distinct.index])
-        if table.empty or (target in OUTCOMES and not lineage.comparisons):
+        if table.empty:
+            raise ProbeError("No Rainbow child has finished. `probe transplant` trains one from a parent.")
+        if target in OUTCOMES and not lineage.comparisons:
             raise ProbeError(
                 "No child has a Scratch run to be compared with. Run `probe transplant --baselines`."
             )
@@ -173,19 +176,23 @@ class Selection:
         return f"No goal that all share is {target}. Repeat `probe transfer` with --goals spread:12."
 
     def _how_to_score(self) -> str:
-        if is_maze(str(self.dataset)):
-            return "Run `probe transfer --goals all`."
         if str(self.dataset).partition("@")[0] == FEATURES:
             return (
-                "Features of unknown states cannot be transferred. Add your own scores to a copy of "
-                "representations.csv, and run `probe correlate COPY.csv --target COLUMN`."
+                "Of features files, only a table with a row for each cell of a maze can be transferred. "
+                "For others, add your own scores to a copy of representations.csv, and run "
+                "`probe correlate COPY.csv --target COLUMN`."
             )
-        first = self.metrics.iloc[0]
-        collected_in = re.match(r"(.+?), .*policy", str(first["source"]))
-        env = first["env"] if pd.notna(first["env"]) else collected_in and collected_in[1]
         paths = list(self.metrics["path"].dropna().unique())
-        given = shlex.join(paths) if 0 < len(paths) <= 8 else "PATH"
-        return f"Run `probe transfer {given} --env {shlex.quote(env or 'ID')}`."
+        if len(paths) > _MOST_PATHS_NAMED:
+            paths = ["PATH"]
+        if is_maze(str(self.dataset)):
+            arguments = [*paths, "--goals", "all"]
+        else:
+            first = self.metrics.iloc[0]
+            collected_in = re.match(r"(.+?), .*policy", str(first["source"]))
+            env = first["env"] if pd.notna(first["env"]) else collected_in and collected_in[1]
+            arguments = [*(paths or ["PATH"]), "--env", env or "ID"]
+        return f"Run `probe transfer {shlex.join(arguments)}`, with this folder as --out."
 
 
 def is_maze(dataset: str) -> bool:

@@ -194,3 +194,8 @@ from probe import report
 assert report("c", out="d") == "cd" and probe.report.figures.__name__ == "probe.report.figures"
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_parents_without_children_are_not_said_to_lack_a_baseline(probe, tmp_path):
+    save(tmp_path, "games.csv", PARENTS)
+    assert probe("correlate", ".").refused("No Rainbow child has finished")
