@@ -1,8 +1,17 @@
 import numpy as np
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from scipy import ndimage
 
 from probe.errors import ProbeError
-from probe.tasks.goals import select_goals, successor_representation
+from probe.tasks.goals import (
+    compiled_similarities,
+    plain_similarities,
+    ranked_goals,
+    select_goals,
+    successor_representation,
+)
 from probe.tasks.maze import parse_maze, thesis_maze
 
 # Figure 4.3 of Miahi (2022).
@@ -68,3 +77,21 @@ def test_selecting_goals(selectors, ranks):
 def test_impossible_goals(selector, cause):
     with pytest.raises(ProbeError, match=cause):
         select_goals(thesis_maze(), [selector])
+
+
+@given(st.integers(0, 10_000), st.integers(2, 12), st.integers(2, 12))
+def test_the_compiled_similarities_are_the_plain_ones(seed, rows, cols):
+    generator = np.random.default_rng(seed)
+    regions, _ = ndimage.label(generator.random((rows, cols)) < 0.8)
+    cells = np.where(regions == np.bincount(regions.ravel(), minlength=2)[1:].argmax() + 1, ".", "#")
+    assume((cells == ".").sum() > 1)
+    cells[tuple(generator.choice(np.argwhere(cells == ".")))] = "G"
+    maze = parse_maze("\n".join(map("".join, cells)))
+    np.testing.assert_allclose(compiled_similarities(maze), plain_similarities(maze), rtol=1e-10)
+
+
+def test_the_compiled_similarities_rank_the_thesiss_goals_alike():
+    order = np.argsort(-compiled_similarities(thesis_maze()).round(6), kind="stable")
+    assert thesis_maze().cells[order].tolist() == [
+        [goal.row, goal.col] for goal in ranked_goals(thesis_maze())
+    ]
