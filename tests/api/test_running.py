@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from brief import BRIEF, BRIEFLY, CARTPOLE, SMALL_MAZE, q_network, save_table
 
-from probe import ProbeError, correlate, measure, merge, study, train, transfer, transplant
+from probe import ProbeError, measure, merge, study, train, transfer, transplant
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_a_study_in_parts(maze):
     assert study("study.toml", status=True, out="whole")["transfer"] == {"done": 4, "failed": 0, "left": 0}
 
 
-def test_one_folder_holds_mazes_datasets_and_games(maze):
+def test_one_folder_holds_mazes_datasets_and_games(probe, maze):
     tables = [save_table(f"t{seed}.npz", seed, 11) for seed in range(4)]
     transfer(tables, "spread:2", maze=maze, steps=600, out="mixed")
     before = pd.read_csv("mixed/representations.csv", index_col="name")["auc"]
@@ -70,7 +70,7 @@ def test_one_folder_holds_mazes_datasets_and_games(maze):
     assert after["auc"][before.index].equals(before)
     (run,) = pd.read_csv("mixed/games.csv").query("kind == 'transfer'").to_dict("records")
     assert after.loc[run["parent"], "env"] == CARTPOLE
-    assert correlate("mixed").document()["n"] == 4
+    assert probe("correlate", "mixed", "--json").json["n"] == 4
 
 
 def test_numpys_integers_are_whole_numbers(maze):

@@ -39,7 +39,7 @@ def test_it_is_a_finite_number_that_leaves_its_input_alone(agent, metric):
 def test_it_needs_what_it_says_and_nothing_else(agent, metric):
     bare = Sample(agent.features.features)
     if metric.needs:
-        with pytest.raises(Undefined, match="needs|recorded"):
+        with pytest.raises(Undefined, match=r"needs|recorded"):
             metric(bare)
     else:
         assert metric(bare) == metric(Sample.of(agent))

@@ -5,11 +5,12 @@ import pickle
 from dataclasses import replace
 
 import pytest
-from brief import BRIEF, CARTPOLE, SMALL_MAZE, save_table
+from brief import BRIEF, CARTPOLE, SMALL_MAZE, q_network, save_table
 
 from probe.encoders.encoder import on_maze, open_encoder
-from probe.encoders.sources import Source
+from probe.encoders.sources import Entrant, Source
 from probe.runs.learners import LEARNERS
+from probe.runs.learners.heads.planning import Fittings, HeadRequest, tasks_of
 from probe.runs.learners.maze_training import training_runs
 from probe.runs.learners.maze_transfer import GoalRuns, cut_of
 from probe.runs.learners.rainbow.planning import scratch_run
@@ -37,8 +38,13 @@ def rainbow(folder):
     return [run._replace(keeps_agent=True) for run in runs]
 
 
+def light_head(folder):
+    request = HeadRequest("dqn", tasks_of(CARTPOLE), [0, 1], 300)
+    return request.runs(Fittings([Entrant(Source("q", q_network(0)))]))
+
+
 # Each gives two runs of one learner.
-EXAMPLES = [maze_training, maze_transfer, rainbow]
+EXAMPLES = [maze_training, maze_transfer, rainbow, light_head]
 
 
 @pytest.fixture(scope="module", params=EXAMPLES)
