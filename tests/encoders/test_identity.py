@@ -57,16 +57,16 @@ def test_two_functions_of_one_width_get_their_own_runs_and_properties(tmp_path):
     def corner(images):
         return images.flatten(1)[:, :12] * 0.5
 
-    def pooled(images):
-        return images.flatten(1).reshape(len(images), 12, -1).mean(dim=2)
+    def middle(images):
+        return images.flatten(1)[:, 12:24]
 
     def curve(function, folder):
         options = {"maze": tmp_path / "maze.txt", "steps": 2000, "out": tmp_path / folder}
         return probe.transfer(function, "rank:3", **options)[0]["curve"]
 
-    assert curve(corner, "both") != curve(pooled, "both") == curve(pooled, "alone")
+    assert curve(corner, "both") != curve(middle, "both") == curve(middle, "alone")
     both, alone = (
         pd.read_csv(tmp_path / f / "representations.csv", index_col="name") for f in ("both", "alone")
     )
     assert len(both) == 2
-    assert both.loc["pooled", "orthogonality"] == alone.loc["pooled", "orthogonality"]
+    assert both.loc["middle", "orthogonality"] == alone.loc["middle", "orthogonality"]
