@@ -133,6 +133,7 @@ def measure(
     labels: Names = (),
     vs_random: bool = False,
     td_interference: bool = False,
+    offline: bool = False,
     count: int = TRANSITIONS,
     resamples: int | None = None,
     seed: int = 0,
@@ -187,7 +188,7 @@ def measure(
     normalization = normalize and one_of("normalization", normalize, NORMALIZATIONS)
     resamples = whole("resamples", resamples, 0)
     options = MeasureOptions(
-        layer, normalization, listed(labels), vs_random, td_interference, resamples, seed
+        layer, normalization, listed(labels), vs_random, td_interference, resamples, seed, offline
     )
     results = _by_encoder(
         measure_all(sources, sampling, options, Path(out) if out else None), layer == ALL_LAYERS

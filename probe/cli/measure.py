@@ -98,6 +98,14 @@ def measure(
             rich_help_panel=_FURTHER,
         ),
     ] = False,
+    offline: Annotated[
+        bool,
+        Option(
+            "--offline",
+            help="Also probe for rewards, actions, returns and the state, in held-out episodes.",
+            rich_help_panel=_FURTHER,
+        ),
+    ] = False,
     resamples: Annotated[
         int | None,
         Option(
@@ -131,7 +139,9 @@ def measure(
     env = env_id(env, observation_key, frame_stack, env_arguments)
     maze, reading = load_maze(maze_file) if maze_file else None, ReadOptions(episode_cap, observation_key)
     sampling = Sampling(data, env, maze, count, seed, reading, policy, epsilon)
-    options = MeasureOptions(layer, normalization, labels or (), vs_random, td_interference, resamples, seed)
+    options = MeasureOptions(
+        layer, normalization, labels or (), vs_random, td_interference, resamples, seed, offline
+    )
     measurements = measure_all(sources, sampling, options, out)
 
     if as_json:

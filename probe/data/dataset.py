@@ -11,6 +11,7 @@ import numpy as np
 
 from probe.data.jumps import count_jumps
 from probe.data.maze import held_out_transitions
+from probe.data.returns import discounted_returns, time_limit_of
 from probe.errors import ProbeError
 from probe.networks.inputs import EXAMPLE_ROWS, Example, check_observations
 from probe.store.columns import Column, LazyColumn, is_label, starts_of, take
@@ -60,6 +61,9 @@ class Transitions:
         maze: The maze, if these are its fixed transitions. Then `observations` has every state once.
         env: The ID of the environment, if it is known.
         may_jump: Whether the pairs rest on marks of the episodes' ends, which could be wrong.
+        random_policy: Whether the actions are random, if that is known.
+        returns: Reads the discounted return after each, (N,), with NaN where that is cut short. It is None
+            without whole episodes of rewards.
     """
 
     source: str
@@ -72,6 +76,8 @@ class Transitions:
     maze: Maze | None = None
     env: str | None = None
     may_jump: bool = False
+    random_policy: bool | None = None
+    returns: Callable[[], np.ndarray] | None = None
     _digests: dict[int, bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
@@ -141,8 +147,18 @@ def maze_transitions(maze: Maze) -> Transitions:
     arrays = {ACTIONS: actions, REWARDS: terminated * 1.0, TERMINATED: terminated}
     arrays |= {"row": maze.cells[states, 0] * 1.0, "col": maze.cells[states, 1] * 1.0}
     columns = {name: array.copy for name, array in arrays.items()}
+    episodes = np.arange(len(states))
     return Transitions(
-        "maze", maze.images, states, next_states, np.arange(len(states)), columns, len(MOVES), maze, MAZE_ID
+        "maze",
+        maze.images,
+        states,
+        next_states,
+        episodes,
+        columns,
+        len(MOVES),
+        maze,
+        MAZE_ID,
+        random_policy=True,
     )
 
 
@@ -168,6 +184,7 @@ class Dataset:
     env: str | None = None  # a name only, which is never imported
     unfinished: np.ndarray | None = None
     may_jump: bool = False
+    random_policy: bool | None = None
 
     def __post_init__(self) -> None:
         check_observations(self.observations.shape[1:], self.observations.dtype)
@@ -193,6 +210,20 @@ class Dataset:
     def labels(self) -> dict[str, Column]:
         return {name: one for name, one in {**self.per_step, **self.per_observation}.items() if is_label(one)}
 
+    def _returns(self, source: str, episodes: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """After step `times` of each of `episodes`, from every step that followed, drawn or not."""
+        drawn, own = np.unique(episodes, return_inverse=True)
+        lengths = self.steps[drawn]
+
+        def starts(name: str) -> np.ndarray:
+            return (starts_of(self.steps) if name in self.per_step else self.starts)[drawn]
+
+        ends = np.zeros(len(drawn), bool)
+        if TERMINATED in self.labels:
+            ends = _read(source, self.labels[TERMINATED], starts(TERMINATED) + lengths - 1).ravel() != 0
+        read, limit = partial(_read, source, self.labels[REWARDS]), time_limit_of(lengths, ends)
+        return discounted_returns(read, starts(REWARDS)[own] + times, times, lengths[own], ends[own], limit)
+
     def draw(self, source: str, count: int, seed: int = 0) -> Transitions:
         """Up to `count` transitions, uniformly without replacement, in the file's order."""
         if self.size < 2:
@@ -210,6 +241,7 @@ class Dataset:
             starts = self.starts[episodes]
             is_last = self.unfinished[episodes] & (rows == starts + self.steps[episodes] - 1)
             next_rows[is_last] = np.maximum(rows - 1, starts)[is_last]
+        returns = cache(partial(self._returns, source, episodes, steps - first_steps[episodes]))
         return Transitions(
             source,
             self.observations,
@@ -220,6 +252,8 @@ class Dataset:
             self.action_count,
             env=self.env,
             may_jump=self.may_jump,
+            random_policy=self.random_policy,
+            returns=returns if REWARDS in columns else None,
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from probe.data.dataset import Transitions
 from probe.encoders.features import Features, check_size
 from probe.errors import ProbeError
-from probe.networks.network import OUTPUT, Agent
+from probe.networks.network import CRITIC, Agent
 from probe.networks.threads import one_thread
 from probe.tracking import track
 
@@ -37,9 +37,8 @@ def _encode_rows(
 ) -> dict[str, np.ndarray]:
     """Each distinct observation runs once: rounding varies with the batch, and repeats must be alike."""
     stored, positions, stored_index = np.unique(rows, return_index=True, return_inverse=True)
-    found = {
-        name: np.empty((len(rows), math.prod(agent.network.shapes[name])), np.float32) for name in layers
-    }
+    shapes = agent.network.shapes | {CRITIC: (1,)}
+    found = {name: np.empty((len(rows), math.prod(shapes[name])), np.float32) for name in layers}
     first_position: dict[bytes, int] = {}
     contents, size = [], batch_size(agent, transitions)
     starts = range(0, len(stored), size)
@@ -74,6 +73,8 @@ def _passes(widths: dict[str, int], rows: int) -> list[list[str]]:
 
 
 def encode(agent: Agent, transitions: Transitions, layers: Sequence[str]) -> Iterator[Encoded]:
+    """An actor-critic's `q_values` have one column, which is its critic's value."""
+    values_layer = agent.values_layer
     n, maze = len(transitions.rows), transitions.maze
     widths = {name: math.prod(agent.network.shapes[name]) for name in layers}
     for name, width in widths.items():
@@ -81,10 +82,10 @@ def encode(agent: Agent, transitions: Transitions, layers: Sequence[str]) -> Ite
     parts = [transitions.rows, transitions.next_rows, maze and np.arange(maze.n_states)]
     rows = np.concatenate([part for part in parts if part is not None])
     for names in _passes(widths, len(rows)):
-        wanted = list(dict.fromkeys(names + [OUTPUT] * agent.has_q_values))
+        wanted = list(dict.fromkeys([*names, values_layer] if values_layer else names))
         with one_thread() if maze else nullcontext():  # transfer amplifies a table's rounding
             found = _encode_rows(agent, transitions, rows, wanted)
-        q_values = found[OUTPUT][:n] if agent.has_q_values else None
+        q_values = found[values_layer][:n] if values_layer else None
         for name in names:
             values = found.pop(name)
             following = None if transitions.next_rows is None else values[n : 2 * n]

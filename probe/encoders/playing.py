@@ -29,6 +29,7 @@ from probe.tasks.maze import Maze
 from probe.tasks.maze_env import MazeEnv
 from probe.tasks.names import MAZE_ID, with_keys
 from probe.tasks.registry import find_task, is_atari, make_env
+from probe.tasks.state_variables import WithStateVariables
 from probe.tasks.task import LONGEST_EPISODE
 from probe.tracking import track
 
@@ -207,5 +208,6 @@ def collect(actor: Actor, steps: int, seed: int, path: Path) -> list[int]:
         }
         if agent:
             replace(agent, doubts=_acting_doubts(agent, env)).warn(actor.policy_name)
-        walked = islice(walk(env, Greedy(agent, env) if agent else None, actor.epsilon, seed), steps)
+        policy = Greedy(agent, env) if agent else None
+        walked = islice(walk(WithStateVariables(env), policy, actor.epsilon, seed), steps)
         return save_transitions(path, track(walked, steps, f"Collecting {steps:,} steps"), settings)

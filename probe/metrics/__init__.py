@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from probe.metrics import capacity, efficiency, interference, maze, rank
+from probe.metrics import capacity, efficiency, fitted_q, interference, logme, maze, probes, rank
 from probe.metrics.sample import Metric, Sample, Undefined
 from probe.metrics.threads import one_blas_thread
 from probe.tracking import meter
@@ -27,6 +27,16 @@ METRICS: list[Metric] = [
     maze.value_fit,
     maze.tangent_fit,
     interference.interference,
+]
+# They fit models to the transitions, which takes longer, and so are computed on request.
+OFFLINE_METRICS: list[Metric] = [
+    probes.reward_probe,
+    probes.action_probe,
+    probes.inverse_dynamics,
+    probes.return_probe,
+    probes.state_probe,
+    fitted_q.fitted_q,
+    logme.logme,
 ]
 COLLAPSED = "the representation has collapsed: every state has the same features"
 Values = dict[str, float | None]

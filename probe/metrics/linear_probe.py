@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probe.metrics.held_out import FOLDS
 from probe.metrics.sample import Metric, Sample, Undefined
 from probe.metrics.threads import one_blas_thread
 
-FOLDS = 5
 MOST_CLASSES = 32
 _PENALTIES = np.logspace(-3, 5, 9)
 
@@ -59,6 +59,33 @@ def linear_probe(features: np.ndarray, labels: np.ndarray, episodes: np.ndarray)
     with one_blas_thread():
         predictions = [cross_val_predict(one, inputs, targets, groups=episodes, cv=folds) for one in models]
     return ProbeScore(metric, *(float(score(targets, predicted)) for predicted in predictions))
+
+
+def held_out_ridge(
+    inputs: np.ndarray, targets: np.ndarray, folds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's `targets` (N, k), as ridge regression on the other folds predicts them, and as their mean.
+
+    Each target's penalty in a fold is the one that did best in the other folds. To choose it by leaving out
+    single rows would favour fits that recognise an episode, since neighbouring steps are nearly alike.
+    """
+    gram, moments = inputs.T @ inputs, inputs.T @ targets
+    guessed, paths, errors = np.empty_like(targets), [], []
+    for held in (folds == fold for fold in np.unique(folds)):
+        own, count = inputs[held], np.count_nonzero(~held)
+        centre, mean = inputs[~held].mean(axis=0), targets[~held].mean(axis=0)
+        eigenvalues, axes = np.linalg.eigh(gram - own.T @ own - count * np.outer(centre, centre))
+        fitted = axes.T @ (moments - own.T @ targets[held] - count * np.outer(centre, mean))
+        turned = (own - centre) @ axes
+        path = np.stack([mean + turned / (eigenvalues + penalty) @ fitted for penalty in _PENALTIES])
+        guessed[held] = mean
+        paths.append((held, path))
+        errors.append(((path - targets[held]) ** 2).sum(axis=1))
+    predicted = np.empty_like(targets)
+    for (held, path), own_errors in zip(paths, errors, strict=True):
+        best = (sum(errors) - own_errors).argmin(axis=0)
+        predicted[held] = np.take_along_axis(path, best[None, None], axis=0)[0]
+    return predicted, guessed
 
 
 def label_probe(label: str) -> Metric:

@@ -6,8 +6,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+import scipy
 
 from probe.encoders.features import Features
+from probe.metrics.held_out import FOLDS, HeldOutScore, components, episode_groups, influences, typical_length
 from probe.metrics.pairs import Pairs
 from probe.metrics.spectrum import Spectrum
 
@@ -15,7 +17,8 @@ if TYPE_CHECKING:
     from probe.encoders.encoder import Representation
 
 MAX_SPECTRUM = 6000
-Need = Literal["next_features", "q_values", "maze", "training", "network"]
+Need = Literal["next_features", "q_values", "maze", "training", "network", "episodes"]
+OFFLINE = "offline"  # the key of the offline metrics' details
 
 
 class Undefined(Exception):
@@ -56,6 +59,32 @@ class Sample(Features):
             raise Undefined(f"needs at most {MAX_SPECTRUM:,} features, or at most that many distinct states")
         return Spectrum(self.features, self.pairs.distinct, self.pairs.counts)
 
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """(N,), each row's group of episodes."""
+        assert self.origin and self.origin.episodes is not None
+        return episode_groups(self.origin.episodes)
+
+    @property
+    def group_count(self) -> int:
+        return int(self.groups.max()) + 1
+
+    @cached_property
+    def _as_inputs(self) -> Callable[[np.ndarray], np.ndarray]:
+        reduce = components(self.features)
+        length = typical_length(reduce(self.features))
+        return lambda features: reduce(features) / length
+
+    @cached_property
+    def inputs(self) -> np.ndarray:
+        """The features as linear fits take them: centred, at most 512 wide, and of typical length 1."""
+        return self._as_inputs(self.features)
+
+    @cached_property
+    def next_inputs(self) -> np.ndarray:
+        assert self.next_features is not None
+        return self._as_inputs(self.next_features)
+
     def subset(self, rows: np.ndarray) -> "Sample":
         return Sample(**{name: array[rows] for name, array in self.arrays().items()})
 
@@ -80,6 +109,10 @@ class Sample(Features):
             return f"is recorded during `probe train`, and there is no such record{advice}"
         if need == "network" and not agent:
             return "needs a network, and these are only its features"
+        if need == "episodes" and (origin is None or origin.episodes is None):
+            return "needs an array named `episodes`, to hold some out"
+        if need == "episodes" and self.group_count < FOLDS:
+            return f"needs {FOLDS} episodes or more, to hold some out, and there are {self.group_count}"
         return None
 
 
@@ -126,3 +159,31 @@ def metric(
 ) -> Callable[[Callable[[Sample], float]], Metric]:
     """Turns a function into the `Metric` of its name."""
     return lambda compute: Metric(compute.__name__, meaning, compute, needs, spread, threshold, passes)
+
+
+def offline_metric(
+    meaning: str, *needs: Need, bounds: tuple[float, float] = (-np.inf, np.inf)
+) -> Callable[[Callable[[Sample], HeldOutScore]], Metric]:
+    """Like `metric`, for a score on held-out episodes that lies within `bounds`.
+
+    Its level of chance, standard error, 95% interval and jackknife go into the sample's details.
+    """
+
+    def decorate(score_of: Callable[[Sample], HeldOutScore]) -> Metric:
+        def compute(sample: Sample) -> float:
+            value, chance, left_out = score_of(sample)
+            error = float(np.linalg.norm(influences(left_out)))
+            reach = error * scipy.special.stdtrit(len(left_out) - 1, 0.975)
+            # A probe that is never right, or never wrong, is so in every group. That is no certainty.
+            is_known = np.ptp(left_out) > 1e-12
+            sample.details.setdefault(OFFLINE, {})[score_of.__name__] = {
+                "chance": float(chance),
+                "standard_error": error if is_known else None,
+                "interval": np.clip([value - reach, value + reach], *bounds).tolist() if is_known else None,
+                "left_out": left_out.tolist(),
+            }
+            return float(value)
+
+        return Metric(score_of.__name__, meaning, compute, ("episodes", *needs))
+
+    return decorate

@@ -90,6 +90,8 @@ def td_interference(seed: int) -> Metric:
     def compute(sample: Sample) -> float:
         origin = sample.origin
         assert origin and origin.agent and origin.transitions
+        if not origin.agent.has_q_values:
+            raise Undefined("needs action values, and a critic gives only the state's value")
         key = origin.label.fingerprint + origin.data
         if key not in latest:
             latest[key] = _estimate(origin.agent, origin.transitions, seed)

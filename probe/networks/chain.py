@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from probe.networks.agent import seeded
 from probe.networks.blocks import Memory
-from probe.networks.network import JOINED, OUTPUT, Network, Shape
+from probe.networks.network import CRITIC, JOINED, OUTPUT, Network, Shape
 from probe.networks.roles import ADVANTAGE, POLICY, VALUE
 
 _DRAWN = nn.Linear | nn.Conv2d | nn.LayerNorm | nn.BatchNorm1d | nn.BatchNorm2d | nn.PReLU
@@ -106,6 +106,8 @@ class Chain(nn.Module, Network):
         with torch.no_grad():
             found = self.run(torch.zeros(1, *input_shape), [*self.profile, OUTPUT])
         self.shapes = {name: tuple(tensor.shape[1:]) for name, tensor in found.items()}
+        if POLICY in streams and streams.get(VALUE):
+            self.has_critic = len(streams[VALUE][-1].affine.weight) == 1
 
     def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
         found = {}
@@ -121,6 +123,8 @@ class Chain(nn.Module, Network):
             found[OUTPUT] = self.readout(ends[ADVANTAGE], ends[VALUE])
         else:
             found[OUTPUT] = self.readout(ends.get(POLICY, shared).flatten(1))
+        if CRITIC in layers:
+            found[CRITIC] = ends[VALUE]
         if JOINED in layers:
             found[JOINED] = torch.cat([found[name].flatten(1) for name in self.joins], dim=1)
         return {name: found[name] for name in layers}

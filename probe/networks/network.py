@@ -17,6 +17,7 @@ from probe.store.provenance import digest
 
 log = logging.getLogger(__name__)
 OUTPUT = "output"
+CRITIC = "critic's value"
 JOINED = "joined"
 ALL_LAYERS = "all"
 Shape = tuple[int, ...]
@@ -29,6 +30,7 @@ class Network(ABC):
     shapes: dict[str, Shape]
     profile: list[str]
     default_layer: str
+    has_critic = False  # `run` then takes `CRITIC` too, and gives one value per input
     is_recurrent = False  # `run` then starts from an empty memory for each input
 
     def choose_default(self, layer: str) -> None:
@@ -84,6 +86,13 @@ class Agent:
     @property
     def has_q_values(self) -> bool:
         return bool(self.conventions["output"] == Q_VALUES)
+
+    @property
+    def values_layer(self) -> str | None:
+        """Where the value-based properties come from: its action values, or else its critic."""
+        if self.has_q_values:
+            return OUTPUT
+        return CRITIC if self.network.has_critic else None
 
     def warn(self, name: str) -> None:
         for doubt in self.doubts.values():

@@ -16,13 +16,16 @@ from probe.metrics.normalization import (
     normalized,
     population_maxima,
 )
+from probe.metrics.sample import OFFLINE
 from probe.metrics.spread import PATIENT_SIDE, QUICK_SIDE, spreads
 from probe.networks.conventions import Convention
+from probe.networks.network import CRITIC, Agent
 from probe.store.provenance import checked_digest, digest
 from probe.store.records import Document
 from probe.tasks.maze import thesis_maze
 
 NORMALIZATIONS = ("thesis", "population")
+VALUES_FROM = "values_from"
 
 
 def measurement_key(fingerprint: str, layer: str, data: str) -> str:
@@ -78,9 +81,14 @@ class Measurement:
 
     @property
     def population(self) -> tuple[object, ...]:
-        """Scores are relative to others of the same transitions, and of a like layer."""
+        """Scores are relative to others of the same transitions, of a like layer, and with like values."""
         states = self.data or self.in_maze
-        return self.normalization, states, "" if self.default_layer else self.layer
+        return (
+            self.normalization,
+            states,
+            "" if self.default_layer else self.layer,
+            self.facts.get(VALUES_FROM),
+        )
 
     def row(self) -> dict[str, Any]:
         return {
@@ -110,6 +118,8 @@ class Measurement:
         }
         details = earlier.details | self.details
         details["probes"] = earlier.details.get("probes", {}) | self.details.get("probes", {})
+        if OFFLINE in details:
+            details[OFFLINE] = earlier.details.get(OFFLINE, {}) | self.details.get(OFFLINE, {})
         spreads = filled(self.spreads, earlier.spreads)
         return replace(self, values=values, notes=notes, spreads=spreads, details=details)
 
@@ -126,9 +136,19 @@ def _provenance(representation: Representation) -> tuple[dict[str, Any], dict[st
         if not (training and representation.maze):
             told = (f"{name}={Convention(**one).text} ({one['source']})" for name, one in conventions.items())
             facts |= details | {"conventions": "; ".join(told)}
+    if agent and agent.values_layer == CRITIC:
+        facts[VALUES_FROM] = "critic"
     if training:
         facts |= {"saved_at": training.saved_at, "converged": training.converged}
     return facts, details
+
+
+def critic_notes(agent: Agent | None, values: Values) -> dict[str, str]:
+    """Marks the values for which an actor-critic's critic stood in for action values."""
+    if agent is None or agent.values_layer != CRITIC:
+        return {}
+    note = "is taken from the critic's state values, as the network has no action values"
+    return {one.name: note for one in METRICS if "q_values" in one.needs and values.get(one.name) is not None}
 
 
 def measure(
@@ -152,6 +172,8 @@ def measure(
     values, notes = compute_metrics(sample, [*METRICS, *further])
     # Beside loading and running a network, a second or two more is not felt.
     deviations, spread_notes = spreads(sample, resamples, seed, PATIENT_SIDE if agent else QUICK_SIDE)
+    deviations |= {name: one["standard_error"] for name, one in sample.details.get(OFFLINE, {}).items()}
+    notes = critic_notes(agent, values) | notes
     facts, details = _provenance(representation)
     return Measurement(
         representation.label,
@@ -188,6 +210,8 @@ def _with_scores(measurement: Measurement, maxima: dict[str, float]) -> Measurem
     for score, raw in RAW_OF.items():
         if values.get(score) is None:
             notes[score] = notes.get(raw, too_few) if values.get(raw) is None else f"{too_few}; see {raw}"
+        elif raw in notes:
+            notes[score] = notes[raw]
         if raw in deviations:
             deviation = deviations[raw]
             deviations[score] = deviation / maxima[raw] if deviation is not None and raw in maxima else None

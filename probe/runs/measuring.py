@@ -14,8 +14,9 @@ from probe.encoders.labels import told_apart
 from probe.encoders.sampling import TRANSITIONS, Sampler, Sampling
 from probe.encoders.sources import Source
 from probe.errors import ProbeError, unknown
-from probe.metrics import METRICS, Metric, Sample, Values, compute_metrics
+from probe.metrics import METRICS, OFFLINE_METRICS, Metric, Sample, compute_metrics
 from probe.metrics.linear_probe import label_probe
+from probe.metrics.sample import OFFLINE
 from probe.metrics.similarity import centred_gram, cka
 from probe.metrics.td_interference import td_interference
 from probe.networks.inputs import ShapeMismatch
@@ -24,11 +25,15 @@ from probe.runs.measurement import Measurement, measure
 
 logger = logging.getLogger(__name__)
 MOST_COMPARED = 40
+UNTRAINED, UNTRAINED_OFFLINE = "untrained", "untrained_offline"
 
 
 @dataclass(frozen=True)
 class MeasureOptions:
-    """What to compute beyond the registry's metrics of the default layer."""
+    """What to compute beyond the registry's metrics of the default layer.
+
+    With `one_untrained`, `vs_random` holds only for the first encoder that has an untrained twin.
+    """
 
     layer: str | None = None
     normalization: str | None = None
@@ -37,18 +42,21 @@ class MeasureOptions:
     td_interference: bool = False
     resamples: int | None = None
     seed: int = 0
+    offline: bool = False
+    one_untrained: bool = False
 
 
-def _probes(representation: Representation, wanted: Sequence[str]) -> list[Metric]:
-    offered = representation.labels
+def _probes(representation: Representation, options: MeasureOptions) -> list[Metric]:
+    offered, wanted = representation.labels, options.labels
     for name in wanted:
         if name not in ("all", *offered):
             raise unknown("label", name, ["all", *offered])
-    return [label_probe(name) for name in (offered if "all" in wanted else wanted)]
+    probes = [label_probe(name) for name in (offered if "all" in wanted else wanted)]
+    return probes + OFFLINE_METRICS if options.offline else probes
 
 
-def _untrained(representation: Representation, options: MeasureOptions) -> Values:
-    """The metrics of the same layer of the same architecture, with new random weights."""
+def _untrained(representation: Representation, options: MeasureOptions) -> dict[str, dict]:
+    """As details, the metrics of the same layer of the same architecture with new random weights."""
     agent, transitions = representation.agent, representation.transitions
     if agent is None or transitions is None:
         raise ProbeError("needs a network, and these are only its features")
@@ -56,17 +64,22 @@ def _untrained(representation: Representation, options: MeasureOptions) -> Value
     _, features, table = next(encode(twin, transitions, [representation.layer]))
     sample = Sample.of(replace(representation, features=features, table=table, agent=twin, training=None))
     metrics = [one for one in METRICS if "training" not in one.needs]
-    return compute_metrics(sample, [*metrics, *_probes(representation, options.labels)])[0]
+    details: dict[str, dict] = {
+        UNTRAINED: compute_metrics(sample, metrics + _probes(representation, options))[0]
+    }
+    if options.offline:
+        details[UNTRAINED_OFFLINE] = sample.details.get(OFFLINE, {})
+    return details
 
 
 def _measure(representation: Representation, options: MeasureOptions, further: list[Metric]) -> Measurement:
-    metrics = [*_probes(representation, options.labels), *further]
+    metrics = [*_probes(representation, options), *further]
     measurement = measure(representation, options.normalization, options.resamples, options.seed, metrics)
     if options.vs_random:
         try:
-            measurement.details["untrained"] = _untrained(representation, options)
+            measurement.details.update(_untrained(representation, options))
         except ProbeError as reason:
-            measurement.notes["untrained"] = str(reason).rstrip(".")
+            measurement.notes[UNTRAINED] = str(reason).rstrip(".")
     return measurement
 
 
@@ -140,9 +153,11 @@ def measure_sources(
     """Each as it is finished, and the same encoder once. CKA is added to them all after the last."""
     further = [td_interference(options.seed)] if options.td_interference else []
     alignments, seen = _Alignments(), set[str]()
-    count_is_unwarned = sampling.count != TRANSITIONS
+    count_is_unwarned, has_untrained = sampling.count != TRANSITIONS, False
     with Sampler(sampling) as sampler:
         for source in sources:
+            if options.one_untrained and has_untrained:
+                options = replace(options, vs_random=False)
             encoder = open_encoder(source)
             transitions = sampler.transitions_for(encoder)
             if transitions and not isinstance(encoder, FeatureTable):
@@ -159,6 +174,7 @@ def measure_sources(
                         f"transitions, not on {sampling.count:,}."
                     )
                 measurement = _measure(representation, options, further)
+                has_untrained |= UNTRAINED in measurement.details
                 if len(sources) > 1 or options.layer == ALL_LAYERS:
                     alignments.add(representation, measurement)
                 del representation  # before the next layer's features are made

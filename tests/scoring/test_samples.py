@@ -25,7 +25,8 @@ def test_agents_are_measured(probe, folder, data):
     paths = [path for path in sorted((SAMPLES / folder).iterdir()) if path.suffix != ".npz"]
     results = probe("measure", *paths, *data, "--resamples", 0, "--json").json
     assert [one["name"] for one in results] == [path.stem for path in paths]
-    assert [one["lipschitz"] is None for one in results] == ["ppo" in path.stem for path in paths]
+    assert [one.get("values_from") == "critic" for one in results] == ["ppo" in path.stem for path in paths]
+    assert all(one["lipschitz"] > 0 for one in results)
     assert all(0 < one["orthogonality"] < 1 for one in results)
 
 

@@ -22,4 +22,4 @@ def read_collected(file: h5py.File, options: ReadOptions) -> Dataset | None:
     del columns["truncated"]
     settings = json.loads(file.attrs["settings"])
     dataset = whole_episodes("probe collect", observations, steps[:], columns, settings["action_count"])
-    return replace(dataset, env=settings.get("env"))
+    return replace(dataset, env=settings.get("env"), random_policy=settings.get("epsilon") == 1)

@@ -21,6 +21,7 @@ from probe.metrics import Sample, array_metrics, compute_metrics
 from probe.networks.network import OUTPUT, Agent
 from probe.networks.rainbow import weights_of
 from probe.runs.learners.rainbow.setup import SCRATCH, TRANSFER, Changes, Parent, Setup
+from probe.runs.measurement import critic_notes
 from probe.runs.run import Key, Outcome, Run, TrainedAgent, Trainer, Work
 from probe.store.records import Document
 from probe.tracking import duration
@@ -44,6 +45,7 @@ def _properties_at_cut(setup: Setup, parent: Agent) -> Document:
         assert transitions is not None
         features = next(encode(parent, transitions, [layer])).features
     values, notes = compute_metrics(Sample(**features.arrays()), array_metrics())
+    notes = critic_notes(parent, values) | notes
     return {"layer": layer, "properties": values, "notes": notes}
 
 
