@@ -99,6 +99,20 @@ def _known_layout(weights: Weights, conventions: Conventions) -> Blueprint | Non
     return None
 
 
+def _blueprint(
+    weights: Weights, d3_settings: dict[str, Any] | None, conventions: Conventions, example: Example | None
+) -> Blueprint:
+    blueprint = d3rlpy.describe(weights, d3_settings, conventions, example)
+    if blueprint:
+        return blueprint
+    weights.unwrap()
+    return (
+        rsl_rl.describe(weights, conventions, example)
+        or _known_layout(weights, conventions)
+        or plain.describe(weights, conventions, example)
+    )
+
+
 def _from_file(path: Path, options: LoadOptions, conventions: Conventions, example: Example | None) -> Agent:
     container = container_of(path)
     if not options.model and (checkpoint := read_checkpoint(path)):
@@ -129,16 +143,10 @@ def _from_file(path: Path, options: LoadOptions, conventions: Conventions, examp
     weights.join_noisy_layers()
     weights.open_memories()
     doubts = use_stored(weights, conventions, example)
-    weights.unwrap()
     if zip_settings:
         blueprint = sb3.describe(weights, zip_settings, path, conventions, example)
     else:
-        blueprint = (
-            d3rlpy.describe(weights, settings, conventions, example)
-            or rsl_rl.describe(weights, conventions, example)
-            or _known_layout(weights, conventions)
-            or plain.describe(weights, conventions, example)
-        )
+        blueprint = _blueprint(weights, settings, conventions, example)
     return _doubting(assemble(weights, blueprint, conventions, example), doubts)
 
 

@@ -53,13 +53,13 @@ def _read_scaler(scaler: Settings, conventions: Conventions) -> None:
 def _read_settings(blueprint: Blueprint, settings: Settings, conventions: Conventions) -> None:
     options = settings["config"]["params"]
     encoder = (options.get("actor_encoder_factory") or options["encoder_factory"])["params"]
-    activation = encoder["activation"].replace("swish", "silu")
+    activation = encoder.get("activation", "").replace("swish", "silu")
     if (
         activation not in ACTIVATIONS
         or encoder.get("exclude_last_activation")
         or encoder.get("last_activation")
     ):
-        raise ProbeError(f"Its encoder's activations are not ones that probe has. {USE_A_FACTORY}")
+        raise ProbeError(f"Its encoder, or its activation, is not a usual one. {USE_A_FACTORY}")
     conventions.read("activation", activation)
     conventions.read("output", blueprint.output)
     conventions.read("gamma", options["gamma"])
@@ -105,6 +105,8 @@ def _blueprint(weights: Weights, example: Example | None) -> Blueprint | None:
         blueprint.doubts["part"] = (
             "it acts by several networks together, and only the first Q-function is used"
         )
+    if weights.layers(r"vae_decoder\..+"):
+        blueprint.doubts["part"] = "BEAR takes the best of several sampled actions, and here their mean"
     return blueprint.leave_the_rest(layers)
 
 
@@ -113,6 +115,8 @@ def describe(
 ) -> Blueprint | None:
     blueprint = _blueprint(weights, example)
     if blueprint is None:
+        if settings:
+            raise ProbeError(f"This d3rlpy agent, {settings['config']['type']}, is no chain. {USE_A_FACTORY}")
         return None
     actions = example.action_count if example else None
     if settings:
