@@ -73,6 +73,11 @@ def exceeds(higher: Sequence[float], lower: Sequence[float], comparisons: int = 
     return bool(test.pvalue < LEVEL / comparisons)
 
 
+def _listed(values: Sequence[str]) -> str:
+    *others, last = values
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def _judge(name: str, trials: list[Trial], at_random: list[float]) -> dict[str, Any]:
     """The first trial is of the value that is assumed now."""
     best = max(trials, key=lambda trial: np.mean(trial.returns))
@@ -82,9 +87,9 @@ def _judge(name: str, trials: list[Trial], at_random: list[float]) -> dict[str, 
     if not plays:
         verdict = "The returns cannot tell: no choice clearly plays better than random actions do."
     elif len(left) > 1:
-        verdict = f"The returns cannot tell between {' and '.join(left)}."
+        verdict = f"The returns cannot tell between {_listed(left)}."
         if worse:
-            verdict += f" They speak against {' and '.join(worse)}."
+            verdict += f" They speak against {_listed(worse)}."
     elif name == STICKY:
         verdict = f"It plays better in {best.actor.env_id}."
     else:

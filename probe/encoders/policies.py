@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from probe.errors import ProbeError
+from probe.networks.chain import Chain
 from probe.networks.conventions import ACTIONS, LOGITS, Q_VALUES, SCALED, SQUASHES, TANH, TANH_SCALED
 from probe.networks.network import OUTPUT, Agent
 
@@ -23,11 +24,11 @@ def output_width(space: gymnasium.Space) -> int | None:
 
 
 def squash_doubt(agent: Agent, space: gymnasium.Space) -> str | None:
-    """Scaling changes nothing where the bounds are −1 and 1."""
-    squash = agent.conventions["squash"] or "none"
+    """A program shows its own tanh, so only the scaling is in doubt, and not if the bounds are −1 and 1."""
+    squash = agent.conventions["squash"]
     if not isinstance(space, spaces.Box) or not agent.conventions.is_guess("squash"):
         return None
-    if agent.format != "a plain chain" and squash == "none" and np.all(np.abs([space.low, space.high]) == 1):
+    if not isinstance(agent.network, Chain) and np.all(np.abs([space.low, space.high]) == 1):
         return None
     return (
         f"it is a guess that its actions take squash={squash}. "

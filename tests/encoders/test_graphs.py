@@ -211,7 +211,27 @@ def test_a_graph_that_is_no_tree_is_refused_and_a_residual_one_is_doubted(tmp_pa
     with pytest.raises(ProbeError, match=r"nothing reads .*--model"):
         load(saved(tmp_path, shortcut.state_dict()), IMAGES)
     residual = module(stem=nn.Linear(4, 8), res_block=mlp(8, 8, 8), head=nn.Linear(8, 2))
-    assert "skip connections" in load(saved(tmp_path, residual.state_dict()), VECTORS).doubts["skips"]
+    assert (
+        "res_block.0 suggests a skip connection"
+        in load(saved(tmp_path, residual.state_dict()), VECTORS).doubts["skips"]
+    )
+
+
+def test_a_layer_for_a_second_input_is_doubted(tmp_path):
+    iqn = module(fc1=nn.Linear(4, 8), cos_embedding=nn.Linear(8, 8), head=nn.Linear(8, 2))
+    assert "cos_embedding suggests" in load(saved(tmp_path, iqn.state_dict()), VECTORS).doubts["skips"]
+
+
+def test_an_autoencoder_is_measured_on_its_code(tmp_path):
+    parts = module(fc=nn.Linear(4, 8), mu=nn.Linear(8, 3), logvar=nn.Linear(8, 3), decoder=mlp(3, 8, 4))
+    agent = load(saved(tmp_path, parts.state_dict()), VECTORS)
+    assert_close(outputs(agent, VECTORS, agent.network.default_layer), parts.mu(parts.fc(X).relu()))
+    assert "autoencoder's code" in agent.doubts["output"]
+
+
+def test_a_critic_alone_is_called_one(tmp_path):
+    with pytest.raises(ProbeError, match="an observation and an action, as a critic does"):
+        load_agent(saved(tmp_path, mlp(6, 8, 1).state_dict()), LoadOptions(), Example(VECTORS, None, 2))
 
 
 MEAN, STD = torch.tensor([1, -2, 0.5, 3]), torch.tensor([0.5, 2, 0.7, 5])

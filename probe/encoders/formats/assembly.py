@@ -12,7 +12,7 @@ from probe.encoders.formats.layers import accessories_of, build_layers
 from probe.encoders.formats.weights import Weights, some
 from probe.errors import ProbeError
 from probe.networks.chain import Chain, Layer, Readout
-from probe.networks.conventions import ACTIVATIONS, EMBEDDING, Conventions
+from probe.networks.conventions import ACTIONS, ACTIVATIONS, EMBEDDING, LOGITS, UNSQUASHED, Conventions
 from probe.networks.inputs import Example, check_observations
 from probe.networks.network import OUTPUT, Agent, fingerprint_of, last_line
 from probe.networks.roles import ADVANTAGE, VALUE
@@ -112,7 +112,10 @@ def assemble(
         raise ProbeError(
             f"One image would take over {_MOST_ACTIVATIONS:,} activations. Use --assume resize=H,W."
         )
-    output = conventions.assume("output", blueprint.output)
+    is_continuous = blueprint.output == LOGITS and example and example.action_width
+    output = conventions.assume("output", ACTIONS if is_continuous else blueprint.output)
+    if output == ACTIONS:
+        conventions.assume("squash", UNSQUASHED)
     dueling = ADVANTAGE in blueprint.streams
     value_outputs = weights.shape(blueprint.streams[VALUE][-1])[0] if dueling else None
     readout = _readout(blueprint, conventions, shapes[-1][0], value_outputs)

@@ -7,7 +7,7 @@ from probe.encoders.formats.geometry import Convolutions, Geometry, Pool, publis
 from probe.encoders.formats.weights import some
 from probe.errors import ProbeError
 from probe.networks.conventions import Conventions
-from probe.networks.inputs import Example, prepare, settle_inputs, shape_mismatch
+from probe.networks.inputs import Example, ShapeMismatch, prepare, settle_inputs, shape_mismatch
 from probe.networks.network import Shape
 
 _ATARI = (4, 84, 84)
@@ -148,5 +148,10 @@ def fit_input(
             conventions.assume("atari", blueprint.frames)
         return found
     if example and blueprint.front is None and math.prod(found or ()) != shapes[0][1]:
-        raise shape_mismatch(example, f"takes {shapes[0][1]} numbers", shapes[0][1])
+        wanted = f"takes {shapes[0][1]} numbers"
+        if math.prod(found or ()) + (example.action_width or 0) == shapes[0][1]:
+            raise ShapeMismatch(
+                f"The network {wanted}: an observation and an action, as a critic does. Name the actor."
+            )
+        raise shape_mismatch(example, wanted, shapes[0][1])
     return found or blueprint.input_shape or (shapes[0][1],)

@@ -12,6 +12,10 @@ _READINGS = {
     ACTIONS: ("actions", f"If they are an encoder's, use --assume output={EMBEDDING}"),
     STATE_VALUE: ("a state's value", f"If it is an action, use --assume output={ACTIONS}"),
     OTHER_HEAD: ("a head's", f"If they are an encoder's, use --assume output={EMBEDDING}"),
+    EMBEDDING: (
+        "an autoencoder's code, and measured",
+        f"To measure the layer before, use --assume output={OTHER_HEAD}",
+    ),
     FEATURES: (
         "an encoder's features, and measured",
         f"If they are a head's, use --assume output={OTHER_HEAD} to measure the layer before",

@@ -12,6 +12,7 @@ from probe.encoders.formats.wiring import wire
 from probe.errors import ProbeError
 from probe.networks.conventions import (
     ACTIONS,
+    EMBEDDING,
     FEATURES,
     LOGITS,
     Q_VALUES,
@@ -28,6 +29,7 @@ _SUPPORTS = {"support", "supports", "atoms", "z"}
 _BOUNDS = {"action_scale", "action_bias", "max_action", "action_high", "action_low", "act_limit"}
 _BOOKKEEPING = {"alpha", "temp", "temperature", "step", "steps", "count", "epoch"}
 _AUXILIARY = {"decoder", "predictor", "reward", "inverse", "forward", "dynamics", "aux", "projection"}
+_SIDE_INPUTS = {"cos", "cosine", "tau", "phi", "quantile", "embed", "embedding", "gate", "goal", "skip"}
 _SKIPS = re.compile(
     r"(^|[._])(res|resnet|resblocks?|residual|blocks?|attn|attention)(\d|[._])", re.IGNORECASE
 )
@@ -103,7 +105,7 @@ def _loose(weights: Weights) -> tuple[list[str], list[str], list[str]]:
     layers = set(weights.layers())
     leaves = {name: name.rpartition(".")[2] for name in weights.tensors if container(name) not in layers}
     leaves = {name: leaf for name, leaf in leaves.items() if not leaf.startswith(("running_", "num_batches"))}
-    spreads = [name for name, leaf in leaves.items() if role(leaf) == SPREAD and not weights.owner(name)]
+    spreads = [name for name, leaf in leaves.items() if role(name) == SPREAD and not weights.owner(name)]
     bounds = [name for name, leaf in leaves.items() if leaf in _BOUNDS]
     counters = [name for name, leaf in leaves.items() if set(words(leaf)) & _BOOKKEEPING]
     return spreads, bounds, [name for name in counters if weights.tensors[name].numel() == 1]
@@ -153,13 +155,14 @@ def _describe_output(
         atoms=conventions["atoms"] or 1,
         support=support,
     )
-    if conventions.assume("output", output) == ACTIONS:
+    output = conventions.assume("output", output)
+    if output == ACTIONS:
         if is_gaussian:
             weights.keep_first_half(chosen.name)
         squash = TANH_SCALED if bounds or has_spread_head or is_gaussian else TANH
         conventions.assume("squash", UNSQUASHED if spreads and not bounds else squash)
     is_named = chosen.role == POLICY or "adv" in chosen.name.lower() or has_spread_head or support is not None
-    if "output" not in conventions.given and (is_gaussian or not is_named):
+    if "output" not in conventions.given and (is_gaussian or output == EMBEDDING or not is_named):
         blueprint.doubts["output"] = output_doubt(output, chosen.width, halved=is_gaussian)
     return blueprint
 
@@ -175,7 +178,24 @@ def _choice_doubt(chosen: Head, others: list[Head], tied: bool, targets: list[st
     return doubt
 
 
+def _decoder(weights: Weights) -> list[str]:
+    """An autoencoder's: layers that are named so, and that come back to the width of the input."""
+    layers = weights.layers()
+    named = [name for name in layers if {"decoder", "dec"} & set(words(name))]
+    others = [name for name in layers if name not in named]
+    if not (named and others):
+        return []
+    inputs, last = weights.shape(others[0])[1], weights.shape(named[-1])
+    return (
+        named if inputs in last[: len(last) // 2] else []
+    )  # a transposed convolution has its outputs second
+
+
 def describe(weights: Weights, conventions: Conventions, example: Example | None) -> Blueprint:
+    decoder = _decoder(weights)
+    weights.discard_modules(decoder)
+    if decoder:
+        conventions.assume("output", EMBEDDING)
     names = weights.layers()
     if not 0 < len(names) <= MOST_LAYERS:
         raise ProbeError(
@@ -202,9 +222,12 @@ def describe(weights: Weights, conventions: Conventions, example: Example | None
         blueprint.doubts["order"] = (
             f"its layers fit together in several ways, and {paths} is a guess. If wrong, use --model"
         )
-    if any(_SKIPS.search(name) for name in distinguishing(sorted(used))):
+    short = dict(zip(sorted(used), distinguishing(sorted(used)), strict=True))
+    odd = [name for name in sorted(used) if _SKIPS.search(short[name])]
+    odd += [name for name in chosen.path[1:-1] if set(words(short[name])) & _SIDE_INPUTS]
+    if odd:
         blueprint.doubts["skips"] = (
-            "its names suggest skip connections or attention, which weights do not show, and it is run as a "
-            "chain without them. If it has any, use --model"
+            f"the name of {odd[0]} suggests a skip connection, attention or a second input, which weights do "
+            "not show, and it is run as a chain without them. If it has any, use --model"
         )
     return blueprint

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -33,6 +34,7 @@ from probe.networks.inputs import (
     DIMMEST_PIXELS,
     TRIAL_ROWS,
     Example,
+    ShapeMismatch,
     check_observations,
     prepare,
     settle_inputs,
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from probe.networks.onnx_graph import OnnxNetwork
 
 _MOST_DECLARED_VALUES = 100_000_000
+_MOST_SHAPES_TRIED = 8
 
 
 @dataclass(frozen=True)
@@ -134,13 +137,17 @@ def load_onnx(path: Path, trust: bool) -> Program:
 
 
 def _blank_example(program: Program) -> Example:
-    """White images, or zeros, of the shape that the program declares, or that its first weights suggest."""
-    suggested = ((one.shape[1], *[84] * (one.ndim - 2)) for one in program.weights() if one.ndim in (2, 4))
-    shape = tuple(size or 0 for size in program.declared[1:]) or next(suggested, (0,))
-    if 0 in shape:
-        raise ProbeError("The shape of its input is unknown. Give --data or --env.")
-    check_observations(shape, np.dtype(np.uint8))
-    return Example(np.full((TRIAL_ROWS, *shape), 255 if len(shape) == 3 else 0, np.uint8))
+    """White images, or zeros, of the shape that the program declares, or that one of its weights suggests."""
+    suggested = [(one.shape[1], *[84] * (one.ndim - 2)) for one in program.weights() if one.ndim in (2, 4)]
+    declared = tuple(size or 0 for size in program.declared[1:])
+    for shape in [declared] if declared else list(dict.fromkeys(suggested))[:_MOST_SHAPES_TRIED]:
+        if 0 not in shape:
+            check_observations(shape, np.dtype(np.uint8))
+            example = Example(np.full((TRIAL_ROWS, *shape), 255 if len(shape) == 3 else 0, np.uint8))
+            with suppress(ShapeMismatch):
+                _start(program, {}, example)
+                return example
+    raise ProbeError("The shape of its input is unknown. Give --data or --env.")
 
 
 def _start(

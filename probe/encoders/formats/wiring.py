@@ -117,12 +117,14 @@ def _single_chain(names: list[str], shapes: Shapes, starts: Collection[str]) -> 
     return Wiring([chain], unsure)
 
 
-def _kinship(before: str, after: str) -> tuple[int, int, int]:
-    """How strongly their names say that two layers belong together."""
+def _merit(before: str, after: str, shapes: Shapes, ends_series: bool) -> tuple[int, ...]:
+    """How likely `before` is to feed `after`, with the strongest evidence first."""
     ours, theirs = distinguishing([before, after])
-    side = len(_side(ours)) if _side(theirs) else -len(_side(ours))
+    same_branch = len(_side(ours)) if _side(theirs) else -len(_side(ours))
+    fits_exactly = len(shapes[before]) == len(shapes[after])  # a convolution fits many linear layers
     copies = [re.findall(r"\d+(?=[._])", name) for name in (ours, theirs)]
-    return shared_depth([before, after]), side, int(bool(copies[0]) and copies[0] == copies[1])
+    same_copy = bool(copies[0]) and copies[0] == copies[1]
+    return shared_depth([before, after]), same_branch, fits_exactly, ends_series, same_copy
 
 
 def _tree(names: list[str], shapes: Shapes, starts: Collection[str]) -> Wiring:
@@ -135,10 +137,7 @@ def _tree(names: list[str], shapes: Shapes, starts: Collection[str]) -> Wiring:
         if name in starts and name not in in_series:
             # A narrow layer before one that takes the observation is a head.
             fitting = [one for one in fitting if shapes[one][0] >= shapes[one][1]]
-        # A series is likelier to be read at its end than in its middle.
-        merit = {
-            one: (_kinship(one, name)[:2], one not in successors, _kinship(one, name)) for one in fitting
-        }
+        merit = {one: _merit(one, name, shapes, one not in successors) for one in fitting}
         likeliest[name] = [one for one in fitting if merit[one] == max(merit.values())]
     paths = {name: [name] for name in names if not likeliest[name]}
     unsure = {name for name in names if len(likeliest[name]) > 1}
