@@ -1,6 +1,5 @@
 import logging
 from pathlib import Path
-from textwrap import shorten
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -90,8 +89,7 @@ def _print_network(found: dict[str, Any]) -> None:
     print_table(["layer", "shape", ""], layers)
     stdout.print()
     conventions = (
-        (name, shorten(Convention(**one).text.replace(",", ", "), 60).replace(", ", ","), one["source"])
-        for name, one in found["conventions"].items()
+        (name, Convention(**one).text, one["source"]) for name, one in found["conventions"].items()
     )
     print_table(["convention", "value", "source"], conventions)
     if found["set_aside"]:

@@ -30,6 +30,7 @@ LIBRARY_FRAMES = ("sb3", "cleanrl", "tianshou", "pfrl")  # each differs a little
 ATARI_FRAMES = ("deepmind", "kaixhin", "rgb", *LIBRARY_FRAMES)
 # These change what is done with a network, and not what it computes from an observation.
 OUTSIDE_THE_FUNCTION = ("gamma", "atari", "part", "stored", "squash", "masks", "statistics", "keys")
+_LONGEST_SHOWN = 8
 
 
 class _Syntax(NamedTuple):
@@ -89,7 +90,9 @@ class Convention(NamedTuple):
 
     @property
     def text(self) -> str:
-        """The value as `--assume` takes it."""
+        """The value as `--assume` takes it. A long list is cut short."""
+        if isinstance(self.value, list) and len(self.value) > _LONGEST_SHOWN:
+            return f"{_as_text(self.value[:3], '.4g')},...({len(self.value):,} values)"
         return "none" if self.value is None else _as_text(self.value, ".7g")
 
 

@@ -55,6 +55,11 @@ class Example:
         return stored_layout(self.shape) if len(self.shape) == 3 else None
 
     @property
+    def holds_bytes(self) -> bool:
+        """As Atari's RAM does, which some divide by 255."""
+        return self.observations.dtype == np.uint8 and self.observations.max() > DIMMEST_PIXELS
+
+    @property
     def is_cube(self) -> bool:
         """Whether the channels could as well be at either end."""
         return len(self.shape) == 3 and self.shape[0] == self.shape[2]

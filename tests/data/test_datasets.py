@@ -6,13 +6,14 @@ import tracemalloc
 import warnings
 import zipfile
 from itertools import islice
+from pathlib import Path
 
 import gymnasium
 import h5py
 import numpy as np
 import pyarrow
 import pytest
-from encoders.references import SAMPLES, needs_samples
+from encoders.references import SAMPLES, mlp, needs_samples, saved
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -278,6 +279,16 @@ def test_pairs_that_jump_across_a_reset_are_noticed(tmp_path, env_id, late):
     np.savez(path := tmp_path / "data.npz", observations=observations, dones=np.roll(ends, int(late)))
     with open_dataset(path) as dataset:
         assert ("jumps" in dataset.draw("data", 1000).doubts) == late
+
+
+def test_jumps_are_named_beside_the_numbers(probe):
+    walks = np.random.default_rng(0).normal(size=(20, 20, 4)) * np.where(np.arange(20), 0.05, 5)[:, None]
+    np.savez("late.npz", observations=walks.cumsum(1).reshape(-1, 4), timeouts=np.arange(400) % 20 == 0)
+    measured = probe("measure", saved(Path(), mlp(4, 8, 2).state_dict()), "--data", "late.npz", "--json")
+    note = measured.json[0]["notes"]["jumps"]
+    assert int(note.split()[0]) in range(17, 20)  # of the 19 resets, one or two land nearby
+    assert f"late.npz: {note}" in measured.err
+    assert "jumps" in probe("inspect", "late.npz", "--json").json["notes"]
 
 
 @pytest.mark.parametrize("jpeg", [False, True])

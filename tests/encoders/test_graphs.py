@@ -234,6 +234,25 @@ def test_a_critic_alone_is_called_one(tmp_path):
         load_agent(saved(tmp_path, mlp(6, 8, 1).state_dict()), LoadOptions(), Example(VECTORS, None, 2))
 
 
+def test_bytes_may_have_been_divided(tmp_path):
+    ram = IMAGES[:, 0, :4, 0]
+    assert "--assume scale=255" in load(saved(tmp_path, mlp(4, 8, 2).state_dict()), ram).doubts["scale"]
+
+
+@pytest.mark.parametrize(
+    ("network", "cause"),
+    [
+        (nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8), nn.ReLU(), nn.Linear(8, 2)), "which has a norm"),
+        (nn.Sequential(nn.LayerNorm(4), *mlp(4, 8, 2)), "normalises a layer's input"),
+    ],
+)
+def test_a_transplant_refuses_what_rainbow_has_not(probe, tmp_path, network, cause):
+    parent = saved(tmp_path, network.state_dict())
+    assert probe("transplant", parent, "--env", "CartPole-v1", "--frozen", "--steps", 10).refused(
+        cause, "transfer"
+    )
+
+
 MEAN, STD = torch.tensor([1, -2, 0.5, 3]), torch.tensor([0.5, 2, 0.7, 5])
 
 

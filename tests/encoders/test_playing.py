@@ -68,9 +68,7 @@ def test_the_returns_support_the_only_activation_that_plays(probe, tmp_path):
     assert "--assume activation=tanh" in text
 
 
-@pytest.mark.parametrize(
-    ("sign", "verdict"), [(1, "cannot tell between relu and tanh"), (-1, "random actions")]
-)
+@pytest.mark.parametrize(("sign", "verdict"), [(1, "cannot tell between relu, tanh"), (-1, "random actions")])
 def test_the_returns_cannot_tell_if_all_play_alike(probe, tmp_path, sign, verdict):
     lean = sign * torch.tensor([0.1, 0.5, 10, 2])
     found, _ = check(probe, tmp_path, {"0.weight": torch.stack([-lean, lean]), "2.weight": torch.eye(2)})

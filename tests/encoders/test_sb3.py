@@ -1,8 +1,10 @@
 """Against Stable-Baselines3 itself."""
 
 import os
+import runpy
 import warnings
 from collections import OrderedDict
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -306,13 +308,44 @@ def test_each_checkpoint_of_a_run_gets_its_own_statistics(tmp_path):
 
 def test_statistics_that_may_be_another_agents_are_a_guess_or_left_alone(tmp_path):
     model, env = normalised(A2C)
-    model.save(tmp_path / "first.zip")
+    model.learn(1).save(tmp_path / "first.zip")
     env.save(tmp_path / "vec_normalize.pkl")
     build(A2C, "MlpPolicy", Drawn(VECTOR, TORQUES)).learn(0).save(tmp_path / "unwrapped.zip")
     agent = load(tmp_path / "first.zip", VECTORS)
     assert "is a guess" in agent.doubts["mean"]
     assert agent.conventions.settled["mean"] == (env.obs_rms.mean.tolist(), "assumed")
     assert load(tmp_path / "unwrapped.zip", VECTORS).conventions["mean"] == [0]
+
+
+def test_an_off_policy_agents_last_observation_shows_whose_statistics_they_are(tmp_path):
+    model, env = normalised(SAC)
+    model.save(tmp_path / "first.zip")
+    env.save(tmp_path / "vec_normalize.pkl")
+    build(SAC, "MlpPolicy", Drawn(VECTOR, TORQUES), NARROW).learn(3).save(tmp_path / "unwrapped.zip")
+    own, other = (load(tmp_path / name, VECTORS) for name in ("first.zip", "unwrapped.zip"))
+    assert (own.conventions["mean"], own.doubts) == (env.obs_rms.mean.tolist(), {})
+    assert other.conventions["mean"] == [0]
+    assert "are not used" in other.doubts["mean"]
+
+
+def test_a_dict_policy_names_its_parts_to_every_command(probe):
+    Path("parts.py").write_text(
+        "import gymnasium as gym\n"
+        "def make():\n"
+        "    pair = gym.spaces.Box(-99, 99, (2,))\n"
+        "    space = gym.spaces.Dict(pole=pair, cart=pair)\n"
+        "    split = lambda x: {'pole': x[2:], 'cart': x[:2]}\n"
+        "    return gym.wrappers.TransformObservation(gym.make('CartPole-v1'), split, space)\n"
+    )
+    model = build(DQN, "MultiInputPolicy", runpy.run_path("parts.py")["make"](), NARROW)
+    model.save("agent.zip")
+    assert probe("play", "agent.zip", "--env", "parts.py:make", "--episodes", 1).code == 0
+    assert probe("measure", "agent.zip", "--env", "parts.py:make", "--transitions", 20).code == 0
+    parts = {"cart": VECTORS[:, :2], "pole": VECTORS[:, 2:]}
+    np.savez("data.npz", **{f"observations/{key}": part for key, part in parts.items()})
+    [result] = probe("measure", "agent.zip", "--data", "data.npz", "--resamples", 0, "--json").json
+    features = model.q_net.q_net[:4](model.q_net.features_extractor(model.policy.obs_to_tensor(parts)[0]))
+    assert result["sparsity"] == pytest.approx((features == 0).double().mean().item())
 
 
 def test_missing_statistics_are_noticed_and_can_be_given(tmp_path):

@@ -69,6 +69,13 @@ def test_transformers_pools_only_with_trained_weights(tmp_path, has_pooler):
     agent = load(f"hf:{tmp_path}", SCREENS)
     expected = result.pooler_output if has_pooler else result.last_hidden_state[:, 0]
     assert_close(outputs(agent, SCREENS, agent.network.default_layer), expected)
+    assert load(f"hf:{tmp_path}", SCREENS).fingerprint == agent.fingerprint
+
+
+def test_a_name_stands_for_a_path_in_a_command(probe):
+    np.savez("screens.npz", observations=SCREENS)
+    [result] = probe("measure", f"timm:{RESNET}", "--data", "screens.npz", "--resamples", 0, "--json").json
+    assert (result["name"], result["width"]) == (RESNET, 512)
 
 
 def test_what_is_missing_is_named(monkeypatch):

@@ -36,11 +36,17 @@ def save(path, model, distribution, **options):
     return actor.eval()
 
 
-@pytest.mark.parametrize("distribution", ["GaussianDistribution", "HeteroscedasticGaussianDistribution"])
+@pytest.mark.parametrize(
+    "distribution",
+    ["GaussianDistribution", "HeteroscedasticGaussianDistribution", "SquashedGaussianDistribution"],
+)
 def test_an_actor_with_its_statistics(tmp_path, distribution):
     actor = save(path := tmp_path / "model_0.pt", MLPModel, distribution)
     agent = load(path, VECTORS)
-    assert_close(outputs(agent, VECTORS), actor(observed(VECTORS)))
+    actions = (
+        np.tanh(outputs(agent, VECTORS)) if agent.conventions["squash"] != "none" else outputs(agent, VECTORS)
+    )
+    assert_close(actions, actor(observed(VECTORS)))
     assert (agent.format, agent.conventions.settled["mean"].source) == ("rsl_rl", "read")
 
 

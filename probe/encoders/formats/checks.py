@@ -42,7 +42,9 @@ def scale_doubt(agent: Agent, example: Example) -> str | None:
     """Judged by the pixels that reach the first layer, and by whether the features respond to them."""
     if not example.white:
         return None
-    advice = f"Check the input scale, now {agent.conventions['scale']:g}, and set it with --assume scale=N"
+    advice = (
+        f"Check the input scale, now {agent.conventions['scale'] or 1:g}, and set it with --assume scale=N"
+    )
     with torch.no_grad():
         first = agent.network.first_input(prepare(example.observations, agent.conventions))
     if first is not None:

@@ -37,7 +37,7 @@ def scale_guess(scale: float, example: Example | None) -> str | None:
         return None
     if scale == 1:
         return (
-            f"values up to {peak:g} go in undivided, which is a guess. If it was trained on pixels divided "
+            f"values up to {peak:g} go in undivided, which is a guess. If it was trained on them divided "
             "by 255, use --assume scale=255"
         )
     return (
@@ -133,7 +133,8 @@ def fit_input(
         if example.is_cube and conventions.is_guess("stored"):
             blueprint.doubts["stored"] = layout_guess(conventions["stored"])
     settle_inputs(conventions, scale, layout)
-    if is_image and conventions.is_guess("scale") and blueprint.white != 1:
+    may_be_divided = is_image or (example is not None and example.holds_bytes)
+    if may_be_divided and conventions.is_guess("scale") and blueprint.white != 1:
         doubt = scale_guess(scale, example)
         if doubt:
             blueprint.doubts.setdefault("scale", doubt)

@@ -21,6 +21,7 @@ _OF_OTHERS = {
     *("critic", "privileged", "value", "teacher", "rnd", "log", "bias", "weight"),
     *("ret", "return", "returns", "rew", "reward", "rewards", "act", "action", "actions", "adv"),
 }
+_NO_STATISTICS = {"weight", "w", "bias", "range"}  # a noisy layer's, and the bounds of the actions
 _RSL_RL_EPSILON = 0.01
 _UNCLIPPED = 1e30
 
@@ -69,7 +70,7 @@ def _pairs(tensors: Mapping[str, Tensor]) -> dict[str, str]:
         is_batch_norm = any(
             f"{container(mean)}.{leaf}" in tensors for leaf in ("num_batches_tracked", "weight", "ra_var")
         )
-        if leaves[mean] & _MEANS and not leaves[mean] & {"weight", "bias", "w"} and not is_batch_norm:
+        if leaves[mean] & _MEANS and not leaves[mean] & _NO_STATISTICS and not is_batch_norm:
             for spread in spreads:
                 alike = container(spread) == container(mean) and _owner(spread) == _owner(mean)
                 if alike and spread != mean and tensors[spread].shape == tensors[mean].shape:

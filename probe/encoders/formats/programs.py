@@ -189,7 +189,8 @@ def _settle_inputs(
     are_pixels = example.white == 255
     if program.takes_pixels is not None and example.observations.dtype == np.uint8:
         are_pixels = program.takes_pixels
-    undivided = example.is_image and _lets_pixels_through(network, conventions.given, layout, example)
+    may_be_divided = example.is_image or example.holds_bytes
+    undivided = may_be_divided and _lets_pixels_through(network, conventions.given, layout, example)
     settle_inputs(conventions, 255 if are_pixels and undivided else 1, layout)
     doubts = {}
     if undivided and conventions.is_guess("scale") and program.takes_pixels is not False:

@@ -23,6 +23,8 @@ _ADVICE = "Name the right file with --assume statistics=FILE, or use --assume st
 
 def _is_statistics(path: Path) -> bool:
     try:
+        if not path.is_file():
+            return False
         with path.open("rb") as file:
             return bool(_SIGNATURE.match(file.read(256)))
     except OSError:
@@ -46,8 +48,8 @@ def _find(agent: Path) -> tuple[Path | None, bool]:
     own = sorted(filter(_is_statistics, (agent.parent / agent.stem).glob("*")))  # as the RL Zoo saves it
     if len(own) == 1:
         return own[0], True
-    beside = sorted(one for one in agent.parent.iterdir() if one.is_file() and _is_statistics(one))
-    named = [one for one in beside if _label(one) == _label(agent)]
+    beside = sorted(filter(_is_statistics, agent.parent.iterdir()))
+    named = [one for one in beside if _label(one) == _label(agent) != ""]
     if len(named) == 1:
         return named[0], True
     others = [one for one in agent.parent.glob("*.zip") if one != agent]
@@ -95,6 +97,21 @@ def _was_wrapped(settings: Mapping[str, Any], space: Inert) -> bool | None:
     return True if (seen < space["low"]).any() or (seen > space["high"]).any() else None
 
 
+def _explains(saved: Inert, settings: Mapping[str, Any]) -> bool:
+    """Whether it turns an off-policy agent's last original observation into the one that the agent saw."""
+    original, seen, running = (
+        decoded(settings.get("_last_original_obs")),
+        decoded(settings.get("_last_obs")),
+        saved["obs_rms"],
+    )
+    if not (isinstance(original, np.ndarray) and isinstance(seen, np.ndarray) and isinstance(running, Inert)):
+        return False
+    if not original.shape[1:] == seen.shape[1:] == running["mean"].shape:
+        return False
+    standard = (original - running["mean"]) / np.sqrt(running["var"] + saved["epsilon"])
+    return np.allclose(standard.clip(-saved["clip_obs"], saved["clip_obs"]), seen, atol=1e-5)
+
+
 def use_statistics(
     agent: Path, settings: Mapping[str, Any], space: Inert, conventions: Conventions
 ) -> dict[str, str]:
@@ -115,6 +132,12 @@ def use_statistics(
             "--assume statistics=FILE. If it had norm_obs=False, use --assume statistics=none"
         }
     saved = _read(path)
+    certain = certain or _explains(saved, settings)
+    if not (certain or wrapped):
+        return {
+            "mean": f"the VecNormalize statistics in {path.name} may be another agent's, and are not used. "
+            f"{_ADVICE}"
+        }
     if saved["norm_obs"]:
         _statistics(saved, space).settle(conventions, certain)
     if certain:

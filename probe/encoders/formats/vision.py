@@ -10,8 +10,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from probe.errors import ProbeError
+from probe.networks.agent import seeded
 from probe.networks.conventions import FEATURES, Conventions
-from probe.networks.inputs import TRIAL_ROWS, Example, ShapeMismatch, prepare, settle_inputs
+from probe.networks.inputs import TRIAL_ROWS, Example, ShapeMismatch, prepare
 from probe.networks.network import OUTPUT, Agent, Network, fingerprint_of, last_line
 from probe.networks.traced import Traced
 from probe.store.provenance import digest
@@ -105,7 +106,8 @@ def _preprocessed(images: Tensor, preprocess: Preprocess) -> Tensor:
 def _download(text: str) -> tuple[nn.Module, Preprocess, Any]:
     library, _, name = text.partition(":")
     try:
-        return _LIBRARIES[library](name)
+        with seeded(0):  # so that weights which are drawn, and never used, leave the fingerprint alone
+            return _LIBRARIES[library](name)
     except ProbeError:
         raise
     except Exception as error:  # the libraries raise many kinds, some of them wrapped in others
@@ -135,8 +137,12 @@ def _settle_images(conventions: Conventions, example: Example) -> dict[str, str]
             f"it takes grey or colour images, so of these {channels} channels it gets the last, which is the "
             "newest of a stack. Choose one or three with --assume channels=..."
         )
-    settle_inputs(conventions, 1 / 255 if example.white == 1 else 1, "chw")
-    if example.white is None and conventions.is_guess("scale"):
+    conventions.read("layout", "chw")
+    if example.white == 1:
+        conventions.assume("scale", 1 / 255)
+    for name in conventions.given.keys() & {"scale", "mean", "std", "clip", "channels", "resize", "stored"}:
+        conventions.assume(name, None)  # these come before the library's own preprocessing
+    if example.white is None and "scale" not in conventions.given:
         doubts["scale"] = "the observations do not look like pixels, and are taken to run from 0 to 255"
     return doubts
 
