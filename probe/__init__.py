@@ -8,6 +8,7 @@ from probe.errors import ProbeError
 
 if TYPE_CHECKING:
     from probe.api.analysing import correlate, report
+    from probe.api.comparing import compare
     from probe.api.measuring import measure
     from probe.api.studies import merge, study
     from probe.api.training import train
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ProbeError",
+    "compare",
     "correlate",
     "measure",
     "merge",
@@ -26,6 +28,7 @@ __all__ = [
 ]
 # Imported on first use, so that `probe --help` needs no torch.
 _HOMES = {
+    "compare": "probe.api.comparing",
     "measure": "probe.api.measuring",
     "train": "probe.api.training",
     "transfer": "probe.api.transferring",

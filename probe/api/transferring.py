@@ -57,7 +57,7 @@ class _Default(str):
 _EVERY_GOAL = _Default("all")  # in the maze. Elsewhere, the goal stays where it is unless `goals` is given
 
 
-def _on_maze(sources: Sequence[Source], maze: Maze | None, layer: str | None) -> dict[Cut, Representation]:
+def on_mazes(sources: Sequence[Source], maze: Maze | None, layer: str | None) -> dict[Cut, Representation]:
     """Each encoder once. Beside others, one that cannot see the maze is passed over."""
     found: dict[str, tuple[Cut, Representation]] = {}
     for source in sources:
@@ -81,7 +81,7 @@ def _on_maze(sources: Sequence[Source], maze: Maze | None, layer: str | None) ->
     return dict(found.values())
 
 
-def _goal_runs(cuts: Sequence[Cut], maze: Maze, asked: GoalRuns, baselines: Sequence[str]) -> list[Run]:
+def goal_runs(cuts: Sequence[Cut], maze: Maze, asked: GoalRuns, baselines: Sequence[str]) -> list[Run]:
     runs = [run for cut in cuts for run in asked.over(cut)]
     for kind in (one_of("baseline", name, BASELINES) for name in baselines):
         beside = {baseline_cut(cut, kind, seed, maze): None for cut in cuts for seed in asked.seeds_for(cut)}
@@ -202,7 +202,7 @@ def transfer(
             schedule = schedule_of([*runs, *map(baseline_of, runs)], results, jobs, device)
             return without_inherited(schedule).estimate() if dry_run else complete_rainbow(schedule)
         refuse_unused("goes with `env`", network=network, settings=settings)
-        found = _on_maze(sources, load_maze(Path(maze)) if maze else None, layer)
+        found = on_mazes(sources, load_maze(Path(maze)) if maze else None, layer)
         mazes = [one.maze for one in found.values() if one.maze]
         check_one_maze(folder, mazes)
         asked = GoalRuns(
@@ -213,7 +213,7 @@ def transfer(
             fine_tune,
             seeds,
         )
-        runs = _goal_runs(list(found), mazes[0], asked, listed(baselines))
+        runs = goal_runs(list(found), mazes[0], asked, listed(baselines))
         schedule = schedule_of(runs, results, jobs, device)
         if dry_run:
             return schedule.estimate()

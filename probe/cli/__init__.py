@@ -17,6 +17,7 @@ from probe.store.text import escaped
 
 # Each is a module of this package that holds a function of the same name.
 COMMANDS = [
+    "compare",
     "tasks",
     "train",
     "measure",

@@ -1,0 +1,167 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from probe.cli.importing import (
+    ENV_HELP,
+    Assume,
+    EnvArguments,
+    FrameStack,
+    Models,
+    ObservationKey,
+    Trust,
+    assumed,
+    env_id,
+)
+from probe.cli.options import ANALYSIS, CHECKPOINTS, Device, Jobs, Json, MazeFile, Out, parse_settings
+from probe.cli.output import cell, print_json, print_table, stdout
+from probe.constants import COMPARING_MINUTES, COMPARING_STEPS, TRANSFER_STEPS
+
+_TASKS = "Tasks"
+
+
+def compare(
+    paths: Annotated[
+        list[Path] | None, Argument(help="Checkpoints, or folders of them.", show_default="checkpoints")
+    ] = None,
+    envs: Annotated[
+        list[str] | None,
+        Option("--env", metavar="ID", help=f"{ENV_HELP} May repeat.", show_default="the maze"),
+    ] = None,
+    against: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Measure each difference from this row, or from a published spec of the maze.",
+        ),
+    ] = None,
+    minutes: Annotated[
+        float, Option(metavar="M", help="Stop after about this long. Repeat the command to go on.")
+    ] = COMPARING_MINUTES,
+    tolerance: Annotated[
+        float | None,
+        Option(
+            metavar="X",
+            help="A difference in score that is too small to matter.",
+            show_default="5% of the scores' range; 0.25 in the maze",
+        ),
+    ] = None,
+    steps: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="The length of each run.",
+            show_default=f"{COMPARING_STEPS}; {TRANSFER_STEPS} in the maze",
+        ),
+    ] = None,
+    by: Annotated[
+        str | None,
+        Option(metavar="UNIT", help="encoder or spec.", show_default="spec, where specs have seeds"),
+    ] = None,
+    layer: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A layer that `probe inspect` lists, or all. May repeat."),
+    ] = None,
+    goals: Annotated[
+        list[str] | None,
+        Option(
+            metavar="WHICH",
+            help="As in `probe transfer`.",
+            show_default="all, in the maze",
+            rich_help_panel=_TASKS,
+        ),
+    ] = None,
+    layouts: Annotated[
+        str | None, Option(metavar="LIST", help="MiniGrid layouts to fix, as in 0-4.", rich_help_panel=_TASKS)
+    ] = None,
+    learner: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="dqn, sac or ppo.",
+            show_default="dqn, or sac for continuous actions",
+            rich_help_panel=_TASKS,
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set", metavar="NAME=VALUE", help="Change a setting of the learner.", rich_help_panel=_TASKS
+        ),
+    ] = None,
+    maze_file: MazeFile = None,
+    observation_key: ObservationKey = None,
+    frame_stack: FrameStack = None,
+    env_arguments: EnvArguments = None,
+    assume: Assume = None,
+    model: Models = None,
+    trust: Trust = False,
+    seed: Annotated[int, Option(metavar="N", help="Another value gives fresh runs.")] = 0,
+    out: Out = ANALYSIS,
+    jobs: Jobs = None,
+    device: Device = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Which encoder should I use? Rank them by a race of real runs, which drops clear losers."""
+    from probe.api.comparing import compare as run_compare
+
+    ids = [env_id(env, observation_key, frame_stack, env_arguments) for env in envs or [""]]
+    found = run_compare(
+        paths or ([] if model else [CHECKPOINTS]),
+        ids if envs else None,
+        against=against,
+        tolerance=tolerance,
+        minutes=minutes,
+        steps=steps,
+        by=by,
+        layer=layer,
+        goals=goals or (),
+        layouts=layouts,
+        learner=learner,
+        settings=parse_settings(settings),
+        maze=maze_file,
+        assume=assumed(assume),
+        model=model,
+        trust=trust,
+        seed=seed,
+        jobs=jobs,
+        device=device,
+        out=out,
+    )
+    if as_json:
+        print_json(found)
+    else:
+        _show(found)
+
+
+def _span(ends: list[float] | None) -> str:
+    return (
+        " to ".join(dict.fromkeys(f"{end:.3g}" if abs(end) < 100 else f"{end:,.0f}" for end in ends))
+        if ends
+        else cell(None)
+    )
+
+
+def _show(found: dict[str, Any]) -> None:
+    stdout.print(found["answer"])
+    for topic, note in found["notes"].items():
+        if topic not in ("best", "rank"):
+            stdout.print(note, style="yellow")
+    envs = list(found["ranking"][0]["by_env"])
+    envs = envs if len(envs) > 1 else []
+    rows = [
+        [
+            row["name"],
+            row["rank"],
+            _span(row["rank_interval"]),
+            _span([row["score"]]),
+            _span(row["score_interval"]),
+            row["runs"],
+            *(_span([row["by_env"][env]]) for env in envs),
+        ]
+        for row in found["ranking"]
+    ]
+    stdout.print()
+    print_table([found["unit"], "rank", "could be", "score", "could be", "runs", *envs], rows)
+    stdout.print(f"\n{found['meaning']} The intervals are {found['level']:.0%} ones.")

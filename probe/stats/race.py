@@ -1,0 +1,263 @@
+"""Standings in a race of real runs: scores, differences and ranks, and who should run next.
+
+A *row* is an encoder, a spec or a baseline. A *trial* is a task and a seed, and all rows take the same trials
+in the same order. So each row has the first so many, and two rows are compared on those that both have.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+LEVEL = 0.95
+FIRST_TRIALS, MOST_TRIALS = 4, 1000
+# The chances of error at each look. They are set by `python -m benchmarks.race`, so that the race as a whole
+# keeps to what it states.
+_DROPPING, _SCORE, _OVERWHELMING = 0.02, 0.02, 0.001
+_BORROWED_DEGREES = 4  # how far each variance is drawn toward the common one
+_FUTILE_SHARE = 0.2  # of a variance. Where runs make up less, more of them are not worth their cost
+_STEPS = [(16, 4), (64, 8), (math.inf, 16)]  # below so many trials, so many are added at once
+_POWERED = 2.8  # standard errors, for an 80% chance of deciding at 5%
+
+
+class Estimate(NamedTuple):
+    """A value, with the part of its variance that more trials would remove, and the part that needs seeds."""
+
+    value: float
+    from_trials: float
+    from_seeds: float
+    degrees: float
+
+    @property
+    def variance(self) -> float:
+        return self.from_trials + self.from_seeds
+
+    def interval(self, error: float = 1 - LEVEL) -> tuple[float, float]:
+        half = float(stdtrit(self.degrees, 1 - error / 2)) * math.sqrt(self.variance)
+        return self.value - half, self.value + half
+
+    def excludes_zero(self, error: float = 1 - LEVEL) -> bool:
+        low, high = self.interval(error)
+        return low > 0 or high < 0
+
+    @property
+    def needs_seeds(self) -> bool:
+        return self.from_trials < _FUTILE_SHARE * self.variance
+
+    def growth_to_decide(self, gap: float) -> float:
+        """How many times the data it would take to show a true difference of `gap`."""
+        return _POWERED**2 * self.variance / gap**2
+
+
+def _shrunk(squares: np.ndarray, degrees: np.ndarray, borrowed: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each sum of squares as a variance that is drawn toward the common one, and its degrees of freedom."""
+    common = squares.sum() / max(degrees.sum(), 1e-12)
+    return (squares + borrowed * common) / np.maximum(degrees + borrowed, 1e-12), degrees + borrowed
+
+
+def _combined_degrees(*parts: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """Satterthwaite's, for a sum of variances that each have their own."""
+    total = sum(variance for variance, _ in parts)
+    spread = sum(variance**2 / np.maximum(degrees, 1) for variance, degrees in parts)
+    return np.maximum(np.square(total) / np.maximum(spread, 1e-300), 1)
+
+
+@dataclass(frozen=True)
+class Standings:
+    """What the trials so far say.
+
+    Attributes:
+        trials: For each row, its scores as (encoders, trials), with at least two trials.
+        specs: The rows whose encoders are a sample of seeds, so that another seed might score otherwise.
+    """
+
+    trials: Mapping[str, np.ndarray]
+    specs: Collection[str] = ()
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.trials)}
+
+    @cached_property
+    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+        """(rows, trials): the mean over each row's encoders, or 0; and 1 where the row has that trial."""
+        counts = np.array([scores.shape[1] for scores in self.trials.values()])
+        has = np.arange(counts.max()) < counts[:, None]
+        table = np.zeros(has.shape)
+        table[has] = np.concatenate([scores.mean(axis=0) for scores in self.trials.values()])
+        return table, has.astype(float)
+
+    @cached_property
+    def _is_spec(self) -> np.ndarray:
+        return np.array([name in self.specs for name in self.trials])
+
+    @cached_property
+    def _pooled_degrees(self) -> int:
+        return sum(len(self.trials[name]) - 1 for name in self.specs)
+
+    @cached_property
+    def _seeds(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the variance that its seeds add to its score, and its degrees of freedom."""
+        squares, degrees, sizes = (np.zeros(len(self.trials)) for _ in range(3))
+        for name in self.specs:
+            scores, place = self.trials[name], self._places[name]
+            means, count = scores.mean(axis=1), scores.shape[1]
+            noise = np.square(scores - scores.mean(axis=0) - means[:, None] + means.mean()).sum() / (
+                count - 1
+            )
+            squares[place] = max(np.square(means - means.mean()).sum() - noise / count, 0)
+            degrees[place], sizes[place] = len(means) - 1, 1 / len(means)
+        variances, shrunk = _shrunk(squares, degrees, min(_BORROWED_DEGREES, self._pooled_degrees))
+        return variances * sizes, np.minimum(shrunk, self._pooled_degrees)
+
+    @cached_property
+    def _differences(self) -> np.ndarray:
+        """(rows, rows, 4): the fields of each row's `Estimate` less each other's."""
+        table, has = self._table
+        table = has * (table - table[:, 0].mean())  # so that the sums of squares do not cancel
+        counts, sums, squares = has @ has.T, table @ has.T, np.square(table) @ has.T
+        means = (sums - sums.T) / counts
+        deviations = np.maximum(squares + squares.T - 2 * table @ table.T - counts * means**2, 0)
+        others = 1 - np.eye(len(table))
+        borrowed = min(_BORROWED_DEGREES, len(table) - 2)
+        variances, degrees = _shrunk(deviations * others, (counts - 1) * others, borrowed)
+        seeds, seed_degrees = self._seeds
+        # A spec has no more degrees than the seeds give it, even where they seem not to vary.
+        own_degrees = np.where(self._is_spec, seed_degrees, 0)
+        of_seeds = np.minimum(own_degrees[:, None] + own_degrees, self._pooled_degrees)
+        degrees = np.where(of_seeds > 0, np.minimum(degrees, of_seeds), degrees)
+        return np.stack([means, variances / counts, seeds[:, None] + seeds, degrees], axis=-1)
+
+    def difference(self, name: str, other: str) -> Estimate:
+        return Estimate(*self._differences[self._places[name], self._places[other]].tolist())
+
+    @cached_property
+    def scores(self) -> dict[str, Estimate]:
+        """By least squares with an effect for each trial, so that a row gains nothing by easy trials."""
+        table, has = self._table
+        counts, rows = has.sum(axis=1), has.sum(axis=0)
+        trial_means = table.sum(axis=0) / rows
+        normal = np.diag(counts) - (has / rows) @ has.T
+        effects = np.linalg.solve(normal + 1, table.sum(axis=1) - has @ trial_means)
+        hardness = trial_means - effects @ has / rows
+        squares = np.square(has * (table - effects[:, None] - hardness)).sum(axis=1)
+        degrees = (has @ (1 - 1 / rows)) * (1 - 1 / counts)
+        variances, degrees = _shrunk(squares, degrees, min(_BORROWED_DEGREES, len(table) - 2))
+        own = variances / counts, degrees
+        shared = np.full(len(table), hardness.var(ddof=1) / len(rows)), np.full(len(table), len(rows) - 1)
+        fields = effects + hardness.mean(), own[0] + shared[0], self._seeds[0]
+        combined = _combined_degrees(own, shared)
+        combined = np.where(self._is_spec, np.minimum(combined, self._seeds[1]), combined)
+        return {
+            name: Estimate(*one)
+            for name, one in zip(self.trials, np.c_[*fields, combined].tolist(), strict=True)
+        }
+
+    def score_interval(self, name: str) -> tuple[float, float]:
+        return self.scores[name].interval(_SCORE)
+
+    @cached_property
+    def order(self) -> list[str]:
+        return sorted(self.trials, key=lambda name: -self.scores[name].value)
+
+    @cached_property
+    def _is_ahead(self) -> np.ndarray:
+        """(rows, rows). The chance of error is shared among all of a row's comparisons."""
+        means, from_trials, from_seeds, degrees = np.moveaxis(self._differences, -1, 0)
+        error = (1 - LEVEL) / (len(means) - 1)
+        return means > stdtrit(degrees, 1 - error / 2) * np.sqrt(from_trials + from_seeds) + 1e-12
+
+    def is_ahead(self, name: str, other: str) -> bool:
+        return bool(self._is_ahead[self._places[name], self._places[other]])
+
+    def rank(self, name: str) -> int:
+        """1 is the best, and equal scores share a rank."""
+        return 1 + sum(one.value > self.scores[name].value + 1e-9 for one in self.scores.values())
+
+    def rank_interval(self, name: str) -> tuple[int, int]:
+        place, rank = self._places[name], self.rank(name)
+        best, worst = 1 + self._is_ahead[:, place].sum(), len(self.trials) - self._is_ahead[place].sum()
+        return min(int(best), rank), max(int(worst), rank)
+
+    def count(self, name: str) -> int:
+        return self.trials[name].shape[1]
+
+
+def _one_more_step(standings: Standings, names: Collection[str]) -> dict[str, int]:
+    """Those with the fewest trials catch up first. Steps grow, so that there are few looks."""
+    fewest = min(map(standings.count, names))
+    step = next(size for below, size in _STEPS if fewest < below)
+    wanted = min(fewest + step, MOST_TRIALS)
+    return {name: wanted for name in names if standings.count(name) < wanted}
+
+
+@dataclass(frozen=True)
+class Race:
+    """The search for a row that no other of the `candidates` beats by more than `tolerance`.
+
+    The other rows are baselines, which run on until they are clearly apart from the leader.
+    """
+
+    standings: Standings
+    candidates: Collection[str]
+    tolerance: float
+
+    @property
+    def leader(self) -> str:
+        return next(name for name in self.standings.order if name in self.candidates)
+
+    @cached_property
+    def rivals(self) -> dict[str, Estimate]:
+        """Those that might yet be better by more than the tolerance, and how far each is from the leader."""
+        leader = self.leader
+        gaps = {
+            name: self.standings.difference(name, leader) for name in self.standings.order if name != leader
+        }
+        return {
+            name: gap
+            for name, gap in gaps.items()
+            if name in self.candidates and gap.interval(_DROPPING)[1] > self.tolerance
+        }
+
+    def wanted(self) -> dict[str, int]:
+        """The rows to run next, each with the trials that it should then have. With none, the race ends."""
+        standings, leader = self.standings, self.leader
+        running = [name for name, gap in self.rivals.items() if not gap.needs_seeds]
+        wanted = _one_more_step(standings, [leader, *running]) if running else {}
+        for name in standings.trials if wanted else ():
+            is_behind = name not in self.candidates and standings.count(name) < max(wanted.values())
+            if is_behind and not standings.difference(name, leader).excludes_zero(_DROPPING):
+                wanted |= _one_more_step(standings, [name])
+        return wanted
+
+
+def wanted_against(
+    standings: Standings, names: Collection[str], other: str, tolerance: float
+) -> dict[str, int]:
+    """As `Race.wanted`, for planned differences from `other`.
+
+    A row stops once its difference is precise, or overwhelming (Haybittle and Peto's rule). That is so
+    rare by chance that the plain interval still holds.
+    """
+    running = []
+    for name in names:
+        gap = standings.difference(name, other)
+        is_precise = gap.interval()[1] - gap.value <= tolerance
+        if not (is_precise or gap.needs_seeds or gap.excludes_zero(_OVERWHELMING)):
+            running.append(name)
+    return _one_more_step(standings, [other, *running]) if running else {}
+
+
+def difference_of_seeds(own: np.ndarray, other: np.ndarray, usual_variance: float) -> Estimate:
+    """Between two specs, from a score for each seed. Each variance is drawn toward the usual one."""
+    parts = []
+    for scores in (own, other):
+        degrees = len(scores) - 1 + _BORROWED_DEGREES
+        variance = (len(scores) * scores.var() + _BORROWED_DEGREES * usual_variance) / degrees
+        parts.append((np.array(variance / len(scores)), np.array(degrees)))
+    variance = float(parts[0][0] + parts[1][0])
+    return Estimate(float(own.mean() - other.mean()), 0, variance, float(_combined_degrees(*parts)))
