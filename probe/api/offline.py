@@ -1,12 +1,12 @@
 """`probe compare --offline`: a ranking from the offline metrics alone, with no run."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from probe.api.arguments import Result
 from probe.api.measuring import measure_all
@@ -14,8 +14,8 @@ from probe.encoders.formats import is_model_name
 from probe.encoders.sampling import Sampling
 from probe.encoders.sources import Source
 from probe.errors import ProbeError, unknown
-from probe.metrics import COLLAPSED, OFFLINE_METRICS, Values
-from probe.metrics.held_out import MOST_GROUPS, influences
+from probe.metrics import OFFLINE_METRICS, Values
+from probe.metrics.held_out import MOST_GROUPS
 from probe.metrics.sample import OFFLINE
 from probe.runs.measurement import Measurement
 from probe.runs.measuring import UNTRAINED, UNTRAINED_OFFLINE, MeasureOptions
@@ -38,7 +38,7 @@ def default_count(sources: Sequence[Source]) -> int:
 
 @dataclass(frozen=True)
 class Contender:
-    """`details` has each offline metric's level of chance and jackknife, and `notes` why it has none."""
+    """`details` has each offline metric's level of chance and errors, and `notes` why it has none."""
 
     name: str
     kind: str
@@ -51,16 +51,19 @@ class Contender:
         return self.values["sparsity"] is None
 
     def score(self, names: Sequence[str], is_pooled: bool) -> tuple[float, np.ndarray]:
-        """The mean of those metrics, and that mean without each group of episodes.
+        """The mean of those metrics, and its errors by group of episodes.
 
         If `is_pooled`, each is first rescaled so that chance is 0, and 1 stays 1.
         """
         if self.is_collapsed:
             return 0.0, np.zeros(MOST_GROUPS)
-        scores = np.array([[self.values[name], *self.details[name]["left_out"]] for name in names])
-        chance = np.array([[self.details[name]["chance"] if is_pooled else 0] for name in names])
-        mean = ((scores - chance) / (1 - chance)).mean(axis=0)
-        return float(mean[0]), mean[1:]
+        total, errors = 0.0, []
+        for name in names:
+            value, chance = self.values[name], self.details[name]["chance"] if is_pooled else 0
+            assert value is not None
+            total += (value - chance) / (1 - chance)
+            errors.append(np.array(self.details[name]["errors_by_group"]) / (1 - chance))
+        return total / len(names), np.mean(errors, axis=0)
 
 
 def _contenders(measurements: Sequence[Measurement]) -> Iterator[Contender]:
@@ -73,7 +76,7 @@ def _contenders(measurements: Sequence[Measurement]) -> Iterator[Contender]:
             yield Contender(f"{name} untrained", UNTRAINED, values, details, {})
 
 
-def rank_intervals(scores: np.ndarray, left_out: Sequence[np.ndarray]) -> list[list[int]]:
+def rank_intervals(scores: np.ndarray, errors: Sequence[np.ndarray]) -> list[list[int]]:
     """Each one's possible ranks: behind all that clearly beat it, and ahead of all that it clearly beats.
 
     A difference's error comes from leaving the same episodes out of both. Bonferroni's bound over one
@@ -81,15 +84,13 @@ def rank_intervals(scores: np.ndarray, left_out: Sequence[np.ndarray]) -> list[l
 
     Args:
         scores: (n,), where higher is better.
-        left_out: Each score without each group of episodes.
+        errors: Each score's errors by group of episodes.
     """
-    from scipy import stats
-
-    count, sizes = len(scores), [len(one) for one in left_out]
-    shares = np.array([np.pad(influences(one), (0, max(sizes) - len(one))) for one in left_out])
-    errors = np.linalg.norm(shares[:, None] - shares, axis=2)
+    count, sizes = len(scores), [len(one) for one in errors]
+    padded = np.array([np.pad(one, (0, max(sizes) - len(one))) for one in errors])
+    paired = np.linalg.norm(padded[:, None] - padded, axis=2)
     reach = stats.t.ppf(1 - ALPHA / 2 / max(count - 1, 1), min(sizes) - 1)
-    beats = (scores[:, None] - scores > reach * errors) & (errors > 1e-12)
+    beats = (scores[:, None] - scores > reach * paired) & (paired > 1e-12)
     return np.stack([1 + beats.sum(axis=0), count - beats.sum(axis=1)], axis=1).tolist()
 
 
@@ -105,24 +106,21 @@ def _check_shared(measurements: Sequence[Measurement]) -> None:
             )
 
 
-def _left_out_notes(contenders: Sequence[Contender]) -> list[str]:
-    """Why some metrics have no value, with each reason once."""
-    by_reason: dict[str, tuple[dict[str, None], dict[str, None]]] = defaultdict(lambda: ({}, {}))
-    given = [one for one in contenders if one.kind != UNTRAINED]
-    for one in given:
-        for name in NAMES:
-            if one.values[name] is None:
-                metrics, owners = by_reason[one.notes[name]]
-                metrics[name] = owners[one.name] = None
-    notes = []
-    for reason, (metrics, owners) in by_reason.items():
-        whose = "" if len(owners) == len(given) else f" of {', '.join(owners)}"
-        notes.append(f"No {'metric' if reason == COLLAPSED else ', '.join(metrics)}{whose}: {reason}.")
+def _why_missing(contenders: Sequence[Contender]) -> dict[str, str]:
+    """By metric, why some have no value for it."""
+    notes = {}
+    for name in NAMES:
+        without = [one for one in contenders if one.values[name] is None]
+        if without:
+            whose = (
+                "" if len(without) == len(contenders) else f" (for {', '.join(one.name for one in without)})"
+            )
+            notes[name] = without[0].notes.get(name, "cannot be computed") + whose
     return notes
 
 
-def _row(one: Contender, score: float, left_out: np.ndarray, rank: int, ranks: list[int]) -> Result:
-    reach = t_quantile(len(left_out) - 1) * float(np.linalg.norm(influences(left_out)))
+def _row(one: Contender, score: float, errors: np.ndarray, rank: int, ranks: list[int]) -> Result:
+    reach = t_quantile(len(errors) - 1) * float(np.linalg.norm(errors))
     return {
         "name": one.name,
         "kind": one.kind,
@@ -136,54 +134,82 @@ def _row(one: Contender, score: float, left_out: np.ndarray, rank: int, ranks: l
     }
 
 
+def _ranking(contenders: Sequence[Contender], names: Sequence[str], is_pooled: bool) -> list[Result]:
+    scored = [one.score(names, is_pooled) for one in contenders]
+    scores = np.array([score for score, _ in scored])
+    intervals = rank_intervals(scores, [errors for _, errors in scored])
+    rows = [
+        _row(one, score, errors, 1 + int((scores > score).sum()), ranks)
+        for one, (score, errors), ranks in zip(contenders, scored, intervals, strict=True)
+    ]
+    return sorted(rows, key=lambda row: row["rank"])
+
+
+def _answer(ranking: Sequence[Result]) -> tuple[str | None, str]:
+    """The clear leader, if there is one, and a sentence that says so."""
+    leader, *others = ranking
+    if not others:
+        return None, f"There is nothing to compare {leader['name']} with."
+    if leader["rank_interval"] == [1, 1]:
+        return leader["name"], f"By the offline metrics, {leader['name']} is clearly ahead."
+    return None, (
+        f"By the offline metrics, {leader['name']} leads, but not clearly. More --transitions may decide it."
+    )
+
+
 def rank_offline(
     sources: Sequence[Source],
     sampling: Sampling,
     *,
     layer: str | None = None,
-    by: str | None = None,
+    metric: str | None = None,
     out: Path | None = None,
 ) -> Result:
     """What `probe compare --offline --json` prints. The first network's untrained twin is ranked too.
 
     Args:
-        by: The one offline metric to rank by. By default, the score is the mean of those that are held out.
+        metric: The one offline metric to rank by. By default, the score is the mean of those that hold out.
         out: A results folder to keep the measurements in.
     """
-    if by not in (None, *NAMES):
-        raise unknown("offline metric", str(by), NAMES)
+    if metric not in (None, *NAMES):
+        raise unknown("offline metric", str(metric), NAMES)
     options = MeasureOptions(
         layer, vs_random=True, resamples=0, seed=sampling.seed, offline=True, one_untrained=True
     )
     measurements = measure_all(sources, sampling, options, out)
     _check_shared(measurements)
     contenders = list(_contenders(measurements))
-    varied, notes = [one for one in contenders if not one.is_collapsed], _left_out_notes(contenders)
-    wanted = [by] if by else _POOLED
-    used = [name for name in wanted if varied and all(one.values[name] is not None for one in varied)]
+    varied = [one for one in contenders if not one.is_collapsed]
+    if not varied:
+        raise ProbeError("Every encoder has collapsed: each gives the same features for every state.")
+    missing, wanted = _why_missing(varied), [metric] if metric else _POOLED
+    used = [name for name in wanted if name not in missing]
     if not used:
-        raise ProbeError("\n".join(["There is no metric to rank all of these by.", *notes]))
+        reasons = "".join(f"\n{name}: {missing[name]}." for name in wanted)
+        raise ProbeError(f"There is no metric to rank all of these by.{reasons}")
 
-    scored = [one.score(used, is_pooled=not by) for one in contenders]
-    scores = np.array([score for score, _ in scored])
-    intervals = rank_intervals(scores, [left_out for _, left_out in scored])
-    ranking = [
-        _row(one, score, left_out, 1 + int((scores > score).sum()), ranks)
-        for one, (score, left_out), ranks in zip(contenders, scored, intervals, strict=True)
-    ]
-    ranking.sort(key=lambda row: row["rank"])
-    method = f"The score is the mean of {', '.join(used)}, each rescaled so that chance is 0."
-    notes = [UNTESTED, f"The score is {by}." if by else method, *notes]
+    ranking = _ranking(contenders, used, is_pooled=not metric)
+    best, answer = _answer(ranking)
+    notes = {"untested": UNTESTED} | missing
+    if best is None:
+        notes["best"] = answer
+    if len(varied) < len(contenders):
+        collapsed = ", ".join(one.name for one in contenders if one.is_collapsed)
+        notes["collapsed"] = f"The features of {collapsed} are the same for every state, which scores 0."
     if any(row["score_interval"] is None for row in ranking):
-        notes.append("A score that is the same in every episode has no interval.")
+        notes["score_interval"] = "A score that is the same in every episode has no interval."
     if all(one.kind != UNTRAINED for one in contenders):
-        notes.append(f"There is no untrained baseline: it {measurements[0].notes[UNTRAINED]}.")
+        notes[UNTRAINED] = f"There is no untrained baseline: it {measurements[0].notes[UNTRAINED]}."
+    pooled = f"the mean of {', '.join(used)}, each rescaled so that chance is 0"
+    transitions = measurements[0].facts["transitions"]
     return {
-        "best": ranking[0]["name"] if len(ranking) > 1 and ranking[0]["rank_interval"] == [1, 1] else None,
+        "best": best,
+        "answer": answer,
         "runs": 0,
+        "unit": "encoder",
+        "meaning": f"The score is {metric or pooled}, on {transitions:,} transitions.",
+        "level": 1 - ALPHA,
         "ranking": ranking,
-        "transitions": measurements[0].facts["transitions"],
-        "scored_by": used,
         "chance": {name: details["chance"] for name, details in varied[0].details.items()},
         "notes": notes,
     }

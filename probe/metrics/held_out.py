@@ -11,17 +11,18 @@ MOST_COMPONENTS = 512
 
 
 class HeldOutScore(NamedTuple):
-    """A score with its jackknife.
+    """A score, and where its error comes from.
 
     Attributes:
         value: On all episodes.
         chance: What a guess without features scores.
-        left_out: (G,), the value without each group of episodes.
+        errors: (G,), a term for each group of episodes. Their Euclidean norm is the standard error, and
+            that of two scores' differences is the standard error of the paired difference.
     """
 
     value: float
     chance: float
-    left_out: np.ndarray
+    errors: np.ndarray
 
 
 def episode_groups(episodes: np.ndarray) -> np.ndarray:
@@ -34,15 +35,20 @@ def sums_by_group(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndar
     return (np.arange(count)[:, None] == groups) @ values.astype(np.float64)
 
 
-def jackknifed(score: Callable[[np.ndarray], float], sums: np.ndarray, chance: float) -> HeldOutScore:
-    """A `score` of the total of `sums`, which has a row for each group."""
-    total = sums.sum(axis=0)
-    return HeldOutScore(score(total), chance, np.array([score(total - own) for own in sums]))
-
-
-def influences(left_out: np.ndarray) -> np.ndarray:
-    """Each group's share of the error. Their Euclidean norm is the jackknife's standard error."""
+def jackknife_errors(left_out: np.ndarray) -> np.ndarray:
+    """From a value without each group in turn."""
     return (left_out.mean() - left_out) * np.sqrt((len(left_out) - 1) / len(left_out))
+
+
+def jackknifed(score: Callable[[np.ndarray], float], sums: np.ndarray, chance: float) -> HeldOutScore:
+    """A `score` of the total of `sums`, which has a row for each group's held-out predictions.
+
+    An episode is scored in one fold and trains the others. The jackknife sees only the first part, and
+    that can be half of the variance, so the variance is doubled.
+    """
+    total = sums.sum(axis=0)
+    left_out = np.array([score(total - own) for own in sums])
+    return HeldOutScore(score(total), chance, np.sqrt(2) * jackknife_errors(left_out))
 
 
 def components(features: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from probe.metrics import experience
-from probe.metrics.held_out import HeldOutScore
+from probe.metrics.held_out import HeldOutScore, jackknife_errors
 from probe.metrics.sample import Sample, offline_metric
 
 _RATIOS = np.logspace(-6, 10, 1601)  # of the weights' precision to the noise's
@@ -30,4 +30,4 @@ def logme(sample: Sample) -> HeldOutScore:
     inputs, groups = sample.inputs[rows], sample.groups[rows]
     kept = (groups != group for group in range(sample.group_count))
     left_out = np.array([log_evidence(inputs[some], returns[some]) for some in kept])
-    return HeldOutScore(log_evidence(inputs, returns), 0.0, left_out)
+    return HeldOutScore(log_evidence(inputs, returns), 0.0, jackknife_errors(left_out))

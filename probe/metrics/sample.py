@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from probe.encoders.features import Features
-from probe.metrics.held_out import FOLDS, HeldOutScore, components, episode_groups, influences, typical_length
+from probe.metrics.held_out import FOLDS, HeldOutScore, components, episode_groups, typical_length
 from probe.metrics.pairs import Pairs
 from probe.metrics.spectrum import Spectrum
 
@@ -166,21 +166,21 @@ def offline_metric(
 ) -> Callable[[Callable[[Sample], HeldOutScore]], Metric]:
     """Like `metric`, for a score on held-out episodes that lies within `bounds`.
 
-    Its level of chance, standard error, 95% interval and jackknife go into the sample's details.
+    Its level of chance, standard error, 95% interval and errors by group go into the sample's details.
     """
 
     def decorate(score_of: Callable[[Sample], HeldOutScore]) -> Metric:
         def compute(sample: Sample) -> float:
-            value, chance, left_out = score_of(sample)
-            error = float(np.linalg.norm(influences(left_out)))
-            reach = error * scipy.special.stdtrit(len(left_out) - 1, 0.975)
+            value, chance, errors = score_of(sample)
+            error = float(np.linalg.norm(errors))
+            reach = error * scipy.special.stdtrit(len(errors) - 1, 0.975)
             # A probe that is never right, or never wrong, is so in every group. That is no certainty.
-            is_known = np.ptp(left_out) > 1e-12
+            is_known = error > 1e-12
             sample.details.setdefault(OFFLINE, {})[score_of.__name__] = {
                 "chance": float(chance),
                 "standard_error": error if is_known else None,
                 "interval": np.clip([value - reach, value + reach], *bounds).tolist() if is_known else None,
-                "left_out": left_out.tolist(),
+                "errors_by_group": errors.tolist(),
             }
             return float(value)
 

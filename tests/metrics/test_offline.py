@@ -113,6 +113,23 @@ def test_shuffled_labels_give_chance(name):
     assert np.mean(gaps) < 0.01 and (np.mean(gaps) > -0.03 or name == "reward_probe")
 
 
+@pytest.mark.slow
+def test_the_intervals_cover():
+    metrics, values, intervals = [one for one in OFFLINE_METRICS if one.name != "action_probe"], [], []
+    for seed in range(100):
+        random = np.random.default_rng(seed + 999)
+        sample = sample_of(
+            ring(seed, episodes=20),
+            lambda x, random=random: np.pad(x, ((0, 0), (0, 8))) + 0.5 * random.normal(size=(len(x), 16)),
+        )
+        values.append([one(sample) for one in metrics])
+        intervals.append([sample.details["offline"][one.name]["interval"] for one in metrics])
+    low, high = np.moveaxis(intervals, 2, 0)
+    coverage = ((low <= np.mean(values, axis=0)) & (np.mean(values, axis=0) <= high)).mean(axis=0)
+    print(coverage)
+    assert coverage.min() > 0.88
+
+
 def test_recognising_the_episode_does_not_help():
     arrays, random = ring(), np.random.default_rng(0)
     arrays["observations"] = arrays["next_observations"] = random.normal(size=(40, 60))[arrays["episodes"]]

@@ -12,6 +12,7 @@ from probe import ProbeError
 from probe.api.arguments import sources_of
 from probe.api.offline import rank_intervals, rank_offline
 from probe.encoders.sampling import Sampling
+from probe.metrics.held_out import jackknife_errors
 
 
 def rank(encoders, data=None, **options):
@@ -35,11 +36,11 @@ def test_the_planted_order_is_found_with_an_untrained_baseline():
     assert (result["best"], rows[0]["rank_interval"], rows[-1]["score"]) == (rows[0]["name"], [1, 1], 0)
     assert [row["kind"] for row in result["ranking"]].count("untrained") == 1
     assert all(row["rank_interval"][0] <= row["rank"] <= row["rank_interval"][1] for row in rows)
-    assert "not yet been tested" in result["notes"][0]
+    assert "not yet been tested" in result["notes"]["untested"]
 
 
 def test_equal_encoders_have_no_leader_and_one_metric_can_be_the_score():
-    result = rank([as_features(ring()), as_features(ring(), lambda x: x[:, ::-1] * 3)], by="return_probe")
+    result = rank([as_features(ring()), as_features(ring(), lambda x: x[:, ::-1] * 3)], metric="return_probe")
     assert result["best"] is None
     assert [row["rank_interval"] for row in result["ranking"]] == [[1, 2], [1, 2]]
     assert all(row["score"] == row["return_probe"] for row in result["ranking"])
@@ -59,7 +60,8 @@ def test_rank_intervals_cover_and_pairing_removes_what_the_episodes_share(gap):
         values = (
             gap * np.arange(6)[::-1, None] + 0.2 * random.normal(size=(6, 20)) + 5 * random.normal(size=20)
         )
-        intervals = rank_intervals(values.mean(axis=1), (values.sum(axis=1, keepdims=True) - values) / 19)
+        errors = list(map(jackknife_errors, (values.sum(axis=1, keepdims=True) - values) / 19))
+        intervals = rank_intervals(values.mean(axis=1), errors)
         covered += [low <= rank <= high for rank, (low, high) in enumerate(intervals, 1)]
         leaders.append([1, 1] in intervals)
     assert np.mean(covered) > 0.95
