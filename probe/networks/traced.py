@@ -38,6 +38,14 @@ def bare(function: Function) -> Function:
     return bare(function._orig_mod) if hasattr(function, "_orig_mod") else function
 
 
+def without_sampling(function: Function) -> Function:
+    """A policy that takes `deterministic`, as Stable-Baselines3's do, is asked for its likeliest action."""
+    code = getattr(getattr(function, "forward", function), "__code__", None)
+    if code and "deterministic" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+        return partial(function, deterministic=True)  # type: ignore[call-arg]
+    return function
+
+
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Evaluation mode for a while. Each submodule gets its own mode back: some may be frozen on purpose."""
@@ -122,7 +130,7 @@ class Traced(Network):
                 if name and not isinstance(part, torch.jit.ScriptModule):
                     hooks.enter_context(part.register_forward_hook(partial(note, name)))
             with recording:
-                arrays = _arrays(function(placed))
+                arrays = _arrays(without_sampling(function)(placed))
         self._empty_memory = _changed(module, buffers)
         self.is_recurrent = bool(self._empty_memory)
         self._forget()
@@ -170,7 +178,9 @@ class Traced(Network):
 
     def _call(self, inputs: Tensor) -> dict[str, Tensor]:
         with evaluating(module_of(self.function)):
-            return _results(_arrays(self.function(inputs)), self.layers.returned, len(inputs))
+            return _results(
+                _arrays(without_sampling(self.function)(inputs)), self.layers.returned, len(inputs)
+            )
 
     def _run_batch(self, inputs: Tensor, layers: Mapping[str, tuple[str, ...]]) -> dict[str, Tensor]:
         inputs = self._placed(inputs)
@@ -207,7 +217,7 @@ class Traced(Network):
         """`inputs` may have any number of rows."""
         batch = inputs[torch.arange(self._fixed or TRIAL_ROWS) % len(inputs)]
         with evaluating(module_of(self.function)):
-            found = computation(self.function, self._placed(batch))
+            found = computation(without_sampling(self.function), self._placed(batch))
         self._forget()
         return found
 

@@ -254,6 +254,19 @@ def test_a_live_extractor_divides_dim_images_as_its_zip_does():
     assert_close(outputs(load(extractor, dim), dim), expected)
 
 
+def test_a_live_policy_is_measured_without_sampling():
+    x = torch.tensor(VECTORS)
+    ppo, dqn = (
+        build(algorithm, "MlpPolicy", Drawn(VECTOR, CHOICE), NARROW).policy for algorithm in (PPO, DQN)
+    )
+    sac = build(SAC, "MlpPolicy", Drawn(VECTOR, TORQUES), NARROW).policy
+    hidden = ppo.mlp_extractor.forward_actor(x), dqn.q_net.q_net[:4](x), sac.actor.latent_pi(x)
+    for policy, expected in zip((ppo, dqn, sac), hidden, strict=True):
+        agent = load(policy, VECTORS)
+        assert_close(outputs(agent, VECTORS, agent.network.default_layer), expected)
+        assert agent.has_q_values == (policy is dqn)
+
+
 class Own(BaseFeaturesExtractor):
     def __init__(self, space):
         super().__init__(space, 6)

@@ -43,7 +43,7 @@ _WEIGHTS = ("torch", "legacy", "safetensors", "sb3", "d3")
 NETWORK_CONTAINERS = (*_WEIGHTS, *_PROGRAMS)
 _FOREIGN = {
     "npy": "is a single array. Save features as np.savez(path, features=...).",
-    "pickle": "is a plain pickle, which probe never reads. Save it with torch.save or np.savez.",
+    "pickle": "is a plain pickle, and not a checkpoint. Save it with torch.save or np.savez.",
     "tar": "is in torch.save's old tar format, which cannot be read safely. "
     "Load it with torch.load(path, weights_only=False) if you trust it, and save it again.",
     "npz": "holds arrays, and not a network.",

@@ -34,7 +34,7 @@ def check_repeatable(agent: Agent, example: Example) -> None:
     ):
         raise ProbeError(
             "The network answers differently for an observation depending on the others in its batch. "
-            "Put its batch normalisation in evaluation mode."
+            "Put its batch normalisation in evaluation mode, or stop it from sampling."
         )
 
 
