@@ -5,13 +5,16 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from probe.api.arguments import (
+    Array,
     Encoders,
     File,
     Names,
     Result,
+    as_columns,
     env_id,
     folder_or_scratch,
     listed,
@@ -19,11 +22,13 @@ from probe.api.arguments import (
     sources_of,
     whole,
 )
+from probe.api.offline import default_count, rank_offline
 from probe.api.running import complete
 from probe.api.transferring import goal_runs, on_mazes
-from probe.constants import COMPARING_MINUTES, COMPARING_STEPS, TRANSFER_STEPS
-from probe.data.dataset import maze_transitions
+from probe.constants import COLLECTING_EPSILON, COMPARING_MINUTES, COMPARING_STEPS, TRANSFER_STEPS
+from probe.data.dataset import ReadOptions, maze_transitions
 from probe.encoders.encoder import Representation, open_encoder
+from probe.encoders.sampling import Sampling
 from probe.encoders.sources import Entrant, Source
 from probe.errors import ProbeError
 from probe.networks.network import ALL_LAYERS
@@ -128,6 +133,13 @@ def compare(
     encoders: Encoders,
     env: object = None,
     *,
+    offline: bool = False,
+    data: File | Mapping[str, Array] | None = None,
+    count: int | None = None,
+    policy: File | None = None,
+    episode_cap: int | None = None,
+    observation_key: str | None = None,
+    rank_by: str | None = None,
     against: str | None = None,
     tolerance: float | None = None,
     minutes: float = COMPARING_MINUTES,
@@ -152,6 +164,8 @@ def compare(
     Args:
         encoders: Checkpoints, folders of them, modules or functions.
         env: An environment, its ID or its factory, or a list of these. By default it is the maze.
+        offline: Rank by the offline metrics, with no run. It alone takes the keywords from `data` to
+            `rank_by`, of which `count` is the number of transitions.
         against: A row's name, or in the thesis's maze a published spec. The runs then go to measuring each
             other row's difference from it, and not to finding the best.
         tolerance: The difference in score that is too small to matter.
@@ -173,6 +187,42 @@ def compare(
     layers: Sequence[str | None] = listed(layer) or (None,)
     given = env if isinstance(env, list | tuple) else [] if env is None else [env]
     envs, measured = list(dict.fromkeys(map(env_id, given))), list[Representation]()
+    if offline:
+        refuse_unused(
+            "is for real runs, and does not go with `offline`",
+            against=against,
+            tolerance=tolerance,
+            steps=steps,
+            by=by,
+            goals=goals,
+            layouts=layouts is not None,
+            learner=learner,
+            settings=settings,
+        )
+        if len(envs) > 1 or len(layers) > 1:
+            raise ProbeError("An offline ranking takes one environment, and one layer or all.")
+        sampling = Sampling(
+            as_columns(data) if isinstance(data, Mapping) else Path(data) if data else None,
+            envs[0] if envs else None,
+            load_maze(Path(maze)) if maze else None,
+            seed=seed,
+            reading=ReadOptions(whole("episode_cap", episode_cap, 0), observation_key),
+            policy=Path(policy) if policy else None,
+            epsilon=COLLECTING_EPSILON,
+        )
+        sampling = replace(sampling, count=whole("count", count, 2) or default_count(sources, sampling))
+        return rank_offline(
+            sources, sampling, layer=layers[0], rank_by=rank_by, out=Path(out) if out else None
+        )
+    refuse_unused(
+        "goes with `offline`",
+        data=data,
+        count=count,
+        policy=policy,
+        episode_cap=episode_cap is not None,
+        observation_key=observation_key,
+        rank_by=rank_by,
+    )
     if envs:
         refuse_unused("does not go with `env`", maze=maze)
         options = layouts, listed(goals), learner, steps or COMPARING_STEPS, settings or {}

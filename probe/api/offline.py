@@ -10,8 +10,9 @@ from scipy import stats
 
 from probe.api.arguments import Result
 from probe.api.measuring import measure_all
+from probe.constants import OFFLINE_TRANSITIONS, VISION_TRANSITIONS
 from probe.encoders.formats import is_model_name
-from probe.encoders.sampling import Sampling
+from probe.encoders.sampling import TRANSITIONS, Sampling
 from probe.encoders.sources import Source
 from probe.errors import ProbeError, unknown
 from probe.metrics import OFFLINE_METRICS, Values
@@ -20,20 +21,22 @@ from probe.metrics.sample import OFFLINE
 from probe.runs.measurement import Measurement
 from probe.runs.measuring import UNTRAINED, UNTRAINED_OFFLINE, MeasureOptions
 from probe.stats.intervals import ALPHA, t_quantile
+from probe.tasks.names import MAZE_ID
 
 NAMES = [one.name for one in OFFLINE_METRICS]
 _POOLED = [name for name in NAMES if name != "logme"]  # it holds nothing out, and has no upper limit
-TRANSITIONS, VISION_TRANSITIONS = 5000, 750
 UNTESTED = (
     "This ranking has not yet been tested against real transfer, and may disagree with it. "
     "Use it to shorten a list, and decide with real runs: `probe compare` without --offline."
 )
 
 
-def default_count(sources: Sequence[Source]) -> int:
-    """A pretrained vision model takes a tenth of a second or so for each frame."""
+def default_count(sources: Sequence[Source], sampling: Sampling) -> int:
+    """How many transitions to draw. A pretrained vision model takes a tenth of a second or so for a frame."""
+    if not (sampling.data or sampling.policy) and sampling.env in (None, MAZE_ID):
+        return TRANSITIONS  # the maze's fixed set
     is_slow = any(isinstance(one.origin, str) and is_model_name(one.origin) for one in sources)
-    return VISION_TRANSITIONS if is_slow else TRANSITIONS
+    return VISION_TRANSITIONS if is_slow else OFFLINE_TRANSITIONS
 
 
 @dataclass(frozen=True)
@@ -162,17 +165,17 @@ def rank_offline(
     sampling: Sampling,
     *,
     layer: str | None = None,
-    metric: str | None = None,
+    rank_by: str | None = None,
     out: Path | None = None,
 ) -> Result:
     """What `probe compare --offline --json` prints. The first network's untrained twin is ranked too.
 
     Args:
-        metric: The one offline metric to rank by. By default, the score is the mean of those that hold out.
+        rank_by: The one offline metric to rank by. By default, the score is the mean of those that hold out.
         out: A results folder to keep the measurements in.
     """
-    if metric not in (None, *NAMES):
-        raise unknown("offline metric", str(metric), NAMES)
+    if rank_by not in (None, *NAMES):
+        raise unknown("offline metric", str(rank_by), NAMES)
     options = MeasureOptions(
         layer, vs_random=True, resamples=0, seed=sampling.seed, offline=True, one_untrained=True
     )
@@ -182,13 +185,13 @@ def rank_offline(
     varied = [one for one in contenders if not one.is_collapsed]
     if not varied:
         raise ProbeError("Every encoder has collapsed: each gives the same features for every state.")
-    missing, wanted = _why_missing(varied), [metric] if metric else _POOLED
+    missing, wanted = _why_missing(varied), [rank_by] if rank_by else _POOLED
     used = [name for name in wanted if name not in missing]
     if not used:
         reasons = "".join(f"\n{name}: {missing[name]}." for name in wanted)
         raise ProbeError(f"There is no metric to rank all of these by.{reasons}")
 
-    ranking = _ranking(contenders, used, is_pooled=not metric)
+    ranking = _ranking(contenders, used, is_pooled=not rank_by)
     best, answer = _answer(ranking)
     notes = {"untested": UNTESTED} | missing
     if best is None:
@@ -207,9 +210,9 @@ def rank_offline(
         "answer": answer,
         "runs": 0,
         "unit": "encoder",
-        "meaning": f"The score is {metric or pooled}, on {transitions:,} transitions.",
+        "meaning": f"The score is {rank_by or pooled}, on {transitions:,} transitions.",
         "level": 1 - ALPHA,
         "ranking": ranking,
-        "chance": {name: details["chance"] for name, details in varied[0].details.items()},
+        "chance": {name: details["chance"] for one in varied for name, details in one.details.items()},
         "notes": notes,
     }

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -5,18 +6,28 @@ from typer import Argument, Option
 
 from probe.cli.importing import (
     ENV_HELP,
+    TRANSITIONS,
     Assume,
+    Data,
     EnvArguments,
+    EpisodeCap,
     FrameStack,
     Models,
     ObservationKey,
+    Policy,
     Trust,
     assumed,
     env_id,
 )
 from probe.cli.options import ANALYSIS, CHECKPOINTS, Device, Jobs, Json, MazeFile, Out, parse_settings
 from probe.cli.output import cell, print_json, print_table, stdout
-from probe.constants import COMPARING_MINUTES, COMPARING_STEPS, TRANSFER_STEPS
+from probe.constants import (
+    COMPARING_MINUTES,
+    COMPARING_STEPS,
+    OFFLINE_TRANSITIONS,
+    TRANSFER_STEPS,
+    VISION_TRANSITIONS,
+)
 
 _TASKS = "Tasks"
 
@@ -90,6 +101,38 @@ def compare(
             "--set", metavar="NAME=VALUE", help="Change a setting of the learner.", rich_help_panel=_TASKS
         ),
     ] = None,
+    offline: Annotated[
+        bool,
+        Option(
+            "--offline",
+            help="Rank by probes on transitions, with no run. It is not yet tested against real transfer.",
+            rich_help_panel=TRANSITIONS,
+        ),
+    ] = False,
+    rank_by: Annotated[
+        str | None,
+        Option(
+            metavar="METRIC",
+            help="One offline metric.",
+            show_default="their mean",
+            rich_help_panel=TRANSITIONS,
+        ),
+    ] = None,
+    data: Data = None,
+    count: Annotated[
+        int | None,
+        Option(
+            "--transitions",
+            min=2,
+            max=100_000,
+            metavar="N",
+            help="How many to draw, with --offline.",
+            show_default=f"{OFFLINE_TRANSITIONS}; {VISION_TRANSITIONS} for timm: and hf: models",
+            rich_help_panel=TRANSITIONS,
+        ),
+    ] = None,
+    policy: Policy = None,
+    episode_cap: EpisodeCap = None,
     maze_file: MazeFile = None,
     observation_key: ObservationKey = None,
     frame_stack: FrameStack = None,
@@ -110,6 +153,13 @@ def compare(
     found = run_compare(
         paths or ([] if model else [CHECKPOINTS]),
         ids if envs else None,
+        offline=offline,
+        data=data,
+        count=count,
+        policy=policy,
+        episode_cap=episode_cap,
+        observation_key=observation_key if data else None,
+        rank_by=rank_by,
         against=against,
         tolerance=tolerance,
         minutes=minutes,
@@ -131,6 +181,8 @@ def compare(
     )
     if as_json:
         print_json(found)
+    elif offline:
+        _show_offline(found)
     else:
         _show(found)
 
@@ -165,3 +217,37 @@ def _show(found: dict[str, Any]) -> None:
     stdout.print()
     print_table([found["unit"], "rank", "could be", "score", "could be", "runs", *envs], rows)
     stdout.print(f"\n{found['meaning']} The intervals are {found['level']:.0%} ones.")
+
+
+def _show_offline(found: dict[str, Any]) -> None:
+    from probe.metrics import OFFLINE_METRICS
+
+    notes, chance = dict(found["notes"]), found["chance"]
+    stdout.print(found["answer"])
+    stdout.print(notes.pop("untested") + "\n", style="yellow")
+    shown = [one for one in OFFLINE_METRICS if any(row[one.name] is not None for row in found["ranking"])]
+    rows = [
+        [
+            row["name"],
+            row["rank"],
+            _span(row["rank_interval"]),
+            _span([row["score"]]),
+            _span(row["score_interval"]),
+            *(_span(None if row[one.name] is None else [row[one.name]]) for one in shown),
+        ]
+        for row in found["ranking"]
+    ]
+    rows.append(["(chance)", "", "", "", "", *(_span([chance[one.name]]) for one in shown)])
+    print_table([found["unit"], "rank", "could be", "score", "could be", *(one.name for one in shown)], rows)
+    stdout.print(f"\n{found['meaning']} The intervals are {found['level']:.0%} ones.")
+    for one in shown:
+        stdout.print(f"High {one.name}: {one.meaning}")
+    missing = defaultdict(list)
+    for one in OFFLINE_METRICS:
+        if one.name in notes:
+            missing[notes.pop(one.name)].append(one.name)
+    for reason, names in missing.items():
+        stdout.print(f"No {', '.join(names)}: {reason}.")
+    for topic, note in notes.items():
+        if topic != "best":
+            stdout.print(note)

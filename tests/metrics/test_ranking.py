@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from metrics.planted import CELLS, as_features, ring
@@ -40,7 +41,9 @@ def test_the_planted_order_is_found_with_an_untrained_baseline():
 
 
 def test_equal_encoders_have_no_leader_and_one_metric_can_be_the_score():
-    result = rank([as_features(ring()), as_features(ring(), lambda x: x[:, ::-1] * 3)], metric="return_probe")
+    result = rank(
+        [as_features(ring()), as_features(ring(), lambda x: x[:, ::-1] * 3)], rank_by="return_probe"
+    )
     assert result["best"] is None
     assert [row["rank_interval"] for row in result["ranking"]] == [[1, 2], [1, 2]]
     assert all(row["score"] == row["return_probe"] for row in result["ranking"])
@@ -66,3 +69,19 @@ def test_rank_intervals_cover_and_pairing_removes_what_the_episodes_share(gap):
         leaders.append([1, 1] in intervals)
     assert np.mean(covered) > 0.95
     assert np.mean(leaders) > 0.8 if gap else np.mean(leaders) < 0.05
+
+
+def test_the_command_ranks_on_a_dataset_and_keeps_the_metrics(probe):
+    np.savez("ring.npz", **ring(episodes=10))
+    for name, cells in {"whole": CELLS, "half": 4}.items():
+        torch.save(keeping(cells).state_dict(), f"{name}.pt")
+    command = "compare", "half.pt", "whole.pt", "--data", "ring.npz", "--assume", "output=features"
+    result = probe(*command, "--offline", "--rank-by", "state_probe", "--json").json
+    assert (result["best"], result["runs"]) == ("whole", 0)
+    stored = pd.read_csv("analysis/representations.csv").set_index("name")
+    assert stored.loc["whole", "state_probe"] == pytest.approx(result["ranking"][0]["score"])
+    printed = probe(*command, "--offline").out
+    assert all(text in printed for text in ("not yet been tested", "half untrained", "(chance)"))
+    assert probe(*command).refused("data", "offline")
+    assert probe(*command, "--offline", "--steps", 100).refused("steps", "offline")
+    assert probe(*command, "--offline", "--rank-by", "state_prob").refused("state_probe")
