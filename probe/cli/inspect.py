@@ -79,7 +79,7 @@ def _text(value: object) -> str:
 
 
 def _print_network(found: dict[str, Any]) -> None:
-    from probe.encoders.formats.weights import some
+    from probe.encoders.formats.keys import some
     from probe.networks.conventions import Convention
 
     stdout.print(f"Format: {found['format']}\nInput: {_text(found['input_shape'])}\n")

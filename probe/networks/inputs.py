@@ -153,7 +153,10 @@ def _stack_hint(example: Example, inputs: int | None) -> str | None:
     for size in sizes:
         if inputs and example.shape and inputs % size == 0 and 1 < inputs // size <= _MOST_STACKED:
             count = inputs // size
-            return f" {inputs} is {count} of {size}: if it saw them stacked, add --frame-stack {count}."
+            return (
+                f" As {inputs} is {count} × {size}, it may take {count} of them stacked: "
+                f"with --env, add --frame-stack {count}."
+            )
     return None
 
 

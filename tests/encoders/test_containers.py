@@ -263,7 +263,7 @@ def test_a_size_that_the_weights_do_not_settle_is_not_quoted(tmp_path):
 
 
 def test_a_network_of_stacked_observations_says_how_many(tmp_path):
-    with pytest.raises(ProbeError, match=r"12 is 3 of 4.*--frame-stack 3"):
+    with pytest.raises(ProbeError, match=r"12 is 3 × 4.*--frame-stack 3"):
         load(saved(tmp_path, mlp(12, 8, 2).state_dict()), VECTORS)
 
 

@@ -11,12 +11,12 @@ from torch import nn
 from probe.encoders.formats import cleanrl, d3rlpy, kaixhin, pfrl, plain, rsl_rl, sb3, tianshou, torch_ac
 from probe.encoders.formats.assembly import assemble
 from probe.encoders.formats.blueprint import Blueprint
-from probe.encoders.formats.checks import check_repeatable, scale_doubt
+from probe.encoders.formats.checks import checked
 from probe.encoders.formats.factory import call_factory, fill
 from probe.encoders.formats.normalisation import use_stored
 from probe.encoders.formats.own import own_agent, own_rainbow
+from probe.encoders.formats.program_fitting import fit
 from probe.encoders.formats.programs import (
-    fit,
     load_exported,
     load_onnx,
     load_torchscript,
@@ -30,10 +30,9 @@ from probe.encoders.formats.weights import Weights
 from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint
 from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, read_rainbow
 from probe.errors import ProbeError
-from probe.networks.chain import Chain
-from probe.networks.conventions import EMBEDDING, FEATURES, Q_VALUES, Conventions
+from probe.networks.conventions import Conventions
 from probe.networks.inputs import Example
-from probe.networks.network import OUTPUT, Agent
+from probe.networks.network import Agent
 from probe.networks.traced import Function
 from probe.store.containers import Container, container_of, reading
 
@@ -51,7 +50,6 @@ _FOREIGN = {
     "other": "is not a checkpoint that probe knows (torch.save, safetensors, Stable-Baselines3, TorchScript, "
     "torch.export, ONNX), nor an .npz or .h5 file with `features`.",
 }
-_GAMMA = 0.99
 
 
 @dataclass(frozen=True)
@@ -163,35 +161,6 @@ def _from_factory(
     return _doubting(replace(agent, set_aside=weights.set_aside if weights else []), doubts)
 
 
-def _checked(agent: Agent, example: Example | None) -> Agent:
-    conventions = agent.conventions
-    if conventions["output"] == Q_VALUES:
-        conventions.assume("gamma", _GAMMA)
-    if conventions["atari"]:
-        conventions.assume("atari", None)
-    for name in conventions.given.keys() - conventions.settled.keys():
-        agent.doubts[name] = f"--assume {name} was ignored, as it does not apply to this network"
-    if agent.network.is_recurrent:
-        agent.doubts["memory"] = (
-            "it is recurrent. Its features are those of each observation with an empty memory, and so differ "
-            "from those within an episode. It keeps its memory when it plays"
-        )
-    if agent.network.default_layer == OUTPUT and conventions["output"] not in (FEATURES, EMBEDDING):
-        agent.doubts["layer"] = "it has no hidden layer, so its output is what is measured"
-    if example:
-        if not isinstance(agent.network, Chain):
-            check_repeatable(agent, example)
-        width, actions = agent.network.shapes[OUTPUT][-1:], example.action_count
-        if agent.has_q_values and actions and width != (actions,):
-            agent.doubts["output"] = (
-                f"its action values have shape {width}, but there are {actions} actions. If it is from this "
-                "environment, set `atoms` or `output` with --assume"
-            )
-        if doubt := scale_doubt(agent, example):
-            agent.doubts["scale"] = doubt
-    return agent
-
-
 def load_agent(
     source: Path | str | Function | Checkpoint | RainbowCheckpoint | None,
     options: LoadOptions,
@@ -208,7 +177,7 @@ def load_agent(
             raise ProbeError(
                 f"{source} is a whole model, and not weights for --model to load. Leave one out."
             )
-        return _checked(load_pretrained(str(source), conventions, example), example)
+        return checked(load_pretrained(str(source), conventions, example), example)
     if isinstance(source, str | Path):
         source = Path(source)
         source = checkpoint_in(source) or source
@@ -225,4 +194,4 @@ def load_agent(
             agent = _from_factory(options.model, None, conventions, example)
         else:
             raise ProbeError("Name a checkpoint, or a factory with --model FILE.py:FACTORY.")
-        return _checked(agent, example)
+        return checked(agent, example)

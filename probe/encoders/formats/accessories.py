@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from probe.encoders.formats.weights import Weights, container, position
+from probe.encoders.formats.keys import container, position
+from probe.encoders.formats.weights import Weights
+from probe.networks.network import Shape
 from probe.networks.roles import shared_depth, words
 
 FRONT, BEFORE, AFTER = "front", "before", "after"  # of the linear map; of the activation; of the activation
@@ -17,6 +19,7 @@ _LEAVES = {
     BATCH_NORM: {"weight", "bias", "running_mean", "running_var", "num_batches_tracked"},
     PRELU: {"weight"},
 }
+_MOST_PER_LAYER = 3
 _STEEPEST_SLOPE = 0.6  # a PReLU's weight starts at 0.25, and a norm's at 1
 
 
@@ -73,24 +76,26 @@ def _kind(name: str, tensors: dict[str, Tensor]) -> str | None:
     return PRELU if is_slope else None
 
 
-def _place_in_sequence(accessory: Accessory, weights: Weights, others: Sequence[Accessory]) -> None:
+def _place_in_sequence(
+    accessory: Accessory, shapes: Mapping[str, Shape], others: Sequence[Accessory]
+) -> None:
     """In an `nn.Sequential`, a position with no tensors holds an activation, or else dropout or pooling."""
     index, home = position(accessory.name), container(accessory.name)
     if index is None:
         return
-    layers = {position(name) or 0: name for name in weights.layers() if container(name) == home}
+    layers = {position(name) or 0: name for name in shapes if container(name) == home}
     layers = {at: name for at, name in layers.items() if position(name) is not None}
     kinds = {position(other.name): other.kind for other in others if container(other.name) == home}
     previous = max((at for at in layers if at < index), default=None)
     following = min((at for at in layers if at > index), default=None)
-    if previous is not None and accessory.fits(weights.shape(layers[previous]), 0):
+    if previous is not None and accessory.fits(shapes[layers[previous]], 0):
         between = [kinds.get(at) for at in range(previous + 1, index)]
         accessory.layer = layers[previous]
         accessory.place = AFTER if None in between or PRELU in between else BEFORE
         no_room_after = following is not None and all(at in kinds for at in range(index, following))
         accessory.layer_is_sure = True
         accessory.place_is_sure = accessory.kind == PRELU or None not in between or no_room_after
-    elif following is not None and accessory.fits(weights.shape(layers[following]), 1):
+    elif following is not None and accessory.fits(shapes[layers[following]], 1):
         accessory.layer, accessory.place = layers[following], FRONT
         accessory.layer_is_sure = accessory.place_is_sure = following == index + 1
 
@@ -100,20 +105,18 @@ def _likeness(name: str, layer: str) -> tuple[int, int, bool]:
     return shared_depth([name, layer]), len(set(words(name)) & set(words(layer))), numbers[0] == numbers[1]
 
 
-def _place_by_name(accessory: Accessory, weights: Weights, others: Sequence[Accessory]) -> None:
+def _place_by_name(accessory: Accessory, shapes: Mapping[str, Shape], others: Sequence[Accessory]) -> None:
     """The layer that is named most like it, or else the first that has none of its kind."""
-    is_prelu, layers = accessory.kind == PRELU, weights.layers()
+    is_prelu, layers = accessory.kind == PRELU, list(shapes)
     taken = {one.layer for one in others if (one.kind == PRELU) == is_prelu and one.place != FRONT}
-    after = [name for name in layers if name not in taken and accessory.fits(weights.shape(name), 0)]
-    ahead = [name for name in layers if accessory.fits(weights.shape(name), 1)]
+    after = [name for name in layers if name not in taken and accessory.fits(shapes[name], 0)]
+    ahead = [name for name in layers if accessory.fits(shapes[name], 1)]
     if ahead and (not after or set(words(accessory.name)) & {"input", "obs", "in"}):
         after, accessory.place = ahead, FRONT
     if after:
         accessory.layer = max(after, key=lambda layer: _likeness(accessory.name, layer))
         best = _likeness(accessory.name, accessory.layer)
-        rivals = [
-            name for name in layers if accessory.fits(weights.shape(name), int(accessory.place == FRONT))
-        ]
+        rivals = [name for name in layers if accessory.fits(shapes[name], int(accessory.place == FRONT))]
         accessory.layer_is_sure = sum(_likeness(accessory.name, name) >= best for name in rivals) == 1
         # No name says on which side of the activation a norm is.
         accessory.place_is_sure = is_prelu or accessory.place == FRONT
@@ -126,10 +129,13 @@ def find_accessories(weights: Weights) -> list[Accessory]:
         modules[container(name)][name.rpartition(".")[2]] = tensor
     kinds = {name: _kind(name, tensors) for name, tensors in modules.items() if name}
     found = [Accessory(name, kind, modules[name]) for name, kind in kinds.items() if kind]
+    shapes = {name: weights.shape(name) for name in weights.layers()}
+    if len(found) > _MOST_PER_LAYER * len(shapes):
+        return []
     for accessory in found:
-        _place_in_sequence(accessory, weights, found)
+        _place_in_sequence(accessory, shapes, found)
     for accessory in found:
         if accessory.layer is None:
-            _place_by_name(accessory, weights, found)
+            _place_by_name(accessory, shapes, found)
     placed = [accessory for accessory in found if accessory.layer is not None]
     return sorted(placed, key=lambda accessory: position(accessory.name) or 0)

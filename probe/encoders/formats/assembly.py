@@ -8,8 +8,9 @@ import torch
 
 from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint, follows
 from probe.encoders.formats.input_fitting import fit_input
+from probe.encoders.formats.keys import some
 from probe.encoders.formats.layers import accessories_of, build_layers
-from probe.encoders.formats.weights import Weights, some
+from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.chain import Chain, Layer, Readout
 from probe.networks.conventions import ACTIONS, ACTIVATIONS, EMBEDDING, LOGITS, UNSQUASHED, Conventions

@@ -4,9 +4,12 @@ import numpy as np
 import torch
 
 from probe.errors import ProbeError
+from probe.networks.chain import Chain
+from probe.networks.conventions import EMBEDDING, FEATURES, Q_VALUES
 from probe.networks.inputs import DIMMEST_PIXELS, TRIAL_ROWS, Example, prepare
 from probe.networks.network import OUTPUT, Agent
 
+_GAMMA = 0.99
 _FAINTEST_RESPONSE = 1e-3  # the features' change between observations, as a share of their size
 
 
@@ -16,7 +19,7 @@ def _differ(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> bool
     )
 
 
-def check_repeatable(agent: Agent, example: Example) -> None:
+def _check_repeatable(agent: Agent, example: Example) -> None:
     observations, layers = example.observations, {agent.network.default_layer, OUTPUT}
     # The batch that it was first tried on, since a recurrent state fits no other size.
     if _differ(*(agent.run(observations[:TRIAL_ROWS], layers) for _ in range(2))):
@@ -38,7 +41,7 @@ def check_repeatable(agent: Agent, example: Example) -> None:
         )
 
 
-def scale_doubt(agent: Agent, example: Example) -> str | None:
+def _scale_doubt(agent: Agent, example: Example) -> str | None:
     """Judged by the pixels that reach the first layer, and by whether the features respond to them."""
     if not example.white:
         return None
@@ -56,3 +59,33 @@ def scale_doubt(agent: Agent, example: Example) -> str | None:
     if varied and 0 < features.std(axis=0).mean() < _FAINTEST_RESPONSE * np.abs(features).mean():
         return f"the features hardly change from one observation to another. {advice}"
     return None
+
+
+def checked(agent: Agent, example: Example | None) -> Agent:
+    """The agent, with its last conventions settled and the doubts that every format can have."""
+    conventions = agent.conventions
+    if conventions["output"] == Q_VALUES:
+        conventions.assume("gamma", _GAMMA)
+    if conventions["atari"]:
+        conventions.assume("atari", None)
+    for name in conventions.given.keys() - conventions.settled.keys():
+        agent.doubts[name] = f"--assume {name} was ignored, as it does not apply to this network"
+    if agent.network.is_recurrent:
+        agent.doubts["memory"] = (
+            "it is recurrent. Its features are those of each observation with an empty memory, and so differ "
+            "from those within an episode. It keeps its memory when it plays"
+        )
+    if agent.network.default_layer == OUTPUT and conventions["output"] not in (FEATURES, EMBEDDING):
+        agent.doubts["layer"] = "it has no hidden layer, so its output is what is measured"
+    if example:
+        if not isinstance(agent.network, Chain):
+            _check_repeatable(agent, example)
+        width, actions = agent.network.shapes[OUTPUT][-1:], example.action_count
+        if agent.has_q_values and actions and width != (actions,):
+            agent.doubts["output"] = (
+                f"its action values have shape {width}, but there are {actions} actions. If it is from this "
+                "environment, set `atoms` or `output` with --assume"
+            )
+        if doubt := _scale_doubt(agent, example):
+            agent.doubts["scale"] = doubt
+    return agent

@@ -4,8 +4,9 @@ from torch import nn
 
 from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.geometry import Geometry, Pool
+from probe.encoders.formats.layers import affine
 from probe.encoders.formats.normalisation import are_declined
-from probe.encoders.formats.weights import Weights, affine
+from probe.encoders.formats.weights import Weights
 from probe.networks.blocks import Residual
 from probe.networks.conventions import ACTIONS, LOGITS, Q_VALUES, UNSQUASHED, Conventions
 from probe.networks.roles import ADVANTAGE, POLICY, VALUE

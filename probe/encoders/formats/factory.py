@@ -9,8 +9,9 @@ from pathlib import Path
 
 from torch import nn
 
+from probe.encoders.formats.keys import some, unwrapped
 from probe.encoders.formats.normalisation import use_stored
-from probe.encoders.formats.weights import Weights, some, unwrapped
+from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError, unknown
 from probe.networks.agent import seeded
 from probe.networks.conventions import Conventions

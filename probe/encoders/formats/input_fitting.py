@@ -4,7 +4,7 @@ import math
 
 from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.geometry import Convolutions, Geometry, Pool, published
-from probe.encoders.formats.weights import some
+from probe.encoders.formats.keys import some
 from probe.errors import ProbeError
 from probe.networks.conventions import Conventions
 from probe.networks.inputs import Example, ShapeMismatch, prepare, settle_inputs, shape_mismatch

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from probe.encoders.formats.accessories import AFTER, BEFORE, FRONT, PRELU, Accessory, find_accessories
 from probe.encoders.formats.blueprint import Blueprint
-from probe.encoders.formats.weights import Weights, affine, position, some
+from probe.encoders.formats.keys import position, some
+from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.blocks import Memory
 from probe.networks.chain import Layer
@@ -15,6 +17,32 @@ from probe.networks.network import ALL_LAYERS, JOINED, OUTPUT
 from probe.networks.noisy import NoisyLinear
 
 _RESERVED = (OUTPUT, JOINED, ALL_LAYERS, "")
+
+
+def affine(name: str, tensors: dict[str, Tensor], stride: int, padding: int) -> nn.Conv2d | nn.Linear:
+    """The layer that holds `tensors`, made without drawing random numbers."""
+    outputs, inputs, *kernel = tensors["weight"].shape
+    with torch.device("meta"):
+        layer: nn.Conv2d | nn.Linear
+        if kernel:
+            layer = nn.Conv2d(
+                inputs, outputs, (kernel[0], kernel[1]), stride, padding, bias="bias" in tensors
+            )
+        elif "weight_sigma" in tensors:
+            layer = NoisyLinear(inputs, outputs)
+            tensors = {
+                role: torch.zeros_like(one, device="cpu") for role, one in layer.state_dict().items()
+            } | tensors
+        else:
+            layer = nn.Linear(inputs, outputs, bias="bias" in tensors)
+    expected = {role: tuple(tensor.shape) for role, tensor in layer.state_dict().items()}
+    for role, tensor in tensors.items():
+        if tensor.shape != expected.get(role):
+            raise ProbeError(
+                f"{name} has a {role} of shape {tuple(tensor.shape)}, which does not fit its weight."
+            )
+    layer.load_state_dict(tensors, assign=True)
+    return layer
 
 
 def accessories_of(weights: Weights, blueprint: Blueprint, conventions: Conventions) -> list[Accessory]:

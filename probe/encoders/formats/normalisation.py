@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from probe.encoders.formats.weights import Weights, container, some
+from probe.encoders.formats.keys import container, some
+from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.conventions import Conventions
 from probe.networks.inputs import Example, stored_layout

@@ -2,52 +2,27 @@
 
 import math
 import re
-from typing import NamedTuple
 
-from probe.encoders.formats.accessories import FRONT, find_accessories
 from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint
-from probe.encoders.formats.outputs import C51_ATOMS, action_sizes, likely_output, output_doubt
-from probe.encoders.formats.weights import Weights, container, some
+from probe.encoders.formats.heads import Head, describe_head
+from probe.encoders.formats.keys import container, some
+from probe.encoders.formats.outputs import C51_ATOMS, action_sizes
+from probe.encoders.formats.weights import Weights
 from probe.encoders.formats.wiring import wire
 from probe.errors import ProbeError
 from probe.networks.conventions import (
-    ACTIONS,
     EMBEDDING,
-    FEATURES,
-    LOGITS,
-    Q_VALUES,
-    TANH,
-    TANH_SCALED,
-    UNSQUASHED,
     Conventions,
 )
 from probe.networks.inputs import Example
-from probe.networks.roles import ACTION_VALUE, ADVANTAGE, POLICY, SPREAD, VALUE, distinguishing, role, words
+from probe.networks.roles import ADVANTAGE, POLICY, SPREAD, VALUE, distinguishing, role, words
 
 MOST_LAYERS = 200
-_SUPPORTS = {"support", "supports", "atoms", "z"}
-_BOUNDS = {"action_scale", "action_bias", "max_action", "action_high", "action_low", "act_limit"}
-_BOOKKEEPING = {"alpha", "temp", "temperature", "step", "steps", "count", "epoch"}
 _AUXILIARY = {"decoder", "predictor", "reward", "inverse", "forward", "dynamics", "aux", "projection"}
 _SIDE_INPUTS = {"cos", "cosine", "tau", "phi", "quantile", "embed", "embedding", "gate", "goal", "skip"}
 _SKIPS = re.compile(
     r"(^|[._])(res|resnet|resblocks?|residual|blocks?|attn|attention)(\d|[._])", re.IGNORECASE
 )
-
-
-class Head(NamedTuple):
-    """A last layer, with the `path` of layers from the input up to it."""
-
-    path: list[str]
-    role: str | None
-    width: int
-
-    @property
-    def name(self) -> str:
-        return self.path[-1]
-
-    def shares_trunk(self, other: "Head") -> bool:
-        return self.path[0] == other.path[0]
 
 
 def _heads(paths: list[list[str]], weights: Weights) -> list[Head]:
@@ -74,19 +49,6 @@ def _merit(head: Head, weights: Weights, example: Example | None) -> tuple[bool,
     return takes, head.role not in (VALUE, SPREAD), not is_auxiliary, acts, named, head.width > 1
 
 
-def _value_head(chosen: Head, heads: list[Head]) -> Head | None:
-    """The state's value in the same network: one number, or for a dueling network one per atom."""
-    for head in heads:
-        together = head.shares_trunk(chosen) or chosen.role == ADVANTAGE
-        per_atom = chosen.role != POLICY and head.width < chosen.width and chosen.width % head.width == 0
-        if head is not chosen and together:
-            if head.role == VALUE and (head.width == 1 or per_atom):
-                return head
-            if head.role is None and head.width == 1 < chosen.width:
-                return head
-    return None
-
-
 def _check_others(chosen: Head, others: list[Head], weights: Weights) -> None:
     """Layers that lead nowhere, and are no head or other network, show a graph that is more than a tree."""
     for head in others:
@@ -98,73 +60,6 @@ def _check_others(chosen: Head, others: list[Head], weights: Weights) -> None:
                 f"Its layers do not form a trunk with heads: nothing reads {head.name} "
                 f"{weights.shape(head.name)}. {USE_A_FACTORY}"
             )
-
-
-def _loose(weights: Weights) -> tuple[list[str], list[str], list[str]]:
-    """Tensors that are no layer's: the spread of a policy's actions, their bounds, and counters."""
-    layers = set(weights.layers())
-    leaves = {name: name.rpartition(".")[2] for name in weights.tensors if container(name) not in layers}
-    leaves = {name: leaf for name, leaf in leaves.items() if not leaf.startswith(("running_", "num_batches"))}
-    spreads = [name for name, leaf in leaves.items() if role(name) == SPREAD and not weights.owner(name)]
-    bounds = [name for name, leaf in leaves.items() if leaf in _BOUNDS]
-    counters = [name for name, leaf in leaves.items() if set(words(leaf)) & _BOOKKEEPING]
-    return spreads, bounds, [name for name in counters if weights.tensors[name].numel() == 1]
-
-
-def _streams(chosen: Head, value: Head | None, stream: str) -> tuple[list[str], dict[str, list[str]]]:
-    if value is None:
-        return chosen.path, {}
-    trunk = [name for name in chosen.path if name in value.path]
-    return trunk, {stream: chosen.path[len(trunk) :], VALUE: value.path[len(trunk) :]}
-
-
-def _describe_output(
-    chosen: Head, heads: list[Head], weights: Weights, conventions: Conventions, example: Example | None
-) -> Blueprint:
-    spreads, bounds, counters = _loose(weights)
-    weights.discard([*spreads, *bounds, *counters])
-    supports = [name for name in weights.tensors if name.rpartition(".")[2] in _SUPPORTS]
-    support = weights.take(supports[0]).flatten() if supports else None
-    value = _value_head(chosen, heads)
-    has_spread_head = any(head.role == SPREAD for head in heads)
-    count, width = action_sizes(example)
-    continuous = not count and bool(width or spreads or bounds or has_spread_head)
-    duels = chosen.role in (ADVANTAGE, ACTION_VALUE) or bool(value and value.width > 1)
-    duels = conventions.given.get("output", Q_VALUES if duels and not continuous else None) == Q_VALUES
-    ends_in_norm = any(one.layer == chosen.name and one.place != FRONT for one in find_accessories(weights))
-    if chosen.width == count * C51_ATOMS and support is None and value is None:
-        conventions.assume("atoms", C51_ATOMS)
-    is_gaussian = chosen.width == 2 * width and not (spreads or has_spread_head)
-    if conventions["atoms"] or support is not None or duels:
-        output = Q_VALUES
-    elif len(weights.shape(chosen.name)) == 4 or ends_in_norm:
-        output = FEATURES
-    elif chosen.role == POLICY or value or spreads or bounds or has_spread_head or is_gaussian:
-        output = ACTIONS if continuous else LOGITS
-    else:
-        output = likely_output(chosen.width, example)
-    trunk, streams = _streams(chosen, value, ADVANTAGE if duels else POLICY)
-    kind = "a dueling network" if ADVANTAGE in streams else "a network with several heads"
-    blueprint = Blueprint(
-        kind if any(head.shares_trunk(chosen) for head in heads if head is not chosen) else "a plain chain",
-        trunk,
-        streams,
-        output,
-        activation="tanh" if spreads and continuous else "relu",  # PPO's habit
-        white=None,
-        atoms=conventions["atoms"] or 1,
-        support=support,
-    )
-    output = conventions.assume("output", output)
-    if output == ACTIONS:
-        if is_gaussian:
-            weights.keep_first_half(chosen.name)
-        squash = TANH_SCALED if bounds or has_spread_head or is_gaussian else TANH
-        conventions.assume("squash", UNSQUASHED if spreads and not bounds else squash)
-    is_named = chosen.role == POLICY or "adv" in chosen.name.lower() or has_spread_head or support is not None
-    if "output" not in conventions.given and (is_gaussian or output == EMBEDDING or not is_named):
-        blueprint.doubts["output"] = output_doubt(output, chosen.width, halved=is_gaussian)
-    return blueprint
 
 
 def _choice_doubt(chosen: Head, others: list[Head], tied: bool, targets: list[str]) -> str | None:
@@ -208,7 +103,7 @@ def describe(weights: Weights, conventions: Conventions, example: Example | None
     heads = _heads(wiring.paths, weights)
     merits = [_merit(head, weights, example) for head in heads]
     chosen = heads[merits.index(max(merits))]
-    blueprint = _describe_output(chosen, heads, weights, conventions, example)
+    blueprint = describe_head(chosen, heads, weights, conventions, example)
     used = {name for path in blueprint.paths for name in path}
     others = [head for head in heads if head.name not in used]
     _check_others(chosen, others, weights)

@@ -10,8 +10,8 @@ from typing import IO, Any
 
 import torch
 
+from probe.encoders.formats.keys import some
 from probe.encoders.formats.pickles import HARMLESS
-from probe.encoders.formats.weights import some
 from probe.errors import ProbeError
 from probe.networks.network import last_line
 from probe.store.containers import Container

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 
 from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint
+from probe.encoders.formats.keys import container
 from probe.encoders.formats.saved import check_file, load_pickled
 from probe.encoders.formats.sb3_observations import NATURE_STRIDES, decoded, kind_of, read_observations
 from probe.encoders.formats.vec_normalize import use_statistics
-from probe.encoders.formats.weights import Weights, container
+from probe.encoders.formats.weights import Weights
 from probe.encoders.formats.wiring import wire
 from probe.errors import ProbeError
 from probe.networks.conventions import (

@@ -9,8 +9,9 @@ import numpy as np
 from torch import nn
 
 from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint
+from probe.encoders.formats.layers import affine
 from probe.encoders.formats.pickles import Inert, read_inert
-from probe.encoders.formats.weights import Weights, affine
+from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.blocks import Part, Parts
 from probe.networks.conventions import Conventions

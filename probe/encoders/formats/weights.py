@@ -8,15 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from probe.encoders.formats.keys import container, natural, some, unwrapped
 from probe.encoders.formats.pickles import Inert, as_data
 from probe.errors import ProbeError
 from probe.networks.blocks import GRU_GATES, LSTM_GATES
 from probe.networks.conventions import Conventions
-from probe.networks.noisy import NoisyLinear
 
 MAX_WEIGHTS = 1_000_000_000
 MAX_TENSORS = 10_000
-_WRAPPERS = ("module", "_orig_mod")
 _TARGET = re.compile(r"(target|tgt|(^|[._])(targ|tar|old|ema)(?=[._\d]))[^.]*\.", re.IGNORECASE)
 # A linear layer's tensors: NoisyLinear's name for each, then Kaixhin's and Tianshou's.
 _NOISY = {
@@ -31,33 +30,6 @@ _NOISY = {
 }
 _RECURRENT = re.compile(r"(.+)\.(weight|bias)_(ih|hh)(?:_l(\d+))?")
 _LAYER = re.compile(r"(?:(.*?)\.)??(?:weight_mu|mu_W|weight)")
-
-
-def natural(name: str) -> list[str]:
-    """A sort key that puts `layer2` before `layer10`."""
-    return [part.zfill(12) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
-
-
-def container(name: str) -> str:
-    """The module that holds a tensor or a layer."""
-    return name.rpartition(".")[0]
-
-
-def position(name: str) -> int | None:
-    """A module's place in an `nn.Sequential` or a list."""
-    leaf = name.rpartition(".")[2]
-    return int(leaf) if leaf.isdecimal() else None
-
-
-def unwrapped(name: str) -> str:
-    """Without what DataParallel and torch.compile add, at any depth."""
-    *path, leaf = name.split(".")
-    return ".".join([*(part for part in path if part not in _WRAPPERS), leaf])
-
-
-def some(names: list[str], most: int = 6) -> str:
-    listed = ", ".join(names[:most])
-    return f"{listed} and {len(names) - most} more" if len(names) > most else listed
 
 
 def _as_tensor(name: object, value: object) -> Tensor | None:
@@ -274,29 +246,3 @@ class Weights:
 
     def left_over(self) -> list[str]:
         return [name for name in self.tensors if name not in self._used]
-
-
-def affine(name: str, tensors: dict[str, Tensor], stride: int, padding: int) -> nn.Conv2d | nn.Linear:
-    """The layer that holds `tensors`, made without drawing random numbers."""
-    outputs, inputs, *kernel = tensors["weight"].shape
-    with torch.device("meta"):
-        layer: nn.Conv2d | nn.Linear
-        if kernel:
-            layer = nn.Conv2d(
-                inputs, outputs, (kernel[0], kernel[1]), stride, padding, bias="bias" in tensors
-            )
-        elif "weight_sigma" in tensors:
-            layer = NoisyLinear(inputs, outputs)
-            tensors = {
-                role: torch.zeros_like(one, device="cpu") for role, one in layer.state_dict().items()
-            } | tensors
-        else:
-            layer = nn.Linear(inputs, outputs, bias="bias" in tensors)
-    expected = {role: tuple(tensor.shape) for role, tensor in layer.state_dict().items()}
-    for role, tensor in tensors.items():
-        if tensor.shape != expected.get(role):
-            raise ProbeError(
-                f"{name} has a {role} of shape {tuple(tensor.shape)}, which does not fit its weight."
-            )
-    layer.load_state_dict(tensors, assign=True)
-    return layer

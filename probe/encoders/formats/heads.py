@@ -1,0 +1,151 @@
+"""What the head of an unknown network gives, by its name, its width and the tensors beside it."""
+
+from typing import NamedTuple
+
+from probe.encoders.formats.accessories import FRONT, find_accessories
+from probe.encoders.formats.blueprint import Blueprint
+from probe.encoders.formats.keys import container
+from probe.encoders.formats.outputs import C51_ATOMS, action_sizes, likely_output, output_doubt
+from probe.encoders.formats.weights import Weights
+from probe.networks.conventions import (
+    ACTIONS,
+    EMBEDDING,
+    FEATURES,
+    LOGITS,
+    Q_VALUES,
+    TANH,
+    TANH_SCALED,
+    UNSQUASHED,
+    Conventions,
+)
+from probe.networks.inputs import Example
+from probe.networks.roles import ACTION_VALUE, ADVANTAGE, POLICY, SPREAD, VALUE, role, words
+
+_SUPPORTS = {"support", "supports", "atoms", "z"}
+_BOUNDS = {"action_scale", "action_bias", "max_action", "action_high", "action_low", "act_limit"}
+_BOOKKEEPING = {"alpha", "temp", "temperature", "step", "steps", "count", "epoch"}
+
+
+class Head(NamedTuple):
+    """A last layer, with the `path` of layers from the input up to it."""
+
+    path: list[str]
+    role: str | None
+    width: int
+
+    @property
+    def name(self) -> str:
+        return self.path[-1]
+
+    def shares_trunk(self, other: "Head") -> bool:
+        return self.path[0] == other.path[0]
+
+
+class _Signs(NamedTuple):
+    """What shows a policy of continuous actions."""
+
+    spread_vector: bool  # a spread that is the same in every state, as PPO has
+    spread_head: bool
+    spread_in_head: bool  # the head has two outputs for each action: the means, and then the spreads
+    bounds: bool
+
+    @property
+    def squash(self) -> str:
+        if self.bounds or self.spread_head or self.spread_in_head:
+            return TANH_SCALED
+        return UNSQUASHED if self.spread_vector else TANH
+
+
+def _take_signs(chosen: Head, heads: list[Head], weights: Weights, action_width: int) -> _Signs:
+    """Tensors that are no layer's are set aside: the spread of the actions, their bounds, and counters."""
+    layers = set(weights.layers())
+    leaves = {name: name.rpartition(".")[2] for name in weights.tensors if container(name) not in layers}
+    leaves = {name: leaf for name, leaf in leaves.items() if not leaf.startswith(("running_", "num_batches"))}
+    spreads = [name for name in leaves if role(name) == SPREAD and not weights.owner(name)]
+    bounds = [name for name, leaf in leaves.items() if leaf in _BOUNDS]
+    counters = [name for name, leaf in leaves.items() if set(words(leaf)) & _BOOKKEEPING]
+    counters = [name for name in counters if weights.tensors[name].numel() == 1]
+    weights.discard(list(dict.fromkeys([*spreads, *bounds, *counters])))
+    spread_head = any(head.role == SPREAD for head in heads)
+    spread_in_head = chosen.width == 2 * action_width and not (spreads or spread_head)
+    return _Signs(bool(spreads), spread_head, spread_in_head, bool(bounds))
+
+
+def _value_head(chosen: Head, heads: list[Head]) -> Head | None:
+    """The state's value in the same network: one number, or for a dueling network one per atom."""
+    for head in heads:
+        together = head.shares_trunk(chosen) or chosen.role == ADVANTAGE
+        per_atom = chosen.role != POLICY and head.width < chosen.width and chosen.width % head.width == 0
+        if head is not chosen and together:
+            if head.role == VALUE and (head.width == 1 or per_atom):
+                return head
+            if head.role is None and head.width == 1 < chosen.width:
+                return head
+    return None
+
+
+def _streams(chosen: Head, value: Head | None, stream: str) -> tuple[list[str], dict[str, list[str]]]:
+    if value is None:
+        return chosen.path, {}
+    trunk = [name for name in chosen.path if name in value.path]
+    return trunk, {stream: chosen.path[len(trunk) :], VALUE: value.path[len(trunk) :]}
+
+
+def _is_encoder(chosen: Head, weights: Weights) -> bool:
+    """No head is a convolution, or has a norm or a PReLU after it."""
+    ends_in_more = any(one.layer == chosen.name and one.place != FRONT for one in find_accessories(weights))
+    return len(weights.shape(chosen.name)) == 4 or ends_in_more
+
+
+def _duels(chosen: Head, value: Head | None, continuous: bool, conventions: Conventions) -> bool:
+    """Whether it gives action values, so that any value head is added to it and is no critic."""
+    if "output" in conventions.given:
+        return bool(conventions["output"] == Q_VALUES)
+    has_atoms = value is not None and value.width > 1
+    return not continuous and (chosen.role in (ADVANTAGE, ACTION_VALUE) or has_atoms)
+
+
+def describe_head(
+    chosen: Head, heads: list[Head], weights: Weights, conventions: Conventions, example: Example | None
+) -> Blueprint:
+    """The network that ends in `chosen`, with the value head among `heads` if it has one."""
+    count, width = action_sizes(example)
+    signs, value = _take_signs(chosen, heads, weights, width), _value_head(chosen, heads)
+    supports = [name for name in weights.tensors if name.rpartition(".")[2] in _SUPPORTS]
+    support = weights.take(supports[0]).flatten() if supports else None
+    continuous = not count and (width > 0 or any(signs))
+    duels = _duels(chosen, value, continuous, conventions)
+    if chosen.width == count * C51_ATOMS and support is None and value is None:
+        conventions.assume("atoms", C51_ATOMS)
+    if conventions["atoms"] or support is not None or duels:
+        guess = Q_VALUES
+    elif _is_encoder(chosen, weights):
+        guess = FEATURES
+    elif chosen.role == POLICY or value or any(signs):
+        guess = ACTIONS if continuous else LOGITS
+    else:
+        guess = likely_output(chosen.width, example)
+    output = conventions.assume("output", guess)
+    if output == ACTIONS:
+        conventions.assume("squash", signs.squash)
+        if signs.spread_in_head:
+            weights.keep_first_half(chosen.name)
+    trunk, streams = _streams(chosen, value, ADVANTAGE if duels else POLICY)
+    kind = "a plain chain"
+    if any(head.shares_trunk(chosen) for head in heads if head is not chosen):
+        kind = "a dueling network" if ADVANTAGE in streams else "a network with several heads"
+    activation = "tanh" if signs.spread_vector and continuous else "relu"  # PPO's habit
+    blueprint = Blueprint(
+        kind,
+        trunk,
+        streams,
+        output,
+        activation=activation,
+        white=None,
+        atoms=conventions["atoms"] or 1,
+        support=support,
+    )
+    is_named = chosen.role == POLICY or "adv" in chosen.name.lower() or signs.spread_head or bool(supports)
+    if conventions.is_guess("output") and (signs.spread_in_head or output == EMBEDDING or not is_named):
+        blueprint.doubts["output"] = output_doubt(output, chosen.width, halved=signs.spread_in_head)
+    return blueprint
