@@ -11,7 +11,19 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 import torch
-from encoders.references import FRAMES, VECTORS, assert_close, kaixhin, load, mlp, module, outputs, saved
+from encoders.references import (
+    FLAT,
+    FRAMES,
+    VECTORS,
+    assert_close,
+    kaixhin,
+    load,
+    mlp,
+    module,
+    nature,
+    outputs,
+    saved,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
@@ -246,6 +258,15 @@ def test_the_layout_of_a_cube_is_guessed_aloud(tmp_path, stored):
     assert_close(outputs(agent, grids), network(torch.tensor(planes).float()))
     assert "--assume stored=" in agent.doubts["stored"]
     assert "stored" not in load(path, grids, stored=stored).doubts
+
+
+def test_a_published_networks_padding_is_a_guess_in_an_unknown_file(tmp_path):
+    network = nn.Sequential(*nature(padding=1), nn.Linear(FLAT, 2))  # the sizes are the same without padding
+    path = saved(tmp_path, network.state_dict())
+    assert "[strides=4,2,1 padding=0,0,0] is a guess" in load(path, FRAMES).doubts["strides"]
+    agent = load(path, FRAMES, strides="4,2,1", padding="1,0,0")
+    assert_close(outputs(agent, FRAMES), network(torch.tensor(FRAMES) / 255))
+    assert "strides" not in agent.doubts
 
 
 def test_pooling_can_be_given(tmp_path):

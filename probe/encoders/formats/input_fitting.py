@@ -91,6 +91,11 @@ def _settle_geometry(
     fits = []
     if len(found) == 3 and found[0] == channels:
         fits = [usual] if known and stack.fit(found[1:], usual) else []
+        if fits and blueprint.white is None and not (strides and padding):
+            blueprint.doubts["strides"] = (
+                f"[{usual}] is a guess, from the published network with these kernels. "
+                "Set strides and padding with --assume"
+            )
         # The Nature network on images of another size is far likelier a mistake than a new set of strides.
         if not (fits or blueprint.geometry or (known and depth == 3)):
             fits = stack.search(found[1:], strides, padding)
