@@ -199,8 +199,11 @@ def rank_offline(
     if len(varied) < len(contenders):
         collapsed = ", ".join(one.name for one in contenders if one.is_collapsed)
         notes["collapsed"] = f"The features of {collapsed} are the same for every state, which scores 0."
-    if any(row["score_interval"] is None for row in ranking):
-        notes["score_interval"] = "A score that is the same in every episode has no interval."
+    flat = [f"{name} of {one.name}" for one in varied for name in used if not one.details[name]["interval"]]
+    if flat:
+        notes["score_interval"] = (
+            f"These are the same in every episode, so the intervals leave out their error: {', '.join(flat)}."
+        )
     if all(one.kind != UNTRAINED for one in contenders):
         notes[UNTRAINED] = f"There is no untrained baseline: it {measurements[0].notes[UNTRAINED]}."
     pooled = f"the mean of {', '.join(used)}, each rescaled so that chance is 0"

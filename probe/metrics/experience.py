@@ -51,6 +51,14 @@ def actions(sample: Sample) -> np.ndarray:
     return numbers.ravel()
 
 
+def with_true_successor(sample: Sample) -> np.ndarray:
+    """(N,). Where a file lacks the state after a terminal step, an earlier one stands in for it."""
+    transitions = sample.origin.transitions if sample.origin else None
+    if transitions is None or transitions.maze or transitions.next_rows is None:
+        return np.ones(len(sample.features), bool)
+    return transitions.next_rows > transitions.rows
+
+
 def is_random(sample: Sample) -> bool | None:
     """Whether the actions are a random policy's; None if the data do not say."""
     transitions = sample.origin.transitions if sample.origin else None

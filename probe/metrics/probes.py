@@ -96,13 +96,17 @@ def action_probe(sample: Sample) -> HeldOutScore:
 )
 def inverse_dynamics(sample: Sample) -> HeldOutScore:
     """The accuracy of a ridge classifier on φ and φ′ − φ. Chance is always naming the commonest action."""
-    classes = experience.actions(sample)
-    changes = sample.next_inputs - sample.inputs
-    inputs = np.hstack([sample.inputs, changes / typical_length(changes)])
-    scores, _ = held_out_ridge(inputs, np.eye(classes.max() + 1)[classes], sample.groups % FOLDS)
-    confusions = _confusions(sample, classes, scores.argmax(axis=1))
+    kept = experience.with_true_successor(sample)
+    classes, folds = experience.actions(sample)[kept], sample.groups[kept] % FOLDS
+    if len(np.unique(folds)) < FOLDS:
+        raise Undefined("needs each step's next state, and too few are stored")
+    changes = (sample.next_inputs - sample.inputs)[kept]
+    inputs = np.hstack([sample.inputs[kept], changes / typical_length(changes)])
+    scores, _ = held_out_ridge(inputs, np.eye(classes.max() + 1)[classes], folds)
+    hits = np.stack([scores.argmax(axis=1) == classes, np.ones(len(classes))], axis=1)
+    sums = sums_by_group(hits, sample.groups[kept], sample.group_count)
     chance = np.bincount(classes).max() / len(classes)
-    return jackknifed(lambda total: total.trace() / total.sum(), confusions, chance)
+    return jackknifed(lambda total: total[0] / total[1], sums, chance)
 
 
 @offline_metric("A linear map can predict the discounted return of the data's policy.", bounds=(-np.inf, 1))

@@ -60,6 +60,17 @@ def test_inverse_dynamics_needs_the_direction_of_a_step():
     assert 0.7 < low < 0.75 < high < 0.8
 
 
+def test_inverse_dynamics_leaves_out_terminal_steps_whose_successor_is_not_stored():
+    actions = np.random.default_rng(0).integers(2, size=(100, 4))
+    moves = 2 * actions - 1
+    positions = (moves.cumsum(axis=1) - moves).reshape(-1, 1) * 1.0
+    ends = {"terminals": np.arange(400) % 4 == 3, "timeouts": np.zeros(400)}
+    assert (
+        score("inverse_dynamics", {"observations": positions, "actions": actions.ravel(), **ends})["value"]
+        == 1
+    )
+
+
 def test_the_state_probe_gives_the_share_of_variance_that_is_kept():
     arrays = ring()
     assert score("state_probe", arrays)["value"] == pytest.approx(1, abs=1e-3)
