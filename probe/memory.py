@@ -1,9 +1,10 @@
 """How much memory this process may use: the machine's, or less in a container or a Slurm job."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from probe.errors import ProbeError
 
@@ -27,7 +28,7 @@ def _group_limit_files() -> Iterator[Path]:
 
 def memory_limit() -> int:
     """In bytes."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits = [int(psutil.virtual_memory().total)]
     for file in _group_limit_files():
         with suppress(OSError, ValueError):  # a group with no limit has no file, or one that says "max"
             limits.append(int(file.read_text()))

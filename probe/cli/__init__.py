@@ -6,7 +6,7 @@ import os
 import sys
 from importlib import import_module
 from io import TextIOWrapper
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -44,8 +44,20 @@ for name in COMMANDS:
     app.command(name, cls=Command)(getattr(import_module(f"probe.cli.{name}"), name))
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version  # here, as it is slow to load
+
+        print(f"probe {version('probe-rl')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _start() -> None:
+def _start(
+    _: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
     show_warnings()
 
 
@@ -65,6 +77,9 @@ def main() -> None:
     # Imports and stored results are many objects that last; searching them for cycles takes seconds.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault(
+        "VECLIB_MAXIMUM_THREADS", "1"
+    )  # Apple's Accelerate cannot be held once it is loaded
     # Redirected output on Windows has no ρ, and one letter must not cost the result.
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

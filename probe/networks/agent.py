@@ -61,8 +61,11 @@ class QNetwork(nn.Module):
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Initialise weights from `seed`, and leave PyTorch's global generator as it was."""
-    with torch.random.fork_rng(devices=[]):
+def seeded(seed: int, device: str = "cpu") -> Iterator[None]:
+    """Draw from `seed`, on the CPU and on `device`, and leave PyTorch's global generators as they were."""
+    gpus = [torch.device(device).index or 0] if device.startswith("cuda") else []
+    with torch.random.fork_rng(devices=gpus):  # which starts CUDA, and so makes its generators
         torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu].manual_seed(seed)
         yield

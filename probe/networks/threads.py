@@ -1,4 +1,4 @@
-"""PyTorch on one thread."""
+"""The settings under which PyTorch gives the same numbers each time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,3 +15,8 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def exact_convolutions() -> None:
+    """By default, those on a GPU keep only ten bits of each number, and may sum in any order."""
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True

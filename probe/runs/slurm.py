@@ -1,10 +1,12 @@
 """A study as Slurm job arrays, one for each stage, through submitit."""
 
 import logging
+import os
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -81,13 +83,23 @@ def _submitter(slurm: Slurm, folder: Path, device: str) -> Any:
         partition=slurm.partition,
         account=slurm.account,
         time=slurm.minutes,
-        mem=f"{round(slurm.memory_gb * 1024)}M",
+        mem=f"{round(slurm.memory_gb * 1024)}M" if slurm.memory_gb else None,
         cpus_per_task=slurm.cpus,
+        srun_args=[f"--cpus-per-task={slurm.cpus}"],  # which srun does not inherit in Slurm 22.05 to 23.02
         gres="gpu:1" if device.startswith("cuda") else None,
         array_parallelism=slurm.array_size,
         stderr_to_stdout=True,
     )
     return executor
+
+
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """Jobs would inherit the sizes of a job that submits them. What the site or the user has set stays."""
+    kept = {name: value for name, value in os.environ.items() if name.startswith(("SLURM_CONF", "SBATCH_"))}
+    with _submitit().helpers.clean_env() if "SLURM_JOB_ID" in os.environ else nullcontext():
+        os.environ.update(kept)
+        yield
 
 
 def run_on_slurm(study: Study, stages: Sequence[str], device: str) -> None:
@@ -100,15 +112,17 @@ def run_on_slurm(study: Study, stages: Sequence[str], device: str) -> None:
         logger.info("This folder's jobs are still in the queue, as %s. Waiting for them first.", name)
         _wait(name)
     after: dict[str, str] = {}
+    options = {name.replace("-", "_"): value for name, value in study.slurm.options.items()}
     for stage, parts in {stage: _parts(study, stage) for stage in stages}.items():
         if not parts:
             continue
-        executor.update_parameters(job_name=name, additional_parameters=after)
+        executor.update_parameters(job_name=name, additional_parameters=options | after)
         shares = [
             Schedule(study.plan, study.results, study.slurm.cpus, device, part, [stage]) for part in parts
         ]
         try:
-            array = executor.submit_array(list(map(_ArrayJob, shares)))[0].job_id.partition("_")[0]
+            with _outside_any_job():
+                array = executor.submit_array(list(map(_ArrayJob, shares)))[0].job_id.partition("_")[0]
         except _submitit().core.utils.FailedJobError as error:
             raise ProbeError(f"Slurm refused the job. Check the study's [slurm] table.\n{error}") from error
         logger.info("Submitted %s as job %s, in %d part(s).", stage, array, len(parts))

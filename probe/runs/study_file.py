@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -116,9 +116,10 @@ class Slurm(_Table):
     partition: str | None = None
     account: str | None = None
     minutes: int = Field(240, ge=3)
-    memory_gb: float = Field(4, gt=0, allow_inf_nan=False)
+    memory_gb: Literal[False] | Annotated[float, Field(gt=0, allow_inf_nan=False)] = 4
     cpus: int = Field(1, ge=1)
     array_size: int = Field(64, ge=1, le=1000)
+    options: dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")], Literal[True] | int | str] = {}
 
 
 class MazeFile(_Table):

@@ -10,6 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from multiprocessing import resource_tracker
 
+import psutil
 from joblib import cpu_count
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
@@ -17,6 +18,8 @@ from probe.errors import ProbeError
 from probe.runs.jobs import Done, Job, Pipeline
 
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
+_ONE_THREAD["VECLIB_MAXIMUM_THREADS"] = "1"  # Apple's Accelerate
+_HAS_POSIX_SIGNALS = hasattr(signal, "pthread_sigmask")
 
 
 @dataclass
@@ -38,11 +41,14 @@ def _follow_parent(parent: int, log_level: int) -> None:
     """In each worker: leave signals to the parent, and end when it does, however it ends."""
     logging.getLogger("probe").setLevel(log_level)
     logging.getLogger("probe").addHandler(logging.StreamHandler())
-    for heard_by_all in (signal.SIGINT, signal.SIGUSR2):
-        signal.signal(heard_by_all, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if _HAS_POSIX_SIGNALS:
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Slurm's warning of the time limit
+    started_by = os.getppid()
 
     def watch() -> None:
-        while os.getppid() == parent:
+        # POSIX gives an orphan a new parent at once. On Windows it keeps the old number.
+        while os.getppid() == started_by and psutil.pid_exists(parent):
             time.sleep(0.1)
         os._exit(1)
 
@@ -51,10 +57,14 @@ def _follow_parent(parent: int, log_level: int) -> None:
 
 def _submit(pool: ProcessPoolExecutor, job: Job) -> Future[Done]:
     """A worker started here inherits the mask, which holds Ctrl-C off until `_follow_parent` ignores it."""
+    future: Future[Done]
+    if not _HAS_POSIX_SIGNALS:
+        future = pool.submit(job)
+        return future
     resource_tracker.ensure_running()  # first, as starting it lifts the mask
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
-        future: Future[Done] = pool.submit(job)
+        future = pool.submit(job)
         return future
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

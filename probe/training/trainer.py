@@ -108,7 +108,7 @@ def train(recipe: Recipe, seeds: Sequence[int], device: str = COMPILED) -> Itera
     """Each seed's outcome, as soon as it is known. Seeds train as one stack where the losses allow it."""
     for stack in [seeds] if stacks(recipe.spec) else [[seed] for seed in seeds]:
         # Seeded for the sake of a user's loss that draws from PyTorch's own generator.
-        with one_thread(), seeded(stack[0]), blaming(users_files(recipe.spec)):
+        with one_thread(), seeded(stack[0], device), blaming(users_files(recipe.spec)):
             yield from _train_stack(recipe, stack, device)
 
 

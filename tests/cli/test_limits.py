@@ -93,3 +93,8 @@ def test_interference_is_never_below_zero(probe):
     Path("maze.txt").write_text(SMALL_MAZE)
     probe("train", "--maze", "maze.txt", "--steps", 300, "--seeds", "0-3", "--jobs", 1)
     assert min(one["interference"] for one in probe("measure", "checkpoints", "--json").json) == 0
+
+
+def test_the_version_is_the_one_to_cite(probe):
+    citation = (Path(__file__).parents[2] / "CITATION.cff").read_text()
+    assert f"\nversion: {probe('--version').out.removeprefix('probe ')}" in citation

@@ -104,6 +104,27 @@ def test_a_job_at_its_time_limit_is_requeued_and_the_next_stage_waits(cluster, e
     assert tables("analysis") == expected
 
 
+def test_options_reach_slurm_and_an_enclosing_jobs_sizes_do_not(cluster, monkeypatch):
+    more = '\ncpus = 2\nmemory_gb = false\noptions = { comment = "my study", no-kill = true }'
+    Path("study.toml").write_text(Path("study.toml").read_text() + more)
+    for name, value in {
+        "SLURM_JOB_ID": "999",
+        "SLURM_MEM_PER_CPU": "99999",
+        "SLURM_MEM_PER_NODE": "1",
+    }.items():
+        monkeypatch.setenv(name, value)
+    process = start("study", "study.toml", "--executor", "slurm", "--stage", "train")
+    wait_until(lambda: slurm("squeue", "-h", "-s", "-o%i"))
+    assert slurm("squeue", "-h", "-tR", "-o%k %m") == ["my", "study", "0"]
+    wait_until(
+        lambda: (
+            "CPUs=2" in slurm("scontrol", "show", "step") and "Tasks=1" in slurm("scontrol", "show", "step")
+        )
+    )
+    finish(process)
+    assert len(list(Path("analysis/checkpoints").iterdir())) == 6
+
+
 def test_a_refused_job(probe, cluster):
     Path("study.toml").write_text(Path("study.toml").read_text().replace('"tests"', '"nowhere"'))
     assert probe("study", "study.toml", "--executor", "slurm").refused("Slurm refused", "nowhere")

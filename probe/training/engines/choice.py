@@ -11,6 +11,7 @@ import torch
 
 from probe.constants import BATCH
 from probe.errors import ProbeError, unknown
+from probe.networks.threads import exact_convolutions
 from probe.training.engines.stacked import StackedDQN
 from probe.training.run import DqnRun
 
@@ -50,8 +51,7 @@ def _release_gpu_memory() -> None:
 def open_engine(runs: Sequence[DqnRun], device: str) -> Engine:
     if device.startswith("cuda"):
         _release_gpu_memory()
-        # By default convolutions keep only ten bits of each number, and may sum in any order.
-        torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
+        exact_convolutions()
         warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
     if device != COMPILED:
         return StackedDQN(runs, torch.device(device.removesuffix("-stacked")))

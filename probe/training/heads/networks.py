@@ -13,6 +13,7 @@ from probe.errors import ProbeError
 from probe.networks.chain import Chain, Layer
 from probe.networks.inputs import prepare
 from probe.networks.network import Agent, Network, last_line
+from probe.networks.threads import exact_convolutions
 from probe.networks.traced import Traced, module_of
 from probe.training.heads.inputs import Encode
 from probe.training.heads.small_chain import SmallChain, is_plain
@@ -44,7 +45,7 @@ def _on_gpu(network: Network, device: str) -> Network:
     if module is None:
         raise ProbeError(f"Only a PyTorch module can be moved to {device}. Use --device cpu.")
     module.to(device)
-    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic = False, True
+    exact_convolutions()
     return network
 
 
