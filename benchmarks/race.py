@@ -73,10 +73,23 @@ def copies(scores: np.ndarray, generator: np.random.Generator) -> dict[str, floa
     }
 
 
+def two_copies(generator: np.random.Generator) -> dict[str, float]:
+    """Runs that either succeed or fail, beside three baselines that hardly vary."""
+    draws = np.abs(generator.normal(0, 0.05, (5, MOST_TRIALS)))
+    draws[:2] = (generator.random((2, MOST_TRIALS)) < 0.4) * generator.normal(7, 0.5, (2, MOST_TRIALS))
+    ended = run(draws, lambda standings: Race(standings, ["0", "1"], 2 * TOLERANCE).wanted())
+    return {
+        "of two copies, one is a clear leader": ended.is_ahead(*ended.order[:2]) and ended.order[1] in "01"
+    }
+
+
 def simulate(races: int, seed: int = 0) -> pd.Series:
     scores, generator = published_scores(), np.random.default_rng(seed)
     return pd.DataFrame(
-        [different_encoders(scores, generator) | copies(scores, generator) for _ in range(races)]
+        [
+            different_encoders(scores, generator) | copies(scores, generator) | two_copies(generator)
+            for _ in range(races)
+        ]
     ).mean()
 
 

@@ -1,11 +1,12 @@
 """Code that a user names on the command line or in a study file, as `FILE.py:Name`."""
 
+import ast
 import hashlib
 import importlib.util
 import sys
 import traceback
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -28,6 +29,28 @@ def split_reference(reference: str) -> tuple[Path, str]:
 
 def code_digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
+def _imported_neighbours(path: Path, folder: Path) -> Iterator[Path]:
+    """The Python files in `folder` and its packages that `path` imports. It is read, and not run."""
+    with suppress(SyntaxError, ValueError):  # which running it reports
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom) and node.module:
+                names = [node.module]
+            for name in (name.partition(".")[0] for name in names):
+                yield from folder.glob(f"{name}.py")
+                yield from (folder / name).rglob("*.py") if (folder / name / "__init__.py").exists() else ()
+
+
+def program_digest(path: Path) -> str:
+    """Of a file, and of all the code beside it that it imports."""
+    found, unread = {path}, [path]
+    while unread:
+        new = set(_imported_neighbours(unread.pop(), path.parent)) - found
+        found, unread = found | new, [*unread, *new]
+    digests = sorted(map(code_digest, found))
+    return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
 
 
 @contextmanager

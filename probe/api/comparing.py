@@ -32,7 +32,7 @@ from probe.encoders.sampling import Sampling
 from probe.encoders.sources import Entrant, Source
 from probe.errors import ProbeError
 from probe.networks.network import ALL_LAYERS
-from probe.runs.comparison import Comparison, Question
+from probe.runs.comparison import ENCODER, Comparison, Question
 from probe.runs.contest import Contest, rows_of
 from probe.runs.learners.maze_transfer import GoalRuns, check_one_maze
 from probe.runs.plan import Lineage
@@ -41,6 +41,7 @@ from probe.runs.rounds import Rounds
 from probe.runs.run import INPUT, RANDOM, Cut, Run
 from probe.runs.verdict import verdict
 from probe.stats import reference
+from probe.stats.race import FIRST_TRIALS
 from probe.tasks.goals import select_goals
 from probe.tasks.maze import Maze, load_maze, thesis_maze
 from probe.tracking import duration
@@ -103,7 +104,8 @@ def _env_runs(
     if learner is None:
         with closing(tasks[0].make_env()) as opened:
             learner = SAC if isinstance(opened.action_space, Box) else DQN
-    return HeadRequest(learner, tasks, [0], steps, settings, USUAL_BASELINES).runs(Fittings(entrants))
+    request = HeadRequest(learner, tasks, range(FIRST_TRIALS), steps, settings, USUAL_BASELINES)
+    return [run for run in request.runs(Fittings(entrants)) if run.seed == 0]
 
 
 def _within(minutes: float, started: float, comparison: Comparison) -> Callable[[Results], Sequence[Run]]:
@@ -250,6 +252,8 @@ def compare(
         raise ProbeError(
             f"There is no {against!r} to compare against. Name one of: {', '.join([*rows, *published])}."
         )
+    if [name for name, row in rows.items() if row.kind == ENCODER] == [against]:
+        raise ProbeError(f"{against} is the only encoder, so there is nothing to set against it.")
     question = Question(Contest(rows, seed), envs, tolerance, against, is_published)
     with folder_or_scratch(out) as folder:
         results = Results(folder)

@@ -127,6 +127,16 @@ class Transitions:
         }
 
     @cached_property
+    def labels_identity(self) -> str:
+        """A digest of the actions, rewards, episodes and other labels. A maze's follow from its states."""
+        if self.maze:
+            return ""
+        arrays = {name: read() for name, read in self.columns.items()} | {"": self.episodes}
+        return digest(
+            "labels", {name: one.astype(str) if one.dtype == object else one for name, one in arrays.items()}
+        )
+
+    @cached_property
     def example(self) -> Example:
         # From the first rows, as a compressed file is read from its start.
         rows = np.unique(self.rows)[: 8 * EXAMPLE_ROWS]

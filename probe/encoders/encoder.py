@@ -135,10 +135,10 @@ class NetworkEncoder(Encoder):
         fingerprint, default = agent.fingerprint, agent.network.default_layer
         layers = agent.select(layer)
         encoded: Iterable[Encoded] = encode(agent, transitions, layers)
-        if not agent.readable:  # a few outputs could agree by chance, so all that will be used count
-            _, features, table = first = next(encode(agent, transitions, [default]))
+        if not agent.readable and transitions.maze:  # there, all that it could be given can be tried
+            first = next(encode(agent, transitions, [default]))
             encoded = [first] if layers == [default] else encoded
-            fingerprint = digest(fingerprint, features.arrays() if table is None else {"table": table})
+            fingerprint = digest(fingerprint, {"table": np.asarray(first.table)})
         label = self.label(fingerprint)
         for name, features, table in encoded:
             yield Representation(

@@ -121,12 +121,17 @@ def assumptions(document: Mapping[str, Mapping[str, Any]]) -> str:
     return " ".join(f"{name}={guess.text}" for name, guess in guesses.items() if guess.value is not None)
 
 
+def _differ(given: Any, read: Any) -> bool:
+    return read is not None and _as_text(given).replace(".0", "") != _as_text(read).replace(".0", "")
+
+
 class Conventions:
     """The first answer for each name stands, and the user's stands above it."""
 
     def __init__(self, overrides: Mapping[str, object] | None = None) -> None:
         self.given = parse_overrides(overrides or {})
         self.settled: dict[str, Convention] = {}
+        self.overridden: dict[str, Convention] = {}  # what the file says, where the user said otherwise
 
     def read(self, name: str, value: Any) -> Any:
         return self._settle(name, Convention(value, "read"))
@@ -136,6 +141,8 @@ class Conventions:
 
     def _settle(self, name: str, found: Convention) -> Any:
         chosen = Convention(self.given[name], "given") if name in self.given else found
+        if name not in self.settled and found.source == "read" and _differ(chosen.value, found.value):
+            self.overridden[name] = found
         return self.settled.setdefault(name, chosen).value
 
     def __getitem__(self, name: str) -> Any:

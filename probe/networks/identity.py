@@ -1,7 +1,11 @@
 """What a module or a function computes, as a digest. Its weights alone do not say."""
 
+import dis
 import hashlib
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +18,7 @@ from probe.networks.recording import tensors_in
 
 # Through these, values leave PyTorch for code whose operations cannot be read.
 _EXITS = {"numpy", "__array__", "__dlpack__", "tolist", "data_ptr", "untyped_storage"}
+_DEEPEST_CODE = 5
 _LITERALS = (bool, int, float, complex, str, type(None), torch.dtype, torch.layout, torch.memory_format)
 
 
@@ -74,6 +79,40 @@ class _Exits(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.seen |= getattr(func, "__name__", "") in _EXITS
         return func(*args, **(kwargs or {}))
+
+
+def _code_parts(value: object, depth: int = 0) -> Iterator[bytes]:
+    """A function's code, and the numbers and arrays that it names. Lists may change as it runs."""
+    inner: list[object] = []
+    if isinstance(value, _LITERALS):
+        yield repr(value).encode()
+    elif isinstance(value, np.ndarray | np.generic) and value.dtype != object:
+        yield value.tobytes()
+    elif isinstance(value, Tensor):
+        yield _content(value).tobytes()
+    elif isinstance(value, tuple):
+        inner = list(value)
+    elif isinstance(value, partial):
+        inner = [value.func, value.args, tuple(value.keywords.items())]
+    elif isinstance(value, MethodType):
+        inner = [value.__func__]
+    elif isinstance(value, CodeType):
+        yield value.co_code + " ".join(value.co_names).encode()
+        inner = list(value.co_consts)
+    elif isinstance(value, FunctionType):
+        named = inspect.getclosurevars(value)
+        counters = {one.argval for one in dis.get_instructions(value) if one.opname.startswith("STORE_")}
+        inner = [value.__code__, value.__defaults__, tuple((value.__kwdefaults__ or {}).values())]
+        inner += [
+            one for name, one in sorted({**named.globals, **named.nonlocals}.items()) if name not in counters
+        ]
+    for part in inner if depth < _DEEPEST_CODE else ():
+        yield from _code_parts(part, depth + 1)
+
+
+def code_identity(function: object) -> str:
+    """For a function whose operations cannot be read. Of a module, its `forward` counts."""
+    return hashlib.sha256(b",".join(_code_parts(getattr(function, "forward", function)))).hexdigest()[:16]
 
 
 def computation(function: Callable[[Tensor], Any], inputs: Tensor) -> Computation:

@@ -15,7 +15,7 @@ from torch.distributions import Categorical, Distribution
 from probe.errors import ProbeError
 from probe.networks.agent import seeded
 from probe.networks.graph import Layers, Returned, find_layers
-from probe.networks.identity import Computation, computation
+from probe.networks.identity import Computation, code_identity, computation
 from probe.networks.inputs import TRIAL_ROWS
 from probe.networks.network import OUTPUT, Network, in_fixed_batches
 from probe.networks.recording import Capture, Recording, tensors_in
@@ -219,7 +219,9 @@ class Traced(Network):
         with evaluating(module_of(self.function)):
             found = computation(without_sampling(self.function), self._placed(batch))
         self._forget()
-        return found
+        if found.readable:
+            return found
+        return found._replace(digest=found.digest + code_identity(self.function))
 
     def remembering(self) -> "Traced":
         if not self.is_recurrent:

@@ -10,10 +10,11 @@ import numpy as np
 from probe.runs.contest import TENTHS, Contest, Curves
 from probe.runs.results import Results
 from probe.runs.run import Run
-from probe.stats.race import FIRST_TRIALS, Race, Standings, wanted_against
+from probe.stats.race import FIRST_TRIALS, MOST_TRIALS, Race, Standings, wanted_against
 
 ENCODER = "representation"
 MAZE_TOLERANCE = 0.25  # of a score that runs to 10
+_SHORT_LIST = 16  # tasks
 TOLERATED_SHARE = 0.05  # elsewhere, of the gap between the best row and the worst
 
 
@@ -41,10 +42,19 @@ class Comparison:
         return Comparison(self.question, results)
 
     @cached_property
-    def _first_trials(self) -> int:
-        """A published spec is met on each of its goals once."""
+    def task_counts(self) -> list[int]:
+        """In each environment."""
         (row, *_) = self.question.contest.rows.values()
-        return len(row.runs[0][0]) if self.question.is_published else FIRST_TRIALS
+        return [len(encoders[0]) for encoders in row.runs]
+
+    def _in_whole_turns(self, trials: int) -> int:
+        """Of a short list of tasks, none is left out. A long one is sampled."""
+        turn = max((count for count in self.task_counts if count <= _SHORT_LIST), default=1)
+        return min(-(-trials // turn) * turn, MOST_TRIALS)
+
+    @cached_property
+    def _first_trials(self) -> int:
+        return self._in_whole_turns(FIRST_TRIALS)
 
     @cached_property
     def curves(self) -> dict[str, Curves]:
@@ -68,10 +78,15 @@ class Comparison:
     def saw_reward(self) -> bool:
         return any(curves.rewarded for curves in self.curves.values())
 
+    @property
+    def telling(self) -> np.ndarray:
+        """For each environment, whether the scores of its first round differ at all."""
+        return self._ranges[1] > 0
+
     @cached_property
     def _returns(self) -> dict[str, np.ndarray]:
         """As in `Curves`. A run that diverged takes the lowest score of its environment's first round."""
-        firsts = [curves.returns[:, :, :FIRST_TRIALS].mean(axis=3) for curves in self.curves.values()]
+        firsts = [curves.returns[:, :, : self._first_trials].mean(axis=3) for curves in self.curves.values()]
         lowest = np.fmin.reduce(np.concatenate(firsts, axis=1), axis=(1, 2))
         return {
             name: np.where(
@@ -86,7 +101,7 @@ class Comparison:
 
         The gap is at least the spread of single runs, so that noise alone is not stretched to a full scale.
         """
-        firsts = [returns[:, :, :FIRST_TRIALS].mean(axis=(1, 3)) for returns in self._returns.values()]
+        firsts = [returns[:, :, : self._first_trials].mean(axis=(1, 3)) for returns in self._returns.values()]
         means, spreads = np.mean(firsts, axis=2), np.sqrt(np.var(firsts, axis=2, ddof=1).mean(axis=0))
         return means.min(axis=0), np.maximum(np.ptp(means, axis=0), spreads)
 
@@ -109,6 +124,7 @@ class Comparison:
         if len(returns) > 1:
             low, gap = (one[:, None, None, None] for one in self._ranges)
             returns = (returns - low) / np.where(gap > 0, gap, 1)
+            returns = returns[self.telling] if self.telling.any() else returns
         return returns.mean(axis=0)
 
     @cached_property
@@ -131,11 +147,11 @@ class Comparison:
         return Race(self.standings_by(np.full(TENTHS, 1 / TENTHS)), candidates, self.tolerance)
 
     @cached_property
-    def _wanted(self) -> dict[str, int]:
+    def wanted(self) -> dict[str, int]:
         against = self.question.against
         if not self.has_begun:
             return dict.fromkeys(self.curves, self._first_trials)
-        if self.question.is_published or not self.saw_reward:
+        if self.question.is_published or not self.telling.any():
             return {}
         if against is None:
             return self.race.wanted()
@@ -144,7 +160,8 @@ class Comparison:
 
     def next_round(self) -> list[Run]:
         """The runs that are wanted now. There are none once more runs would not help."""
-        return [run for run in self.question.contest.runs(self._wanted) if not self.results.ended(run)]
+        counts = {name: self._in_whole_turns(count) for name, count in self.wanted.items()}
+        return [run for run in self.question.contest.runs(counts) if not self.results.ended(run)]
 
     @property
     def error(self) -> str | None:
@@ -153,4 +170,4 @@ class Comparison:
         return next((f"{run.name} failed: {result['error']}" for run, result in failed if result), None)
 
     def progress(self) -> str:
-        return f"{self.race.leader} leads, and {len(self._wanted)} of the {len(self.curves)} rows run on."
+        return f"{self.race.leader} leads, and {len(self.wanted)} of the {len(self.curves)} rows run on."

@@ -67,7 +67,7 @@ def _baseline_names(baselines: Mapping[Cut, str], encoders: Mapping[Cut, str]) -
                 for one, name in encoders.items()
                 if shape in (getattr(one, "architecture", None), one.label.activation)
             )
-            names[cut] = f"{kind}, like {next(like, cut.label.spec)}"
+            names[cut] = f"{kind} (like {next(like, cut.label.spec)})"
     return names
 
 

@@ -46,6 +46,7 @@ class Measurement:
         data: The transitions' identity.
         details: What does not fit in a table, such as the conventions, CKA and the untrained twin's values.
         former_fingerprint: Of the record in format 1 that it takes the place of, if that has its name.
+        labels_identity: That of the transitions' labels. The first release did not record it.
     """
 
     label: Label
@@ -60,6 +61,7 @@ class Measurement:
     default_layer: bool = True
     details: dict[str, Any] = field(default_factory=dict)
     former_fingerprint: str | None = None
+    labels_identity: str = ""
 
     @classmethod
     def from_record(cls, record: Document) -> "Measurement":
@@ -72,7 +74,7 @@ class Measurement:
 
     @property
     def key(self) -> str:
-        return measurement_key(self.label.fingerprint, self.layer, self.data)
+        return measurement_key(self.label.fingerprint, self.layer, self.data + self.labels_identity)
 
     @property
     def in_maze(self) -> bool:
@@ -188,7 +190,27 @@ def measure(
         representation.default_layer,
         details | {"labels": list(representation.labels), "probes": {}} | sample.details,
         representation.former_fingerprint,
+        transitions.labels_identity if transitions else "",
     )
+
+
+def apart_by_labels(measurements: Sequence[Measurement]) -> list[Measurement]:
+    """Where the same states came with different labels, each set counts as other data."""
+    groups = defaultdict(list)
+    for one in measurements:
+        groups[one.data].append(one)
+    mixed = {
+        data
+        for data, group in groups.items()
+        if len({one.labels_identity for one in group} - {""}) > 1
+        or len({(one.label.fingerprint, one.layer) for one in group}) < len(group)
+    }
+    return [
+        replace(one, data=digest([one.data, one.labels_identity]))
+        if one.data in mixed and one.labels_identity
+        else one
+        for one in measurements
+    ]
 
 
 def normalize(measurements: Sequence[Measurement]) -> list[Measurement]:

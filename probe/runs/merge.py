@@ -6,7 +6,7 @@ from pathlib import Path
 from probe.errors import ProbeError
 from probe.runs.learners.maze_transfer import check_one_maze
 from probe.runs.results import SHELVES, Results
-from probe.runs.tables import GROUPS, Tables, summary_of, write_tables
+from probe.runs.tables import GROUPS, Tables, check_rebuildable, summary_of, write_tables
 from probe.store.atomic import prepare_folder, write_bytes
 from probe.store.containers import looks_whole, reading
 from probe.store.summary import read_summary
@@ -37,6 +37,7 @@ def merge_folders(folders: Sequence[Path], into: Path) -> int:
         source.warn_of_damage()
     everyone = [target, *sources]
     check_one_maze(into, (maze for one in everyone for maze in one.mazes))
+    check_rebuildable(target)
     prepare_folder(into)
     aside, shown, failed = set[str](), set[str](), dict[str, None]()
     for one in everyone:
@@ -53,6 +54,11 @@ def merge_folders(folders: Sequence[Path], into: Path) -> int:
             copied += 1
     target.fold_duplicates()
     merged = target.reread()
-    said = {"unfinished": [], "failed": list(failed), "set_aside": sorted(aside - shown)}
+    said = {
+        "unfinished": [],
+        "failed": list(failed),
+        "set_aside": sorted(aside - shown),
+        "runs_set_aside": {},
+    }
     write_tables(Tables(merged), in_use=[shelf for shelf in SHELVES if merged.records(shelf)], said=said)
     return copied

@@ -255,6 +255,12 @@ class Results:
             for path, record in self._read(MEASUREMENTS, key).documents.items():
                 if record["label"]["name"] == measurement.label.name and "stem" not in record["label"]:
                     listing.documents[path] = record
+        if measurement.labels_identity:
+            key = measurement_key(measurement.label.fingerprint, measurement.layer, measurement.data)
+            for path, record in self._read(MEASUREMENTS, key).documents.items():
+                used_labels = record["details"].get("probes") or record["values"].get("td_interference")
+                if not used_labels or record["details"].get("source") == measurement.details.get("source"):
+                    listing.documents[path] = record
         for earlier in listing.documents.values():
             measurement = measurement.completed_by(Measurement.from_record(earlier))
         superseded = [*listing.documents, *listing.damaged]
@@ -267,8 +273,11 @@ class Results:
         return measured | {key: _label_from(records[0]) for key, records in self.records(ENCODERS).items()}
 
     def remember(self, label: Label) -> None:
-        """From now on, all of the encoder's results go by this label."""
+        """From now on, the encoder's results go by this label. A spec that its file was given stays."""
         listing = self._read(ENCODERS, label.fingerprint)
+        for earlier in map(_label_from, listing.documents.values()):
+            if label.spec == label.name and earlier.spec != earlier.name and earlier.path == label.path:
+                label = earlier
         record = {"label": asdict(label.named(label.stem or label.name))}
         if [one["label"] for one in listing.documents.values()] != [record["label"]] or listing.damaged:
             self.shelf(ENCODERS).write(label.fingerprint, record, [*listing.documents, *listing.damaged])

@@ -74,14 +74,25 @@ class Study:
         aside = {key for shelf in shelves - {MazeTraining.shelf} for key in results.records(shelf)} - set(
             slots
         )
+        shared = {
+            key: shelf
+            for shelf in shelves
+            for key in results.records(shelf)
+            if slots.get(key, {None}) != {None}
+        }
+        hidden = {
+            key: set(results.slots(shelf, key)).difference(slots[key])
+            for key, shelf in sorted(shared.items())
+        }
         left = {stage: status[stage]["left"] for stage in ("training", "transfer")}
         said = {
             "settings": self.settings,
             "unfinished": [f"{count:,} {stage} run(s) are left." for stage, count in left.items() if count],
             "failed": status["errors"],
             "set_aside": sorted(aside),
+            "runs_set_aside": {key: sorted(some) for key, some in hidden.items() if some},
         }
-        write_tables(Tables(results, (), slots, named, histories), in_use=in_use, said=said)
+        write_tables(Tables(results, named=named, histories=histories), in_use=in_use, said=said)
         tried = [row for lineage in self.plan for row in survey.choice(lineage).rows]
         if tried:
             rewrite_table(results.folder / "selection.csv", pd.DataFrame(tried))

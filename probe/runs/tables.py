@@ -17,7 +17,7 @@ from probe.runs.learners.heads.table import head_rows
 from probe.runs.learners.maze_transfer import MazeTransfer, stored_maze
 from probe.runs.learners.rainbow.learner import Rainbow
 from probe.runs.learners.rainbow.table import game_rows, games_table, parent_labels
-from probe.runs.measurement import Measurement, normalize
+from probe.runs.measurement import Measurement, apart_by_labels, normalize
 from probe.runs.results import MEASUREMENTS, SHELVES, Results
 from probe.stats.outcomes import OUTCOMES
 from probe.stats.scores import own_scores, relative_to_scratch
@@ -58,7 +58,7 @@ class Tables:
 
     Attributes:
         set_aside: The keys of the records to leave out.
-        slots: For a shared record, the only runs to show.
+        hidden: For a shared record, the slots of the runs to leave out.
         named: By fingerprint, labels that stand above the stored ones.
         histories: Likewise, what was logged in training.
         planned: The spec and seed of each agent of the folder's study. Those of one spec are scored together.
@@ -66,7 +66,7 @@ class Tables:
 
     results: Results
     set_aside: Collection[str] = ()
-    slots: Mapping[str, Collection[str | None]] = field(default_factory=dict)
+    hidden: Mapping[str, Collection[str]] = field(default_factory=dict)
     named: Mapping[str, Label] = field(default_factory=dict)
     histories: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
     planned: Collection[tuple[str, int]] = ()
@@ -87,7 +87,7 @@ class Tables:
 
     @cached_property
     def measurements(self) -> list[Measurement]:
-        found = [self.results.measurements[key] for key in self.records(MEASUREMENTS)]
+        found = apart_by_labels([self.results.measurements[key] for key in self.records(MEASUREMENTS)])
         found = [
             replace(
                 one,
@@ -110,7 +110,7 @@ class Tables:
             start = [*(getattr(label, name) for name in _NAMES), subject["kind"]]
             start += [protocol["head"], protocol["encoder"], protocol["steps"], record["seed"]]
             results = self.results.slots(MazeTransfer.shelf, key)
-            for slot in results.keys() & self.slots.get(key, results):
+            for slot in results.keys() - set(self.hidden.get(key, ())):
                 result = results[str(slot)]
                 curve, goal = result.get("curve"), (result["row"], result["col"], int(str(slot)))
                 auc = float("nan") if curve is None else round(sum(curve), 10)
@@ -177,7 +177,7 @@ class Tables:
         records, shown = self.records(HeadLearner.shelf), {}
         for key in records:
             results = self.results.slots(HeadLearner.shelf, key)
-            shown[key] = {slot: results[slot] for slot in results if slot in self.slots.get(key, results)}
+            shown[key] = {slot: results[slot] for slot in results if slot not in self.hidden.get(key, ())}
         return head_rows(records, shown, self.labels)
 
     def learners(self) -> pd.DataFrame:
@@ -215,7 +215,7 @@ GROUPS = [
             View(
                 "representations.csv",
                 Tables.representations,
-                ["fingerprint", "layer", "data"],
+                ["fingerprint", "layer", "transitions", "sparsity", "orthogonality"],
                 ["auc", "default_layer", *_RELATIVE],
             ),
             View(
@@ -232,7 +232,13 @@ GROUPS = [
     ViewGroup(
         "learners.json",
         [HeadLearner.shelf],
-        [View("learners.csv", Tables.learners, ["fingerprint", "layer", "setup", "steps", "seed", "rank"])],
+        [
+            View(
+                "learners.csv",
+                Tables.learners,
+                ["fingerprint", "layer", "setup", "steps", "seed", "task", "curve"],
+            )
+        ],
     ),
 ]
 
@@ -287,16 +293,20 @@ def write_tables(
                 "unfinished": [],
                 "failed": [],
                 "set_aside": [],
+                "runs_set_aside": {},
                 "tables": {},
             }
             summary = empty | summary_of(results, group) | dict(said if is_in_use else {})
             keys = {key for shelf in group.shelves for key in results.records(shelf)}
             summary["set_aside"] = sorted(keys.intersection(summary["set_aside"]).difference(asked_for))
+            hidden = summary["runs_set_aside"].items()
+            summary["runs_set_aside"] = {key: slots for key, slots in hidden if key not in asked_for}
             summaries[group.summary] = {key: summary[key] for key in empty}
     specs = [spec for one in summaries.values() for spec in one["settings"].get("specs", ())]
     tables = replace(
         tables,
         set_aside={key for one in summaries.values() for key in one["set_aside"]},
+        hidden={key: slots for one in summaries.values() for key, slots in one["runs_set_aside"].items()},
         planned={(spec["name"], seed) for spec in specs for seed in spec["seeds"]},
     )
     everything = Tables(results)

@@ -9,13 +9,14 @@ import numpy as np
 from probe.errors import ProbeError
 from probe.runs.comparison import Comparison
 from probe.runs.contest import TENTHS
+from probe.runs.learners.heads.learner import RANDOM_POLICY, UNTRAINED
+from probe.runs.run import RANDOM
 from probe.stats import reference
 from probe.stats.race import LEVEL, MOST_TRIALS, Estimate, difference_of_seeds
 
 _LAST_FIFTH = np.r_[np.zeros(TENTHS - 2), 0.5, 0.5]
 _LAST_RISE = _LAST_FIFTH - np.roll(_LAST_FIFTH, -2)
 _UNSETTLED_SHARE = 0.1  # of a curve's whole rise, that still comes in its last fifth
-_NO_REWARD = "No run ever saw a reward, so nothing is ranked. Try more --steps, or an easier task."
 
 
 def _some(names: Sequence[str]) -> str:
@@ -41,7 +42,7 @@ def _row(comparison: Comparison, name: str) -> dict[str, Any]:
         "encoders": [cut.label.name for cut in row.cuts],
         "by_env": dict(zip(comparison.question.envs, comparison.by_env(name), strict=False)),
     }
-    if not comparison.saw_reward:
+    if not comparison.telling.any():
         found |= {"rank": None, "rank_interval": None}
     return found
 
@@ -56,6 +57,8 @@ def _needed(comparison: Comparison, gap: Estimate, size: float, names: Sequence[
 
 
 def _what_it_takes(comparison: Comparison, needed: dict[str, int]) -> str:
+    if needed.get("runs", 0) > MOST_TRIALS * len(comparison.task_counts):
+        return "They are too close to tell apart in reasonable time. Raise --tolerance."
     if comparison.next_round() and "runs" in needed:
         return f"It may take {needed['runs']:,} runs each. Repeat the command to go on, or raise --minutes."
     if comparison.next_round():
@@ -67,23 +70,44 @@ def _what_it_takes(comparison: Comparison, needed: dict[str, int]) -> str:
     return f"It would take about {needed['runs']:,} runs of each, and a lower --tolerance."
 
 
-def _answer(comparison: Comparison) -> str:
+def _baselines_ahead(comparison: Comparison) -> list[str]:
+    """Those that clearly beat the leader."""
+    standings, leader = comparison.race.standings, comparison.race.leader
+    baselines = (name for name in standings.order if name not in comparison.encoders and name != leader)
+    return [name for name in baselines if standings.difference(name, leader).interval()[0] > 0]
+
+
+def _choice(comparison: Comparison) -> tuple[str | None, str]:
+    """The row to use, if that is known, and the sentence that says so."""
     race, tolerance = comparison.race, f"{comparison.tolerance:g}"
-    leader, standings = race.leader, race.standings
+    leader, standings, rows = race.leader, race.standings, comparison.question.contest.rows
+    if not comparison.telling.any():
+        cause = "Every run scored the same" if comparison.saw_reward else "No run ever saw a reward"
+        return None, f"{cause}, so nothing is ranked. Try more --steps, or an easier task."
+    first = next(name for name in standings.order if name in comparison.encoders)
+    for name in (name for name in rows if rows[name].kind == RANDOM_POLICY):
+        if standings.difference(first, name).value <= 0:
+            return None, "No encoder did better than random actions. Try more --steps, or other encoders."
     if race.rivals:
         closest, gap = max(race.rivals.items(), key=lambda pair: pair[1].interval()[1])
         needed = _needed(comparison, gap, comparison.tolerance + max(-gap.value, 0), [leader, closest])
-        return (
+        return None, (
             f"It is undecided. {leader} leads, but {_some(list(race.rivals))} could be better by more than "
             f"{tolerance}. {_what_it_takes(comparison, needed)}"
         )
     if leader not in comparison.encoders:
-        return f"{comparison.encoders[0]} is no better, by more than {tolerance}, than the baseline {leader}."
+        return leader, f"{first} is no better, by more than {tolerance}, than the baseline {leader}."
+    sentence, ahead = f"Use {leader}.", _baselines_ahead(comparison)
+    if ahead:
+        sentence = f"No encoder is as good as the baseline {_some(ahead)}. Of the encoders, use {leader}."
     close = [name for name in standings.order if name in race.candidates and name != leader]
     close = [name for name in close if not standings.is_ahead(leader, name)]
     if close:
-        return f"Use {leader}. None is better by more than {tolerance}, though {_some(close)} may be as good."
-    return f"Use {leader}. It is clearly ahead of the rest."
+        return (
+            leader,
+            f"{sentence} None is better by more than {tolerance}, though {_some(close)} may be as good.",
+        )
+    return leader, f"{sentence} It is clearly ahead of the others."
 
 
 def _published_difference(comparison: Comparison, name: str) -> Estimate:
@@ -107,6 +131,8 @@ def _difference(comparison: Comparison, name: str) -> dict[str, Any]:
         sentence = (
             f"{name} is {'better' if low > 0 else 'worse'} than {against}, by {abs(gap.value):.3g} ({span})."
         )
+        if name in comparison.wanted:
+            sentence = f"So far, {sentence} That could still change: repeat the command to go on."
     elif max(-low, high) <= tolerance:
         sentence = f"{name} and {against} are within {tolerance:g} of each other ({span})."
     else:
@@ -125,6 +151,9 @@ def _cautions(comparison: Comparison) -> Iterator[tuple[str, str]]:
     standings, leader = comparison.race.standings, comparison.race.leader
     baselines = [name for name in standings.order if name not in comparison.encoders]
     unbeaten = [name for name in baselines if standings.difference(leader, name).interval()[0] <= 0]
+    unbeaten = [name for name in unbeaten if name not in _baselines_ahead(comparison)]
+    if _baselines_ahead(comparison) and (comparison.race.rivals or comparison.question.against):
+        yield "beaten", f"{leader} is clearly worse than the baseline {_some(_baselines_ahead(comparison))}."
     if unbeaten and leader in comparison.encoders:
         yield "baselines", f"{leader} is not clearly better than the baseline {_some(unbeaten)}."
     curve, rise = (
@@ -141,6 +170,17 @@ def _cautions(comparison: Comparison) -> Iterator[tuple[str, str]]:
             "crossing",
             f"The curves cross: {_some(passing)} ends above {leader}, and may lead with more --steps.",
         )
+    silent = [
+        env for env, tells in zip(comparison.question.envs, comparison.telling, strict=False) if not tells
+    ]
+    if silent:
+        yield "left out", f"Every run scored the same in {_some(silent)}, which is left out of the scores."
+    against = comparison.question.contest.rows.get(str(comparison.question.against))
+    if against and against.kind in (UNTRAINED, RANDOM):
+        yield (
+            "one draw",
+            "The untrained baseline is one draw of weights. Another draw could score quite differently.",
+        )
     diverged = [name for name, curves in comparison.curves.items() if np.isnan(curves.returns).any()]
     if diverged:
         yield (
@@ -150,6 +190,12 @@ def _cautions(comparison: Comparison) -> Iterator[tuple[str, str]]:
 
 
 def _meaning(comparison: Comparison) -> str:
+    tasks, trials = max(comparison.task_counts), max(comparison.counts.values())
+    sampled = f" The runs sample up to {trials} of the {tasks} tasks." if trials < tasks else ""
+    return _score_meaning(comparison) + sampled
+
+
+def _score_meaning(comparison: Comparison) -> str:
     count = len(comparison.question.envs)
     if count > 1:
         return (
@@ -169,21 +215,22 @@ def verdict(comparison: Comparison) -> dict[str, Any]:
             f"{comparison.error}\nThe other runs are kept: put that right and repeat the command."
         )
     race, against = comparison.race, comparison.question.against
+    best, answer = _choice(comparison)
     found: dict[str, Any] = {
-        "best": None if race.rivals or not comparison.saw_reward else race.leader,
-        "answer": _answer(comparison) if comparison.saw_reward else _NO_REWARD,
+        "best": best,
+        "answer": answer,
         "runs": sum(_runs(comparison, name) for name in comparison.curves),
         "unit": "spec" if comparison.specs else "encoder",
         "meaning": _meaning(comparison),
         "level": LEVEL,
         "tolerance": comparison.tolerance,
         "ranking": [_row(comparison, name) for name in race.standings.order],
-        "notes": dict(_cautions(comparison)) if comparison.saw_reward else {"rank": _NO_REWARD},
+        "notes": dict(_cautions(comparison)) if comparison.telling.any() else {"rank": answer},
     }
     if found["best"] is None:
         found["notes"]["best"] = found["answer"]
     if against is not None:
-        names = [name for name in comparison.encoders if name != against and comparison.saw_reward]
+        names = [name for name in comparison.encoders if name != against and comparison.telling.any()]
         found["differences"] = [_difference(comparison, name) for name in names]
         found["answer"] = "\n".join(one["answer"] for one in found["differences"]) or found["answer"]
     return found

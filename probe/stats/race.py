@@ -54,9 +54,11 @@ class Estimate(NamedTuple):
 
 
 def _shrunk(squares: np.ndarray, degrees: np.ndarray, borrowed: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each sum of squares as a variance that is drawn toward the common one, and its degrees of freedom."""
+    """Each sum of squares as a variance that is raised toward the common one, and its degrees of freedom."""
     common = squares.sum() / max(degrees.sum(), 1e-12)
-    return (squares + borrowed * common) / np.maximum(degrees + borrowed, 1e-12), degrees + borrowed
+    drawn = (squares + borrowed * common) / np.maximum(degrees + borrowed, 1e-12)
+    # Never down: rows that hardly vary, as baselines often do, say nothing of those that vary more.
+    return np.maximum(drawn, squares / np.maximum(degrees, 1e-12)), degrees + borrowed
 
 
 def _combined_degrees(*parts: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
@@ -166,9 +168,9 @@ class Standings:
 
     @cached_property
     def _is_ahead(self) -> np.ndarray:
-        """(rows, rows). The chance of error is shared among all of a row's comparisons."""
+        """(rows, rows). The chance of error is shared among all of a row's comparisons, and the looks."""
         means, from_trials, from_seeds, degrees = np.moveaxis(self._differences, -1, 0)
-        error = (1 - LEVEL) / (len(means) - 1)
+        error = _SCORE / (len(means) - 1)
         return means > stdtrit(degrees, 1 - error / 2) * np.sqrt(from_trials + from_seeds) + 1e-12
 
     def is_ahead(self, name: str, other: str) -> bool:

@@ -52,7 +52,7 @@ def read_tables(folder: Path) -> Tables:
         [read_rows(folder / layout.file, layout) for layout in RUN_LAYOUTS],
         read_rows(folder / _TRAINING.file, _TRAINING),
         read_rows(folder / _GOALS.file, _GOALS),
-        {name: read_summary(folder, name) for name in ("summary.json", RAINBOW_SUMMARY)},
+        {name: read_summary(folder, name) for name in ("summary.json", RAINBOW_SUMMARY, "learners.json")},
     )
     if tables.metrics.empty and tables.runs.empty and tables.training.empty:
         raise ProbeError(f"{folder} holds no results. Run `probe measure` and `probe transfer` first.")

@@ -9,7 +9,10 @@ from probe.store.atomic import write_bytes
 from probe.store.provenance import FORMAT_VERSION, check_version, library_versions
 
 _NAME = "summary.json"
-_MAPPINGS, _LISTS = ("settings", "versions", "tables"), ("unfinished", "failed", "set_aside")
+_MAPPINGS, _LISTS = (
+    ("settings", "versions", "tables", "runs_set_aside"),
+    ("unfinished", "failed", "set_aside"),
+)
 
 
 class DamagedSummary(ProbeError):

@@ -16,7 +16,7 @@ from probe.errors import ProbeError
 from probe.tasks.names import is_factory, split_options, with_options
 from probe.tasks.task import Task
 from probe.tasks.wrappers import own_arguments, with_array_observations
-from probe.user_code import blaming, code_digest, load_object, split_reference
+from probe.user_code import blaming, load_object, program_digest, split_reference
 
 _GIVEN = re.compile(r"python/\w+@[0-9a-f]{12}")
 _given_here: dict[str, "GivenEnv"] = {}
@@ -37,7 +37,7 @@ def _made_by(factory: Callable[..., Any], env_id: str) -> gymnasium.Env:
 
 @dataclass(frozen=True)
 class EnvFactory(Task):
-    """FILE.py:make_env. `digest` is that of the file's text, so that editing it makes another task."""
+    """FILE.py:make_env. `digest` is that of all its code, so that an edit makes another task."""
 
     env_id: str
     digest: str
@@ -49,7 +49,7 @@ class EnvFactory(Task):
             return None
         reference, options = split_options(text)
         path, function = split_reference(reference)
-        return cls(with_options(f"{path}:{function}", options), code_digest(path))
+        return cls(with_options(f"{path}:{function}", options), program_digest(path))
 
     @property
     def id(self) -> str:
@@ -63,7 +63,7 @@ class EnvFactory(Task):
     def make_env(self) -> gymnasium.Env:
         reference = split_options(self.env_id)[0]
         path = split_reference(reference)[0]
-        if code_digest(path) != self.digest:
+        if program_digest(path) != self.digest:
             raise ProbeError(f"{path} changed while it was in use. Run the command again.")
         factory = load_object(reference)
         with blaming([path]):

@@ -51,7 +51,9 @@ def plant(probe, monkeypatch):
 def in_maze(probe):
     Path("maze.txt").write_text(SMALL_MAZE)
     paths = [save_table(f"{name}.npz", seed, 11) for seed, name in enumerate("abc")]
-    return lambda *options: probe("compare", *paths, "--maze", "maze.txt", "--jobs", 1, *options)
+    return lambda *options: probe(
+        "compare", *paths, "--maze", "maze.txt", "--goals", "rank:0-3", "--jobs", 1, *options
+    )
 
 
 @pytest.fixture
@@ -117,7 +119,7 @@ def test_rising_and_crossing_curves_and_unbeaten_baselines_are_warned_of(plant, 
     assert found["best"] == "a"
     assert "a is still rising" in found["notes"]["unsettled"]
     assert "b ends above a" in found["notes"]["crossing"]
-    assert "input" in found["notes"]["baselines"]
+    assert found["answer"].startswith("No encoder is as good as the baseline input.")
 
 
 def test_a_planned_difference(plant, in_maze):
@@ -137,7 +139,7 @@ def test_specs_are_ranked_by_their_seeds(plant, probe):
         lambda run, name: (0.5 + 0.1 * run.encoder.label.seed + 0.05 * name.startswith("fta")) * FLAT,
         noise=0.001,
     )
-    found = probe("compare", "--against", "relu-none", "--jobs", 1, "--json").json
+    found = probe("compare", "--against", "relu-none", "--goals", "rank:0-3", "--jobs", 1, "--json").json
     (difference,) = found["differences"]
     assert (found["unit"], found["best"], by_name(found)["fta-none"]["runs"]) == ("spec", None, 12)
     assert difference["difference"] == pytest.approx(0.5, abs=0.03)
@@ -147,7 +149,7 @@ def test_specs_are_ranked_by_their_seeds(plant, probe):
 
 
 def test_a_published_spec_is_met_on_its_own_goals(plant, probe):
-    made = plant(lambda run, name: 0.9 * FLAT, noise=0)
+    made = plant(levels(**{"example-fta": 0.9}), noise=0)
     command = ["compare", EXAMPLE, "--against", "relu-none", "--jobs", 1]
     (difference,) = probe(*command, "--json").json["differences"]
     published = reference.population().query("spec == 'relu-none'")["auc"]
@@ -244,3 +246,28 @@ def test_any_start_of_the_tasks_order_covers_near_and_far(seed):
 )
 def test_wrong_arguments(in_maze, options, cause):
     assert in_maze(*options).refused(cause)
+
+
+def test_no_task_of_a_short_list_is_left_out(plant, in_maze):
+    def curve_of(run, name):
+        return {"a": 0.9 * (run.task.rank != failing), "b": 0.85}.get(name, 0.1) * FLAT
+
+    for failing in range(5):
+        plant(curve_of)
+        found = in_maze("--goals", "rank:4", "--minutes", 1e-9, "--json", "--out", failing).json
+        assert by_name(found)["a"]["score"] == pytest.approx(7.2, abs=0.3)
+
+
+def test_nothing_is_advised_that_random_actions_match(plant, networks):
+    plant(lambda run, name: (2 if name == "random-policy" else 1) * FLAT)
+    found = networks("--tolerance", 1, "--json").json
+    assert (found["best"], "random actions" in found["answer"]) == (None, True)
+    plant(lambda run, name: -200 * FLAT, noise=0)
+    assert networks("--out", "level").out.startswith("Every run scored the same")
+
+
+def test_an_environment_that_tells_nothing_is_left_out(plant, networks):
+    plant(lambda run, name: (run.task.id == CARTPOLE) * {"a": 2, "b": 1}.get(name, 0) * FLAT, noise=0)
+    found = networks("--env", "CartPole-v0", "--json").json
+    assert by_name(found)["a"]["score"] == pytest.approx(1)
+    assert "CartPole-v0" in found["notes"]["left out"]

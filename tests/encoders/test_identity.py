@@ -70,3 +70,17 @@ def test_two_functions_of_one_width_get_their_own_runs_and_properties(tmp_path):
     )
     assert len(both) == 2
     assert both.loc["middle", "orthogonality"] == alone.loc["middle", "orthogonality"]
+
+
+def clipped(limit):
+    weights = np.random.default_rng(0).normal(size=(4, 8)).astype(np.float32)
+    return lambda states: np.maximum(np.clip(states.numpy(), -limit, limit) @ weights, 0)
+
+
+def test_functions_that_differ_only_on_unseen_states_are_told_apart_and_meet_their_runs(tmp_path):
+    for limit in (50, 1e6, 1e7):
+        probe.transfer(clipped(limit), env="CartPole-v1", learner="dqn", steps=100, out=tmp_path)
+        probe.measure(clipped(limit), "CartPole-v1", count=20, resamples=0, out=tmp_path)
+    runs, rows = (pd.read_csv(tmp_path / name) for name in ("learners.csv", "representations.csv"))
+    assert len(runs) == len(rows) == 3
+    assert set(runs["fingerprint"]) == set(rows["fingerprint"])

@@ -399,3 +399,10 @@ def test_no_code_runs_from_the_statistics_or_from_the_zips_pickles(tmp_path):
     assert load(path, VECTORS).conventions["mean"] == env.obs_rms.mean.tolist()
     assert not (tmp_path / "marker").exists()
     del model.observation_space.extra
+
+
+def test_an_assumption_that_overrides_what_the_file_says_is_warned_of(probe):
+    PPO("MlpPolicy", "CartPole-v1").save("ppo.zip")
+    command = ["measure", "ppo.zip", "--env", "CartPole-v1", "--transitions", 10, "--assume"]
+    assert "its file says activation=tanh" in probe(*command, "activation=relu").err
+    assert "its file says" not in probe(*command, "activation=tanh").err

@@ -9,6 +9,7 @@ from encoders.references import FRAMES, VECTORS, assert_close, load, outputs
 from PIL import Image
 
 from probe import ProbeError
+from probe.encoders.formats import vision
 
 SCREENS = np.random.default_rng(0).integers(0, 256, (3, 21, 16, 3), np.uint8).repeat(5, 1).repeat(5, 2)
 PICTURES = [Image.fromarray(screen) for screen in SCREENS]
@@ -17,20 +18,7 @@ RESNET = "resnet18.a1_in1k"
 
 @pytest.fixture(scope="module", autouse=True)
 def _torchvision_imports():
-    """PyPI's torchvision is built for CUDA, and its detection operators do not load beside a CPU PyTorch.
-
-    Its import then fails on their absence. Nothing here runs them, so declaring them is enough.
-    """
-    if torch.__version__.endswith("+cpu") and "torchvision" not in sys.modules:
-        try:
-            import torchvision  # noqa: F401
-        except RuntimeError:
-            for name in [name for name in sys.modules if name.startswith("torchvision")]:
-                del sys.modules[name]
-            for operator in ("nms", "qnms"):
-                torch.library.define(
-                    f"torchvision::{operator}", "(Tensor boxes, Tensor scores, float overlap) -> Tensor"
-                )
+    vision._import_torchvision()  # these tests import the libraries before probe does
 
 
 def test_timm():

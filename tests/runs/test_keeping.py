@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from brief import BRIEF, CARTPOLE, save_table
+import torch
+from brief import BRIEF, CARTPOLE, q_network, save_table
 from processes import records, tables
 
 from probe.training.rainbow import trainer
@@ -162,3 +163,18 @@ def test_measuring_again_erases_no_value(probe):
     (row,) = pd.read_csv("analysis/representations.csv").to_dict("records")
     assert (row["probe_y"], row["probe_z"]) == pytest.approx((1, 1), abs=1e-3)
     assert row["orthogonality_sd"] > 0
+
+
+def test_a_merge_does_not_replace_tables_that_stand_alone(probe, straight):
+    shutil.copytree(straight, "published", ignore=shutil.ignore_patterns("*-*.json"))
+    assert probe("merge", straight, "--out", "published").refused("would be lost")
+
+
+def test_a_learners_row_whose_record_is_gone_is_kept(probe):
+    torch.save(q_network(0).state_dict(), "q.pt")
+    for env in (CARTPOLE, "CartPole-v0"):
+        probe("transfer", "q.pt", "--env", env, "--learner", "dqn", "--steps", 100, "--jobs", 1)
+    records("analysis", "heads")[0].unlink()
+    probe("measure", save_table("t.npz", 0), *QUICK)
+    (kept,) = Path("analysis/kept").iterdir()
+    assert len(pd.read_csv(kept)) == 2

@@ -12,6 +12,8 @@ from encoders.references import kaixhin
 from processes import tables
 from torch import nn
 
+from probe.tasks.registry import find_task
+
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-relu.pt"
 QUICK = ("--resamples", 0)
 LOSS = """
@@ -111,7 +113,7 @@ def test_equal_features_with_other_labels_are_two_rows(probe):
     assert np.isnan(rows.loc["noise", "probe_y"])
 
 
-@pytest.mark.parametrize("other", [["--goals", "rank:0"], ["--goals", "spread:4", "--steps", 300]])
+@pytest.mark.parametrize("other", [["--goals", "rank:0"], ["--goals", "spread:4", "--steps", 900]])
 def test_a_score_does_not_change_with_another_encoders_runs(probe, other):
     Path("maze.txt").write_text(SMALL_MAZE)
     *first, last = (save_table(f"t{seed}.npz", seed, states=11) for seed in range(3))
@@ -172,3 +174,47 @@ def test_each_atari_encoder_sees_its_own_frames_in_any_order(probe):
     alone = measured("rainbow.pt") | measured("plain.pt")
     assert alone["rainbow"][0] != alone["plain"][0]
     assert measured("rainbow.pt", "plain.pt") == measured("plain.pt", "rainbow.pt") == alone
+
+
+def test_equal_states_with_other_labels_are_other_data(probe):
+    generator = np.random.default_rng(0)
+    states, episodes = generator.normal(size=(500, 4)).astype(np.float32), np.arange(500) // 10
+    torch.save(q_network(0).state_dict(), "q.pt")
+    for name, labels in {"labelled": states[:, 0], "noise": generator.normal(size=500)}.items():
+        np.savez(name, observations=states, episodes=episodes, y=labels)
+        for out in (name, "both"):
+            probe("measure", "q.pt", "--data", f"{name}.npz", "--label", "y", *QUICK, "--out", out)
+    probe("merge", "noise", "labelled", "--out", "merged")
+    rows = representations("both").set_index("source")
+    assert rows.loc["noise.npz", "probe_y"] < 0.1 < 0.5 < rows.loc["labelled.npz", "probe_y"]
+    assert rows["data"].nunique() == 2
+    assert tables_of("merged") == tables_of("both")
+    assert not Path("both/kept").exists()
+
+
+def tables_of(folder):
+    return Path(folder, "representations.csv").read_text()
+
+
+def test_a_study_keeps_its_goals_and_its_specs_through_later_commands(probe, monkeypatch):
+    monkeypatch.setattr("probe.api.analysing.report", lambda folder: folder)
+    Path("maze.txt").write_text(SMALL_MAZE)
+    options = ["--maze", "maze.txt", "--steps", 600, "--jobs", 1]
+    probe("transfer", save_table("a.npz", 0, 11), "--goals", "spread:3", *options)
+    study = 'maze = "maze.txt"\nseeds = 0\n[[encoders]]\npaths = "a.npz"\nspec = "mine"\n'
+    Path("study.toml").write_text(study + '[[transfer]]\ngoals = "rank:0"\nsteps = 600\nbaselines = []')
+    assert probe("study", "study.toml", "--jobs", 1).code == 0
+    before = representations().loc["a", ["spec", "auc"]].tolist()
+    assert probe("measure", save_table("b.npz", 1, 11), "a.npz", "--maze", "maze.txt", *QUICK).code == 0
+    assert representations().loc["a", ["spec", "auc"]].tolist() == before
+    assert (before[0], len(pd.read_csv("analysis/transfer.csv"))) == ("mine", 1)
+
+
+def test_editing_what_an_environment_imports_makes_another_task(probe):
+    Path("my_env.py").write_text("def make():\n    from settings import LENGTH")
+    identities = set()
+    for length in (1, 2):
+        Path("settings.py").write_text("from deeper import LENGTH")
+        Path("deeper.py").write_text(f"LENGTH = {length}")
+        identities.add(find_task("my_env.py:make").identity)
+    assert len(identities) == 2

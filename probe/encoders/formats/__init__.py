@@ -194,4 +194,8 @@ def load_agent(
             agent = _from_factory(options.model, None, conventions, example)
         else:
             raise ProbeError("Name a checkpoint, or a factory with --model FILE.py:FACTORY.")
+        for name, read in conventions.overridden.items():
+            agent.doubts[f"given {name}"] = (
+                f"its file says {name}={read.text}, but --assume overrides that, as it does for every encoder"
+            )
         return checked(agent, example)

@@ -174,6 +174,19 @@ def fit(program: Program, conventions: Conventions, example: Example | None) -> 
     agent = Agent(program.format, network, conventions, fingerprint, doubts=doubts, readable=readable)
     if readable:
         return agent
+    return replace(agent, fingerprint=digest(agent.fingerprint, _fixed_outputs(agent, example)))
+
+
+def _fixed_outputs(agent: Agent, example: Example) -> dict[str, np.ndarray]:
+    """On inputs of many sizes that depend on no data, so that every command finds the same encoder."""
+    generator, kind = np.random.default_rng(0), example.observations.dtype
+    sizes = np.geomspace(0.1, 1000, 16).reshape(-1, *[1] * len(example.shape))
+    fixed = (sizes * generator.normal(size=(len(sizes), *example.shape))).astype(np.float32)
+    if kind.kind != "f":
+        fixed = (np.abs(fixed).astype(int) % (2 if kind == np.bool_ else 128)).astype(kind)
+    layers = {agent.network.default_layer, OUTPUT}
     with one_thread():
-        outputs = agent.run(example.observations, {network.default_layer, OUTPUT})
-    return replace(agent, fingerprint=digest(agent.fingerprint, outputs))
+        try:
+            return agent.run(fixed, layers)
+        except Exception:  # the user's code may take only real observations
+            return agent.run(example.observations, layers)

@@ -1,7 +1,9 @@
 """Pretrained vision encoders by name, with their own preprocessing and their pooled output."""
 
+import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -103,9 +105,27 @@ def _preprocessed(images: Tensor, preprocess: Preprocess) -> Tensor:
     return torch.stack([preprocess(Image.fromarray(image)) for image in pixels.numpy()])
 
 
+def _import_torchvision() -> None:
+    """Both libraries need its transforms. PyPI's build is for CUDA, and cannot be imported beside the CPU
+    build of PyTorch, for lack of two detection operators. No encoder runs them, so declaring them is enough.
+    """
+    try:
+        import_module("torchvision")
+    except RuntimeError as error:
+        if "torchvision::nms" not in str(error):
+            raise
+        for name in [name for name in sys.modules if name.startswith("torchvision")]:
+            del sys.modules[name]
+        for operator in ("nms", "qnms"):
+            torch.library.define(
+                f"torchvision::{operator}", "(Tensor boxes, Tensor scores, float iou) -> Tensor"
+            )
+
+
 def _download(text: str) -> tuple[nn.Module, Preprocess, Any]:
     library, _, name = text.partition(":")
     try:
+        _import_torchvision()
         with seeded(0):  # so that weights which are drawn, and never used, leave the fingerprint alone
             return _LIBRARIES[library](name)
     except ProbeError:

@@ -14,7 +14,6 @@ from probe.errors import ProbeError
 from probe.networks.conventions import assumptions
 from probe.networks.inputs import prepare
 from probe.networks.network import Agent, fingerprint_of
-from probe.networks.threads import one_thread
 from probe.networks.traced import Traced
 from probe.runs.learners.heads.learner import (
     ALGORITHMS,
@@ -107,12 +106,8 @@ def _fitted(encoder: Encoder, layer: str | None, base: Task) -> tuple[HeadCut, s
     chosen, *others = agent.select(layer)
     if others:
         raise ProbeError(f"Transfer takes one layer at a time. Name one of: {', '.join([chosen, *others])}.")
-    fingerprint = agent.fingerprint
-    if not agent.readable:
-        with one_thread():
-            fingerprint = digest(fingerprint, agent.run(example_of(base).observations, [chosen]))
     cut = HeadCut(
-        encoder.label(fingerprint),
+        encoder.label(agent.fingerprint),
         chosen,
         math.prod(agent.network.shapes[chosen]),
         source=encoder.source,
