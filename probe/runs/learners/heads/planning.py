@@ -211,6 +211,6 @@ class HeadRequest:
         lanes = dict(learner.settings).get("lanes", 1)
         if 3 * len(self.seeds) < lanes and math.prod(example_of(base).shape) >= _COSTLY_INPUT:
             logger.info(
-                f"The encoder always runs on {lanes} observations at once, so --seeds 0-{lanes - 1} costs "
-                "little more. For so few seeds, --set lanes=1 is quicker."
+                f"The encoder always runs on {lanes} observations at once, one for each of up to {lanes} "
+                "seeds. For so few seeds, --set lanes=1 is quicker."
             )
