@@ -18,7 +18,7 @@ from probe.kernels.head import (
     HeadWeights,
     Layers,
     head_forward,
-    hidden_forward,
+    hidden_layers,
 )
 from probe.kernels.replay import (
     COMPLETE,
@@ -206,8 +206,7 @@ def update(learner: Learner) -> None:
     claim_slots(batch.slots, batch.rows, batch.slot_of)
     count = batch.slots.used[0]
     look_up(learner.features, batch.slots, layers.features)
-    hidden_forward(layers.features, head.hidden1, head.bias1, layers.hidden1, range(count))
-    hidden_forward(layers.hidden1, head.hidden2, head.bias2, layers.hidden2, range(count))
+    hidden_layers(head, layers, range(count))
 
     huber_backward(head, d_head, replay, target.values, batch)
     learner.counts[UPDATES] += 1

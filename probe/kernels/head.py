@@ -60,23 +60,33 @@ def hidden_forward(
 
 
 @kernel
-def output_forward(x: np.ndarray, weights: np.ndarray, bias: np.ndarray, q: np.ndarray, slots: range) -> None:
-    for slot in slots:
-        for action in range(len(weights)):
-            row = load(x, (slot, 0), ROW) * load(weights, (action, 0), ROW)
-            for start in range(ROW, x.shape[1], ROW):
-                row = multiply_add(load(x, (slot, start), ROW), load(weights, (action, start), ROW), row)
-            q[slot, action] = total(row) + bias[action]
+def hidden_layers(head: HeadWeights, layers: Layers, slots: range) -> None:
+    if len(head.hidden2):
+        hidden_forward(layers.features, head.hidden1, head.bias1, layers.hidden1, slots)
+        hidden_forward(layers.hidden1, head.hidden2, head.bias2, layers.hidden2, slots)
+
+
+@inlined
+def top_layer(head: HeadWeights, layers: Layers) -> np.ndarray:
+    """What feeds the output layer."""
+    return layers.hidden2 if len(head.hidden2) else layers.features
+
+
+@inlined
+def action_value(x: np.ndarray, head: HeadWeights, slot: int, action: int) -> float:
+    row = load(x, (slot, 0), ROW) * load(head.output, (action, 0), ROW)
+    for start in range(ROW, x.shape[1], ROW):
+        row = multiply_add(load(x, (slot, start), ROW), load(head.output, (action, start), ROW), row)
+    return total(row) + head.output_bias[action]
 
 
 @kernel
 def head_forward(head: HeadWeights, layers: Layers, first: int, stop: int) -> None:
-    slots, top = range(first, stop), layers.features
-    if len(head.hidden2):
-        hidden_forward(layers.features, head.hidden1, head.bias1, layers.hidden1, slots)
-        hidden_forward(layers.hidden1, head.hidden2, head.bias2, layers.hidden2, slots)
-        top = layers.hidden2
-    output_forward(top, head.output, head.output_bias, layers.q, slots)
+    hidden_layers(head, layers, range(first, stop))
+    top = top_layer(head, layers)
+    for slot in range(first, stop):
+        for action in range(len(head.output)):
+            layers.q[slot, action] = action_value(top, head, slot, action)
 
 
 @kernel
@@ -152,10 +162,9 @@ def inputs_backward(
 @kernel
 def head_backward(head: HeadWeights, gradient: HeadWeights, layers: Layers, d: Layers, count: int) -> None:
     """Add to `gradient` what `d.q` asks for, go on down to `d.features`, and clear `d.q`."""
+    output_backward(top_layer(head, layers), head, gradient, d.q, top_layer(head, d), count)
     if not len(head.hidden2):
-        output_backward(layers.features, head, gradient, d.q, d.features, count)
         return
-    output_backward(layers.hidden2, head, gradient, d.q, d.hidden2, count)
     weights_backward(layers.hidden1, d.hidden2, gradient.hidden2, gradient.bias2, d.users, count)
     inputs_backward(layers.hidden1, d.hidden2, head.hidden2, d.hidden1, count)
     weights_backward(layers.features, d.hidden1, gradient.hidden1, gradient.bias1, d.users, count)

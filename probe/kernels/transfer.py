@@ -29,11 +29,14 @@ from probe.kernels.head import (
     ROW,
     HeadWeights,
     Layers,
+    action_value,
     head_forward,
+    hidden_layers,
     inputs_backward,
     mark_users,
     output_backward,
     row_gradient,
+    top_layer,
 )
 from probe.kernels.vectors import load, nonzero_bits, store, zeros
 
@@ -76,13 +79,13 @@ def hidden_adam(
     x: np.ndarray,
     d_out: np.ndarray,
     users: np.ndarray,
-    step: int,
+    corrections: tuple[float, float],
 ) -> None:
     """Adam on the hidden layer whose weights start at each of `rows`, with gradients straight from registers.
 
     A row's square root and its division take long, and each is left to run beside the next row's gradient.
     """
-    rate, unbias = bias_corrections(adam, step)
+    rate, unbias = corrections
     rooted = divided = -1  # the rows that wait for their division, and for their step
     first = root = direction = zeros(ROW)
     for k, at in enumerate(rows):
@@ -116,11 +119,14 @@ def lower_update(
     """From the output layer's gradient and `d.hidden2`, of up to 32 slots, to the head's new weights."""
     second_layer, others = head.hidden1.size, head.hidden1.size + head.hidden2.size
     if len(head.hidden2):
+        factors = bias_corrections(adam, step)
         inputs_backward(layers.hidden1, d.hidden2, head.hidden2, d.hidden1, count)
         mark_users(layers.hidden1, d.hidden2, d_head.bias2, d.users, range(count))
-        hidden_adam(adam, weights, range(second_layer, others, ROW), layers.hidden1, d.hidden2, d.users, step)
+        hidden_adam(
+            adam, weights, range(second_layer, others, ROW), layers.hidden1, d.hidden2, d.users, factors
+        )
         mark_users(layers.features, d.hidden1, d_head.bias1, d.users, range(count))
-        hidden_adam(adam, weights, range(0, second_layer, ROW), layers.features, d.hidden1, d.users, step)
+        hidden_adam(adam, weights, range(0, second_layer, ROW), layers.features, d.hidden1, d.users, factors)
     adam_step(adam, weights, gradient, step, others)
 
 
@@ -128,24 +134,27 @@ def lower_update(
 def update(agent: FrozenAgent, step: int) -> None:
     head, layers, d = agent.head, agent.layers, agent.d_layers
     count = min(agent.slots.used[0], BATCH)  # a slot beyond the batch's is only for acting
-    if len(head.hidden2):
-        output_backward(layers.hidden2, head, agent.d_head, d.q, d.hidden2, count)
-    else:
-        output_backward(layers.features, head, agent.d_head, d.q, d.features, count)
+    output_backward(top_layer(head, layers), head, agent.d_head, d.q, top_layer(head, d), count)
     lower_update(agent.adam, agent.weights, agent.gradient, head, agent.d_head, layers, d, count, step)
 
 
 @kernel
 def run_frozen(agent: FrozenAgent, experience: Experience, draws: np.ndarray) -> None:
     """One step and one update for each row of `draws`."""
-    slots, layers = agent.slots, agent.layers
+    head, slots, layers = agent.head, agent.slots, agent.layers
     for step_draws in draws:
         slots.used[0] = 0
         draw_batch(experience, step_draws, agent.batch_states)
         claim_slots(slots, agent.batch_states, agent.batch_slots)
         look_up(agent.every_state.features, slots, layers.features)
-        head_forward(agent.head, layers, 0, slots.used[0])
-        act(experience, layers.q[agent.batch_slots[BATCH]], step_draws)
+        hidden_layers(head, layers, range(slots.used[0]))
+        top, current = top_layer(head, layers), agent.batch_slots[BATCH]
+        for action in range(len(head.output)):
+            layers.q[current, action] = action_value(top, head, current, action)
+        act(experience, layers.q[current], step_draws)
+        for i in range(BATCH):  # only the actions that were taken need a value
+            slot, action = agent.batch_slots[i], experience.moves[experience.batch[i]] & 3
+            layers.q[slot, action] = action_value(top, head, slot, action)
         td_errors(experience, agent.batch_slots, agent.targets, layers.q, agent.d_layers.q)
         update(agent, experience.clock[STEP])
         if experience.clock[STEP] % TARGET_PERIOD == 0:
