@@ -151,10 +151,11 @@ def _listed(task: MiniGridTask) -> TaskTable | str:
         return f"each episode may have a new layout ({name}@0 keeps one)"
     if "frame_stack" in options:
         return "its frames are stacked"
-    task.make_env().close()  # refuses a wrong option
-    with closing(task._room()) as env:
+    room = task._room()
+    with closing(with_array_observations(room, name, options)) as shown:
+        assert isinstance(shown, gymnasium.ObservationWrapper)
         try:
-            return list_states(env, options.get("observation_key", "image"))
+            return list_states(room, shown.observation)
         except NoTable as reason:
             return str(reason)
 

@@ -1,5 +1,6 @@
 """A MiniGrid layout as a table, listed by stepping the real environment, and the ranks of its goals."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -48,8 +49,11 @@ class _Room:
             door.is_open, door.is_locked = is_open, is_locked
 
 
-def list_states(env: gymnasium.Env, observation_key: str) -> TaskTable:
-    """Try every action in every state that can be reached. The start is state 0. `env` is left unusable."""
+def list_states(env: gymnasium.Env, shown: Callable[[Any], Any]) -> TaskTable:
+    """Try every action in every state that can be reached. The start is state 0. `env` is left unusable.
+
+    `shown` makes one array of MiniGrid's dict observation.
+    """
     env.reset(seed=0)
     game: Any = env.unwrapped
     module = type(game).__module__
@@ -78,7 +82,7 @@ def list_states(env: gymnasium.Env, observation_key: str) -> TaskTable:
     observations = []
     for state in numbers:
         room.restore(state)
-        observations.append(observe()[observation_key])
+        observations.append(shown(observe()))
     # A state that is only ever reached as an episode ends keeps these values, and is never left.
     next_states = np.repeat(np.arange(len(numbers))[:, None], actions, axis=1)
     rewards, ends = np.zeros(next_states.shape), np.ones(next_states.shape, bool)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from processes import records, start, wait_until
 from torch import nn
 
 import probe as api
@@ -265,3 +266,15 @@ def test_refused_studies(probe, saved, text, cause):
     saved("a.pt")
     Path("study.toml").write_text(text)
     assert probe("study", "study.toml").refused(cause)
+
+
+@pytest.mark.slow
+def test_a_killed_command_resumes_to_the_same_table(probe, saved):
+    command = ["transfer", saved("a.pt"), *POLE, "--seeds", "0-5", "--steps", 5000, "--set", "lanes=2"]
+    process = start(*command)
+    wait_until(lambda: records("analysis", "heads"))
+    process.kill()
+    process.communicate()
+    assert "To do" in probe(*command).err
+    assert probe(*command, "--out", "whole").code == 0
+    pd.testing.assert_frame_equal(table(), table("whole"))

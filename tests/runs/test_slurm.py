@@ -7,6 +7,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
+from brief import q_network
 from processes import finish, start, tables, wait_until
 
 pytestmark = pytest.mark.slurm
@@ -128,3 +130,15 @@ def test_options_reach_slurm_and_an_enclosing_jobs_sizes_do_not(cluster, monkeyp
 def test_a_refused_job(probe, cluster):
     Path("study.toml").write_text(Path("study.toml").read_text().replace('"tests"', '"nowhere"'))
     assert probe("study", "study.toml", "--executor", "slurm").refused("Slurm refused", "nowhere")
+
+
+def test_outside_encoders_give_the_local_table(probe, cluster):
+    torch.save(q_network(0).state_dict(), "q.pt")
+    Path("heads.toml").write_text(
+        'seeds = "0-2"\n[[encoders]]\npaths = "q.pt"\n[slurm]\npartition = "tests"\n'
+        '[[transfer]]\nlearner = "dqn"\nenv = "CartPole-v1"\nsteps = 500\nbaselines = "raw"'
+    )
+    finish(start("study", "heads.toml", "--executor", "slurm", "--stage", "transfer"))
+    assert probe("study", "heads.toml", "--stage", "transfer", "--jobs", 1, "--out", "local").code == 0
+    assert Path("analysis/learners.csv").read_text() == Path("local/learners.csv").read_text()
+    assert len(list(Path("analysis/slurm").glob("*.out"))) == 2

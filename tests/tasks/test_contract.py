@@ -23,7 +23,7 @@ TABLES = [
     "Taxi-v4",
     "{folder}/chain.npz",
     "MiniGrid-Empty-Random-6x6-v0@2+goal=1,3",
-    "MiniGrid-Empty-5x5-v0@0+observation_key=direction",
+    "MiniGrid-Empty-5x5-v0@0+observation_key=direction,image",
 ]
 LIVE = [
     "CartPole-v1+frame_stack=3",

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
+from torch.nn import functional
 
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.encoders.playing import env_example
@@ -16,8 +19,7 @@ from probe.training.heads.networks import frozen_features, untrained
 from probe.training.heads.sb3 import Sb3Runs, sb3_settings
 from probe.training.heads.settings import head_settings
 
-ROOT = Path(__file__).parents[3]
-PONG_AGENT = ROOT.parent / "shared/samples/other/a3c_pong.tar"
+PONG_AGENT = Path(__file__).parents[4] / "shared/samples/other/a3c_pong.tar"
 
 
 def curves(runs, seeds):
@@ -71,14 +73,36 @@ def test_a_trained_encoder_beats_an_untrained_one_on_minatar():
     assert trained.mean(axis=1).min() > blank.mean(axis=1).max()
 
 
+class PongAgent(nn.Module):
+    """The sample's recurrent A3C agent. One frame shows no motion, so its memory runs over the last two."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv1 = nn.Conv2d(1, 32, 3, stride=2, padding=1)
+        self.conv2, self.conv3, self.conv4 = (nn.Conv2d(32, 32, 3, stride=2, padding=1) for _ in range(3))
+        self.gru = nn.GRUCell(32 * 5 * 5, 256)
+        self.critic_linear, self.actor_linear = nn.Linear(256, 1), nn.Linear(256, 6)
+
+    def forward(self, frames):
+        field = functional.interpolate(frames[:, 2:, 14:78], (80, 80), mode="bilinear")
+        x = (field.flatten(0, 1)[:, None] - 87).relu() / (
+            236 - 87
+        )  # it saw the field as 0, and the ball as 1
+        for conv in (self.conv1, self.conv2, self.conv3, self.conv4):
+            x = functional.elu(conv(x))
+        memory = None
+        for frame in x.view(len(frames), 2, -1).unbind(1):
+            memory = self.gru(frame, memory)
+        return {"features": memory, "q_values": self.actor_linear(memory)}
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not PONG_AGENT.exists(), reason="the sample agent is not beside the repository")
-def test_a_trained_encoder_beats_an_untrained_one_on_pong(tmp_path):
-    factory = (ROOT / "docs/importing.md").read_text().split("# a3c.py\n")[1].split("```")[0]
-    (tmp_path / "a3c.py").write_text(factory)
-    task = find_task("ALE/Pong-v5", "rgb")
+def test_a_trained_encoder_beats_an_untrained_one_on_pong():
+    task, network = find_task("PongNoFrameskip-v4"), PongAgent()
+    network.load_state_dict(torch.load(PONG_AGENT, map_location="cpu"))
     with closing(task.make_env()) as env:
-        agent = load_agent(PONG_AGENT, LoadOptions(model=f"{tmp_path}/a3c.py:Policy"), env_example(env))
+        agent = load_agent(network, LoadOptions({"scale": 1}), env_example(env))
     trained, blank = twins(task, agent, 30_000, 2, lanes=2)
     assert trained[:, -3:].mean(axis=1).min() > blank[:, -3:].mean(axis=1).max() + 3
 
