@@ -1,13 +1,28 @@
 """How often `correlate` is wrong, on made-up studies whose truth is known."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 
 from probe.cli.output import print_table
+from probe.stats.cases import Columns, choose_cases
+from probe.stats.comparisons import behind
 from probe.stats.intervals import Estimate
+from probe.stats.regression import polynomial
 from probe.stats.relations import Relation, relate_all
-from tests.stats.planted import PEAK, inverted_u, one_apart, planted, plateau, saturating, simpson
+from probe.stats.shrinkage import Mean, shrunk_means
+from tests.stats.planted import (
+    PEAK,
+    drifting_runs,
+    inverted_u,
+    one_apart,
+    planted,
+    plateau,
+    saturating,
+    seeds_of_specs,
+    simpson,
+)
 
 STUDIES, PROPERTIES = 200, 6
 
@@ -78,10 +93,51 @@ def _within_one_activation() -> list[Row]:
     ]
 
 
+def _between_specs() -> list[Row]:
+    rows = []
+    for spread in (0, 0.5, 1):
+        random = np.random.default_rng(0)
+        studies = [seeds_of_specs(random, spread) for _ in range(5 * STUDIES)]
+        shrunk = list(map(shrunk_means, studies))
+        plain = [{spec: Mean.of(seeds) for spec, seeds in study.items()} for study in studies]
+        outcomes = {
+            "interval covers the mean": (_covers(one["s0"].estimate, 0) for one in shrunk),
+            "no difference: p < 0.05": (one["s0"].minus(one["s1"]).significant for one in shrunk),
+            "no difference: the best is ahead of some": (
+                bool(behind(one, max(one, key=lambda spec: one[spec].value))) for one in shrunk
+            ),
+        }
+        for method, means in {"shrunk": shrunk, "plain": plain}.items():
+            led = (one["s0"]._replace(value=one["s0"].value + 4).minus(one["s1"]) for one in means)
+            outcomes[f"a lead of 4 SD: p < 0.005, {method}"] = (lead.p < 0.005 for lead in led)
+        rows += [_rate(f"14 specs, log SD ± {spread}: {label}", found) for label, found in outcomes.items()]
+    return rows
+
+
+def _over_checkpoints() -> list[Row]:
+    def slopes(effect: float, within_step: bool) -> Iterable[bool]:
+        for seed in range(5 * STUDIES):
+            cases = choose_cases(drifting_runs(seed, effect), Columns("score"))
+            strata = cases.strata if within_step else None
+            yield polynomial(
+                cases.properties["p0"].to_numpy(), cases.y, cases.groups, strata=strata
+            ).term.significant
+
+    return [
+        _rate("6 runs that only drift: p < 0.05, pooled", islice(slopes(0, False), STUDIES)),
+        _rate("6 runs that only drift: p < 0.05, within step", slopes(0, True)),
+        _rate("6 runs with an effect: p < 0.05, within step", islice(slopes(2, True), STUDIES)),
+    ]
+
+
 def run() -> None:
     print_table(
-        ["33 specs of 5 seeds", "rate", "trials"],
-        _without_effect() + _with_effect() + _within_one_activation(),
+        ["33 specs of 5 seeds, unless it says otherwise", "rate", "trials"],
+        _without_effect()
+        + _with_effect()
+        + _within_one_activation()
+        + _between_specs()
+        + _over_checkpoints(),
     )
 
 

@@ -12,9 +12,10 @@ import pandas as pd
 
 from benchmarks.candidates import NESTED, STUDY
 from probe.report.tables import Table
-from probe.report.wording import fixed, listed, with_interval
+from probe.report.wording import fixed, with_interval
 from probe.stats.intervals import Estimate
 from probe.stats.reference import INPUT, fitted_agents, model_summary, predict
+from probe.store.text import listed
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
@@ -10,6 +11,7 @@ from rich.console import Console
 
 Item = TypeVar("Item")
 logger = logging.getLogger(__name__)
+_DOUBTERS = ("probe.networks.network", "probe.runs.measuring")  # whose records may have a `doubt`
 _QUICK_SECONDS = 2  # work that ends sooner shows nothing
 _WORTH_SAYING_SECONDS = 10
 _SECONDS_BETWEEN_LINES = 30
@@ -52,3 +54,33 @@ def track(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
         for item in items:
             yield item
             advance()
+
+
+@contextmanager
+def each_doubt_once(said: set[str] | None = None) -> Iterator[None]:
+    """A doubt that many networks share is given for the first, and the others are counted at the end.
+
+    With `said`, which holds the doubts of earlier calls, nothing is counted.
+    """
+    given, repeats = set() if said is None else said, Counter[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        doubt = getattr(record, "doubt", None)
+        if doubt in given:
+            repeats[str(doubt)] += 1
+            return False
+        if doubt:
+            given.add(doubt)
+        return True
+
+    doubters = [logging.getLogger(name) for name in _DOUBTERS]
+    for doubter in doubters:
+        doubter.addFilter(is_new)
+    try:
+        yield
+    finally:
+        for doubter in doubters:
+            doubter.removeFilter(is_new)
+        if said is None:
+            for doubt, count in repeats.items():
+                logger.warning(f"The same holds for {count} more: {doubt.partition('. ')[0]}.")

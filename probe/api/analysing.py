@@ -3,22 +3,53 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from probe.api.views import figure_of, html_view
 from probe.errors import ProbeError
+from probe.report.analysis_tables import correlations_table
+from probe.report.measured import PropertyEvidence, with_labels
+from probe.report.property_findings import property_findings
 from probe.stats.analysis import Analysis, analyse
-from probe.stats.cases import MOST_ROWS, Cases, Columns
+from probe.stats.cases import MOST_ROWS, Cases, Columns, one_layer_each
 from probe.stats.choices import Choices, cases_of_table
+from probe.stats.selection import STORED_SCORES
+from probe.stats.user_scores import TEXT_HEADERS, join_scores
 from probe.store.results_reader import METRICS, read_rows, read_tables, tidy_tables
 from probe.store.run_tables import RAINBOW_COLUMNS, RAINBOW_FILE, RAINBOW_LAYOUT
-from probe.store.table_reader import column_key, read_table
+from probe.store.table_reader import Sheet, column_key, read_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Table: TypeAlias = str | Path | pd.DataFrame
+
+
+class Correlations(Analysis):
+    """The result of `probe.correlate`, with a data frame, a figure and a notebook's view."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each property: its correlations with the score, their intervals, and the p-values."""
+        return correlations_table(self).data
+
+    def plot(self) -> "Figure":
+        """The score against each property."""
+        from probe.report.figures.properties import transfer_by_property
+
+        return figure_of(lambda: transfer_by_property(_evidence(self)))
+
+    def _repr_html_(self) -> str:
+        table = correlations_table(self)
+        cells = pd.DataFrame(table.cells, columns=table.header)
+        return html_view([*property_findings(self), *self.notes], cells, table.caption)
 
 
 def correlate(
-    source: str | Path | pd.DataFrame = "analysis",
+    source: Table = "analysis",
     *,
     target: str | None = None,
     group: str | None = None,
@@ -26,7 +57,8 @@ def correlate(
     properties: Sequence[str] = (),
     data: str | None = None,
     protocol: str | None = None,
-) -> Analysis:
+    scores: Table | None = None,
+) -> Correlations:
     """Find which properties go with transfer, and whether they predict it.
 
     Args:
@@ -37,53 +69,144 @@ def correlate(
         properties: By default, the other numeric columns.
         data: The dataset whose measurements to use. By default, the one that covers the most encoders.
         protocol: The runs whose scores to use. By default, those that the most encoders finished.
+        scores: A table of your own scores, to use in place of transfer runs. It is joined to the
+            measurements by `name`, or by `spec`, `seed` and `step`.
 
     The result's `origin` names the dataset and the protocol, and lists the other choices.
     """
-    target, group, within = (name and column_key(name) for name in (target, group, within))
-    names = [properties] if isinstance(properties, str) else properties
-    cases = _cases(source, data, protocol, Columns(target, group, within, list(map(column_key, names))))
-    with threadpool_limits(1):  # the matrices are small, so threads only wait for each other
-        return analyse(cases)
+    columns = _columns(target, group, within, properties)
+    if scores is None:
+        return _analysed(_cases(source, data, protocol, columns))
+    _refuse_protocol(protocol, "--scores takes their place")
+    return _analysed(_with_scores(source, scores, data, columns)[0])
 
 
 def report(
-    folder: str | Path = "analysis",
+    folder: Table = "analysis",
     *,
     out: str | Path | None = None,
     compare: Sequence[str] = (),
     data: str | None = None,
     protocol: str | None = None,
+    scores: Table | None = None,
+    target: str | None = None,
+    group: str | None = None,
+    within: str | None = None,
+    properties: Sequence[str] = (),
 ) -> Path:
-    """Write one HTML page on all that a results folder holds, and return its path.
+    """Write one HTML page on all that a results folder holds, or on a table, and return its path.
 
     Args:
-        folder: A results folder.
-        out: Where the page, its figures and its tables go. By default, into `folder`.
-        compare: Specs whose properties one figure sets side by side.
+        folder: A results folder, or a table as `correlate` takes it.
+        out: Where the page, its figures and its tables go. By default, into the folder, or for `NAME.csv`
+            into `NAME-report`.
+        compare: Specs whose properties one figure sets side by side. The others are tested against the first.
         data: The dataset to relate to transfer, in place of the default of `correlate`.
         protocol: The protocol to report on, in place of its experiment's main one.
+
+    The other keywords are those of `correlate`, and go with a table or with `scores`.
     """
     # Here, so that `correlate` need not load Matplotlib.
     from probe.papers import PAPERS
-    from probe.report.page import write_report
+    from probe.report.page import write_report, write_table_report
 
     specs = [compare] if isinstance(compare, str) else compare
-    return write_report(
-        Path(folder), papers=PAPERS, out=Path(out or folder), compare=specs, data=data, protocol=protocol
+    columns, scored = _columns(target, group, within, properties), None
+    if scores is not None:
+        cases, rows = _with_scores(folder, scores, data, columns)
+        scored = _evidence(_analysed(cases), rows, specs)
+    if not isinstance(folder, pd.DataFrame) and _is_folder(Path(folder)):
+        if scored is None and any(columns):
+            raise ProbeError(
+                "--target, --group, --within and --properties go with --scores, or with a table."
+            )
+        where = Path(out or folder)
+        return write_report(
+            Path(folder), papers=PAPERS, out=where, compare=specs, data=data, protocol=protocol, scored=scored
+        )
+    if not out:
+        if isinstance(folder, pd.DataFrame):
+            raise ProbeError("A data frame has no folder to write into. Name one with `out`.")
+        out = Path(folder).with_name(f"{Path(folder).stem}-report")
+    scored = scored or _evidence(_analysed(_cases(folder, data, protocol, columns)), compared=specs)
+    return write_table_report(scored, Path(out))
+
+
+def _columns(target: str | None, group: str | None, within: str | None, properties: Sequence[str]) -> Columns:
+    target, group, within = (name and column_key(name) for name in (target, group, within))
+    names = [properties] if isinstance(properties, str) else properties
+    return Columns(target, group, within, list(map(column_key, names)))
+
+
+def _analysed(cases: Cases) -> Correlations:
+    with threadpool_limits(1):  # the matrices are small, so threads only wait for each other
+        return Correlations(**vars(analyse(cases)))
+
+
+def _evidence(
+    analysis: Analysis, measurements: pd.DataFrame | None = None, compared: Sequence[str] = ()
+) -> PropertyEvidence:
+    """Of the analysed rows, or of `measurements`, which have every layer and the unscored encoders too."""
+    cases, rows = analysis.cases, measurements
+    if rows is None:
+        rows = cases.rows if "name" in cases.rows else cases.rows.assign(name=cases.names)
+        if cases.group_column not in (None, "series"):
+            rows = rows.assign(spec=cases.group_labels)
+    layers = with_labels(rows)
+    return PropertyEvidence(
+        one_layer_each(layers), layers, list(cases.properties), analysis, cases.target, compared
     )
 
 
-def _cases(
-    source: str | Path | pd.DataFrame, data: str | None, protocol: str | None, columns: Columns
-) -> Cases:
+def _is_folder(path: Path) -> bool:
+    """One that is not there is taken for a folder unless it has an extension."""
+    return path.is_dir() or not (path.suffix or path.is_file())
+
+
+def _sheet(table: Table, text: Sequence[str]) -> Sheet:
+    return (
+        Sheet(_as_if_read(table))
+        if isinstance(table, pd.DataFrame)
+        else read_table(Path(table), text, MOST_ROWS)
+    )
+
+
+def _with_scores(
+    source: Table, scores: Table, data: str | None, columns: Columns
+) -> tuple[Cases, pd.DataFrame]:
+    """The cases, and all the measurements on their dataset."""
+    if not isinstance(source, pd.DataFrame) and _is_folder(Path(source)):
+        measurements = read_tables(Path(source)).metrics
+    else:
+        rows = _sheet(source, METRICS.text).rows
+        if not {"name", "default_layer"} <= set(rows):
+            raise ProbeError(
+                "--scores joins the results of `probe measure`. Add the scores to this table itself."
+            )
+        measurements = tidy_tables(rows, []).metrics
+    if not isinstance(scores, pd.DataFrame) and not Path(scores).is_file():
+        raise ProbeError(f"There is no file {scores}. --scores takes a CSV table.")
+    sheet = _sheet(scores, TEXT_HEADERS)
+    joined = join_scores(measurements, sheet.rows, columns.target, sheet.unreadable)
+    rows = joined.rows
+    if data is None:  # the dataset with the most scores, which need not be the largest
+        data = str(rows.dropna(subset=joined.target).groupby("dataset")["name"].nunique().idxmax())
+    cases = cases_of_table(rows.dropna(subset=joined.target), data, columns._replace(target=joined.target))
+    sentence = f"{joined.sentence} {cases.origin.sentence}"
+    origin = cases.origin._replace(sentence=sentence, unmatched_scores=joined.unmatched)
+    notes = [*sheet.notes, *joined.notes, *(note for note in cases.notes if note != STORED_SCORES)]
+    measured = rows[rows["dataset"] == cases.rows["dataset"].iloc[0]]
+    return replace(cases, origin=origin, notes=notes, ignored=[]), measured
+
+
+def _cases(source: Table, data: str | None, protocol: str | None, columns: Columns) -> Cases:
     if isinstance(source, pd.DataFrame):
         _refuse_protocol(protocol)
         return cases_of_table(_as_if_read(source), data, columns)
     path = Path(source)
-    if path.is_dir() or not (path.suffix or path.is_file()):
+    if _is_folder(path):
         return Choices(read_tables(path)).choose(protocol, data, columns).cases(columns)
-    labels = ["name", "fingerprint", columns.group or "spec", columns.within]
+    labels = ["name", "fingerprint", "series", columns.group or "spec", columns.within]
     sheet = read_table(path, [name for name in labels if name and name != columns.target], MOST_ROWS)
     if set(RAINBOW_COLUMNS) <= set(sheet.rows):  # games.csv, or a copy of it
         metrics = read_rows(path.with_name(METRICS.file), METRICS) if path.name == RAINBOW_FILE else None
@@ -94,9 +217,9 @@ def _cases(
     return replace(cases, notes=[*sheet.notes, *cases.notes])
 
 
-def _refuse_protocol(protocol: str | None) -> None:
+def _refuse_protocol(protocol: str | None, reason: str = "this is a single table") -> None:
     if protocol:
-        raise ProbeError("--protocol chooses among the runs of a results folder, and this is a single table.")
+        raise ProbeError(f"--protocol chooses among the runs of a results folder, and {reason}.")
 
 
 def _as_if_read(frame: pd.DataFrame) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """From what a caller passes to what the stages take."""
 
+import logging
 import operator
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,21 +8,32 @@ from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from torch import Tensor
 
-from probe.encoders.features import features_in
+from probe.encoders.features import ARRAYS, features_in
 from probe.encoders.formats import LoadOptions
-from probe.encoders.sources import Source, factory_source, file_sources, named_apart
+from probe.encoders.live_sb3 import is_sb3_model, model_source
+from probe.encoders.series import PathPattern
+from probe.encoders.sources import Source, describe_reading, factory_source, file_sources, named_apart
 from probe.errors import ProbeError
 from probe.networks.conventions import parse_overrides
 
+logger = logging.getLogger(__name__)
+
+
+class Sb3Model(Protocol):
+    num_timesteps: int
+
+
 Array: TypeAlias = np.ndarray | Tensor
 File: TypeAlias = str | PathLike[str]
-EncoderLike: TypeAlias = Callable[..., Any] | Array | Mapping[str, Array] | File
-Encoders: TypeAlias = EncoderLike | Sequence[EncoderLike] | None
+EncoderLike: TypeAlias = Callable[..., Any] | Array | Mapping[str, Array] | File | Sb3Model
+Encoders: TypeAlias = (
+    EncoderLike | Sequence[EncoderLike] | Mapping[str, EncoderLike | Sequence[EncoderLike]] | None
+)
 Names: TypeAlias = str | Sequence[str]
 Result: TypeAlias = dict[str, Any]
 
@@ -72,19 +84,57 @@ def env_id(env: object) -> str:
     return GivenEnv.of(env).id  # type: ignore[arg-type]
 
 
-def is_list_of_encoders(encoders: Encoders) -> bool:
-    """A list of rows is one table of features."""
-    if not isinstance(encoders, list | tuple):
+def _is_named_encoders(encoders: object) -> bool:
+    """A dict with `features` or their companions is one table of features, even if it is a faulty one."""
+    if not isinstance(encoders, Mapping) or not encoders:
         return False
-    return all(
-        isinstance(one, str | PathLike | Mapping) or callable(one) or getattr(one, "ndim", 0) == 2
-        for one in encoders
-    )
+    arrays = [str(name) for name, one in encoders.items() if isinstance(one, np.ndarray | Tensor)]
+    if any(name in ARRAYS or "obs" in name for name in arrays):
+        return False
+    return all(_is_encoder(one) or is_list_of_encoders(one) for one in encoders.values())
 
 
-def _sources_of(encoder: Any, options: LoadOptions) -> list[Source]:
+def _is_encoder(candidate: object) -> bool:
+    if isinstance(candidate, str | PathLike | Mapping) or callable(candidate) or is_sb3_model(candidate):
+        return True
+    return getattr(candidate, "ndim", 0) == 2
+
+
+def is_list_of_encoders(encoders: object) -> bool:
+    """A list of rows is one table of features."""
+    return isinstance(encoders, list | tuple) and all(map(_is_encoder, encoders))
+
+
+def are_several(encoders: Encoders) -> bool:
+    """Whether the caller expects a list of results."""
+    is_folder = isinstance(encoders, str | PathLike) and Path(encoders).is_dir()
+    return is_folder or is_list_of_encoders(encoders) or _is_named_encoders(encoders)
+
+
+def _under_name(name: str, sources: list[Source]) -> list[Source]:
+    """A key of a dict is the spec of all that it holds, and the name too where that is one encoder."""
+    named = []
+    for place, source in enumerate(sources):
+        read_from = {key: where for key, where in source.facts.read_from.items() if key != "spec"}
+        facts = replace(source.facts, spec=name, family=None, recipe=None, read_from=read_from)
+        if len(sources) == 1:
+            source = replace(source, name=name)
+        elif not source.path:
+            source = replace(source, name=f"{name}-{place}")
+        named.append(replace(source, facts=facts))
+    return named
+
+
+def _sources_of(encoder: Any, options: LoadOptions, pattern: PathPattern | None) -> list[Source]:
+    if is_list_of_encoders(encoder):
+        return [source for one in encoder for source in _sources_of(one, options, pattern)]
+    if _is_named_encoders(encoder):
+        by_name = {str(name): _sources_of(one, options, pattern) for name, one in encoder.items()}
+        return [source for name, own in by_name.items() for source in _under_name(name, own)]
     if isinstance(encoder, str | PathLike):
-        return file_sources(Path(encoder), options)
+        return file_sources(Path(encoder), options, pattern)
+    if is_sb3_model(encoder):
+        return [model_source(encoder, options)]
     if callable(encoder):
         return [Source(getattr(encoder, "__name__", type(encoder).__name__), encoder, options)]
     arrays = as_columns(encoder if isinstance(encoder, Mapping) else {"features": encoder})
@@ -92,14 +142,18 @@ def _sources_of(encoder: Any, options: LoadOptions) -> list[Source]:
 
 
 def sources_of(
-    encoders: Encoders, assume: Mapping[str, object] | None, trust: bool, model: Names | None = None
+    encoders: Encoders,
+    assume: Mapping[str, object] | None,
+    trust: bool,
+    model: Names | None = None,
+    pattern: str | None = None,
 ) -> list[Source]:
     """Each `model` is a factory. One factory is filled by each checkpoint, and without any stands alone."""
     options, models = LoadOptions(parse_overrides(assume or {}), trust), listed(model)
-    given: Any = encoders if is_list_of_encoders(encoders) else [] if encoders is None else [encoders]
-    if not (given or models):
-        raise ProbeError("There is no encoder. Name a checkpoint, or a factory as FILE.py:FACTORY.")
-    if not given:
+    if encoders is None or (isinstance(encoders, list | tuple) and not encoders):
+        if not models:
+            raise ProbeError("There is no encoder. Name a checkpoint, or a factory as FILE.py:FACTORY.")
+        refuse_unused("goes with checkpoints", pattern=pattern)
         return named_apart([factory_source(replace(options, model=one)) for one in models])
     if len(models) > 1:
         raise ProbeError(
@@ -107,7 +161,11 @@ def sources_of(
             "Give each its own command, with the same --out."
         )
     options = replace(options, model=models[0] if models else None)
-    return named_apart([source for one in given for source in _sources_of(one, options)])
+    sources = named_apart(_sources_of(encoders, options, PathPattern(pattern) if pattern else None))
+    reading = describe_reading(sources)
+    if reading:
+        logger.info(reading)
+    return sources
 
 
 @contextmanager

@@ -13,7 +13,6 @@ from probe.api.arguments import (
     Encoders,
     File,
     Names,
-    Result,
     as_columns,
     env_id,
     folder_or_scratch,
@@ -25,6 +24,7 @@ from probe.api.arguments import (
 from probe.api.offline import default_count, rank_offline
 from probe.api.running import complete
 from probe.api.transferring import goal_runs, on_mazes
+from probe.api.views import Ranking
 from probe.constants import COLLECTING_EPSILON, COMPARING_MINUTES, COMPARING_STEPS, TRANSFER_STEPS
 from probe.data.dataset import ReadOptions, maze_transitions
 from probe.encoders.encoder import Representation, open_encoder
@@ -160,7 +160,8 @@ def compare(
     jobs: int | None = 1,
     device: str = COMPILED,
     out: File | None = None,
-) -> Result:
+    pattern: str | None = None,
+) -> Ranking:
     """Rank encoders by a race of real transfer runs, as in `probe compare --json`.
 
     Args:
@@ -185,7 +186,7 @@ def compare(
     if seed > _LARGEST_SEED:
         raise ProbeError(f"`seed` can be at most {_LARGEST_SEED:,}.")
     by_spec = None if by is None else one_of("value of --by", by, ("encoder", "spec")) == "spec"
-    sources = sources_of(encoders, assume, trust, model)
+    sources = sources_of(encoders, assume, trust, model, pattern)
     layers: Sequence[str | None] = listed(layer) or (None,)
     given = env if isinstance(env, list | tuple) else [] if env is None else [env]
     envs, measured = list(dict.fromkeys(map(env_id, given))), list[Representation]()
@@ -213,8 +214,8 @@ def compare(
             epsilon=COLLECTING_EPSILON,
         )
         sampling = replace(sampling, count=whole("count", count, 2) or default_count(sources, sampling))
-        return rank_offline(
-            sources, sampling, layer=layers[0], rank_by=rank_by, out=Path(out) if out else None
+        return Ranking(
+            rank_offline(sources, sampling, layer=layers[0], rank_by=rank_by, out=Path(out) if out else None)
         )
     refuse_unused(
         "goes with `offline`",
@@ -268,4 +269,4 @@ def compare(
         rounds = Rounds(
             plan, results, whole("jobs", jobs, 1), device, next_round=_within(minutes, started, comparison)
         )
-        return verdict(comparison.given(complete(rounds, remember).results))
+        return Ranking(verdict(comparison.given(complete(rounds, remember).results)))

@@ -1,7 +1,8 @@
 """`probe.measure`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,19 +14,22 @@ from probe.api.arguments import (
     File,
     Names,
     Result,
+    are_several,
     as_columns,
     as_numpy,
     env_id,
-    is_list_of_encoders,
     listed,
     sources_of,
     whole,
 )
+from probe.api.views import Measured, Measurements
 from probe.constants import COLLECTING_EPSILON
 from probe.data.dataset import ReadOptions, Transitions
+from probe.data.formats.sb3_buffer import buffer_columns, is_sb3_buffer
+from probe.encoders.encoder import open_encoder
 from probe.encoders.features import LabelledFeatures, features_in
 from probe.encoders.formats import LoadOptions
-from probe.encoders.sampling import TRANSITIONS, Sampling, sampled
+from probe.encoders.sampling import TRANSITIONS, Sampler, Sampling, sampled
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
 from probe.networks.network import ALL_LAYERS
@@ -37,6 +41,7 @@ from probe.runs.tables import Tables, check_rebuildable, write_tables
 from probe.store.atomic import prepare_folder
 from probe.tasks.maze import load_maze
 from probe.tasks.names import with_options
+from probe.tracking import each_doubt_once, meter
 from probe.training.spec import one_of
 
 Data: TypeAlias = Mapping[str, Array] | tuple[Array, Array] | Array | File
@@ -67,7 +72,11 @@ def measure_all(
     sampling = replace(sampling, policy_options=given)
     finished: list[Measurement] = []
     try:
-        finished.extend(measure_sources(sources, sampling, options))
+        with each_doubt_once(), meter(len(sources), f"Measuring {len(sources):,} encoders") as advance:
+            for one in measure_sources(sources, sampling, options):
+                if len(sources) > 1 and not (finished and finished[-1].label == one.label):
+                    advance()
+                finished.append(one)
     finally:
         if out and finished:
             _store(finished, out)
@@ -98,6 +107,12 @@ def _where(transitions: Data | None) -> dict[str, Any]:
     """The field of `Sampling` that `transitions` stands for."""
     if transitions is None:
         return {}
+    if isinstance(transitions, Transitions):
+        return {"data": transitions}
+    if is_sb3_buffer(transitions):
+        return {"data": buffer_columns(transitions)}
+    if callable(transitions) or hasattr(transitions, "observation_space"):
+        return {"env": env_id(transitions)}
     if (
         isinstance(transitions, str)
         and re.search(r"-v\d+([@+].*)?$", transitions)
@@ -124,6 +139,49 @@ def _by_encoder(measurements: Sequence[Measurement], all_layers: bool) -> list[R
     ]
 
 
+def _sampling(
+    transitions: Any,
+    *,
+    env: object = None,
+    count: int = TRANSITIONS,
+    seed: int = 0,
+    maze: File | None = None,
+    policy: File | None = None,
+    epsilon: float = COLLECTING_EPSILON,
+    episode_cap: int | None = None,
+    observation_key: str | None = None,
+) -> Sampling:
+    where = _where(transitions)
+    if env is not None and where:
+        raise ProbeError("Give `transitions` or `env`, but not both.")
+    if env is not None:
+        where = {"env": env_id(env)}
+    if observation_key and "env" in where:
+        where["env"] = with_options(where["env"], {"observation_key": observation_key})
+    return Sampling(
+        **where,
+        maze=load_maze(Path(maze)) if maze else None,
+        count=whole("count", count, 2),
+        seed=whole("seed", seed, 0),
+        reading=ReadOptions(whole("episode_cap", episode_cap, 0), observation_key),
+        policy=Path(policy) if policy else None,
+        epsilon=epsilon,
+    )
+
+
+@contextmanager
+def drawn_once(
+    encoder: Encoders, transitions: object, options: Mapping[str, Any]
+) -> Iterator[Transitions | None]:
+    """The transitions that `measure` would draw with these keywords, for any number of calls to share."""
+    (source,) = sources_of(encoder, options.get("assume"), trust=False)
+    drawing = {
+        name: options[name] for name in ("count", "seed", "episode_cap", "observation_key") if name in options
+    }
+    with Sampler(_sampling(transitions, **drawing)) as sampler:
+        yield sampler.transitions_for(open_encoder(source))
+
+
 def measure(
     encoder: Encoders,
     transitions: Data | None = None,
@@ -147,40 +205,37 @@ def measure(
     model: Names | None = None,
     normalize: str | None = None,
     out: File | None = None,
+    pattern: str | None = None,
 ) -> Any:
     """The metrics of an encoder, as a dict with the keys of `probe measure --json`.
 
+    The result also has `to_frame()` and `plot()`, and a notebook shows it as a table.
+
     Args:
-        encoder: A module, a function of a float32 tensor, a checkpoint's path, or features. A module's mode,
-            device, hooks and gradients are left as they were. For a list of these or a folder, the result is
-            a list.
-        transitions: A dataset's path, an environment's ID, a dict of arrays, or (observations, next
-            observations). By default they are the maze's. Up to `count` are drawn.
+        encoder: A module, a function of a float32 tensor, a Stable-Baselines3 model, a checkpoint's path, or
+            features. A module's mode, device, hooks and gradients are left as they were. For a folder, a
+            list of these or a dict of them by name, the result is a list. A list under a name holds the
+            seeds of one spec.
+        transitions: A dataset's path, an environment or its ID, a Stable-Baselines3 replay buffer, a dict of
+            arrays, or (observations, next observations). By default they are the maze's. Up to `count` are
+            drawn.
         layer: With "all", the result is the default layer's, and its key "layers" holds each layer's.
         env: In place of `transitions`, an environment, its ID, or a function that makes it.
         out: A results folder to keep the measurements in. Without it, nothing is written.
 
     The other keywords are the options of `probe measure`.
     """
-    seed, sources, where = (
-        whole("seed", seed, 0),
-        sources_of(encoder, assume, trust, model),
-        _where(transitions),
-    )
-    if env is not None and where:
-        raise ProbeError("Give `transitions` or `env`, but not both.")
-    if env is not None:
-        where = {"env": env_id(env)}
-    if observation_key and "env" in where:
-        where["env"] = with_options(where["env"], {"observation_key": observation_key})
-    sampling = Sampling(
-        **where,
-        maze=load_maze(Path(maze)) if maze else None,
-        count=whole("count", count, 2),
+    sources = sources_of(encoder, assume, trust, model, pattern)
+    sampling = _sampling(
+        transitions,
+        env=env,
+        count=count,
         seed=seed,
-        reading=ReadOptions(whole("episode_cap", episode_cap, 0), observation_key),
-        policy=Path(policy) if policy else None,
+        maze=maze,
+        policy=policy,
         epsilon=epsilon,
+        episode_cap=episode_cap,
+        observation_key=observation_key,
     )
     if any(isinstance(source.origin, LabelledFeatures) for source in sources):
         with sampled(sampling) as drawn:
@@ -188,10 +243,11 @@ def measure(
     normalization = normalize and one_of("normalization", normalize, NORMALIZATIONS)
     resamples = whole("resamples", resamples, 0)
     options = MeasureOptions(
-        layer, normalization, listed(labels), vs_random, td_interference, resamples, seed, offline
+        layer, normalization, listed(labels), vs_random, td_interference, resamples, sampling.seed, offline
     )
     results = _by_encoder(
         measure_all(sources, sampling, options, Path(out) if out else None), layer == ALL_LAYERS
     )
-    is_folder = isinstance(encoder, str | PathLike) and Path(encoder).is_dir()
-    return results if is_folder or is_list_of_encoders(encoder) or len(listed(model)) > 1 else results[0]
+    if are_several(encoder) or len(listed(model)) > 1:
+        return Measurements(map(Measured, results))
+    return Measured(results[0])

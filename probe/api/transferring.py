@@ -22,6 +22,7 @@ from probe.api.arguments import (
     whole,
 )
 from probe.api.running import as_evaluated, complete, complete_rainbow, schedule_of, without_inherited
+from probe.api.views import Runs
 from probe.constants import TRANSFER_STEPS
 from probe.encoders.encoder import Representation, on_maze, open_encoder
 from probe.encoders.sources import Entrant, Source
@@ -149,6 +150,7 @@ def transfer(
     dry_run: bool = False,
     learner: str | None = None,
     layouts: int | Sequence[int] | str | None = None,
+    pattern: str | None = None,
 ) -> Any:
     """Learn new tasks over an encoder's features: a dict for each run, as in `probe transfer --json`.
 
@@ -168,7 +170,7 @@ def transfer(
 
     The other keywords are the options of `probe transfer`.
     """
-    sources = sources_of(encoder, assume, trust, model)
+    sources = sources_of(encoder, assume, trust, model, pattern)
     steps, jobs = whole("steps", steps, 1), whole("jobs", jobs, 1)
     seeds = None if seed is None else parse_seeds(seed)
     with folder_or_scratch(out) as folder:
@@ -185,7 +187,8 @@ def transfer(
                 learner, tasks, seeds or [0], steps or TRANSFER_STEPS, settings or {}, listed(baselines)
             )
             runs = request.runs(Fittings([Entrant(source, layer) for source in sources]))
-            return learn(runs, results, jobs, device, dry_run)
+            learned = learn(runs, results, jobs, device, dry_run)
+            return learned if dry_run else Runs(learned)
         refuse_unused("goes with `learner`", layouts=layouts is not None)
         if env is not None:
             logger.info("Rainbow will learn here. `--learner dqn` is a lighter head, and many times faster.")
@@ -200,7 +203,7 @@ def transfer(
                 for run in head_runs(scratch, open_encoder(source), layer, head or "nonlinear")
             ]
             schedule = schedule_of([*runs, *map(baseline_of, runs)], results, jobs, device)
-            return without_inherited(schedule).estimate() if dry_run else complete_rainbow(schedule)
+            return without_inherited(schedule).estimate() if dry_run else Runs(complete_rainbow(schedule))
         refuse_unused("goes with `env`", network=network, settings=settings)
         found = on_mazes(sources, load_maze(Path(maze)) if maze else None, layer)
         mazes = [one.maze for one in found.values() if one.maze]
@@ -217,9 +220,8 @@ def transfer(
         schedule = schedule_of(runs, results, jobs, device)
         if dry_run:
             return schedule.estimate()
-        return _goal_documents(
-            runs, complete(schedule, lambda: results.measure_once(list(found.values()))).results
-        )
+        finished = complete(schedule, lambda: results.measure_once(list(found.values()))).results
+        return Runs(_goal_documents(runs, finished))
 
 
 def transplant(

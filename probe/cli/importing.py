@@ -38,6 +38,14 @@ Models = Annotated[
         rich_help_panel=NETWORKS,
     ),
 ]
+Pattern = Annotated[
+    str | None,
+    Option(
+        metavar="PATH",
+        help="Where paths hold the spec, seed and step, as in '{spec}/seed{seed}/model_{step}.zip'.",
+        rich_help_panel=NETWORKS,
+    ),
+]
 Trust = Annotated[
     bool,
     Option(

@@ -15,13 +15,14 @@ from probe.cli.importing import (
     FrameStack,
     Models,
     ObservationKey,
+    Pattern,
     Policy,
     Trust,
     assumed,
     env_id,
 )
 from probe.cli.options import ANALYSIS, CHECKPOINTS, Json, MazeFile, Out, Seed
-from probe.cli.output import print_json, stdout
+from probe.cli.output import print_json
 from probe.constants import COLLECTING_EPSILON
 from probe.errors import ProbeError
 
@@ -74,6 +75,7 @@ def measure(
     observation_key: ObservationKey = None,
     frame_stack: FrameStack = None,
     env_arguments: EnvArguments = None,
+    pattern: Pattern = None,
     assume: Assume = None,
     model: Models = None,
     trust: Trust = False,
@@ -135,7 +137,7 @@ def measure(
 
     if as_json and as_csv:
         raise ProbeError("Give --json or --csv, but not both.")
-    sources = sources_of(paths or ([] if model else [CHECKPOINTS]), assumed(assume), trust, model)
+    sources = sources_of(paths or ([] if model else [CHECKPOINTS]), assumed(assume), trust, model, pattern)
     env = env_id(env, observation_key, frame_stack, env_arguments)
     maze, reading = load_maze(maze_file) if maze_file else None, ReadOptions(episode_cap, observation_key)
     sampling = Sampling(data, env, maze, count, seed, reading, policy, epsilon)
@@ -144,14 +146,10 @@ def measure(
     )
     measurements = measure_all(sources, sampling, options, out)
 
+    output.print_notes(measurements)
     if as_json:
         print_json(list(map(document_of, measurements)))
     elif as_csv:
         print(csv_text(output.csv_rows(measurements)), end="")
     else:
-        output.print_properties(measurements)
-        output.print_cka(measurements)
-        output.print_predictions(measurements)
-    output.print_notes(measurements)
-    if not (as_json or as_csv):
-        stdout.print(f"\nSaved in {out / 'representations.csv'}")
+        output.print_results(measurements, out)

@@ -51,6 +51,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)
 
 
+def print_meanings(meanings: Mapping[str, str]) -> None:
+    if meanings:
+        stdout.print("\nWhat a high value means", style="bold")
+    for name, meaning in meanings.items():
+        stdout.print(f"{name:<{max(map(len, meanings))}}  {meaning}".rstrip())
+
+
 def refuse_failures(runs: Iterable[Mapping[str, Any]]) -> None:
     """Once the results are printed, a failed run makes the command fail. Each cause is given once."""
     failures = {run["error"]: f"{run['name']} failed: {run['error']}" for run in runs if run["error"]}

@@ -93,8 +93,7 @@ class Encoder(ABC):
         """Its network, fitted to observations like those of `example`. Features alone are refused."""
 
     def label(self, fingerprint: str) -> Label:
-        source = self.source
-        return Label(source.name, source.name, fingerprint, path=source.path, stem=source.stem or source.name)
+        return self.source.label(fingerprint)
 
     def home_env(self) -> str | None:
         """The ID of the environment that it was trained in, if its file says so and that is not a maze."""

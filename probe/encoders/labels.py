@@ -27,6 +27,9 @@ class Label:
         path: The file that it came from.
         stem: Its name when it stands alone. Folders of `path` go before that, to tell it from others.
         recipe: A digest of all that went into its training but the seed.
+        series: A digest that the checkpoints of one training run share. They are not independent seeds.
+        family: Where its path gave its spec, that path without the seed and the step. Folders of it go
+            before the spec, to tell that from others.
     """
 
     name: str
@@ -39,10 +42,20 @@ class Label:
     path: str | None = None
     stem: str | None = None
     recipe: str | None = None
+    series: str | None = None
+    family: str | None = None
 
     def named(self, name: str) -> "Label":
         """A spec that is only a name changes with it."""
         return replace(self, name=name, spec=name if self.spec == self.name else self.spec)
+
+    def in_spec(self, spec: str | None) -> "Label":
+        """With the spec that its user gives it, if any."""
+        return (
+            replace(self, spec=spec, family=None, recipe=None if self.family else self.recipe)
+            if spec
+            else self
+        )
 
     def at_layer(self, layer: str) -> "Label":
         """Runs are scored by name, so another layer of the same weights needs a name of its own."""
@@ -52,10 +65,11 @@ class Label:
             spec=f"{self.spec}:{layer}",
             stem=f"{self.stem or self.name}:{layer}",
             fingerprint=digest([self.fingerprint, layer]),
+            family=self.family and f"{self.family}:{layer}",
         )
 
     def columns(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("stem", "recipe")}
+        return {name: value for name, value in vars(self).items() if name not in ("stem", "recipe", "family")}
 
 
 def without_extension(file_name: str) -> str:
@@ -91,6 +105,31 @@ def names_by_path(files: Mapping[Key, tuple[str, str | None]]) -> dict[Key, str]
     return names
 
 
+def _marked_by_recipe(specs: Mapping[Key, str], recipes: Mapping[Key, str | None]) -> dict[Key, str]:
+    marked = dict(specs)
+    for group in _sharing(specs, specs.get):
+        marks = {key: str(recipes[key])[:8] for key in group if recipes[key]}
+        if len(set(marks.values())) > 1:
+            marked |= {key: f"{specs[key]}@{mark}" for key, mark in marks.items()}
+    return marked
+
+
+def specs_apart(labels: Mapping[str, Label], recipes: Mapping[str, str | None]) -> dict[str, str]:
+    """By fingerprint, specs that are shared only by one family and one recipe."""
+    families = {
+        one.family: (PurePath(one.family).name or "/", one.family) for one in labels.values() if one.family
+    }
+    by_family = names_by_path(families)
+    specs = {key: by_family[label.family] if label.family else label.spec for key, label in labels.items()}
+    recipes = dict(recipes)
+    for key, label in labels.items():
+        if label.family:
+            recipes[key] = recipes[key] or digest(label.family)
+        elif label.spec == label.name and label.spec in by_family.values():  # alike in name alone
+            recipes[key] = recipes[key] or key
+    return _marked_by_recipe(specs, recipes)
+
+
 def told_apart(labels: Iterable[Label]) -> dict[str, Label]:
     """By fingerprint, labels whose names are unique, and whose specs are shared only by one recipe.
 
@@ -102,11 +141,7 @@ def told_apart(labels: Iterable[Label]) -> dict[str, Label]:
     for group in _sharing(names, names.get):
         for key in group:
             names[key] += f"@{key[:8]}"
-            recipes[key] = recipes[key] or key  # two encoders are not both one seed of one recipe
+            if not found[key].family:
+                recipes[key] = recipes[key] or key  # two encoders are not both one seed of one recipe
     found = {key: label.named(names[key]) for key, label in found.items()}
-    specs = {key: label.spec for key, label in found.items()}
-    for group in _sharing(specs, specs.get):
-        marks = {key: recipe[:8] for key in group if (recipe := recipes[key])}
-        if len(set(marks.values())) > 1:
-            found |= {key: replace(found[key], spec=f"{found[key].spec}@{marks[key]}") for key in marks}
-    return found
+    return {key: replace(found[key], spec=spec) for key, spec in specs_apart(found, recipes).items()}

@@ -7,13 +7,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
 from probe.data.dataset import ReadOptions, Transitions, maze_transitions
 from probe.data.formats import dataset_in, open_dataset
 from probe.encoders.encoder import Encoder, FeatureTable
 from probe.encoders.formats import LoadOptions, recorded_keys
 from probe.errors import ProbeError
+from probe.store.columns import Column
 from probe.tasks.maze import Maze, thesis_maze
 from probe.tasks.names import MAZE_ID, with_keys
 
@@ -30,7 +29,7 @@ class Sampling:
     Their `atari` convention holds for a random policy too.
     """
 
-    data: Path | Mapping[str, np.ndarray] | None = None
+    data: Path | Mapping[str, Column] | Transitions | None = None
     env: str | None = None
     maze: Maze | None = None
     count: int = TRANSITIONS
@@ -52,7 +51,9 @@ class Sampling:
 @contextmanager
 def sampled(sampling: Sampling) -> Iterator[Transitions | None]:
     """None if nothing was asked for."""
-    if isinstance(sampling.data, Mapping):
+    if isinstance(sampling.data, Transitions):
+        yield sampling.data
+    elif isinstance(sampling.data, Mapping):
         dataset = dataset_in(sampling.data, sampling.reading)
         yield dataset.draw("the given transitions", sampling.count, sampling.seed)
     elif sampling.data:

@@ -96,7 +96,7 @@ class Agent:
 
     def warn(self, name: str) -> None:
         for doubt in self.doubts.values():
-            log.warning(f"{name}: {doubt}.")
+            log.warning(f"{name}: {doubt}.", extra={"doubt": doubt})
 
     def select(self, layer: str | None) -> list[str]:
         """The layers that a user's choice stands for."""

@@ -16,12 +16,13 @@ from probe.report.evidence import Evidence
 from probe.report.figures.rendering import Catalogue, render_figures
 from probe.report.sections import Section
 from probe.report.tables import Table
-from probe.report.wording import listed, with_interval
+from probe.report.wording import with_interval
 from probe.stats.correlation import correlation
 from probe.stats.intervals import MIN_GROUPS, Estimate, mean_interval
 from probe.stats.scoreboard import by_task, replicate_scores
 from probe.stats.scores import with_baselines
 from probe.store.run_tables import MAZE_PROTOCOL
+from probe.store.text import listed
 
 LOSSES = ["none", "ir", "nas", "sf", "reward", "xy", "vf1", "vf5", "atc", "laplacian"]  # chapter 5's
 # The thesis draws no conclusion about the sixth, non-interference.

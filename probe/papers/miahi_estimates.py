@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from probe.stats.intervals import Estimate, difference_interval, jackknife_interval, mean_interval
+from probe.stats.intervals import Estimate, jackknife_interval, mean_interval
 from probe.stats.scoreboard import by_task
+from probe.stats.shrinkage import Mean
 
 
 def lead(first: pd.DataFrame, second: pd.DataFrame, tasks: Collection[str] | None = None) -> Estimate:
@@ -16,7 +17,7 @@ def lead(first: pd.DataFrame, second: pd.DataFrame, tasks: Collection[str] | Non
     kept = [task for task in ours if tasks is None or task in tasks]
     if not kept:
         return Estimate()
-    return difference_interval(ours[kept].mean(axis=1).to_numpy(), theirs[kept].mean(axis=1).to_numpy())
+    return Mean.of(ours[kept].mean(axis=1).to_numpy()).minus(Mean.of(theirs[kept].mean(axis=1).to_numpy()))
 
 
 def share_good_only_nearby(

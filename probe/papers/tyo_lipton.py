@@ -13,10 +13,10 @@ from probe.report.figures.rendering import Catalogue, render_figures
 from probe.report.figures.style import Drawn
 from probe.report.sections import Section
 from probe.report.tables import Table
-from probe.report.wording import listed
 from probe.stats.intervals import Estimate
 from probe.stats.outcomes import Comparison, Lineage, above_random, difference, is_asymmetric
 from probe.store.run_tables import RAINBOW
+from probe.store.text import listed
 from probe.tasks.names import short_name
 
 BERZERK, KRULL, RIVER_RAID = GAMES = ("berzerk", "krull", "riverraid")

@@ -1,10 +1,13 @@
 """The tables that `probe correlate` prints, which the page shows too."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
+from probe.report.glossary import meanings
 from probe.report.tables import Matrix, Table
+from probe.report.wording import why_apart
 from probe.stats.analysis import Analysis
 from probe.stats.cases import Cases
 from probe.stats.correlation import MIN_POINTS
@@ -15,6 +18,7 @@ from probe.stats.relations import Relation
 # A caption explains only the columns that its table has.
 _EXPLAINED = {
     "p_value": "p_value tests the linear term; p_holm allows for every property tried.",
+    "note": "An interval holds for its property alone. A note says why it and a p-value disagree.",
     "reversal": "A reversal is a trend that clearly runs the other way inside some or all categories.",
     "r2_linear": "R² is on the rows fitted, so it flatters.",
     "optimum": "An optimum is given only where there is a clear one.",
@@ -25,16 +29,16 @@ _EXPLAINED = {
 Row = dict[str, Any]
 
 
+def correlations_table(analysis: Analysis) -> Table:
+    rows = [{"property": name} | _correlations(relation) for name, relation in analysis.relations.items()]
+    return _table("correlations", "Correlations", "Each property against the score.", rows)
+
+
 def analysis_tables(analysis: Analysis) -> list[Table]:
     """The tables that have more to show than the names of their rows."""
     cases, relations = analysis.cases, analysis.relations.items()
     tables = [
-        _table(
-            "correlations",
-            "Correlations",
-            "Each property against the score.",
-            [{"property": name} | _correlations(relation) for name, relation in relations],
-        ),
+        correlations_table(analysis),
         _table(
             "slopes",
             "Slopes",
@@ -59,6 +63,11 @@ def analysis_tables(analysis: Analysis) -> list[Table]:
     return [table for table in tables if len(set(table.columns) - {"n"}) > 1]
 
 
+def meanings_table(properties: Sequence[str]) -> Table:
+    rows = pd.DataFrame(meanings(properties).items(), columns=["property", "a high value means"])
+    return Table("meanings", "What the properties mean", "", rows)
+
+
 def values_table(cases: Cases) -> Table | None:
     """For too few rows to correlate, the rows themselves, side by side."""
     if len(cases.y) >= MIN_POINTS:
@@ -71,6 +80,7 @@ def values_table(cases: Cases) -> Table | None:
 
 def _table(slug: str, title: str, caption: str, rows: list[Row]) -> Table:
     data = pd.DataFrame(rows)
+    data = data.dropna(how="all", subset=[name for name in data.columns[1:] if name != "n"])
     explained = [text for name, text in _EXPLAINED.items() if name in data and data[name].notna().any()]
     return Table(slug, title, " ".join([caption, *explained]).strip(), data)
 
@@ -79,7 +89,10 @@ def _correlations(relation: Relation) -> Row:
     row: Row = {"n": relation.n}
     for kind, estimate in relation.correlations.items():
         row |= spread_out(kind, estimate)
-    return row | {"p_value": relation.linear.term.p, "p_holm": relation.p_holm}
+    p_values = relation.linear.term.p, relation.p_holm
+    pearson, *ranks = (why_apart(estimate, *p_values) for estimate in relation.correlations.values())
+    note = pearson or ("the ranks and the line differ" if any(ranks) else None)
+    return row | {"p_value": p_values[0], "p_holm": p_values[1], "note": note}
 
 
 def _slopes(relation: Relation, cases: Cases) -> Row:
@@ -102,6 +115,7 @@ def _shapes(relation: Relation) -> Row:
         **spread_out("quadratic", relation.quadratic.term),
         "quadratic_p_holm": relation.p_holm_quadratic,
         **spread_out("optimum", relation.optimum or Estimate()),
+        "note": why_apart(relation.quadratic.term, relation.quadratic.term.p, relation.p_holm_quadratic),
     }
 
 

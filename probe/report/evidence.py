@@ -7,9 +7,16 @@ from functools import cached_property
 import pandas as pd
 
 from probe.errors import ProbeError
+from probe.report.measured import PropertyEvidence, with_labels
 from probe.stats.analysis import Analysis, analyse
 from probe.stats.cases import Columns
-from probe.stats.comparisons import against_scratch, compare_protocols, step_size_choices, summarise_specs
+from probe.stats.comparisons import (
+    against_scratch,
+    compare_protocols,
+    planned_differences,
+    step_size_choices,
+    summarise_specs,
+)
 from probe.stats.outcomes import Lineage
 from probe.stats.scoreboard import Scoreboard
 from probe.stats.selection import Selection
@@ -49,6 +56,17 @@ class Evidence:
     @cached_property
     def scratch(self) -> pd.DataFrame:
         return against_scratch(self.board)
+
+    @cached_property
+    def planned(self) -> pd.DataFrame:
+        return planned_differences(self.board, self.compared)
+
+    @cached_property
+    def measured(self) -> PropertyEvidence:
+        board, layers = self.board, with_labels(self.selection.metrics)
+        return PropertyEvidence(
+            board.representations, layers, board.properties, self.analysis, compared=self.compared
+        )
 
     @cached_property
     def step_sizes(self) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from threadpoolctl import threadpool_limits
 from probe.errors import unknown
 from probe.report.evidence import Evidence
 from probe.report.figures.rendering import FORMATS
-from probe.report.sections import Section, plain_name, section_of
+from probe.report.measured import PropertyEvidence
+from probe.report.sections import OPENING_FIGURES, Section, plain_name, scores_section, section_of
 from probe.stats.choices import Choices
 from probe.stats.selection import Selection
 from probe.store.atomic import prepare_folder, write_bytes
@@ -45,17 +46,26 @@ def write_report(
     compare: Sequence[str] = (),
     data: str | None = None,
     protocol: str | None = None,
+    scored: PropertyEvidence | None = None,
 ) -> Path:
-    """Report on the tables in `folder`, and return the page's path. The options are `probe.report`'s."""
+    """Report on the tables in `folder`, and return the page's path. The options are `probe.report`'s.
+
+    `scored` holds the user's own scores. Their section takes the place of one that has measurements alone.
+    """
     tables, out = read_tables(folder), out or folder
     selections = Choices(tables).everything(protocol, data)
-    measured = list(tables.metrics["spec"].fillna(tables.metrics["name"]).unique())
-    for spec in compare:
-        if spec not in measured:
-            raise unknown("spec", spec, measured)
+    _check_compared(compare, tables.metrics["spec"].fillna(tables.metrics["name"]))
     prepare_folder(out)
     sections = []
     with threadpool_limits(1):  # the matrices are small, so threads only wait for each other
+        if scored:
+            shown = set(scored.table["dataset"])
+            selections = [
+                one
+                for one in selections
+                if one.dataset not in shown or len(one.runs) or (one.experiment and len(tables.training))
+            ]
+            sections.append(scores_section(scored, "scores-" if selections else ""))
         for place, (selection, prefix) in enumerate(zip(selections, _prefixes(selections), strict=True)):
             evidence = Evidence(selection, list(dict.fromkeys(compare)))
             sections.append(
@@ -64,13 +74,36 @@ def write_report(
             for section in filter(None, [paper(evidence) for paper in papers]):
                 section.prefix = prefix
                 sections.append(section)
-    experiments = [selection.experiment for selection in selections]
+    return _write_page(out, sections, tables.summaries, [selection.experiment for selection in selections])
+
+
+def write_table_report(scored: PropertyEvidence, out: Path) -> Path:
+    """Report on a bare table, and return the page's path."""
+    _check_compared(scored.compared, scored.table["spec"])
+    prepare_folder(out)
+    with threadpool_limits(1):
+        return _write_page(out, [scores_section(scored, "")], {}, [])
+
+
+def _check_compared(compare: Sequence[str], specs: Iterable[str]) -> None:
+    measured = list(dict.fromkeys(specs))
+    for spec in compare:
+        if spec not in measured:
+            raise unknown("spec", spec, measured)
+
+
+def _write_page(
+    out: Path,
+    sections: Sequence[Section],
+    by_file: Mapping[str, dict[str, Any]],
+    experiments: Sequence[str | None],
+) -> Path:
     _save_files(out, sections)
-    summaries = list(tables.summaries.values())
+    summaries = list(by_file.values())
     # A study's summary has the failures of its training too.
     said_failed = [sentence for summary in summaries for sentence in summary.get("failed", [])]
     text = _template().render(
-        title="Transplant report" if experiments[0] == RAINBOW else "Transfer report",
+        title="Transplant report" if sections[0].anchor == RAINBOW else "Transfer report",
         sections=sections,
         unfinished=[
             *(sentence for summary in summaries for sentence in summary.get("unfinished", [])),
@@ -83,7 +116,8 @@ def write_report(
             if not (said_failed and section.anchor == MAZE)
             for sentence in section.failed
         ],
-        settings={name: _settings(summary) for name, summary in tables.summaries.items() if summary},
+        settings={name: _settings(summary) for name, summary in by_file.items() if summary},
+        opening=OPENING_FIGURES,
         most_rows=MOST_ROWS_SHOWN,
     )
     write_bytes(out / PAGE, text.encode(errors="replace"))

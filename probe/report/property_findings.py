@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from math import isfinite
 
-from probe.report.wording import TARGET_NAMES, counted, fixed, listed, number, with_interval
+from probe.report.wording import TARGET_NAMES, fixed, number, why_apart, with_interval
 from probe.stats.analysis import Analysis
 from probe.stats.correlation import MIN_POINTS
 from probe.stats.intervals import MIN_GROUPS
 from probe.stats.models import MODELS, YARDSTICK
 from probe.stats.relations import Relation
+from probe.store.text import counted, listed
 
 FEW_GROUPS = 15
 NEAR_DUPLICATE = 0.9
@@ -82,6 +83,12 @@ def _tested(analysis: Analysis, relations: dict[str, Relation]) -> Iterator[str]
             f"No clear relation to {target} was found for {listed(unclear, 12)}{allowance}. "
             "That does not show that there is none."
         )
+        nearest = max(unclear, key=lambda name: abs(relations[name].correlations["pearson"].value))
+        pearson = relations[nearest].correlations["pearson"]
+        reason = why_apart(pearson, relations[nearest].linear.term.p, relations[nearest].p_holm)
+        remark = f", which is {reason}" if reason else ""
+        size = with_interval(pearson, bounded=True)
+        yield f"The largest of those correlations is with {nearest}: Pearson {size}{remark}."
     if untested:
         yield f"Too few {cases.unit} differ in {listed(untested)} for a test."
 
@@ -102,6 +109,8 @@ def _shape(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
         direction = "higher" if relation.linear.term.value > 0 else "lower"
         pearson = with_interval(relation.correlations["pearson"], bounded=True)
         yield f"Higher {name} goes with {direction} {target} (Pearson {pearson})."
+        if why_apart(relation.correlations["pearson"], relation.linear.term.p, relation.p_holm):
+            yield "That is unsure: the slope passes its test, but the correlation's interval includes 0."
         if relation.bends:
             yield "The relation is curved, with no clear peak inside the range."
         if isfinite(within.value) and "stratum" not in relation.reversals:
@@ -122,6 +131,8 @@ def _shape(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
 
 def _reversal(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
     columns = {"stratum": analysis.cases.stratum_column, "group": analysis.cases.group_column}
+    if columns["group"] == "series":
+        columns["group"] = "training run"
     inner = [
         f"{number(relation.inner_slopes[at].value)} within one {columns[at]}" for at in relation.reversals
     ]

@@ -1,12 +1,18 @@
 """What the page says of each thing that a folder holds."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from probe.report.analysis_tables import analysis_tables
+import pandas as pd
+
+from probe.report.analysis_tables import analysis_tables, meanings_table
 from probe.report.evidence import Evidence
-from probe.report.figures import learning, maze, properties, transfer
+from probe.report.figures import learning, maze, properties, series, transfer
 from probe.report.figures.rendering import Catalogue, Rendered, render_figures
+from probe.report.figures.style import Drawn
+from probe.report.measure_findings import measure_findings, next_step
+from probe.report.measured import PropertyEvidence
 from probe.report.property_findings import property_findings
 from probe.report.tables import Table
 from probe.report.transfer_findings import (
@@ -16,23 +22,38 @@ from probe.report.transfer_findings import (
     transfer_findings,
 )
 from probe.report.transfer_tables import lineage_tables, representations_table, score_tables
-from probe.report.wording import counted, listed
+from probe.stats.analysis import Analysis
 from probe.stats.models import compare_families
 from probe.store.run_tables import RAINBOW
+from probe.store.text import counted, listed
+
+_PROPERTY_FIGURES = {
+    "checkpoints": ("Properties over the checkpoints", series.over_checkpoints),
+    "by-depth": ("Properties by depth", series.by_depth),
+    "transfer-by-property": ("The score against each property", properties.transfer_by_property),
+    "predicted": ("Predicted against actual scores", properties.predicted_against_actual),
+    "compared-specs": ("Properties by spec", properties.compared_specs),
+    "property-pairs": ("Property against property", properties.property_pairs),
+}
+
+
+def _on_measured(draw: Callable[[PropertyEvidence], Drawn | str]) -> Callable[[Evidence], Drawn | str]:
+    return lambda evidence: draw(evidence.measured)
+
 
 FIGURES: Catalogue = {
+    "ranking": ("Ranking", transfer.ranking),
+    "transfer-curves": ("Learning curves in transfer", learning.transfer_learning_curves),
     "transfer-by-rank": ("Transfer by goal rank", transfer.transfer_by_rank),
     "transfer-map": ("Transfer on the maze", maze.transfer_map),
     "spread": ("Spread by spec", transfer.spread_by_spec),
-    "transfer-by-property": ("Transfer against each property", properties.transfer_by_property),
-    "predicted": ("Predicted against actual transfer", properties.predicted_against_actual),
-    "compared-specs": ("Properties by spec", properties.compared_specs),
-    "property-pairs": ("Property against property", properties.property_pairs),
+    **{slug: (title, _on_measured(draw)) for slug, (title, draw) in _PROPERTY_FIGURES.items()},
     "properties-over-training": ("Properties over training", learning.properties_over_training),
     "training-curves": ("Learning curves in training", learning.training_curves),
-    "transfer-curves": ("Learning curves in transfer", learning.transfer_learning_curves),
     "maze": ("The ranked maze", maze.ranked_maze),
 }
+# Those of these that a section has stand among the findings, at the top of the page.
+OPENING_FIGURES = ["ranking", "transfer-curves", "checkpoints", "by-depth"]
 _ONLY_IN_THE_MAZE = ["transfer-map", "properties-over-training", "training-curves", "maze"]
 _LINEAGE_FIGURES: Catalogue = {
     "matrix": ("AUC ratio by source and target", transfer.ratio_matrix),
@@ -85,20 +106,60 @@ def section_of(evidence: Evidence, prefix: str, draw: bool = True) -> Section:
     section.prefix = prefix
     section.scope += f" {selection.origin.sentence}"
     section.failed = _failures(evidence)
-    analysis = evidence.analysis
-    if isinstance(analysis, str):
-        section.findings["What goes with transfer"] = [analysis]
+    if is_rainbow:
+        _add_analysis(section, evidence.analysis, "What goes with transfer")
+    elif evidence.board.protocol is None and isinstance(evidence.analysis, str):
+        section.findings = {"What stands out": _stands_out(evidence.measured)}
+        section.legend = ""
     else:
-        section.findings["What goes with transfer"] = property_findings(analysis)
-        section.notes = [note for note in analysis.notes if note not in section.unfinished]
-        section.tables += analysis_tables(analysis)
-        caption = "R² on specs left out of the fit, from each kind of property alone."
-        section.tables.append(
-            Table("families", "Kinds of predictor", caption, compare_families(analysis.cases))
-        )
+        _add_analysis(section, evidence.analysis, "What goes with transfer")
     if not is_rainbow:
-        section.tables.append(representations_table(evidence.board))
+        section.tables += _property_tables(evidence.measured)
     return section
+
+
+def scores_section(measured: PropertyEvidence, prefix: str) -> Section:
+    """On properties and the user's own scores: a bare table, or measurements with a file of scores."""
+    assert not isinstance(measured.analysis, str)
+    cases = measured.analysis.cases
+    section = Section("scores", f"Properties and {cases.target}", prefix)
+    section.scope = f"{measured.scope}. {cases.origin.sentence}"
+    _add_analysis(section, measured.analysis, f"What goes with {cases.target}")
+    if len(measured.over_training):
+        section.findings["What stands out"] = measure_findings(measured)
+    if cases.origin.unmatched_scores:
+        unmatched = pd.DataFrame({"score of": list(cases.origin.unmatched_scores)})
+        section.caution = (
+            f"{len(unmatched)} of the scores match no measured representation. A table below names them."
+        )
+        section.tables.append(Table("unmatched", "Scores that match nothing", "", unmatched))
+    section.figures = [figure for figure in render_figures(measured, _PROPERTY_FIGURES) if figure.files]
+    section.tables += _property_tables(measured)
+    return section
+
+
+def _stands_out(measured: PropertyEvidence) -> list[str]:
+    if not measured.properties:
+        return [properties.NOT_MEASURED]
+    return [*measure_findings(measured), next_step(measured)]
+
+
+def _property_tables(measured: PropertyEvidence) -> list[Table]:
+    meanings = meanings_table(measured.properties)
+    if len(measured.table) == 1:
+        meanings.data.insert(1, "value", meanings.data["property"].map(measured.table.iloc[0]).astype(float))
+    return [meanings, representations_table(measured)]
+
+
+def _add_analysis(section: Section, analysis: Analysis | str, heading: str) -> None:
+    if isinstance(analysis, str):
+        section.findings[heading] = [analysis]
+        return
+    section.findings[heading] = property_findings(analysis)
+    section.notes = [note for note in analysis.notes if note not in section.unfinished]
+    section.tables += analysis_tables(analysis)
+    caption = f"R² on {analysis.cases.unit} left out of the fit, from each kind of property alone."
+    section.tables.append(Table("families", "Kinds of predictor", caption, compare_families(analysis.cases)))
 
 
 def plain_name(text: str) -> str:
@@ -120,8 +181,10 @@ def _scoreboard_section(evidence: Evidence, draw: bool) -> Section:
         catalogue = {slug: one for slug, one in FIGURES.items() if draw and slug not in _ONLY_IN_THE_MAZE}
         # What would supply a missing figure is a command for the maze, so none is listed.
         section.figures = [figure for figure in render_figures(evidence, catalogue) if figure.files]
+    if len(board.representations) == 1:  # a lone point in each panel says less than the table does
+        section.figures = [figure for figure in section.figures if figure.slug != "compared-specs"]
     if board.protocol is None:
-        section.scope = f"{counted(len(board.representations), 'representations')} measured."
+        section.scope = f"{evidence.measured.scope} measured."
     else:
         section.scope = (
             f"{counted(board.learned['name'].nunique(), 'representations')} from "

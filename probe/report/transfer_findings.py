@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from math import isfinite
 
+import pandas as pd
+
 from probe.report.evidence import Evidence
-from probe.report.wording import counted, listed, number, with_interval
-from probe.stats.comparisons import clearly_worse
+from probe.report.wording import number, with_interval
+from probe.stats.comparisons import clearly_worse, contenders, spec_means
 from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate
 from probe.stats.outcomes import Comparison, Lineage, above_random, final_score, is_asymmetric
 from probe.stats.scores import near_and_far
+from probe.store.text import counted, listed
 from probe.tasks.names import short_name
 
 _LONE_SEEDS = {
@@ -48,7 +51,13 @@ def lone_seed_caution(lineage: Lineage) -> str:
 def transfer_findings(evidence: Evidence) -> list[str]:
     if evidence.learned_specs.empty or evidence.board.shared.empty:
         return []
-    return [*_best(evidence), *_reach(evidence), *_scratch(evidence), *_step_sizes(evidence)]
+    return [
+        *_best(evidence),
+        *_planned(evidence),
+        *_reach(evidence),
+        *_scratch(evidence),
+        *_step_sizes(evidence),
+    ]
 
 
 def _best(evidence: Evidence) -> Iterator[str]:
@@ -73,7 +82,48 @@ def _best(evidence: Evidence) -> Iterator[str]:
     elif worse:
         yield f"{sentence} The best is clearly ahead of {len(worse)} of the other {len(specs) - 1} specs."
     else:
-        yield f"{sentence} With these seeds, the best is not clearly ahead of any other spec."
+        allowance = ", allowing for every pair that could have come first" if len(specs) > 2 else ""
+        yield f"{sentence} With these seeds, the best is not clearly ahead of any other spec{allowance}."
+    left = contenders(spec_means(evidence.board, evidence.board.shared.columns))
+    if 1 < len(left) < len(specs) - len(worse):
+        yield f"With 95% confidence, the truly best is among {len(left)} of the {len(specs)} specs."
+
+
+def _only_alone(table: pd.DataFrame) -> list[str]:
+    """A sentence on the rows whose intervals leave out 0, although they fail the corrected test."""
+    specs = list(table.loc[(table["p_value"] < ALPHA) & ~(table["p_holm"] < ALPHA), "spec"])
+    if not specs:
+        return []
+    return [
+        f"For {listed(specs)}, the interval leaves out 0, "
+        f"but among {len(table)} comparisons that could be chance."
+    ]
+
+
+def _planned(evidence: Evidence) -> Iterator[str]:
+    table = evidence.planned
+    if table.empty or table["p_value"].isna().all():
+        return
+    rivals = listed(list(table["against"].unique()))
+    if len(table) == 1:
+        (row,) = table.to_dict("records")
+        difference = with_interval(Estimate(row["difference"], row["difference_low"], row["difference_high"]))
+        verdict = "clear" if row["p_value"] < ALPHA else "not clear with these seeds"
+        yield f"The difference of {row['spec']} from {rivals} is {difference}, which is {verdict}."
+        return
+    clear, verdicts = table[table["p_holm"] < ALPHA], []
+    for side, rows in {
+        "better": clear[clear["difference"] > 0],
+        "worse": clear[clear["difference"] < 0],
+    }.items():
+        if len(rows):
+            verdicts.append(f"Clearly {side}: {listed(list(rows['spec']))}.")
+    if table["against"].nunique() > 1:
+        rivals = "the same activation with no auxiliary loss"
+    opening = f"{(table['difference'] > 0).sum()} of {len(table)} specs scored above {rivals}."
+    yield " ".join(
+        [opening, *(verdicts or ["No difference is clear with this many seeds."]), *_only_alone(table)]
+    )
 
 
 def _reach(evidence: Evidence) -> Iterator[str]:
@@ -119,6 +169,7 @@ def _scratch(evidence: Evidence) -> Iterator[str]:
     if table["p_holm"].isna().all():
         verdicts = ["The seeds are too few or too alike to tell that from chance."]
     verdicts = verdicts or ["No difference is clear with this many seeds."]
+    verdicts += _only_alone(table)
     unmatched = sorted(set(evidence.learned_specs["spec"]) - set(table["spec"]))
     if unmatched:
         verdicts.append(f"No Scratch run shares the network and a task of {listed(unmatched)}.")

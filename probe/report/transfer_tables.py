@@ -6,9 +6,11 @@ import pandas as pd
 
 from probe.metrics import array_metrics
 from probe.report.evidence import Evidence
+from probe.report.measured import PropertyEvidence
 from probe.report.tables import Table
+from probe.report.wording import why_apart
 from probe.stats.comparisons import on_more_goals
-from probe.stats.intervals import spread_out
+from probe.stats.intervals import Estimate, spread_out
 from probe.stats.outcomes import (
     ESTIMATES,
     Comparison,
@@ -18,8 +20,22 @@ from probe.stats.outcomes import (
     is_asymmetric,
     random_score,
 )
-from probe.stats.scoreboard import TARGETS, Scoreboard
+from probe.stats.scoreboard import TARGETS
 from probe.tasks.names import short_name
+
+_TWO_P_VALUES = "An interval and its p_value hold for that row alone, and p_holm allows for all the rows."
+
+
+def _with_notes(differences: pd.DataFrame) -> pd.DataFrame:
+    notes = [
+        why_apart(
+            Estimate(row["difference"], row["difference_low"], row["difference_high"]),
+            row["p_value"],
+            row["p_holm"],
+        )
+        for row in differences.to_dict("records")
+    ]
+    return differences.assign(note=notes)
 
 
 def score_tables(evidence: Evidence) -> list[Table]:
@@ -35,8 +51,15 @@ def score_tables(evidence: Evidence) -> list[Table]:
             "scratch",
             "Against Scratch",
             "On the goals that both ran. The probability is that one seed beats one Scratch seed on a "
-            "goal; the share is of goals on which the mean does.",
-            evidence.scratch,
+            "goal; the share is of goals on which the mean does. " + _TWO_P_VALUES,
+            _with_notes(evidence.scratch),
+        ),
+        Table(
+            "differences",
+            "Planned differences",
+            "Each spec against its activation with no auxiliary loss, or against the first that "
+            "`probe report --compare` names. " + _TWO_P_VALUES,
+            _with_notes(evidence.planned),
         ),
         Table(
             "step-sizes",
@@ -60,8 +83,13 @@ def score_tables(evidence: Evidence) -> list[Table]:
     ]
 
 
-def representations_table(board: Scoreboard) -> Table:
-    rows = board.representations[["name", "activation", *board.properties, *TARGETS]]
+def representations_table(measured: PropertyEvidence) -> Table:
+    columns = dict.fromkeys(["name", "activation", *measured.properties, measured.score, *TARGETS])
+    rows = measured.table.filter(list(columns))
+    if len(measured.over_training):
+        rows = rows.join(
+            measured.table.filter([name for name in ("spec", "seed", "step") if name not in rows])
+        )
     return Table("representations", "Representations", "The properties and the scores of each one.", rows)
 
 

@@ -1,11 +1,12 @@
-"""Numbers and lists as they stand in a sentence."""
+"""Numbers as they stand in a sentence."""
 
-from collections.abc import Sequence
 from math import isfinite
 
-from probe.stats.intervals import Estimate
+from probe.stats.intervals import ALPHA, Estimate
 
 UNDEFINED = "–"
+ONLY_ALONE = "clear only if tested alone"
+OTHER_METHOD = "unsure, as the p-value tests the slope instead"
 TARGET_NAMES = {
     "auc": "transfer",
     "auc_ratio": "the AUC ratio",
@@ -41,10 +42,11 @@ def with_interval(estimate: Estimate, bounded: bool = False) -> str:
     return show(estimate.value) + interval
 
 
-def counted(n: int, plural: str) -> str:
-    return f"{n:,} {plural.removesuffix('s') if n == 1 else plural}"
-
-
-def listed(names: Sequence[str], most: int = 6) -> str:
-    shown = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else list(names)
-    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
+def why_apart(shown: Estimate, p_raw: float, p_corrected: float) -> str | None:
+    """Why an interval and the p-values beside it point different ways. None where they agree."""
+    if not (isfinite(shown.low) and isfinite(p_raw)):
+        return None
+    excludes_zero = shown.low > 0 or shown.high < 0
+    if excludes_zero != (p_raw < ALPHA):
+        return OTHER_METHOD
+    return ONLY_ALONE if excludes_zero and not p_corrected < ALPHA else None

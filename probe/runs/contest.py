@@ -40,17 +40,23 @@ def _suffix(cut: Cut) -> str:
     return "" if getattr(cut, "default_layer", True) else f":{cut.layer}"
 
 
+def _run_of(cut: Cut) -> object:
+    """What tells one training run of a spec from another."""
+    label = cut.label
+    return label.seed if label.seed is not None else label.series or label.fingerprint
+
+
 def _spec_names(cuts: Sequence[Cut]) -> dict[Cut, str]:
     """Where a seed has several checkpoints, those of each step are a spec of their own."""
-    seeds = Counter((cut.label.spec + _suffix(cut), cut.label.seed) for cut in cuts)
+    seeds = Counter((cut.label.spec + _suffix(cut), _run_of(cut)) for cut in cuts)
     in_series = {spec for (spec, _), count in seeds.items() if count > 1}
     names = {cut: cut.label.spec + _suffix(cut) for cut in cuts}
     names = {
         cut: f"{spec} at step {cut.label.step}" if spec in in_series else spec for cut, spec in names.items()
     }
-    repeated = Counter((name, cut.label.seed) for cut, name in names.items())
+    repeated = Counter((name, _run_of(cut)) for cut, name in names.items())
     return {
-        cut: name if repeated[name, cut.label.seed] == 1 else cut.label.name + _suffix(cut)
+        cut: name if repeated[name, _run_of(cut)] == 1 else cut.label.name + _suffix(cut)
         for cut, name in names.items()
     }
 

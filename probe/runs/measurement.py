@@ -138,6 +138,8 @@ def _provenance(representation: Representation) -> tuple[dict[str, Any], dict[st
         if not (training and representation.maze):
             told = (f"{name}={Convention(**one).text} ({one['source']})" for name, one in conventions.items())
             facts |= details | {"conventions": "; ".join(told)}
+    if agent and representation.layer in agent.network.profile:
+        facts["depth"] = agent.network.profile.index(representation.layer) + 1
     if agent and agent.values_layer == CRITIC:
         facts[VALUES_FROM] = "critic"
     if training:

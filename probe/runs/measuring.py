@@ -135,7 +135,8 @@ def _check_fit(encoder: Encoder, transitions: Transitions, is_chosen: bool, samp
             f"Without them the maze is used, which does not fit. {error}"
         ) from error
     if is_fallback:
-        logger.info(f"With no --data or --env, {name} is measured on the maze.")
+        message = f"With no --data or --env, {name} is measured on the maze."
+        logger.info(message, extra={"doubt": "it is measured on the maze"})
     if sampling.policy and agent.conventions["atari"]:
         given = (
             open_encoder(Source("policy", sampling.policy, sampling.policy_options)).frames() or "deepmind"
@@ -164,7 +165,8 @@ def measure_sources(
                 _check_fit(encoder, transitions, sampler.is_chosen, sampling)
             for place, representation in enumerate(encoder.represent(transitions, options.layer)):
                 if place == 0 and representation.label.fingerprint in seen:
-                    logger.info(f"{source.name} is the same as an earlier one, and is left out.")
+                    message = f"{source.name} is the same as an earlier one, and is left out."
+                    logger.info(message, extra={"doubt": "it is the same as an earlier one"})
                     break
                 seen.add(representation.label.fingerprint)
                 if count_is_unwarned and representation.maze:

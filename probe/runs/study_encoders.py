@@ -61,7 +61,7 @@ def in_maze(entrants: Sequence[Entrant], maze: Maze) -> dict[Cut, Representation
         one = on_maze(encoder, maze, entrant.layer)
         if one.agent:
             one.agent.warn(entrant.source.name)
-        one = replace(one, label=replace(one.label, spec=entrant.spec or one.label.spec))
+        one = replace(one, label=one.label.in_spec(entrant.spec))
         found[cut_of(encoder, one)] = one
     return found
 

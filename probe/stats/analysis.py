@@ -71,6 +71,7 @@ def to_json(analysis: Analysis) -> dict[str, Any]:
         "data": cases.origin.data,
         "protocols": list(cases.origin.protocols),
         "datasets": list(cases.origin.datasets),
+        "unmatched_scores": list(cases.origin.unmatched_scores),
         "n": len(cases.y),
         "n_groups": analysis.n_groups,
         "properties": {name: _property_json(analysis, name) for name in analysis.relations},

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +25,12 @@ THESIS_PROPERTIES = [
 _IDENTIFIER = re.compile(
     r"(.*_)?(seed|id|idx|index|lr|step_?size|learning_?rate|sd|std|sem|stderr)|(seed|lr)_.*|unnamed.*"
     r"|(run|trial|rep|replicate|fold)(_(no|num|number))?|(n_|num_|total_)?(time_?)?steps?|epoch|iteration"
-    r"|name|spec|aux|layer|default_layer|fingerprint|saved_at|converged|transitions|row|col|timestamp"
+    r"|name|spec|aux|layer|default_layer|fingerprint|saved_at|converged|transitions|row|col|timestamp|series"
 )
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|mean|average|avg|overall):?", re.IGNORECASE)
 _NUMBER_THEN_MORE = re.compile(r"[<>~≈$€]?\s*[-+−]?[\d.,]*\d(\s|±|\+/?-|\(|\[|$)")
 # Columns of probe's own tables that, in someone else's, could well be properties.
-_OURS = {"width", "rank", "auc", "return", "relative_to_scratch"}
+_OURS = {"width", "rank", "auc", "return", "relative_to_scratch", "depth"}
 
 
 class Columns(NamedTuple):
@@ -50,6 +50,7 @@ class Origin(NamedTuple):
     protocols: Sequence[str] = ()
     datasets: Sequence[str] = ()
     sentence: str = ""
+    unmatched_scores: Sequence[str] = ()
 
     @property
     def notes(self) -> list[str]:
@@ -80,11 +81,13 @@ class Cases:
     ignored: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     origin: Origin = field(default_factory=Origin)
+    rows: pd.DataFrame = field(default_factory=pd.DataFrame)  # as they stand in the table
+    series: np.ndarray | None = None  # codes that the checkpoints of one training run share
 
     @property
     def unit(self) -> str:
         """What to call the independent units, in the plural."""
-        return {"spec": "specs", None: "rows"}.get(self.group_column, "groups")
+        return {"spec": "specs", "series": "training runs", None: "rows"}.get(self.group_column, "groups")
 
 
 def property_columns(table: pd.DataFrame) -> list[str]:
@@ -119,6 +122,56 @@ def one_layer_each(table: pd.DataFrame) -> pd.DataFrame:
         best_first["layer"].astype(object).fillna("") if "layer" in table else best_first.index.to_series()
     )
     return best_first[layers == layers.groupby(keys, dropna=False).transform("first")].sort_index()
+
+
+def series_of(table: pd.DataFrame, group: str | None = "spec") -> np.ndarray:
+    """For each row, a code that it shares with the other checkpoints of its training run.
+
+    probe's own tables say so. In another, a run is the rows of one group and seed, at different steps.
+    """
+    alone = pd.Series(np.arange(len(table)), table.index)
+    if {"series", "fingerprint"} <= set(table):
+        return pd.factorize(table["series"].astype(object).fillna(alone))[0]
+    keys = [name for name in (group, "seed") if name in table and table[name].notna().all()]
+    if not keys or "step" not in table or table.duplicated([*keys, "step"]).any():
+        return alone.to_numpy()
+    if "seed" not in keys and not table["step"].duplicated().any():  # seeds that stopped at different steps
+        return alone.to_numpy()
+    return table.groupby(keys).ngroup().to_numpy()
+
+
+def _for_checkpoints(
+    table: pd.DataFrame, asked: Columns, chosen: Columns
+) -> tuple[pd.DataFrame, Columns, list[str]]:
+    """The defaults for probe's measurements of several checkpoints from each run.
+
+    Nearly everything drifts in training, so the step is held fixed. With too few specs, the runs are the
+    groups.
+    """
+    if not {"series", "fingerprint", "step", "spec"} <= set(table):
+        return table, chosen, []
+    series = series_of(table)
+    runs = len(set(series))
+    if runs == len(table):
+        return table, chosen, []
+    notes = []
+    if chosen.group == "spec":  # a run's final model may have a spec of its own
+        table = table.assign(spec=table["spec"].groupby(series).transform("first"))
+    if asked.group is None and table["spec"].nunique() < MIN_GROUPS <= runs:
+        place = pd.Series(series, table.index).groupby(table["spec"]).rank(method="dense").astype(int)
+        table = table.assign(series=table["spec"].astype(str) + " run " + place.astype(str))
+        chosen = chosen._replace(group="series")
+        notes.append(
+            f"The {runs} training runs are the independent units, not their {len(table)} checkpoints. "
+            "The findings are about these specs, and may not hold for others."
+        )
+    is_shared = table["step"].notna().all() and table["step"].duplicated(keep=False).mean() > 0.5
+    is_free = asked.within is None and len(set(strata_of(table, chosen.within))) == 1
+    if is_free and is_shared and table["step"].nunique() <= MOST_STRATA and chosen.target != "step":
+        table, chosen = table.astype({"step": int}), chosen._replace(within="step")
+    else:
+        notes.append("A property that drifts in training goes with any score that does, whatever the cause.")
+    return table, chosen, notes
 
 
 def _told_apart(table: pd.DataFrame) -> pd.DataFrame:
@@ -177,20 +230,25 @@ def choose_cases(table: pd.DataFrame, columns: Columns, unreadable: Mapping[str,
 
     table, totals = _drop_total(table, target)
     table, gaps = _drop_incomplete(table, [target, *([group] if group else [])])
+    series = series_of(table, group)
+    table, (_, group, within, _), checkpoints = _for_checkpoints(
+        table, columns, Columns(target, group, within)
+    )
     groups = pd.factorize(table[group], sort=True)[0] if group else np.arange(len(table))
     strata = strata_of(table, within)
     if len(set(strata)) > MOST_STRATA:
         raise ProbeError(f"{within!r} has over {MOST_STRATA} values. Give --within a column of categories.")
     ignored = [name for name in table if name not in {*names, *roles, "name"} and table[name].notna().any()]
-    notes = [*totals, *gaps, *_grouping_doubts(table, group)]
+    notes = [*totals, *gaps, *checkpoints, *_grouping_doubts(table, group)]
     if not properties:
         notes += _numbers_in_text(table[ignored])
     values = table[names].astype(float).reset_index(drop=True)
     y = table[target].to_numpy(float)
     labels = table[group].astype(str).to_numpy(object) if group else groups
-    return Cases(
+    cases = Cases(
         _row_names(table, group), target, y, values, groups, labels, strata, group, within, ignored, notes
     )
+    return replace(cases, rows=table.reset_index(drop=True), series=series)
 
 
 def _numbers_in_text(unused: pd.DataFrame) -> list[str]:
@@ -258,8 +316,8 @@ def _grouping_doubts(table: pd.DataFrame, group: str | None) -> list[str]:
         repeats = [name for name in table.select_dtypes(exclude="number") if table[name].duplicated().any()]
         example = f" (such as --group {repeats[0]})" if repeats else ""
         return [
-            "Every row counts as independent. If several are seeds of one method, the intervals are too "
-            f"narrow: name the column that tells methods apart with --group{example}."
+            "Every row counts as independent. If several are seeds or checkpoints of one method, the "
+            f"intervals are too narrow: name the column that tells methods apart with --group{example}."
         ]
     doubts = []
     labels = pd.Series(table[group].unique()).astype(str)
@@ -273,6 +331,6 @@ def _grouping_doubts(table: pd.DataFrame, group: str | None) -> list[str]:
     if outside >= MIN_GROUPS:
         doubts.append(
             f"{outside} outside encoders count as independent. If some are seeds of one method, the "
-            "intervals are too narrow: give them one spec in a copy of the table, and correlate that."
+            "intervals are too narrow: give them one spec, as `probe measure --pattern` does."
         )
     return doubts

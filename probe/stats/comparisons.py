@@ -1,5 +1,8 @@
 """Specs against each other and against Scratch. Seeds are the sample; the tasks are fixed."""
 
+from collections.abc import Mapping, Sequence
+from functools import cache
+
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -7,7 +10,6 @@ from scipy import stats
 from probe.stats.intervals import (
     ALPHA,
     Estimate,
-    difference_interval,
     holm,
     jackknife_interval,
     mean_interval,
@@ -15,6 +17,8 @@ from probe.stats.intervals import (
 )
 from probe.stats.scoreboard import Scoreboard, by_task, replicate_scores, replicates
 from probe.stats.scores import ratio_to_scratch, with_baselines
+from probe.stats.shrinkage import Mean, shrunk_means
+from probe.store.run_tables import MAZE
 
 
 def interquartile_mean(scores: np.ndarray) -> Estimate:
@@ -40,63 +44,121 @@ def seed_tables(scores: pd.DataFrame, tasks: pd.Index) -> dict[str, pd.DataFrame
     return tables
 
 
+def spec_means(board: Scoreboard, tasks: pd.Index) -> dict[str, Mean]:
+    """Each spec's mean over these tasks, if it has them all. The specs of one activation share variance."""
+    means: dict[str, Mean] = {}
+    for _, own in board.learned.groupby("activation"):
+        tables = {
+            spec: table for spec, table in seed_tables(own, tasks).items() if tasks.isin(table.columns).all()
+        }
+        means |= shrunk_means({spec: table.mean(axis="columns").to_numpy() for spec, table in tables.items()})
+    return means
+
+
+def _scratch_mean(board: Scoreboard, scores: np.ndarray) -> Mean:
+    """In the maze, a seed of Scratch carries nothing that it has learned from one goal to the next."""
+    in_maze = board.runs["experiment"].iloc[0] == MAZE
+    return Mean.of_independent(scores) if in_maze else Mean.of(scores.mean(axis=1))
+
+
 def summarise_specs(board: Scoreboard) -> pd.DataFrame:
     """One row per spec and baseline, best first."""
-    tables = seed_tables(board.scores, board.shared.columns)
+    tables, means = seed_tables(board.scores, board.shared.columns), spec_means(board, board.shared.columns)
     labels = board.scores.groupby("spec")[["kind", "learned", "activation"]].first().to_dict("index")
     rows = []
     for spec, table in tables.items():
         row = {"spec": spec, **labels[spec], "seeds": len(table), "goals": table.shape[1]}
-        row |= spread_out("mean", mean_interval(table.mean(axis="columns").to_numpy()))
+        mean = means.get(spec, Mean.of(table.mean(axis="columns").to_numpy()))
+        row |= spread_out("mean", mean.estimate)
         row |= spread_out("iqm", interquartile_mean(table.to_numpy()))
         row |= {end: table.mean()[table.columns.isin(tasks)].mean() for end, tasks in board.reach.items()}
         rows.append(row)
     return _best_first(rows, "mean")
 
 
+def _tested(difference: Estimate) -> dict[str, float]:
+    return spread_out("difference", difference) | {"p_value": difference.p, "p_holm": difference.p}
+
+
+def _corrected(rows: list[dict]) -> pd.DataFrame:
+    table = _best_first(rows, "difference")
+    return table.assign(p_holm=holm(table["p_holm"])) if rows else table
+
+
 def against_scratch(board: Scoreboard) -> pd.DataFrame:
     """Each spec beside its Scratch, on the tasks that both have."""
     runs = board.scores[board.scores["kind"] == "scratch"]
     scratch = {spec: by_task(own, "replicate") for spec, own in runs.groupby("spec")}
+    means_on = cache(lambda *tasks: spec_means(board, pd.Index(tasks)))
     rows = []
     for (spec, rival), own in board.learned.groupby(["spec", "rival"]):
         pair = by_task(own, "replicate").align(scratch[rival], join="inner", axis="columns")
         ours, theirs = (table.to_numpy() for table in pair)
         if not ours.size:
             continue
-        difference = difference_interval(ours.mean(axis=1), theirs.mean(axis=1))
+        mean = means_on(*pair[0].columns).get(spec, Mean.of(ours.mean(axis=1)))
         rows.append(
             {
                 "spec": spec,
                 "against": rival,
                 "goals": ours.shape[1],
                 "ratio": float(ratio_to_scratch(ours.mean(), theirs.mean())),
-                **spread_out("difference", difference),
-                "p_holm": difference.p,
+                **_tested(mean.minus(_scratch_mean(board, theirs))),
                 "probability_of_beating": probability_of_beating(ours, theirs),
                 "share_of_goals": np.mean(ours.mean(axis=0) > theirs.mean(axis=0)),
             }
         )
-    table = _best_first(rows, "difference")
-    return table.assign(p_holm=holm(table["p_holm"])) if rows else table
+    return _corrected(rows)
 
 
-def clearly_worse(board: Scoreboard, best: str) -> list[str]:
+def planned_differences(board: Scoreboard, compared: Sequence[str] = ()) -> pd.DataFrame:
+    """Each of `compared` against the first, or else each spec against its activation with no auxiliary loss.
+
+    These pairs were not picked by their scores, so the correction is for them alone.
+    """
+    means = spec_means(board, board.shared.columns) if board.shared.size else {}
+    asked = [spec for spec in compared if spec in means]
+    if len(asked) > 1:
+        pairs = [(spec, asked[0]) for spec in asked[1:]]
+    else:
+        activations = board.learned.groupby("spec")["activation"].first()
+        pairs = [(str(spec), f"{activation}-none") for spec, activation in activations.items()]
+    return _corrected(
+        [
+            {"spec": spec, "against": rival, **_tested(means[spec].minus(means[rival]))}
+            for spec, rival in pairs
+            if spec != rival and spec in means and rival in means
+        ]
+    )
+
+
+def behind(means: Mapping[str, Mean], best: str) -> list[str]:
     """The specs that score less than `best` beyond chance.
 
     The best was picked after seeing the scores, so the correction is for every pair, not just its own.
     """
-    means = {
-        spec: table.mean(axis="columns").to_numpy()
-        for spec, table in seed_tables(board.learned, board.shared.columns).items()
-    }
     n_pairs = len(means) * (len(means) - 1) / 2
-    return [spec for spec in means if difference_interval(means[best], means[spec]).p * n_pairs < ALPHA]
+    return [spec for spec in means if means[best].minus(means[spec]).p * n_pairs < ALPHA]
+
+
+def contenders(means: Mapping[str, Mean]) -> list[str]:
+    """Specs among which the truly best lies, with 95% confidence.
+
+    The truly best is dropped only if one of its own comparisons errs, so the correction is for those alone.
+    """
+    leader = means[max(means, key=lambda spec: means[spec].value)]
+    return [spec for spec in means if not leader.minus(means[spec]).p * (len(means) - 1) < ALPHA]
+
+
+def clearly_worse(board: Scoreboard, best: str) -> list[str]:
+    return behind(spec_means(board, board.shared.columns), best)
 
 
 def step_size_choices(board: Scoreboard) -> pd.DataFrame:
     """Each swept spec's score at the best step sizes, and at those that its other seeds would choose."""
-    runs = board.runs[["spec", "name", "seed", "task", "step_size", "score"]].dropna(subset="score")
+    runs = board.runs.filter(["spec", "name", "series", "seed", "task", "step_size", "score"]).dropna(
+        subset="score"
+    )
     runs = runs.assign(replicate=replicates(runs))
     swept = runs.groupby(["spec", "task"])["step_size"].transform("nunique") > 1
     rows = []

@@ -72,17 +72,6 @@ def mean_interval(values: np.ndarray) -> Estimate:
     return t_interval(float(values.mean()), float(values.std(ddof=1) / len(values) ** 0.5), len(values) - 1)
 
 
-def difference_interval(first: np.ndarray, second: np.ndarray) -> Estimate:
-    """The difference of two means, by Welch's method."""
-    value = float(first.mean() - second.mean())
-    if min(len(first), len(second)) < 2 or not (varies(first) or varies(second)):
-        return Estimate(value)
-    sizes = np.array([len(first), len(second)])
-    variances = np.array([first.var(ddof=1), second.var(ddof=1)]) / sizes
-    freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
-    return t_interval(value, float(variances.sum() ** 0.5), freedom)
-
-
 def jackknife_interval(statistic: Callable[[np.ndarray], float], groups: np.ndarray) -> Estimate:
     """A t interval for `statistic(rows to keep)`, from how it moves as each group is left out."""
     codes = blocks(groups, 50)

@@ -1,5 +1,7 @@
 """Averages along an axis, for the figures: over ranks, over seeds, over time."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -27,15 +29,30 @@ def property_means(table: pd.DataFrame, name: str) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "mean_low", "mean_high"])
 
 
-def transfer_curves(board: Scoreboard) -> dict[str, dict[tuple[str, str], pd.Series]]:
+def band_over_runs(rows: pd.DataFrame, along: str, name: str) -> pd.DataFrame:
+    """By the values of `along`, the `mean`, `min` and `max` of `name` over the runs, which `series` names.
+
+    Runs are seldom saved at the very same steps, so each is interpolated within its own range.
+    """
+    runs = rows.pivot_table(name, along, "series").interpolate(method="index", limit_area="inside")
+    return pd.DataFrame({"mean": runs.mean(axis=1), "min": runs.min(axis=1), "max": runs.max(axis=1)})
+
+
+def transfer_curves(
+    board: Scoreboard, specs: Sequence[str] = ()
+) -> dict[str, dict[tuple[str, str], pd.Series]]:
     """For near and far tasks (or all, if they have no ranks), each (kind, activation)'s mean return by step.
 
+    With `specs`, only these and the baselines count, and each spec stands in place of an activation.
     A baseline is included only if it ran on all the tasks that the representations share there, and its
     curve covers just those, so that the curves of one panel can be compared.
     """
     runs = at_best_step_size(board.runs).dropna(subset="curve")
     runs = runs[~runs["name"].isin(board.left_out)]
     runs = runs.assign(activation=strata_of(runs))
+    if specs:
+        runs = runs[runs["protocol"].isna() | runs["spec"].isin(specs)]
+        runs = runs.assign(activation=runs["activation"].where(runs["protocol"].isna(), runs["spec"]))
     shared = set(board.shared.columns)
     curves: dict[str, dict[tuple[str, str], pd.Series]] = {}
     for end, reached in (board.reach if board.ranks else {"all": shared}).items():

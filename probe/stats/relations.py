@@ -99,12 +99,13 @@ def relate_all(cases: Cases) -> dict[str, Relation]:
 def _exceptions(cases: Cases, name: str, direction: float) -> dict[str, float]:
     """A slope pooled over strata, or over groups, hides one of them in which the trend runs the other way.
 
-    Each is put to Kendall's test on its independent units: a stratum's group means, or a group's rows.
+    Each is put to Kendall's test on its independent units: a stratum's group means, or a group's runs.
     Bonferroni's correction allows for the number of strata, or of groups.
     """
     rows = pd.DataFrame({"x": cases.properties[name], "y": cases.y}).dropna()
+    runs = np.arange(len(cases.y)) if cases.series is None else cases.series
     found = {}
-    for labels, units in ((cases.strata, cases.groups), (cases.group_labels, np.arange(len(cases.y)))):
+    for labels, units in ((cases.strata, cases.groups), (cases.group_labels, runs)):
         parts = rows.groupby(labels[rows.index])
         if not 1 < parts.ngroups <= MOST_STRATA:
             continue

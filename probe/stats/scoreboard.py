@@ -20,9 +20,13 @@ TARGETS = ["auc", "near", "far", "relative_to_scratch"]
 
 
 def replicates(runs: pd.DataFrame) -> pd.Series:
-    """A code for the independent unit within a spec: the encoder, or the run's seed if there is only one."""
-    alone = runs.groupby("spec")["name"].transform("nunique") == 1
-    return runs.assign(seed=runs["seed"].where(alone)).groupby(["name", "seed"], dropna=False).ngroup()
+    """A code for the independent unit within a spec: the encoder, or the run's seed if there is only one.
+
+    The checkpoints of one training run count as one encoder.
+    """
+    units = runs["series"].astype(object).fillna(runs["name"]) if "series" in runs else runs["name"]
+    alone = units.groupby(runs["spec"]).transform("nunique") == 1
+    return units.groupby([units, runs["seed"].where(alone)], dropna=False).ngroup()
 
 
 def replicate_scores(runs: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """One protocol's scores joined to one dataset's metrics, as the cases of an analysis."""
 
-import re
 import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +12,7 @@ from probe.metrics import array_metrics
 from probe.stats.cases import Cases, Columns, Origin, choose_cases, one_layer_each, property_columns
 from probe.stats.outcomes import OUTCOMES, Lineage, outcomes_of
 from probe.stats.scoreboard import TARGETS, Scoreboard
-from probe.store.results_reader import FEATURES, Tables
+from probe.store.results_reader import FEATURES, Tables, env_of
 from probe.store.run_tables import MAZE, RAINBOW, with_curve_arrays
 
 if TYPE_CHECKING:
@@ -179,20 +178,19 @@ class Selection:
         if str(self.dataset).partition("@")[0] == FEATURES:
             return (
                 "Of features files, only a table with a row for each cell of a maze can be transferred. "
-                "For others, add your own scores to a copy of representations.csv, and run "
-                "`probe correlate COPY.csv --target COLUMN`."
+                "For others, give your own scores with --scores FILE.csv."
             )
         paths = list(self.metrics["path"].dropna().unique())
         if len(paths) > _MOST_PATHS_NAMED:
             paths = ["PATH"]
         if is_maze(str(self.dataset)):
-            arguments = [*paths, "--goals", "all"]
+            arguments = ["transfer", *paths, "--goals", "all"]
         else:
-            first = self.metrics.iloc[0]
-            collected_in = re.match(r"(.+?), .*policy", str(first["source"]))
-            env = first["env"] if pd.notna(first["env"]) else collected_in and collected_in[1]
-            arguments = [*(paths or ["PATH"]), "--env", env or "ID"]
-        return f"Run `probe transfer {shlex.join(arguments)}`, with this folder as --out."
+            arguments = ["compare", *(paths or ["PATH"]), "--env", env_of(self.metrics.iloc[0])]
+        return (
+            f"Run `probe {shlex.join(arguments)}`, with this folder as --out, "
+            "or give your own scores with --scores FILE.csv."
+        )
 
 
 def is_maze(dataset: str) -> bool:

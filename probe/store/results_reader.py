@@ -1,5 +1,6 @@
 """A results folder's CSV files as tidy tables, for `correlate` and `report`. Any of them may be absent."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from probe.store.table_reader import read_table
 
 FEATURES = "features"  # the dataset of features files whose states are unknown
 _LABELS = ["name", "spec", "activation", "aux"]
-_ORIGIN = ["fingerprint", "layer", "data", "env", "source", "path", "normalization"]
+_ORIGIN = ["fingerprint", "layer", "data", "env", "source", "path", "normalization", "series"]
 METRICS = Layout(
     "representations.csv", [*_LABELS, *_ORIGIN, "format", "conventions"], ["seed", "transitions"], ["name"]
 )
@@ -76,6 +77,10 @@ def tidy_tables(
     by_name = dict(zip(metrics["name"], metrics["encoder_id"], strict=True))
     in_maze = all_runs["experiment"] == MAZE
     all_runs["encoder_id"] = all_runs["name"].map(by_name).where(in_maze, all_runs["encoder_id"])
+    measured = metrics.dropna(subset="series")
+    if len(measured):
+        by_id = dict(zip(measured["encoder_id"], measured["series"], strict=True))
+        all_runs["series"] = all_runs["encoder_id"].map(by_id).fillna(all_runs.get("series", np.nan))
     metrics["default_layer"] = default_layers(metrics)
     metrics["dataset"] = dataset_names(metrics, set(all_runs.loc[in_maze, "name"].unique()))
     return Tables(
@@ -114,6 +119,14 @@ def dataset_names(metrics: pd.DataFrame, maze_names: set[str] | None = None) -> 
         alike = mark.groupby(names).transform("nunique") > 1
         names = names.where(~alike, names.astype(str) + "@" + mark.astype(str))
     return names
+
+
+def env_of(measurement: pd.Series) -> str:
+    """The environment that its transitions are from, for advice. It is `ID` where that is not known."""
+    if pd.notna(measurement.get("env")):
+        return str(measurement["env"])
+    collected_in = re.match(r"(.+?), .*policy", str(measurement.get("source")))
+    return collected_in[1] if collected_in else "ID"
 
 
 def read_rows(path: Path, layout: Layout) -> pd.DataFrame:

@@ -11,6 +11,7 @@ Beside its own columns, every run has these:
     architecture    Which Scratch a run is set against.
     task, rank      What was learned, and how unlike the source task it is, if that is known.
     encoder_id      The fingerprint of the transferred encoder, if the file has it.
+    series          What the checkpoints of one training run share. The column may be absent.
     layer, activation, seed, step_size
     score, error    A failed run has no score.
     curve           The logged returns, separated by spaces.
@@ -163,6 +164,7 @@ LEARNER_LAYOUT = Layout(
         "fingerprint",
         "layer",
         "source",
+        "series",
         "architecture",
         "error",
         "curve",

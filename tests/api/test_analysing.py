@@ -155,7 +155,7 @@ def test_the_advice_names_the_files_and_the_environment_where_they_are_known(tmp
     with pytest.raises(ProbeError) as refusal:
         correlate(tmp_path)
     command = shlex.split(re.search("`(.*)`", str(refusal.value))[1])
-    assert command == ["probe", "transfer", "my runs/a.pt", "b.pt", "--env", "Acrobot-v1"]
+    assert command == ["probe", "compare", "my runs/a.pt", "b.pt", "--env", "Acrobot-v1"]
 
 
 def test_one_page_has_a_section_for_each_thing_in_the_folder(probe, tmp_path, monkeypatch):

@@ -162,8 +162,8 @@ def test_scratch_that_scored_nothing_is_named_as_the_cause(probe, tmp_path):
 @pytest.mark.parametrize(
     ("source", "advice"),
     [
-        ("CartPole-v1, random policy, seed 0", "probe transfer PATH --env CartPole-v1"),
-        ("replay.npz", "probe transfer PATH --env ID"),
+        ("CartPole-v1, random policy, seed 0", "probe compare PATH --env CartPole-v1"),
+        ("replay.npz", "probe compare PATH --env ID"),
     ],
 )
 def test_advice_for_measurements_from_elsewhere_is_not_about_the_maze(probe, tmp_path, source, advice):

@@ -6,6 +6,8 @@ from stats.planted import cases_of, inverted_u, one_apart, planted, planted_tabl
 from stats.runs import runs, selected, tables
 
 from probe.report.evidence import Evidence
+from probe.report.measure_findings import measure_findings
+from probe.report.measured import PropertyEvidence
 from probe.report.property_findings import property_findings
 from probe.report.transfer_findings import transfer_findings
 from probe.stats.analysis import Analysis
@@ -95,3 +97,28 @@ def test_a_reversal_among_the_seeds_of_one_group_is_stated():
     assert "it reverses within method3 (" in about_properties(
         cases_of(table.assign(spec="method" + table["spec"].astype(str)))
     )
+
+
+def test_a_loss_is_set_against_its_plain_agent_and_a_lost_verdict_is_explained():
+    def about(levels):
+        return about_transfer(
+            *(runs(f"{spec}-s{n}", [at + n]) for spec, at in levels.items() for n in range(3))
+        )
+
+    assert "relu-mine from relu-none is 3.00 [0.733, 5.27], which is clear" in about(
+        {"relu-none": 5, "relu-mine": 8}
+    )
+    text = about({"relu-none": 5, "relu-mine": 8, "relu-b": 5.1, "relu-c": 5.2})
+    assert "For relu-mine, the interval leaves out 0, but among 3 comparisons that could be chance" in text
+
+
+def test_only_what_stands_out_is_named():
+    def about(*documents):
+        return " ".join(measure_findings(PropertyEvidence.of_documents(documents)))
+
+    first = {"name": "a", "sparsity": 0.2, "srank": 10, "srank_sd": 3, "dormant_ratio": 0.01}
+    assert about(first).startswith("Nothing stands out")
+    assert about(first, first | {"name": "b", "sparsity": 0.21, "srank": 15}) == "No property stands out."
+    text = about(first, first | {"name": "b", "sparsity": 0.8, "dormant_ratio": 0.5})
+    assert "In b, 50% of the units" in text and "sparsity (from 0.200 in a to 0.800 in b)" in text
+    assert "srank (10.0 against 30.0)" in about(first | {"untrained": {"srank": 30, "sparsity": 0.2}})

@@ -63,8 +63,10 @@ def test_findings_come_first_then_each_section_then_settings_and_gaps(page):
 
 def test_every_figure_is_in_the_page_and_saved_as_png_and_pdf(page, folder):
     embedded = [base64.b64decode(source.partition(",")[2]) for source in page.values("src")]
-    assert embedded == [(folder / f"figures/{slug}.png").read_bytes() for slug in FIGURES]
-    for slug in FIGURES:
+    slugs = [slug for slug in FIGURES if slug not in ("checkpoints", "by-depth")]
+    assert slugs[:2] == ["ranking", "transfer-curves"]
+    assert embedded == [(folder / f"figures/{slug}.png").read_bytes() for slug in slugs]
+    for slug in slugs:
         pdf = (folder / f"figures/{slug}.pdf").read_bytes()
         assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
 
@@ -116,8 +118,25 @@ def test_properties_alone_make_a_report_in_another_folder(probe, tmp_path):
     assert "1 representation measured. Data: maze." in text and "0.250" in text
 
 
+def test_a_bare_table_gets_a_page_beside_it(probe, tmp_path):
+    lines = [
+        f"{algo},{seed},{step},{step + seed},{step * 2}"
+        for algo in "ab"
+        for seed in (0, 1)
+        for step in (1, 5)
+    ]
+    (tmp_path / "mine.csv").write_text("\n".join(["algo,seed,step,norm,score", *lines]))
+    assert probe("report", "mine.csv", "--target", "score", "--group", "algo").code == 0
+    text = Page(tmp_path / "mine-report/report.html").text
+    assert (
+        "8 representations from 4 training runs of 2 specs" in text and "norm rises from 1.50 to 5.50" in text
+    )
+    assert (tmp_path / "mine-report/figures/checkpoints.png").is_file()
+
+
 def test_refusals(probe, folder):
     assert probe("report").refused("analysis does not exist")
-    assert probe("report", folder / "tasks.csv").refused("not a results folder")
+    assert probe("report", folder / "tasks.csv").refused("--target")
+    assert probe("report", folder, "--target", "far").refused("go with --scores")
     assert probe("report", folder, "--out", folder / "tasks.csv").refused("Cannot write to")
     assert probe("report", folder, "--compare", "fta-los1").refused("Did you mean 'fta-loss1'")

@@ -56,3 +56,27 @@ def one_apart(seed, slope):
     fta = table["activation"] == "fta"
     table.loc[fta, "auc"] += (slope - 8) * (table.loc[fta, "p0"] - 0.4)
     return cases_of(table)
+
+
+def seeds_of_specs(random, spread, specs=14, seeds=3):
+    """Equal specs, whose standard deviations differ by a factor of exp(`spread`) as a rule."""
+    sizes = np.exp(spread * random.normal(size=specs))
+    return {f"s{n}": size * random.normal(size=seeds) for n, size in enumerate(sizes)}
+
+
+def drifting_runs(seed, effect=0.0, runs=6, steps=10):
+    """probe's table for the checkpoints of two specs. A property and a score both grow, each by itself."""
+    random, step = np.random.default_rng(seed), np.arange(steps)
+    wander, noise = random.normal(size=(2, runs, steps)).cumsum(axis=2)
+    run = np.repeat(np.arange(runs), steps)
+    return pd.DataFrame(
+        {
+            "name": [f"c{n}" for n in range(runs * steps)],
+            "fingerprint": [f"f{n}" for n in range(runs * steps)],
+            "spec": np.where(run % 2, "a", "b"),
+            "series": [f"r{n}" for n in run],
+            "step": np.tile(step, runs),
+            "p0": (step + wander).ravel(),
+            "score": (step + effect * wander + noise).ravel(),
+        }
+    )

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from probe.stats.intervals import blocks, difference_interval, holm, jackknife_interval, mean_interval, varies
+from probe.stats.intervals import blocks, holm, jackknife_interval, mean_interval, varies
+from probe.stats.shrinkage import Mean
 
 FIRST, SECOND = np.array([7.0, 9.5, 8.0, 3.0]), np.array([1.0, 2.0, 4.5])
 
@@ -20,11 +21,11 @@ def test_a_mean_has_scipys_t_interval():
 def test_a_difference_has_scipys_welch_interval():
     test = stats.ttest_ind(FIRST, SECOND, equal_var=False)
     expected = (4.375, *test.confidence_interval(), test.pvalue)
-    assert difference_interval(FIRST, SECOND) == pytest.approx(expected)
+    assert Mean.of(FIRST).minus(Mean.of(SECOND)) == pytest.approx(expected)
 
 
 def test_one_value_has_no_interval():
-    for estimate in mean_interval(FIRST[:1]), difference_interval(FIRST[:1], np.zeros(3)):
+    for estimate in mean_interval(FIRST[:1]), Mean.of(FIRST[:1]).minus(Mean.of(np.zeros(3))):
         assert estimate.value == 7 and isnan(estimate.low) and not estimate.significant
 
 

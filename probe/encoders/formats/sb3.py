@@ -28,6 +28,7 @@ from probe.networks.conventions import (
 )
 from probe.networks.inputs import Example
 from probe.networks.roles import POLICY, VALUE
+from probe.store.provenance import digest
 
 _EXTRACTOR = r"features_extractor\..+"
 _NAME = "Stable-Baselines3"
@@ -39,6 +40,28 @@ _RENORM = {
     "scale": "weight",
     "steps": "num_batches_tracked",
 }
+_HYPERPARAMETERS = (
+    *("gamma", "learning_rate", "batch_size", "n_steps", "n_epochs", "n_envs", "gae_lambda", "ent_coef"),
+    *("vf_coef", "max_grad_norm", "tau", "buffer_size", "learning_starts", "gradient_steps", "use_sde"),
+    *("target_update_interval", "exploration_fraction", "exploration_final_eps", "policy_delay"),
+)
+
+
+def training_record(path: Path) -> tuple[dict[str, int], str]:
+    """Its `seed` and `step`, where it has them, and a digest of its settings."""
+    with zipfile.ZipFile(path) as archive:
+        settings = json.loads(archive.read("data"))
+    found = {"seed": settings.get("seed"), "step": settings.get("num_timesteps")}
+    recipe = {
+        name: settings.get(name) for name in _HYPERPARAMETERS if not isinstance(settings.get(name), dict)
+    }
+    # Pickles and addresses differ from one process to the next.
+    options = {name: one for name, one in (settings.get("policy_kwargs") or {}).items() if name[0] != ":"}
+    recipe["policy"] = (
+        settings.get("policy_class", {}).get("__module__"),
+        re.sub("0x[0-9a-fA-F]+", "", str(options)),
+    )
+    return {name: value for name, value in found.items() if type(value) is int}, digest(recipe)
 
 
 def read_zip(path: Path, trust: bool) -> tuple[object, dict[str, Any]]:

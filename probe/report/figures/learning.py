@@ -1,6 +1,7 @@
 """Figures over time."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -9,17 +10,18 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
 
 from probe.report.evidence import Evidence
 from probe.report.figures import style
 from probe.report.figures.style import BASELINES, MOST_PANELS, Drawn
-from probe.stats.cases import property_columns, strata_of
+from probe.report.measured import MOST_COLOURS
+from probe.stats.cases import NO_STRATUM, property_columns, strata_of
 from probe.stats.outcomes import mean_curve
 from probe.stats.profiles import transfer_curves
 
 NO_HISTORY = "There is no training history. Run `probe train`, then `probe measure`."
 RETURN = "share of episodes solved"
+_MOST_CURVES = 6
 _LOOKS = [("#0072B2", "o"), ("#D55E00", "^"), ("#009E73", "s"), ("#CC79A7", "D"), ("#E69F00", "v")]
 _SCRATCH: dict[str, Any] = {"color": "black", "marker": ""}
 _RANDOM: dict[str, Any] = {"color": "#777777", "linestyle": ":"}
@@ -66,7 +68,7 @@ def _histories(
     saved = _at_save(logged, representations)
     axes.plot(saved["step"], saved[column], **_SAVE)
     axes.autoscale()
-    _steps_axis(axes, "training steps")
+    style.steps_axis(axes, "training steps")
     keys = style.activation_keys(history["activation"], lines=True)
     return [*keys, style.key("saved", **_SAVE)] if len(saved) else keys
 
@@ -79,38 +81,69 @@ def _at_save(history: pd.DataFrame, representations: pd.DataFrame) -> pd.DataFra
 
 
 def transfer_learning_curves(evidence: Evidence) -> Drawn | str:
-    curves = transfer_curves(evidence.board)
+    specs = _specs_to_follow(evidence)
+    curves, looks = transfer_curves(evidence.board, specs), style.looks_of(specs)
     if not curves:
         return "There are no curves on near or far goals. Run `probe transfer --goals spread:12`."
     figure, all_axes = style.panels(len(curves), height=2.4, sharey=True)
     for axes, (reach, lines) in zip(all_axes, curves.items(), strict=True):
-        for (kind, activation), curve in lines.items():
-            shade: dict[str, Any] = (
-                {}
-                if kind == "input" or (kind in BASELINES and not evidence.in_maze)
-                else {"color": style.colour(activation)}
-            )
+        for (kind, label), curve in lines.items():
+            shade: dict[str, Any] = {
+                "color": looks[label]["color"] if label in looks else style.colour(label)
+            }
+            if kind == "input" or (kind in BASELINES and (specs or not evidence.in_maze)):
+                shade = {}
             axes.plot(
                 curve.index, curve, marker="." if len(curve) < 2 else "", **BASELINES.get(kind, {}) | shade
             )
         axes.set_title(f"{reach} {evidence.board.unit}")
-        _steps_axis(axes, "transfer steps")
+        style.steps_axis(axes, "transfer steps")
     all_axes[0].set_ylabel(RETURN if evidence.in_maze else "return")
     drawn = {key for lines in curves.values() for key in lines}
-    keys = style.activation_keys([activation for kind, activation in drawn if kind != "input"], lines=True)
+    if specs:
+        keys = [style.key(spec, color=looks[spec]["color"]) for spec in specs]
+        which = "spec" if len(specs) == len(evidence.learned_specs) else f"spec, for the best {len(specs)}"
+    else:
+        keys = style.activation_keys([label for kind, label in drawn if kind != "input"], lines=True)
+        which = "activation. A baseline has its activation's colour"
     keys += [style.key(kind.title(), **line) for kind, line in BASELINES.items() if kind in dict(drawn)]
     style.add_legend(figure, keys)
     return Drawn(
         figure,
-        "Mean return while learning a new task, by activation. A baseline has its activation's colour. "
+        f"Mean return while learning a new task, by {which}. "
         "Where Scratch ran on only some tasks, all the curves are for those.",
     )
 
 
-def _steps_axis(axes: Axes, label: str) -> None:
-    axes.set_xlabel(label)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.locator_params(axis="x", nbins=5)
+def _specs_to_follow(evidence: Evidence) -> list[str]:
+    """Empty where a curve for each activation says more."""
+    specs = evidence.learned_specs
+    if specs.empty:
+        return []
+    activations = set(specs["activation"])
+    if activations == {NO_STRATUM} or (len(activations) == 1 and 1 < len(specs) <= _MOST_CURVES):
+        return list(specs["spec"][:_MOST_CURVES])
+    return []
+
+
+def curves_of_runs(runs: Sequence[Mapping[str, Any]]) -> Drawn | str:
+    """From the results of `probe.transfer`: the mean curve of each name, for the best few."""
+    by_name = defaultdict(list)
+    for run in runs:
+        if run.get("curve"):
+            by_name[run["name"]].append(run)
+    if not by_name:
+        return "No run has finished."
+    curves = {name: np.mean([run["curve"] for run in own], axis=0) for name, own in by_name.items()}
+    best = sorted(curves, key=lambda name: -curves[name].mean())[:MOST_COLOURS]
+    looks, (figure, (axes,)) = style.looks_of(best), style.panels(1, height=2.8)
+    for name in best:
+        steps = np.linspace(0, by_name[name][0]["steps"], len(curves[name]) + 1)[1:]
+        axes.plot(steps, curves[name], **looks[name])
+    style.steps_axis(axes, "transfer steps")
+    axes.set_ylabel("return")
+    style.add_legend(figure, [style.key(name, **looks[name]) for name in best])
+    return Drawn(figure, "The mean return over each one's runs.")
 
 
 def _draw_runs(axes: Axes, runs: pd.DataFrame, **line: Any) -> None:
@@ -149,7 +182,7 @@ def children_curves(evidence: Evidence, wanted: Callable[[pd.Series], bool]) -> 
             colour, marker = looks[runs["source"].iloc[0]]
             _draw_runs(axes, runs, color=colour, marker=marker)
         axes.set(title=f"{style.game_label(env, lineage)}\n{style.short(treatment)}", xlim=(0, None))
-        _steps_axis(axes, "steps")
+        style.steps_axis(axes, "steps")
     figure.supylabel("score", fontsize="medium")
     shown = sorted({runs["source"].iloc[0] for panel in order for runs in by_panel[panel]})
     keys = [
@@ -182,7 +215,7 @@ def scratch_curves(evidence: Evidence) -> Drawn | str:
         for _, alike in runs.groupby(["setup", "steps"]):
             _draw_scratch(axes, alike)
         axes.set(title=style.game_label(str(env), lineage), xlim=(0, None))
-        _steps_axis(axes, "steps")
+        style.steps_axis(axes, "steps")
     figure.supylabel("score", fontsize="medium")
     style.add_legend(figure, [style.key("Scratch", **_SCRATCH), style.key("random policy", **_RANDOM)])
     return Drawn(figure, "Parents and other runs from scratch, with the mean score of a random policy.")

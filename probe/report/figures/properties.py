@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from probe.report.evidence import Evidence
 from probe.report.figures import style
 from probe.report.figures.style import INK, LOG_INTERFERENCE, MOST_PANELS, SCORE, Drawn
+from probe.report.measured import PropertyEvidence
 from probe.report.wording import fixed, with_interval
+from probe.stats.cases import Cases, strata_of
 from probe.stats.correlation import MIN_POINTS, correlation_matrix
 from probe.stats.intervals import MIN_GROUPS, varies
 from probe.stats.models import YARDSTICK
@@ -19,6 +20,7 @@ from probe.stats.relations import Relation, relate
 
 NOT_MEASURED = "There are no properties. Run `probe measure`."
 TOO_FEW = f"It takes {MIN_POINTS} representations or more, such as those of `probe study quick`."
+_OTHERS = " `probe report --compare SPEC` chooses others."
 MOST_COMPARED = 12
 MOST_PAIRED = 6
 _STAR: dict[str, Any] = {
@@ -30,15 +32,26 @@ _STAR: dict[str, Any] = {
 }
 
 
-def transfer_by_property(evidence: Evidence) -> Drawn | str:
+def _score_label(cases: Cases) -> str:
+    return SCORE if cases.target == "auc" else style.short(cases.target)
+
+
+def _hues(evidence: PropertyEvidence, cases: Cases) -> np.ndarray:
+    """What to colour each case by."""
+    if cases.stratum_column != "step" and len(set(cases.strata)) > 1:
+        return cases.strata
+    return strata_of(cases.rows, evidence.hue)
+
+
+def transfer_by_property(evidence: PropertyEvidence) -> Drawn | str:
     analysis = evidence.analysis
     if isinstance(analysis, str):
         return analysis
     cases = analysis.cases
     if len(cases.y) < MIN_POINTS:
         return TOO_FEW
-    rows_used = evidence.board.representations.dropna(subset=cases.target)
-    table, names, remark = style.as_drawn(rows_used, list(cases.properties)[:MOST_PANELS])
+    hues = _hues(evidence, cases)
+    table, names, remark = style.as_drawn(cases.rows, list(cases.properties)[:MOST_PANELS])
     relations = analysis.relations
     if LOG_INTERFERENCE in names:
         logs = table[[LOG_INTERFERENCE]].reset_index(drop=True)
@@ -56,17 +69,17 @@ def transfer_by_property(evidence: Evidence) -> Drawn | str:
         axes = figure.add_subplot(grid[2 * row, column], sharey=first)
         first = first or axes
         x = cases.properties[name].to_numpy()
-        style.scatter(axes, x, cases.y, cases.strata, size=14 if len(x) > 30 else 28)
+        style.scatter(axes, x, cases.y, hues, size=14 if len(x) > 30 else 28)
         axes.plot(x[best], cases.y[best], zorder=5, **_STAR)
         _draw_fit(axes, relations[name])
         axes.tick_params(labelbottom=False, labelleft=column == 0)
-        axes.set_ylabel(SCORE if column == 0 else "")
-        _histogram(figure.add_subplot(grid[2 * row + 1, column], sharex=axes), name, x, cases.strata)
+        axes.set_ylabel(_score_label(cases) if column == 0 else "")
+        _histogram(figure.add_subplot(grid[2 * row + 1, column], sharex=axes), name, x, hues)
     if first and np.ptp(cases.y):  # a wide band must not flatten the points
         first.set_ylim(cases.y.min() - 0.1 * np.ptp(cases.y), cases.y.max() + 0.1 * np.ptp(cases.y))
 
     curves = [relation.curve for relation in analysis.relations.values() if relation.curve]
-    keys = style.activation_keys(cases.strata)
+    keys = style.activation_keys(hues)
     if len(best):
         keys.append(style.key("best three", **_STAR))
     if curves:
@@ -74,9 +87,11 @@ def transfer_by_property(evidence: Evidence) -> Drawn | str:
     style.add_legend(figure, keys)
     caption = "One point per representation, with a histogram of the property below."
     if any(curve.margin is not None for curve in curves):
-        caption += " The band is the spline's interval over specs, and a dotted line marks a clear optimum."
+        caption += (
+            f" The band is the spline's interval over {cases.unit}, and a dotted line marks a clear optimum."
+        )
     elif curves:
-        caption += " With so few specs the spline only guides the eye."
+        caption += f" With so few {cases.unit} the spline only guides the eye."
     return Drawn(figure, caption + remark)
 
 
@@ -99,20 +114,22 @@ def _histogram(axes: Axes, name: str, x: np.ndarray, strata: np.ndarray) -> None
         low, high = x[known].min(), x[known].max()
         reach = high - low if varies(x[known]) else abs(low) / 10 or 1
         edges = (low + high) / 2 + reach * np.linspace(-0.525, 0.525, 22)
-        order = style.in_order(strata)
+        order = style.looks_of(strata)
         values = [x[known & (strata == stratum)] for stratum in order]
         axes.hist(
-            values, list(edges), stacked=True, histtype="stepfilled", color=list(map(style.colour, order))
+            values,
+            list(edges),
+            stacked=True,
+            histtype="stepfilled",
+            color=[one["color"] for one in order.values()],
         )
     axes.set(xlabel=style.short(name), yticks=[])
     axes.spines["left"].set_visible(False)
     axes.locator_params(axis="x", nbins=4)
 
 
-def compared_specs(evidence: Evidence) -> Drawn | str:
-    table, names, remark = style.as_drawn(
-        evidence.board.representations, evidence.board.properties[:MOST_PANELS]
-    )
+def compared_specs(evidence: PropertyEvidence) -> Drawn | str:
+    table, names, remark = style.as_drawn(evidence.latest, evidence.properties[:MOST_PANELS])
     if not names:
         return NOT_MEASURED
     specs, choice = _specs_to_compare(evidence)
@@ -131,11 +148,12 @@ def compared_specs(evidence: Evidence) -> Drawn | str:
         style.label_rows(axes, specs)
     style.add_legend(figure, style.activation_keys(table["activation"]))
     means_note = " Below the seeds is their mean, with its interval." if len(table) > len(specs) else ""
-    return Drawn(figure, f"One point per representation.{means_note}{choice}{remark}")
+    unit = "representation" if len(evidence.latest) == len(evidence.table) else "run, at its last checkpoint"
+    return Drawn(figure, f"One point per {unit}.{means_note}{choice}{remark}")
 
 
-def _specs_to_compare(evidence: Evidence) -> tuple[list[str], str]:
-    table = evidence.board.representations
+def _specs_to_compare(evidence: PropertyEvidence) -> tuple[list[str], str]:
+    table = evidence.latest.assign(auc=evidence.latest.get(evidence.score, np.nan))
     asked_for = [spec for spec in evidence.compared if (table["spec"] == spec).any()]
     if asked_for:
         return asked_for, ""
@@ -148,6 +166,13 @@ def _specs_to_compare(evidence: Evidence) -> tuple[list[str], str]:
     ]
     if len(specs) <= MOST_COMPARED:
         return [spec for own in by_activation for spec in own.index], ""
+    if len(by_activation) == 1:
+        if specs["auc"].isna().all():
+            return list(specs.index[:MOST_COMPARED]), f" These are the first {MOST_COMPARED} specs.{_OTHERS}"
+        ranked, half = list(by_activation[0].dropna(subset="auc").index), MOST_COMPARED // 2
+        return list(
+            dict.fromkeys([*ranked[:half], *ranked[-half:]])
+        ), f" These are the best and the worst specs.{_OTHERS}"
     picked = [
         spec
         for own in by_activation
@@ -155,15 +180,12 @@ def _specs_to_compare(evidence: Evidence) -> tuple[list[str], str]:
     ]
     which = "the best and the worst spec" if specs["auc"].notna().any() else "two specs"
     return list(dict.fromkeys(picked))[:MOST_COMPARED], (
-        f" For each activation: {which}, and the one with no auxiliary loss. "
-        "`probe report --compare SPEC` chooses others."
+        f" For each activation: {which}, and the one with no auxiliary loss.{_OTHERS}"
     )
 
 
-def property_pairs(evidence: Evidence) -> Drawn | str:
-    table, names, remark = style.as_drawn(
-        evidence.board.representations, evidence.board.properties[:MOST_PAIRED]
-    )
+def property_pairs(evidence: PropertyEvidence) -> Drawn | str:
+    table, names, remark = style.as_drawn(evidence.table, evidence.properties[:MOST_PAIRED])
     if len(names) < 2:
         return NOT_MEASURED
     if len(table) < MIN_POINTS:
@@ -177,32 +199,33 @@ def property_pairs(evidence: Evidence) -> Drawn | str:
             continue
         across, up = names[column], names[row + 1]
         style.scatter(
-            axes, table[across].to_numpy(), table[up].to_numpy(), table["activation"].to_numpy(), 10
+            axes, table[across].to_numpy(), table[up].to_numpy(), table[evidence.hue].to_numpy(), 10
         )
         axes.locator_params(nbins=3)
         axes.set_title(f"r = {fixed(matrix.loc[across, up])}", size=8, pad=2)
         axes.set_xlabel(style.short(across, 22) if row == side - 1 else "", size=8)
         axes.set_ylabel(style.short(up, 22) if column == 0 else "", size=8)
     figure.align_labels()
-    figure.legend(handles=style.activation_keys(table["activation"]), loc="upper right")
-    rest = f" Only the first {MOST_PAIRED} are drawn." if len(evidence.board.properties) > MOST_PAIRED else ""
+    figure.legend(handles=style.activation_keys(table[evidence.hue]), loc="upper right")
+    rest = f" Only the first {MOST_PAIRED} are drawn." if len(evidence.properties) > MOST_PAIRED else ""
     return Drawn(figure, f"Each pair of properties, one point per representation.{rest}{remark}")
 
 
-def predicted_against_actual(evidence: Evidence) -> Drawn | str:
+def predicted_against_actual(evidence: PropertyEvidence) -> Drawn | str:
     analysis = evidence.analysis
     if isinstance(analysis, str) or not analysis.joint.models:
         return f"It takes {MIN_GROUPS} specs or more, such as those of `probe study thesis-small`."
     joint, cases = analysis.joint, analysis.cases
-    actual, strata = cases.y[joint.rows], cases.strata[joint.rows]
+    actual, strata = cases.y[joint.rows], _hues(evidence, cases)[joint.rows]
     figure, all_axes = style.panels(len(joint.models), 4, height=2.1, sharex=True, sharey=True)
     for axes, (name, held) in zip(all_axes, joint.models.items(), strict=True):
         axes.plot(*[[actual.min(), actual.max()]] * 2, color="#999999", linewidth=0.8, zorder=0)
         style.scatter(axes, actual, held.predicted, strata, size=10)
-        title = "activation only" if name == YARDSTICK else name
+        title = f"{cases.stratum_column} only" if name == YARDSTICK else name
         axes.set(title=f"{title}\nR² {with_interval(held.r2, bounded=True)}", xlabel="actual score")
     all_axes[0].set_ylabel("predicted score")
     style.add_legend(figure, style.activation_keys(strata))
+    unit = cases.unit.removesuffix("s")
     return Drawn(
-        figure, "Each prediction is by a model that never saw that spec. Perfect ones lie on the line."
+        figure, f"Each prediction is by a model that never saw that {unit}. Perfect ones lie on the line."
     )

@@ -2,8 +2,10 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import matplotlib.style
 
@@ -13,8 +15,10 @@ from probe.report.figures.style import RC, Drawn
 DPI = 200
 
 # By slug: a title, and a function that gives the figure, or the reason why there is none.
+# An empty reason says that the figure does not apply, and need not be missed.
 Catalogue = dict[str, tuple[str, Callable[[Evidence], Drawn | str]]]
 
+Shown = TypeVar("Shown")
 FORMATS = ["png", "pdf"]
 
 
@@ -27,18 +31,27 @@ class Rendered:
     inches: float = 0
 
 
-def render_figures(evidence: Evidence, catalogue: Catalogue) -> list[Rendered]:
+@contextmanager
+def house_style() -> Iterator[None]:
+    """From the defaults, so that a user's matplotlibrc (usetex, say) cannot reinterpret names."""
+    with matplotlib.style.context(["default", RC]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def render_figures(
+    evidence: Shown, catalogue: Mapping[str, tuple[str, Callable[[Shown], Drawn | str]]]
+) -> list[Rendered]:
     figures = []
     for slug, (title, draw) in catalogue.items():
-        # From the defaults, so that a user's matplotlibrc (usetex, say) cannot reinterpret names.
-        with matplotlib.style.context(["default", RC]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing from")
+        with house_style():
             drawn = draw(evidence)
             if isinstance(drawn, str):
                 rendered = Rendered(slug, title, drawn)
             else:
                 rendered = Rendered(slug, title, drawn.caption, _save(drawn), drawn.figure.get_figwidth())
-        figures.append(rendered)
+        if rendered.caption:
+            figures.append(rendered)
     return figures
 
 

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from math import ceil
 from typing import Any
 
@@ -11,7 +12,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
 
+from probe.stats.cases import NO_STRATUM
 from probe.stats.outcomes import Lineage
 from probe.tasks.names import short_name
 
@@ -63,6 +66,25 @@ def look(activation: str) -> dict[str, Any]:
     """An activation's colour and marker, the same in every figure and every report."""
     colour, marker = _ACTIVATIONS.get(activation) or _SPARE[zlib.crc32(activation.encode()) % len(_SPARE)]
     return {"color": colour, "marker": marker}
+
+
+def looks_of(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """For labels that are drawn together. Up to eight specs get a colour each."""
+    order = in_order(labels)
+    if set(order) & set(_ACTIVATIONS) or order == [NO_STRATUM]:
+        return {name: look(name) for name in order}
+    palette = cycle(
+        [
+            *map(_ACTIVATIONS.__getitem__, ("relu", "fta", "relu-l")),
+            *_SPARE,
+            ("#882255", "X"),
+            ("#000000", "*"),
+        ]
+    )
+    return {
+        name: {"color": shade, "marker": marker}
+        for name, (shade, marker) in zip(order, palette, strict=False)
+    }
 
 
 def colour(activation: str) -> str:
@@ -122,17 +144,27 @@ def key(label: str, **style: Any) -> Line2D:
 
 def activation_keys(activations: Iterable[str], lines: bool = False) -> list[Line2D]:
     if lines:
-        return [key(name, color=colour(name)) for name in in_order(activations)[:8]]
-    return [key(name, linestyle="", **look(name)) for name in in_order(activations)[:8]]
+        order = in_order(activations)
+        return [key(name, color=colour(name)) for name in order[:8] if order != [NO_STRATUM]]
+    looks = looks_of(activations)
+    return [key(name, linestyle="", **looks[name]) for name in looks if list(looks) != [NO_STRATUM]][:8]
 
 
 def add_legend(figure: Figure, keys: Sequence[Line2D]) -> None:
-    figure.legend(handles=keys, loc="outside upper center", ncols=min(len(keys), 6))
+    if keys:
+        longest = max(len(str(one.get_label())) for one in keys)
+        figure.legend(handles=keys, loc="outside upper center", ncols=min(len(keys), 6, 110 // (longest + 7)))
+
+
+def steps_axis(axes: Axes, label: str) -> None:
+    axes.set_xlabel(label)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.locator_params(axis="x", nbins=5)
 
 
 def scatter(axes: Axes, x: np.ndarray, y: np.ndarray, activations: np.ndarray, size: float = 14) -> None:
     crowded = len(x) > 500
-    for name in in_order(activations):
+    for name, marks in looks_of(activations).items():
         own = activations == name
         axes.scatter(
             x[own],
@@ -141,7 +173,7 @@ def scatter(axes: Axes, x: np.ndarray, y: np.ndarray, activations: np.ndarray, s
             alpha=0.75,
             linewidths=0,
             rasterized=crowded,
-            **look(name),
+            **marks,
         )
 
 

@@ -7,18 +7,70 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from probe.report.evidence import MOST_SPECS_NAMED, Evidence
 from probe.report.figures import style
 from probe.report.figures.style import BASELINES, INK, MOST_PANELS, SCORE, Drawn
+from probe.stats.cases import NO_STRATUM
 from probe.stats.outcomes import OUTCOMES, Comparison, Lineage
 from probe.stats.profiles import rank_profiles
 
 NO_RUNS = "There are no transfer scores to compare. Run `probe transfer --goals all`."
 MOST_ROWS = 50
+MOST_RANKED = 16
+_BASELINE_MARK: dict[str, Any] = {"color": "#777777", "marker": "D", "markerfacecolor": "white"}
 _MOST_ON_AN_AXIS = 16
 _LINES = [("-", "o"), ((0, (4, 1)), "s"), ((0, (1, 1)), "^"), ((0, (4, 1, 1, 1)), "D")]
+
+
+def _draw_ranking(rows: pd.DataFrame, label: str) -> Figure:
+    """`rows` are like those of `summarise_specs`."""
+    figure = style.canvas(0.19 * len(rows) + 0.9)
+    axes = figure.subplots()
+    for place, row in enumerate(rows.to_dict("records")):
+        marks = style.look(row["activation"]) if row["learned"] else _BASELINE_MARK
+        axes.plot([row["mean_low"], row["mean_high"]], [place, place], color=marks["color"])
+        axes.plot(row["mean"], place, **marks)
+    style.label_rows(axes, list(rows["spec"]))
+    axes.set_xlabel(label)
+    keys = style.activation_keys(rows.loc[rows["learned"], "activation"])
+    if not rows["learned"].all():
+        keys.append(style.key("baseline", linestyle="", **_BASELINE_MARK))
+    style.add_legend(figure, keys)
+    return figure
+
+
+def ranking_of_rows(rows: pd.DataFrame) -> Drawn | str:
+    """From the result of `probe.compare`, as a data frame."""
+    if "score" not in rows:
+        return "No row has a score."
+    rows = rows.dropna(subset="score").head(MOST_ROWS)
+    scores = rows.reindex(columns=["score", "score_low", "score_high"])
+    specs = scores.set_axis(["mean", "mean_low", "mean_high"], axis="columns").assign(
+        spec=rows["name"], learned=rows["kind"] == "representation", activation=NO_STRATUM
+    )
+    return Drawn(_draw_ranking(specs, "score"), "Each row's score, with its interval.")
+
+
+def ranking(evidence: Evidence) -> Drawn | str:
+    board, learned = evidence.board, evidence.learned_specs
+    if learned.empty or board.shared.empty:
+        return ""
+    specs = evidence.specs
+    baselines = specs[~specs["learned"] & (specs["goals"] == board.shared.shape[1])]
+    rows = pd.concat([learned.head(MOST_RANKED), baselines.head(MOST_RANKED // 2)])
+    rows = rows.sort_values("mean", ascending=False, kind="stable")
+    figure = _draw_ranking(rows, SCORE)
+    caption = f"Each spec's mean score on the shared {board.unit}, best first."
+    if rows["mean_low"].notna().any():
+        caption += (
+            " A bar is its interval over seeds. Two specs can clearly differ although their bars overlap."
+        )
+    if len(learned) > MOST_RANKED:
+        caption += f" These are the best {MOST_RANKED} of {len(learned)}; the table of specs has them all."
+    return Drawn(figure, caption)
 
 
 def transfer_by_rank(evidence: Evidence) -> Drawn | str:

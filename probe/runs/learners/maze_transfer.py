@@ -235,7 +235,8 @@ class GoalRuns:
         check_steps(self.steps)
 
     def seeds_for(self, cut: Cut) -> Sequence[int]:
-        return self.seeds or [cut.label.seed or 0]
+        # The seed in an outside encoder's file or path only names it, and so changes no run.
+        return self.seeds or [0 if cut.label.series else cut.label.seed or 0]
 
     def learners(self, cut: Cut, treatment: Treatment) -> list[MazeTransfer]:
         head, step_sizes = one_of("head", self.head or cut.head, HEADS), self.step_sizes

@@ -132,7 +132,7 @@ class Fittings:
             entrant, is_new = self.entrants[place], (place, base) not in self._found
             if is_new:
                 cut, frames = _fitted(open_encoder(entrant.source), entrant.layer, base)
-                label = replace(cut.label, spec=entrant.spec or cut.label.spec)
+                label = cut.label.in_spec(entrant.spec)
                 self._found[place, base] = replace(cut, label=label), frames
             cut, frames = self._found[place, base]
             if (cut.label.fingerprint, cut.layer) in distinct and is_new:

@@ -12,7 +12,7 @@ from probe.store.records import Document
 COLUMNS = [
     *["name", "spec", "kind", "learner", "env", "task", "rank", "seed", "steps", "score", "episodes"],
     *["rewarded_steps", "feature_scale", "layer", "width", "step", "source", "fingerprint", "architecture"],
-    *["setup", "error", "curve"],
+    *["series", "setup", "error", "curve"],
 ]
 
 
@@ -49,7 +49,7 @@ def head_rows(
         env, task = tasks[record["task_identity"]]
         shared = {name: record.get(name) for name in COLUMNS} | {"env": env, "task": task}
         shared |= {"name": label.name + suffix, "spec": label.spec + suffix, "fingerprint": label.fingerprint}
-        shared |= {"step": label.step, "source": label.path}
+        shared |= {"step": label.step, "series": label.series, "source": label.path}
         for slot, result in results[key].items():
             own = {
                 name: result.get(name) for name in ("episodes", "rewarded_steps", "feature_scale", "error")

@@ -1,0 +1,164 @@
+"""Results are plain dicts and lists. These subclasses add a data frame, a figure and a notebook's view."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from probe.errors import ProbeError
+from probe.report.glossary import meanings
+from probe.report.measure_findings import measure_findings
+from probe.report.measured import PropertyEvidence
+from probe.report.wording import UNDEFINED, number
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from probe.report.figures.style import Drawn
+
+_MOST_ROWS = 40
+
+
+def html_view(sentences: Iterable[str], table: pd.DataFrame, caption: str = "") -> str:
+    bullets = "".join(f"<li>{escape(sentence)}</li>" for sentence in sentences)
+    with pd.option_context("display.max_colwidth", None):
+        cells = table.to_html(float_format=number, na_rep=UNDEFINED, max_rows=_MOST_ROWS, border=0)
+    return f"<ul>{bullets}</ul><p>{escape(caption)}</p>{cells}"
+
+
+def figure_of(*draws: Callable[[], "Drawn | str"]) -> "Figure":
+    """The first of these that there is data for. A notebook shows it whether or not pyplot is in use."""
+    from probe.report.figures.rendering import house_style  # here, so that measuring need not load Matplotlib
+
+    with house_style():
+        for draw in draws:
+            drawn = draw()
+            if not isinstance(drawn, str):
+                break
+        else:
+            raise ProbeError(f"There is nothing to draw. {drawn}")
+    figure = drawn.figure
+
+    def png() -> bytes:
+        buffer = io.BytesIO()
+        with house_style():
+            figure.savefig(buffer, format="png", dpi=120)
+        return buffer.getvalue()
+
+    vars(figure)["_repr_png_"] = png
+    return figure
+
+
+def _flat(documents: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
+    """Without what is nested, and without the columns that are empty."""
+    rows = [{key: one for key, one in row.items() if not isinstance(one, dict | list)} for row in documents]
+    return pd.DataFrame(rows).dropna(axis="columns", how="all")
+
+
+class _MeasureView(ABC):
+    @abstractmethod
+    def _documents(self) -> Sequence[Mapping[str, Any]]:
+        """One for each encoder."""
+
+    def _layers(self) -> list[Mapping[str, Any]]:
+        return [layer for one in self._documents() for layer in one.get("layers", {"": one}).values()]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each encoder and layer, which `probe.correlate` takes once it has a column of scores."""
+        return _flat(self._layers())
+
+    def plot(self) -> "Figure":
+        """The properties over training if there are several checkpoints, or else by depth, or by spec."""
+        from probe.report.figures.properties import compared_specs
+        from probe.report.figures.series import by_depth, over_checkpoints
+
+        evidence = PropertyEvidence.of_documents(self._layers())
+        return figure_of(*(partial(draw, evidence) for draw in (over_checkpoints, by_depth, compared_specs)))
+
+    def _repr_html_(self) -> str | None:
+        if not self._documents():
+            return None
+        evidence = PropertyEvidence.of_documents(self._layers())
+        caption, table = evidence.summary()
+        table["a high value means"] = pd.Series(meanings(table.index), dtype=object)
+        return html_view(measure_findings(evidence), table, caption)
+
+
+class Measured(_MeasureView, dict[str, Any]):
+    """One encoder's metrics, under the keys of `probe measure --json`."""
+
+    def _documents(self) -> Sequence[Mapping[str, Any]]:
+        return [self]
+
+
+class Measurements(_MeasureView, list[Measured]):
+    """Several encoders' metrics."""
+
+    def _documents(self) -> Sequence[Mapping[str, Any]]:
+        return self
+
+
+class Runs(list[dict[str, Any]]):
+    """A dict for each run, as in `probe transfer --json`."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each run."""
+        return _flat(self)
+
+    def plot(self) -> "Figure":
+        """Each encoder's and baseline's learning curve, as a mean over its runs."""
+        from probe.report.figures.learning import curves_of_runs
+
+        return figure_of(lambda: curves_of_runs(self))
+
+    def _repr_html_(self) -> str | None:
+        table = self.to_frame()
+        score = next((name for name in ("score", "auc") if name in table), None)
+        if score is None:
+            return None
+        summary = (
+            table.groupby("name")[score].agg(["count", "mean"]).set_axis(["runs", score], axis="columns")
+        )
+        caption = "Each one's mean over its finished runs. `probe.compare` says how sure the order is."
+        return html_view([], summary.sort_values(score, ascending=False), caption)
+
+
+class Ranking(dict[str, Any]):
+    """The result of `probe.compare`, under the keys of `probe compare --json`."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each encoder and baseline, best first. An interval's ends are two columns."""
+        rows = []
+        for row in self["ranking"]:
+            ends: dict[str, float | None] = {}
+            for name in ("score", "rank"):
+                low, high = row.get(f"{name}_interval") or (None, None)
+                ends |= {f"{name}_low": low, f"{name}_high": high}
+            rows.append(row | ends)
+        return _flat(rows)
+
+    def plot(self) -> "Figure":
+        """Each row's score, with its interval."""
+        from probe.report.figures.transfer import ranking_of_rows
+
+        return figure_of(lambda: ranking_of_rows(self.to_frame()))
+
+    def _repr_html_(self) -> str:
+        columns = [
+            "rank",
+            "name",
+            "kind",
+            "score",
+            "score_low",
+            "score_high",
+            "rank_low",
+            "rank_high",
+            "runs",
+        ]
+        notes = self["notes"].values() if isinstance(self["notes"], dict) else self["notes"]
+        table = self.to_frame().filter(columns).set_index("name")
+        return html_view([self["answer"], *notes], table, self["meaning"])

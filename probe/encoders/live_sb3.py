@@ -1,0 +1,79 @@
+"""A Stable-Baselines3 model that is still in memory."""
+
+import shutil
+import tempfile
+import weakref
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probe.encoders.formats import LoadOptions
+from probe.encoders.series import TrainingFacts
+from probe.encoders.sources import Source
+from probe.errors import ProbeError
+from probe.networks.conventions import FEATURES
+from probe.store.provenance import digest
+
+
+class _Scratch:
+    """A folder that is removed with this object. Unlike a TemporaryDirectory, a copy can go to a worker."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="probe-"))
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+
+def is_sb3_model(candidate: object) -> bool:
+    return any(base.__module__ == "stable_baselines3.common.base_class" for base in type(candidate).__mro__)
+
+
+def _own_extractor(model: Any) -> Any:
+    """Its features extractor, if that is not one of the library's."""
+    policy = model.policy
+    if policy.features_extractor_class.__module__.startswith("stable_baselines3."):
+        return None
+    owners = [getattr(policy, name, None) for name in ("q_net", "quantile_net", "actor")]
+    return next(filter(None, owners), policy).features_extractor
+
+
+def _extractor_inputs(model: Any) -> dict[str, object]:
+    """The conventions that give an extractor what the policy gives it."""
+    from gymnasium.spaces import Box
+    from stable_baselines3.common.preprocessing import is_image_space
+
+    space, normaliser = model.observation_space, model.get_vec_normalize_env()
+    if not isinstance(space, Box):
+        raise ProbeError(
+            f"The model has a features extractor of its own, on a {type(space).__name__} space. "
+            "Pass a function from a tensor of observations to their features."
+        )
+    inputs: dict[str, object] = {"output": FEATURES, "scale": 1, "mean": [0], "std": [1]}
+    if is_image_space(space):
+        inputs |= {"layout": "chw", "scale": 255 if model.policy.normalize_images else 1}
+    if normaliser and normaliser.norm_obs:
+        running = normaliser.obs_rms
+        std = np.sqrt(running.var + normaliser.epsilon)
+        inputs |= {"mean": running.mean.ravel().tolist(), "std": std.ravel().tolist()}
+        inputs["clip"] = normaliser.clip_obs
+    return inputs
+
+
+def model_source(model: Any, options: LoadOptions) -> Source:
+    """It is saved and read back, so that it gives the very numbers that its checkpoint would.
+
+    A checkpoint lacks the code of an author's own extractor, so that module is measured as it is.
+    """
+    name = type(model).__name__
+    run = digest([model.seed, model.start_time]) if model.start_time else None
+    facts = TrainingFacts(seed=model.seed, step=int(model.num_timesteps), series=run)
+    extractor = _own_extractor(model)
+    if extractor is not None:
+        assume = _extractor_inputs(model) | dict(options.assume)
+        return Source(name, extractor, replace(options, assume=assume), facts=facts)
+    scratch, normaliser = _Scratch(), model.get_vec_normalize_env()
+    model.save(scratch.folder / "model.zip")
+    if normaliser:
+        normaliser.save(scratch.folder / "vecnormalize.pkl")
+    return Source(name, scratch.folder / "model.zip", options, facts=facts, scratch=scratch)

@@ -1,0 +1,105 @@
+"""Which of a folder's files are encoders."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from probe.encoders.formats import NETWORK_CONTAINERS
+from probe.encoders.maze_checkpoint import read_checkpoint
+from probe.encoders.rainbow_checkpoint import read_rainbow
+from probe.encoders.series import PathPattern
+from probe.errors import ProbeError
+from probe.store.arrays import open_arrays
+from probe.store.containers import container_of, reading
+
+logger = logging.getLogger(__name__)
+SUFFIXES = (".pt", ".pth", ".h5", ".npz")
+MOST_SEARCHED = 100_000
+_MOST_GLANCED_AT = 300
+# Libraries save these beside their networks.
+_NOT_NETWORKS = ("metrics.pth", "optimizer.pt", "target_model.pt", "evaluations.npz")
+_NOT_SEARCHED = ("site-packages", "__pycache__", "snapshots")
+
+
+def _holds_network(path: Path) -> bool:
+    with suppress(ProbeError):
+        return container_of(path) in NETWORK_CONTAINERS
+    return False
+
+
+def _holds_encoder(path: Path) -> bool:
+    """By its content, since a tree of logs holds datasets and results too."""
+    try:
+        container = container_of(path)
+        if container not in ("hdf5", "npz"):
+            return container in NETWORK_CONTAINERS
+        with open_arrays(path) as arrays:
+            return "features" in arrays or bool(read_checkpoint(path) or read_rainbow(path))
+    except ProbeError as error:
+        if path.suffix in (*SUFFIXES, ".zip"):
+            logger.warning(f"{error} It is left out.")
+        return False
+
+
+def _is_candidate(path: Path) -> bool:
+    return path.name[0] != "." and path.name not in _NOT_NETWORKS and path.is_file()
+
+
+def _in_counting_order(name: str) -> list[str]:
+    return [piece.zfill(20) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", name)]
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Every file below it. Links to folders are followed, each once."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        wanted = [name for name in folders if name[0] != "." and name not in _NOT_SEARCHED]
+        folders[:] = sorted(wanted, key=_in_counting_order)
+        yield from (Path(parent, name) for name in sorted(files, key=_in_counting_order))
+
+
+def _below(folder: Path, pattern: PathPattern | None) -> list[Path]:
+    members = list(islice(_walk(folder), MOST_SEARCHED + 1))
+    if len(members) > MOST_SEARCHED:
+        raise ProbeError(f"{folder} holds over {MOST_SEARCHED:,} files. Name a folder further down.")
+    files = [one for one in members if _is_candidate(one) and _holds_encoder(one)]
+    if not (pattern and files):
+        return files
+    others = [one for one in files if not pattern.matches(one)]
+    if len(others) == len(files):
+        raise ProbeError(
+            f"--pattern {pattern.text!r} matches none of the checkpoints in {folder}, such as {others[0]}."
+        )
+    if others:
+        logger.warning(f"Left out {len(others)} file(s) that do not match --pattern, such as {others[0]}.")
+    return list(filter(pattern.matches, files))
+
+
+def files_in(folder: Path, pattern: PathPattern | None = None) -> list[Path]:
+    """The encoders that lie directly in it. If there are none, or with a pattern, all those below it."""
+    with reading(folder):
+        members = [] if pattern else list(filter(_is_candidate, sorted(folder.iterdir())))
+    files = [one for one in members if one.suffix in SUFFIXES or _holds_network(one)]
+    if files:
+        deeper = islice((one for one in _walk(folder) if one.parent != folder), _MOST_GLANCED_AT)
+        example = next((one for one in deeper if _is_candidate(one) and _holds_network(one)), None)
+        if example:
+            logger.info(
+                f"{folder} has checkpoints of its own, so those further down, such as {example}, are left "
+                "out. --pattern '*' takes them too."
+            )
+    elif not pattern:
+        files = sorted(folder.glob(f"{'[0-9a-f]' * 16}/*.pt"))  # a study's, by fingerprint
+    files = files or _below(folder, pattern)
+    if not files:
+        raise ProbeError(f"{folder} holds no checkpoints or features files. Make some with `probe train`.")
+    return files
