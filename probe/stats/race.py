@@ -17,7 +17,7 @@ LEVEL = 0.95
 FIRST_TRIALS, MOST_TRIALS = 4, 1000
 # The chances of error at each look. They are set by `python -m benchmarks.race`, so that the race as a whole
 # keeps to what it states.
-_DROPPING, _SCORE, _OVERWHELMING = 0.02, 0.02, 0.001
+_DROPPING, _SCORE, _PLANNED, _OVERWHELMING = 0.02, 0.02, 0.035, 0.001
 _BORROWED_DEGREES = 4  # how far each variance is drawn toward the common one
 _FUTILE_SHARE = 0.2  # of a variance. Where runs make up less, more of them are not worth their cost
 _STEPS = [(16, 4), (64, 8), (math.inf, 16)]  # below so many trials, so many are added at once
@@ -36,11 +36,11 @@ class Estimate(NamedTuple):
     def variance(self) -> float:
         return self.from_trials + self.from_seeds
 
-    def interval(self, error: float = 1 - LEVEL) -> tuple[float, float]:
+    def interval(self, error: float = _PLANNED) -> tuple[float, float]:
         half = float(stdtrit(self.degrees, 1 - error / 2)) * math.sqrt(self.variance)
         return self.value - half, self.value + half
 
-    def excludes_zero(self, error: float = 1 - LEVEL) -> bool:
+    def excludes_zero(self, error: float = _PLANNED) -> bool:
         low, high = self.interval(error)
         return low > 0 or high < 0
 
@@ -243,7 +243,7 @@ def wanted_against(
     """As `Race.wanted`, for planned differences from `other`.
 
     A row stops once its difference is precise, or overwhelming (Haybittle and Peto's rule). That is so
-    rare by chance that the plain interval still holds.
+    rare by chance that the interval need hardly be widened.
     """
     running = []
     for name in names:

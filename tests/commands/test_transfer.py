@@ -165,6 +165,8 @@ def test_help_and_the_maze_path_import_little():
         from probe.cli import app
         app(["--help"], standalone_mode=False)
         assert not {"torch", "numpy", "pandas"} & set(sys.modules)
-        import probe.api.studies, probe.api.training, probe.api.transferring
+        import probe.api.studies
+        assert not {"numba", "pandas"} & set(sys.modules)
+        import probe.api.training, probe.api.transferring
     """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=False).stderr == b""

@@ -15,7 +15,7 @@ def standings_of(specs=(), **trials):
 def test_two_rows_differ_as_in_a_paired_t_test_on_the_trials_that_they_share():
     first, second = np.random.default_rng(0).normal(1e6, 1, (2, 9))
     gap = standings_of(a=first, b=second[:6]).difference("a", "b")
-    assert gap.interval() == pytest.approx(
+    assert gap.interval(0.05) == pytest.approx(
         tuple(stats.ttest_rel(first[:6], second[:6]).confidence_interval())
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
@@ -14,7 +14,9 @@ from probe.networks.conventions import Conventions
 from probe.networks.inputs import prepare
 from probe.networks.noisy import NoisyLinear
 from probe.networks.rainbow import Stage, stages, through
-from probe.training.rainbow.replay import Batch
+
+if TYPE_CHECKING:  # so that planning need not load Numba
+    from probe.training.rainbow.replay import Batch
 
 Featuriser = Callable[[np.ndarray], np.ndarray]  # from observations to rows of features
 _MOST_STORED_BYTES = 8192
@@ -90,7 +92,7 @@ class Updater(Protocol):
 
     def act(self, state: np.ndarray) -> int: ...
 
-    def update(self, batch: Batch, random: np.random.Generator) -> np.ndarray:
+    def update(self, batch: "Batch", random: np.random.Generator) -> np.ndarray:
         """Draws the target network's noise, and returns each transition's loss."""
 
     def refresh_target(self) -> None: ...
