@@ -32,13 +32,13 @@ from probe.encoders.sampling import Sampling
 from probe.encoders.sources import Entrant, Source
 from probe.errors import ProbeError
 from probe.networks.network import ALL_LAYERS
-from probe.runs.comparison import ENCODER, Comparison, Question
+from probe.runs.comparison import Comparison, Question
 from probe.runs.contest import Contest, rows_of
 from probe.runs.learners.maze_transfer import GoalRuns, check_one_maze
 from probe.runs.plan import Lineage
 from probe.runs.results import Results
 from probe.runs.rounds import Rounds
-from probe.runs.run import INPUT, RANDOM, Cut, Run
+from probe.runs.run import ENCODER_KIND, INPUT, RANDOM, Cut, Run
 from probe.runs.verdict import verdict
 from probe.stats import reference
 from probe.stats.race import FIRST_TRIALS
@@ -253,7 +253,7 @@ def compare(
         raise ProbeError(
             f"There is no {against!r} to compare against. Name one of: {', '.join([*rows, *published])}."
         )
-    if [name for name, row in rows.items() if row.kind == ENCODER] == [against]:
+    if [name for name, row in rows.items() if row.kind == ENCODER_KIND] == [against]:
         raise ProbeError(f"{against} is the only encoder, so there is nothing to set against it.")
     question = Question(Contest(rows, seed), envs, tolerance, against, is_published)
     with folder_or_scratch(out) as folder:

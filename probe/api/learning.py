@@ -8,9 +8,9 @@ import pandas as pd
 
 from probe.api.arguments import Result
 from probe.api.running import complete, schedule_of
-from probe.runs.learners.heads.learner import REPRESENTATION, UNTRAINED, HeadLearner
+from probe.runs.learners.heads.learner import UNTRAINED, HeadLearner
 from probe.runs.results import SHELVES, Results
-from probe.runs.run import Run
+from probe.runs.run import ENCODER_KIND, Run
 from probe.runs.tables import Tables
 
 logger = logging.getLogger(__name__)
@@ -67,5 +67,5 @@ def summary_of_heads(runs: Sequence[Result]) -> pd.DataFrame | None:
     is_twin = summary["kind"] == UNTRAINED
     if is_twin.any():
         twins = dict(zip(names["architecture"][is_twin], summary["score"][is_twin], strict=True))
-        summary[UNTRAINED] = names["architecture"].map(twins).where(summary["kind"] == REPRESENTATION)
+        summary[UNTRAINED] = names["architecture"].map(twins).where(summary["kind"] == ENCODER_KIND)
     return summary.sort_values("score", ascending=False, kind="stable").reset_index()

@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite.binding import get_host_cpu_name
+from numba.core.codegen import get_host_cpu_features
 
 _HERE = Path(__file__).parent
 _SOURCES = [*sorted(_HERE.glob("*.py")), _HERE.parent / "constants.py"]
-_VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
+# Numba numbers a function's files as they come, so jobs that start on unlike processors could swap them.
+_PROCESSOR = (get_host_cpu_name() + get_host_cpu_features()).encode()
+_VERSION = hashlib.sha256(_PROCESSOR + b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
 UNCOUNTED: Any = {"_nrt": False, "no_cfunc_wrapper": True}
 
 

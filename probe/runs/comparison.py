@@ -9,10 +9,9 @@ import numpy as np
 
 from probe.runs.contest import TENTHS, Contest, Curves
 from probe.runs.results import Results
-from probe.runs.run import Run
+from probe.runs.run import ENCODER_KIND, Run
 from probe.stats.race import FIRST_TRIALS, MOST_TRIALS, Race, Standings, wanted_against
 
-ENCODER = "representation"
 MAZE_TOLERANCE = 0.25  # of a score that runs to 10
 _SHORT_LIST = 16  # tasks
 TOLERATED_SHARE = 0.05  # elsewhere, of the gap between the best row and the worst
@@ -129,7 +128,7 @@ class Comparison:
 
     @cached_property
     def encoders(self) -> list[str]:
-        return [name for name, row in self.question.contest.rows.items() if row.kind == ENCODER]
+        return [name for name, row in self.question.contest.rows.items() if row.kind == ENCODER_KIND]
 
     @cached_property
     def specs(self) -> list[str]:

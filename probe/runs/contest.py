@@ -13,7 +13,7 @@ import numpy as np
 from probe.errors import ProbeError
 from probe.runs.learners.maze_transfer import MazeTransfer
 from probe.runs.results import Results
-from probe.runs.run import FROZEN, Cut, Run
+from probe.runs.run import ENCODER_KIND, FROZEN, Cut, Run
 from probe.stats.race import MOST_TRIALS
 
 MOST_ROWS, TENTHS = 1000, 10
@@ -94,7 +94,7 @@ def _rows_in(runs: Iterable[Run], by_spec: bool | None) -> dict[str, tuple[str, 
     }
     rows: dict[str, tuple[str, list[list[Run]]]] = {}
     for cut, name in names.items():
-        rows.setdefault(name, ("representation" if kinds[cut] == FROZEN else kinds[cut], []))[1].append(
+        rows.setdefault(name, (ENCODER_KIND if kinds[cut] == FROZEN else kinds[cut], []))[1].append(
             by_cut[cut]
         )
     return rows

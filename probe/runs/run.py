@@ -15,6 +15,7 @@ from probe.tasks.task import Task
 
 FROZEN, FINE_TUNED = "frozen", "fine-tuned"
 SCRATCH, RANDOM, INPUT = BASELINES = ("scratch", "random", "input")
+ENCODER_KIND = "representation"  # in the tables, the `kind` of every run that is no baseline
 TRAINING, TRIAL = "training", "trial"
 TrainedAgent = Checkpoint | RainbowCheckpoint
 

@@ -13,7 +13,7 @@ from probe.networks.conventions import parse_overrides
 from probe.runs.learners.maze_transfer import cut_of
 from probe.runs.plan import Lineage
 from probe.runs.run import Cut
-from probe.runs.study_file import Encoders, MazeFile, Transfer
+from probe.runs.study_file import EncoderTable, MazeFile, Transfer
 from probe.tasks.maze import Maze
 from probe.tasks.names import MAZE_ID, check_recorded_id, is_factory, split_options
 
@@ -23,7 +23,7 @@ def _beside(folder: Path, name: str) -> str:
     return str(folder.absolute() / Path(name).expanduser())
 
 
-def _entrants(table: Encoders, folder: Path, runs_code: bool, trust: bool) -> list[Entrant]:
+def _entrants(table: EncoderTable, folder: Path, runs_code: bool, trust: bool) -> list[Entrant]:
     if table.model and not runs_code:
         raise ProbeError(f"It names the code {table.model}. If you trust its author, repeat with --trust.")
     options = LoadOptions(parse_overrides(table.assume), trust, table.model and _beside(folder, table.model))

@@ -66,7 +66,7 @@ class Specs(_Table):
     select: bool | None = None
 
 
-class Encoders(_Table):
+class EncoderTable(_Table):
     """Files or folders that are read alike. With a `model` and no `paths`, the factory stands alone."""
 
     paths: Several[str] = []
@@ -127,7 +127,7 @@ class MazeFile(_Table):
     maze: str | None = None
     training: Training = Training()
     specs: Several[Specs] = []
-    encoders: Several[Encoders] = []
+    encoders: Several[EncoderTable] = []
     transfer: Several[Transfer] = [Transfer()]
     slurm: Slurm = Slurm.model_validate({})
 
@@ -172,7 +172,7 @@ def _where_it_belongs(key: str, found_in: type[_Table]) -> str:
         top: MazeFile,
         "under [training]": Training,
         "under [[specs]]": Specs,
-        "under [[encoders]]": Encoders,
+        "under [[encoders]]": EncoderTable,
         "under [[transfer]]": Transfer,
     }
     games = {top: GamesFile, "under [parents]": Parents, "under [[children]]": Children}

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from probe.runs.learners import LEARNERS
 from probe.runs.learners.maze_training import Choice
 from probe.runs.plan import Lineage, Plan
 from probe.runs.results import DONE, FAILED, LEFT, STATES, Results, state_of, trainer_of
@@ -111,8 +112,9 @@ class Survey:
         counts = Counter(("training", one.state) for _, one in self.all_trainings)
         errors = [(f"{one.name}: {one.error}", one.state) for _, one in self.all_trainings if one.error]
         later = []
+        stored = {key for learner in LEARNERS for key in self.results.records(learner.shelf)}
         for key, run in self.runs.items():
-            result = self.results.result(run, key)
+            result = self.results.result(run, key) if key.record in stored or run.keeps_agent else None
             state = state_of(result)
             counts["training" if run.is_training else "transfer", state] += 1
             if result and state != DONE:

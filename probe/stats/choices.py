@@ -11,7 +11,7 @@ from probe.stats.outcomes import OUTCOMES
 from probe.stats.scoreboard import TARGETS
 from probe.stats.scores import ranked_protocols
 from probe.stats.selection import CUT, STORED_SCORES, Selection, describe_dataset, is_maze
-from probe.store.results_reader import Tables, dataset_names, default_layers
+from probe.store.results_reader import TidyTables, dataset_names, default_layers
 from probe.store.run_tables import MAZE, RAINBOW
 
 _RAINBOW_TARGETS = ["auc", "final", *OUTCOMES]
@@ -20,7 +20,7 @@ _RAINBOW_TARGETS = ["auc", "final", *OUTCOMES]
 class Choices:
     """The protocols and the datasets of a folder, the main ones first."""
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: TidyTables) -> None:
         self.tables = tables
         self.protocols = ranked_protocols(tables.runs)
         scored = tables.runs.loc[tables.runs["score"].notna(), ["protocol", "experiment", "encoder_id"]]

@@ -12,7 +12,7 @@ from probe.metrics import array_metrics
 from probe.stats.cases import Cases, Columns, Origin, choose_cases, one_layer_each, property_columns
 from probe.stats.outcomes import OUTCOMES, Lineage, outcomes_of
 from probe.stats.scoreboard import TARGETS, Scoreboard
-from probe.store.results_reader import FEATURES, Tables, env_of
+from probe.store.results_reader import FEATURES, TidyTables, env_of
 from probe.store.run_tables import MAZE, RAINBOW, with_curve_arrays
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Selection:
     dataset: str | None
 
     @property
-    def tables(self) -> Tables:
+    def tables(self) -> TidyTables:
         return self.choices.tables
 
     @cached_property

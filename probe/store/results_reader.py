@@ -17,7 +17,7 @@ from probe.store.table_reader import read_table
 FEATURES = "features"  # the dataset of features files whose states are unknown
 _LABELS = ["name", "spec", "activation", "aux"]
 _ORIGIN = ["fingerprint", "layer", "data", "env", "source", "path", "normalization", "series"]
-METRICS = Layout(
+METRIC_ROWS = Layout(
     "representations.csv", [*_LABELS, *_ORIGIN, "format", "conventions"], ["seed", "transitions"], ["name"]
 )
 _TRAINING = Layout("training.csv", _LABELS, ["seed", "step", "return"], ["name", "step"])
@@ -25,7 +25,7 @@ _GOALS = Layout("tasks.csv", [], ["row", "col", "rank"], ["row", "col", "rank"])
 
 
 @dataclass(frozen=True)
-class Tables:
+class TidyTables:
     """All that an analysis reads.
 
     Attributes:
@@ -44,12 +44,12 @@ class Tables:
     summaries: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-def read_tables(folder: Path) -> Tables:
+def read_tables(folder: Path) -> TidyTables:
     if not folder.is_dir():
         cause = "is a file, not a results folder" if folder.exists() else "does not exist"
         raise ProbeError(f"{folder} {cause}. Run `probe measure` and `probe transfer`, or name their folder.")
     tables = tidy_tables(
-        read_rows(folder / METRICS.file, METRICS),
+        read_rows(folder / METRIC_ROWS.file, METRIC_ROWS),
         [read_rows(folder / layout.file, layout) for layout in RUN_LAYOUTS],
         read_rows(folder / _TRAINING.file, _TRAINING),
         read_rows(folder / _GOALS.file, _GOALS),
@@ -66,12 +66,12 @@ def tidy_tables(
     training: pd.DataFrame | None = None,
     goals: pd.DataFrame | None = None,
     summaries: dict[str, dict[str, Any]] | None = None,
-) -> Tables:
+) -> TidyTables:
     """Join the rows of representations.csv to runs of any kinds, each already in the common form."""
     filled = [rows for rows in runs if len(rows)]
     all_runs = pd.concat(filled, ignore_index=True) if filled else None
     all_runs = _with_columns(all_runs, COMMON_TEXT, COMMON_NUMBERS)
-    metrics = _with_columns(metrics, METRICS.text, METRICS.numbers).reset_index(drop=True)
+    metrics = _with_columns(metrics, METRIC_ROWS.text, METRIC_ROWS.numbers).reset_index(drop=True)
     # transfer.csv has no fingerprints, but a name stands for one encoder throughout a folder.
     metrics["encoder_id"] = metrics["fingerprint"].astype(object).fillna(metrics["name"])
     by_name = dict(zip(metrics["name"], metrics["encoder_id"], strict=True))
@@ -83,7 +83,7 @@ def tidy_tables(
         all_runs["series"] = all_runs["encoder_id"].map(by_id).fillna(all_runs.get("series", np.nan))
     metrics["default_layer"] = default_layers(metrics)
     metrics["dataset"] = dataset_names(metrics, set(all_runs.loc[in_maze, "name"].unique()))
-    return Tables(
+    return TidyTables(
         metrics,
         all_runs,
         _with_columns(training, _TRAINING.text, _TRAINING.numbers).reset_index(drop=True),
@@ -104,7 +104,7 @@ def dataset_names(metrics: pd.DataFrame, maze_names: set[str] | None = None) -> 
 
     Transitions are told apart by their digest. Tables of the first release have only a source and a count.
     """
-    rows = _with_columns(metrics, METRICS.text, [*METRICS.numbers, "feature_norm"])
+    rows = _with_columns(metrics, METRIC_ROWS.text, [*METRIC_ROWS.numbers, "feature_norm"])
     source = rows["source"].astype(object)
     # Our own checkpoints and tables of a maze's features name no source.
     of_a_maze = rows[["activation", "feature_norm"]].notna().any(axis="columns") | rows["transitions"].isna()

@@ -15,7 +15,7 @@ BETAS = (20.0, 10.0, 5.0, 1.0, 0.1, 0.01)
 
 @dataclass(frozen=True)
 class Request:
-    """A spec as the user gave it. Selection leaves alone whatever is given."""
+    """A spec as the user gave it. SweepState leaves alone whatever is given."""
 
     activation: str = "relu"
     aux: str = "none"
@@ -40,7 +40,7 @@ class Trial(NamedTuple):
 
 
 @dataclass
-class Selection:
+class SweepState:
     """`rows` has every spec tried. With nothing `waiting` or `chosen`, no setting solved the task."""
 
     rows: list[dict[str, Any]] = field(default_factory=list)
@@ -66,9 +66,9 @@ def _sweeps(request: Request) -> Iterator[list[Spec]]:
             yield [replace(request, settings=tried, step_size=size).spec() for size in step_sizes]
 
 
-def select(request: Request, trials: Callable[[Spec], Sequence[Trial] | None]) -> Selection:
+def select(request: Request, trials: Callable[[Spec], Sequence[Trial] | None]) -> SweepState:
     """As far as the known `trials` allow: the first sweep whose best step size solves on every seed."""
-    selection = Selection()
+    selection = SweepState()
     for sweep in _sweeps(request):
         known = {spec.name: found for spec in sweep if (found := trials(spec))}
         selection.waiting = [spec for spec in sweep if spec.name not in known]

@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 
 from probe.report.evidence import Evidence
 from probe.report.figures import style
-from probe.report.figures.style import BASELINES, MOST_PANELS, Drawn
+from probe.report.figures.style import BASELINE_LINES, MOST_PANELS, Drawn
 from probe.report.measured import MOST_COLOURS
 from probe.stats.cases import NO_STRATUM, property_columns, strata_of
 from probe.stats.outcomes import mean_curve
@@ -91,10 +91,13 @@ def transfer_learning_curves(evidence: Evidence) -> Drawn | str:
             shade: dict[str, Any] = {
                 "color": looks[label]["color"] if label in looks else style.colour(label)
             }
-            if kind == "input" or (kind in BASELINES and (specs or not evidence.in_maze)):
+            if kind == "input" or (kind in BASELINE_LINES and (specs or not evidence.in_maze)):
                 shade = {}
             axes.plot(
-                curve.index, curve, marker="." if len(curve) < 2 else "", **BASELINES.get(kind, {}) | shade
+                curve.index,
+                curve,
+                marker="." if len(curve) < 2 else "",
+                **BASELINE_LINES.get(kind, {}) | shade,
             )
         axes.set_title(f"{reach} {evidence.board.unit}")
         style.steps_axis(axes, "transfer steps")
@@ -106,7 +109,7 @@ def transfer_learning_curves(evidence: Evidence) -> Drawn | str:
     else:
         keys = style.activation_keys([label for kind, label in drawn if kind != "input"], lines=True)
         which = "activation. A baseline has its activation's colour"
-    keys += [style.key(kind.title(), **line) for kind, line in BASELINES.items() if kind in dict(drawn)]
+    keys += [style.key(kind.title(), **line) for kind, line in BASELINE_LINES.items() if kind in dict(drawn)]
     style.add_legend(figure, keys)
     return Drawn(
         figure,

@@ -46,7 +46,7 @@ RC: Any = {
 # Okabe and Ito's palette, each colour with its own marker so that greyscale works too.
 _ACTIVATIONS = {"relu": ("#0072B2", "o"), "relu-l": ("#009E73", "s"), "fta": ("#D55E00", "^")}
 _SPARE = [("#CC79A7", "D"), ("#E69F00", "v"), ("#56B4E9", "P")]
-BASELINES: dict[str, dict[str, Any]] = {
+BASELINE_LINES: dict[str, dict[str, Any]] = {
     "scratch": {"color": "black", "linestyle": "--"},
     "random": {"color": "#777777", "linestyle": ":"},
     "input": {"color": "#999999", "linestyle": "-."},

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from probe.report.evidence import MOST_SPECS_NAMED, Evidence
 from probe.report.figures import style
-from probe.report.figures.style import BASELINES, INK, MOST_PANELS, SCORE, Drawn
+from probe.report.figures.style import BASELINE_LINES, INK, MOST_PANELS, SCORE, Drawn
 from probe.stats.cases import NO_STRATUM
 from probe.stats.outcomes import OUTCOMES, Comparison, Lineage
 from probe.stats.profiles import rank_profiles
@@ -83,7 +83,7 @@ def transfer_by_rank(evidence: Evidence) -> Drawn | str:
     for axes, activation in zip(all_axes, activations, strict=True):
         keys = _spec_lines(axes, learned[learned["activation"] == activation], activation)
         rivals = evidence.board.learned.loc[evidence.board.learned["activation"] == activation, "rival"]
-        for kind, line in BASELINES.items():
+        for kind, line in BASELINE_LINES.items():
             matches = (
                 (profiles["activation"] == activation) | profiles["spec"].isin(rivals) | (kind == "input")
             )

@@ -9,7 +9,7 @@ from typing import Any
 from probe.encoders.labels import Label
 from probe.errors import ProbeError
 from probe.memory import check_memory
-from probe.runs.run import FROZEN, SCRATCH, Cut, Demand, Key, Learner, Outcome, Run, Work
+from probe.runs.run import ENCODER_KIND, FROZEN, SCRATCH, Cut, Demand, Key, Learner, Outcome, Run, Work
 from probe.store.provenance import checked_digest, digest
 from probe.store.records import Document
 from probe.tasks.names import short_name
@@ -17,8 +17,7 @@ from probe.training.spec import one_of
 
 DQN, SAC, PPO = ALGORITHMS = ("dqn", "sac", "ppo")
 UNTRAINED, RAW, RANDOM_POLICY = USUAL_BASELINES = ("untrained", "raw", "random-policy")
-BASELINES = (*USUAL_BASELINES, SCRATCH)
-REPRESENTATION = "representation"  # the kind of every run that is no baseline
+HEAD_BASELINES = (*USUAL_BASELINES, SCRATCH)
 _BYTES_PER_RUN = 900  # its share of a record, and its row in learners.csv
 _LIVE_RUNS_PER_JOB = 8
 
@@ -76,7 +75,7 @@ class HeadLearner(Learner):
         cut, task = _cut(run), run.task
         return {
             "label": asdict(cut.label),
-            "kind": REPRESENTATION if run.treatment.kind == FROZEN else run.treatment.kind,
+            "kind": ENCODER_KIND if run.treatment.kind == FROZEN else run.treatment.kind,
             "layer": cut.layer,
             "default_layer": cut.default_layer,
             "width": cut.width,
@@ -95,7 +94,7 @@ class HeadLearner(Learner):
     @staticmethod
     def check_record(record: Document) -> None:
         Label(**record["label"])
-        one_of("kind", record["kind"], (REPRESENTATION, *BASELINES))
+        one_of("kind", record["kind"], (ENCODER_KIND, *HEAD_BASELINES))
         one_of("learner", record["learner"], ALGORITHMS)
         checked_digest(record["setup"])
         if not all(isinstance(record[name], str) for name in ("env", "task", "task_identity")):

@@ -17,8 +17,8 @@ from probe.networks.network import Agent, fingerprint_of
 from probe.networks.traced import Traced
 from probe.runs.learners.heads.learner import (
     ALGORITHMS,
-    BASELINES,
     DQN,
+    HEAD_BASELINES,
     RANDOM_POLICY,
     RAW,
     UNTRAINED,
@@ -161,7 +161,9 @@ class HeadRequest:
     def __post_init__(self) -> None:
         check_steps(self.steps)
         object.__setattr__(self, "algorithm", one_of("learner", self.algorithm, ALGORITHMS))
-        object.__setattr__(self, "baselines", [one_of("baseline", one, BASELINES) for one in self.baselines])
+        object.__setattr__(
+            self, "baselines", [one_of("baseline", one, HEAD_BASELINES) for one in self.baselines]
+        )
 
     def _learner(self, task: Task) -> HeadLearner:
         settings: Any
