@@ -27,7 +27,6 @@ from probe.constants import TRANSFER_STEPS
 from probe.encoders.encoder import Representation, on_maze, open_encoder
 from probe.encoders.sources import Entrant, Source
 from probe.errors import ProbeError
-from probe.networks.conventions import assumptions
 from probe.runs.learners.maze_transfer import (
     GoalRuns,
     MazeTransfer,
@@ -45,6 +44,7 @@ from probe.store.run_tables import maze_runs
 from probe.tasks.goals import select_goals
 from probe.tasks.maze import Maze, load_maze
 from probe.tasks.names import MAZE_ID
+from probe.tracking import each_doubt_once
 from probe.training.engines.choice import COMPILED
 from probe.training.spec import one_of
 
@@ -58,6 +58,7 @@ class _Default(str):
 _EVERY_GOAL = _Default("all")  # in the maze. Elsewhere, the goal stays where it is unless `goals` is given
 
 
+@each_doubt_once()
 def on_mazes(sources: Sequence[Source], maze: Maze | None, layer: str | None) -> dict[Cut, Representation]:
     """Each encoder once. Beside others, one that cannot see the maze is passed over."""
     found: dict[str, tuple[Cut, Representation]] = {}
@@ -72,10 +73,7 @@ def on_mazes(sources: Sequence[Source], maze: Maze | None, layer: str | None) ->
             continue
         one = on_maze(encoder, maze, layer)
         if one.agent:
-            one.agent.warn(source.name)
-            guesses = assumptions(one.agent.conventions.document())
-            if guesses:
-                logger.info(f"{source.name} is read as {one.agent.format}, assuming {guesses}.")
+            one.agent.announce(source.name)
         if one.label.fingerprint in found:
             logger.info(f"{source.name} is the same as an earlier one, and is left out.")
         found.setdefault(one.label.fingerprint, (cut_of(encoder, one), one))

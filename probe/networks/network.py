@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from probe.errors import ProbeError, unknown
-from probe.networks.conventions import Q_VALUES, Conventions
+from probe.networks.conventions import Q_VALUES, Conventions, assumptions
 from probe.networks.inputs import prepare
 from probe.store.provenance import digest
 
@@ -97,6 +97,14 @@ class Agent:
     def warn(self, name: str) -> None:
         for doubt in self.doubts.values():
             log.warning(f"{name}: {doubt}.", extra={"doubt": doubt})
+
+    def announce(self, name: str) -> None:
+        """Its doubts, and what else was assumed."""
+        self.warn(name)
+        guesses = assumptions(self.conventions.document())
+        if guesses:
+            reading = f"read as {self.format}, assuming {guesses}"
+            log.info(f"{name} is {reading}.", extra={"doubt": f"they are {reading}"})
 
     def select(self, layer: str | None) -> list[str]:
         """The layers that a user's choice stands for."""

@@ -20,6 +20,7 @@ FIRST_TRIALS, MOST_TRIALS = 4, 1000
 _DROPPING, _SCORE, _PLANNED, _OVERWHELMING = 0.02, 0.02, 0.035, 0.001
 _BORROWED_DEGREES = 4  # how far each variance is drawn toward the common one
 _FUTILE_SHARE = 0.2  # of a variance. Where runs make up less, more of them are not worth their cost
+_AHEAD = 0.005  # at most, so that a race of a few rows allows for its looks too
 _STEPS = [(16, 4), (64, 8), (math.inf, 16)]  # below so many trials, so many are added at once
 _POWERED = 2.8  # standard errors, for an 80% chance of deciding at 5%
 
@@ -168,9 +169,9 @@ class Standings:
 
     @cached_property
     def _is_ahead(self) -> np.ndarray:
-        """(rows, rows). The chance of error is shared among all of a row's comparisons, and the looks."""
+        """(rows, rows). The chance of error is shared among all of a row's comparisons."""
         means, from_trials, from_seeds, degrees = np.moveaxis(self._differences, -1, 0)
-        error = _SCORE / (len(means) - 1)
+        error = min((1 - LEVEL) / (len(means) - 1), _AHEAD)
         return means > stdtrit(degrees, 1 - error / 2) * np.sqrt(from_trials + from_seeds) + 1e-12
 
     def is_ahead(self, name: str, other: str) -> bool:

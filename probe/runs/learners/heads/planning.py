@@ -11,7 +11,6 @@ from probe.encoders.encoder import Encoder, open_encoder
 from probe.encoders.labels import Label
 from probe.encoders.sources import Entrant
 from probe.errors import ProbeError
-from probe.networks.conventions import assumptions
 from probe.networks.inputs import prepare
 from probe.networks.network import Agent, fingerprint_of
 from probe.networks.traced import Traced
@@ -34,6 +33,7 @@ from probe.tasks.goals import Goal, select_goals
 from probe.tasks.minigrid import MiniGridTask
 from probe.tasks.registry import find_task
 from probe.tasks.task import Task
+from probe.tracking import each_doubt_once
 from probe.training.heads.networks import untrained, weights_module
 from probe.training.heads.sb3 import sb3_settings
 from probe.training.heads.settings import head_settings
@@ -99,10 +99,7 @@ def _fitted(encoder: Encoder, layer: str | None, base: Task) -> tuple[HeadCut, s
         agent = encoder.agent(example_of(_with_frames(base, frames)))
     base, name = _with_frames(base, frames), encoder.source.name
     agent.doubts.pop("output", None)  # a head's actions are its own
-    agent.warn(name)
-    guesses = assumptions(agent.conventions.document())
-    if guesses:
-        logger.info(f"{name} is read as {agent.format}, assuming {guesses}.")
+    agent.announce(name)
     chosen, *others = agent.select(layer)
     if others:
         raise ProbeError(f"Transfer takes one layer at a time. Name one of: {', '.join([chosen, *others])}.")
@@ -125,6 +122,7 @@ class Fittings:
     entrants: Sequence[Entrant]
     _found: dict[tuple[int, Task], tuple[HeadCut, str | None]] = field(default_factory=dict)
 
+    @each_doubt_once()
     def on(self, base: Task, places: Sequence[int]) -> list[tuple[HeadCut, str | None]]:
         """Those at `places`, each with its Atari frames. One that repeats another is left out."""
         distinct: dict[tuple[str, str | None], tuple[HeadCut, str | None]] = {}
