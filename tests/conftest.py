@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 import pytest
+import torch
 from hypothesis import settings
 
 from probe.cli import main
@@ -29,6 +30,11 @@ class Outcome:
         """Whether this was a user's error whose message names every cause."""
         assert self.code == 2, self.err
         return all(cause in self.err for cause in causes)
+
+
+@pytest.fixture(autouse=True)
+def _seeded_weights():
+    torch.manual_seed(0)
 
 
 @pytest.fixture

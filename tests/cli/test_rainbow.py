@@ -7,13 +7,12 @@ import h5py
 import pandas as pd
 import pytest
 import torch
+from brief import BRIEF, BRIEFLY, CARTPOLE
 from encoders.references import SAMPLES, mlp, needs_samples, saved
 
 from probe import train
 
-CARTPOLE, ACROBOT, KRULL = "CartPole-v1", "Acrobot-v1", "ALE/Krull-v5"
-BRIEF = {"episodes": 2, "longest_game": 30, "transitions": 20, "n_step": 3, "batch": 8, "evaluate_every": 30}
-BRIEFLY = ["--steps", 60, "--jobs", 1, *(f"--set={name}={value}" for name, value in BRIEF.items())]
+ACROBOT, KRULL = "Acrobot-v1", "ALE/Krull-v5"
 
 
 @pytest.fixture(scope="module")
