@@ -14,6 +14,7 @@ from probe.encoders.labels import Label, told_apart
 from probe.errors import ProbeError
 from probe.runs.learners.heads.learner import HeadLearner
 from probe.runs.learners.heads.table import head_rows
+from probe.runs.learners.maze_training import MazeTraining
 from probe.runs.learners.maze_transfer import MazeTransfer, stored_maze
 from probe.runs.learners.rainbow.learner import Rainbow
 from probe.runs.learners.rainbow.table import game_rows, games_table, parent_labels
@@ -61,7 +62,6 @@ class Tables:
         hidden: For a shared record, the slots of the runs to leave out.
         named: By fingerprint, labels that stand above the stored ones.
         histories: Likewise, what was logged in training.
-        planned: The spec and seed of each agent of the folder's study. Those of one spec are scored together.
     """
 
     results: Results
@@ -69,7 +69,6 @@ class Tables:
     hidden: Mapping[str, Collection[str]] = field(default_factory=dict)
     named: Mapping[str, Label] = field(default_factory=dict)
     histories: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
-    planned: Collection[tuple[str, int]] = ()
 
     def records(self, shelf: str) -> dict[str, Document]:
         found = sorted(self.results.records(shelf).items())
@@ -123,11 +122,10 @@ class Tables:
         return table
 
     def representations(self) -> pd.DataFrame:
-        in_study = [
-            label.name
-            for label in self.labels.values()
-            if (label.spec.partition("@")[0], label.seed) in self.planned
-        ]
+        # Only a study stores its trainings. Its agents of one spec are scored together.
+        trainings = self.results.records(MazeTraining.shelf).values()
+        trained = {record.get("fingerprint") for records in trainings for record in records}
+        in_study = [label.name for label in self.labels.values() if label.fingerprint in trained]
         scores = own_scores(maze_runs(self.goal_runs), in_study).round(10)
         transferred = {
             (
@@ -210,7 +208,7 @@ class ViewGroup(NamedTuple):
 GROUPS = [
     ViewGroup(
         "summary.json",
-        (MEASUREMENTS, MazeTransfer.shelf, "trainings"),
+        (MEASUREMENTS, MazeTransfer.shelf, MazeTraining.shelf),
         [
             View(
                 "representations.csv",
@@ -302,12 +300,10 @@ def write_tables(
             hidden = summary["runs_set_aside"].items()
             summary["runs_set_aside"] = {key: slots for key, slots in hidden if key not in asked_for}
             summaries[group.summary] = {key: summary[key] for key in empty}
-    specs = [spec for one in summaries.values() for spec in one["settings"].get("specs", ())]
     tables = replace(
         tables,
         set_aside={key for one in summaries.values() for key in one["set_aside"]},
         hidden={key: slots for one in summaries.values() for key, slots in one["runs_set_aside"].items()},
-        planned={(spec["name"], seed) for spec in specs for seed in spec["seeds"]},
     )
     everything = Tables(results)
     _warn_of_shared_names(tables.labels.values())

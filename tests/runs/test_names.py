@@ -218,3 +218,11 @@ def test_editing_what_an_environment_imports_makes_another_task(probe):
         Path("deeper.py").write_text(f"LENGTH = {length}")
         identities.add(find_task("my_env.py:make").identity)
     assert len(identities) == 2
+
+
+def test_rainbow_meets_only_the_scratch_of_its_own_version_of_an_environment(probe):
+    torch.save(q_network(0).state_dict(), "q.pt")
+    for limit in (3, 5):
+        Path("pole.py").write_text(f"import gymnasium\nmake = lambda: gymnasium.make('{CARTPOLE}', {limit})")
+        head, _ = probe("transfer", "q.pt", "--env", "pole.py:make", *BRIEFLY, "--json").json
+        assert (head["final"], head["auc_ratio"]) == (limit, 1)

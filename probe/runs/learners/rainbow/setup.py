@@ -137,7 +137,10 @@ class Setup:
     def digest(self) -> str:
         """Stands for what a run shares with the Scratch runs that it is compared with."""
         settings = self.settings.model_dump(exclude={"frozen_noise", "transitions"})
-        return digest([self.learner.network, self.shape, self.frames == "kaixhin", settings])
+        shared = [self.learner.network, self.shape, self.frames == "kaixhin", settings]
+        if self.run.task.identity != self.run.task.id:  # its file may be edited, while its ID stays
+            shared.append(self.run.task.identity)
+        return digest(shared)
 
     @property
     def key(self) -> str:
