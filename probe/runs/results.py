@@ -140,6 +140,9 @@ class Results:
         return () if result is None else (result,)
 
     def result(self, run: Run, key: Key | None = None) -> Document | None:
+        key = key or run.key
+        if key.slot is not None:
+            return self.slots(run.learner.shelf, key.record).get(key.slot)
         found = self.found(run, key)
         return found[0] if found else None
 

@@ -12,7 +12,7 @@ from probe.runs.learners import LEARNERS
 from probe.runs.learners.maze_training import Choice
 from probe.runs.plan import Lineage, Plan
 from probe.runs.results import DONE, FAILED, LEFT, STATES, Results, state_of, trainer_of
-from probe.runs.run import Cut, Key, Run
+from probe.runs.run import TRAINING, TRIAL, Cut, Key, Run
 from probe.store.containers import looks_whole
 from probe.store.records import Document
 
@@ -104,21 +104,27 @@ class Survey:
     def runs(self) -> dict[Key, Run]:
         """All but the parents, each once."""
         children = (run for pair in self.all_trainings for run in self.children(*pair))
-        return {run.key: run for runs in (children, *(one.others for one in self.plan)) for run in runs}
+        return {
+            run.learner.key(run): run
+            for runs in (children, *(one.others for one in self.plan))
+            for run in runs
+        }
 
     @cached_property
     def _tally(self) -> tuple[Counter[tuple[str, str]], list[tuple[str, str]]]:
         """The count of each stage and state; and each error as a sentence, with its run's state."""
         counts = Counter(("training", one.state) for _, one in self.all_trainings)
         errors = [(f"{one.name}: {one.error}", one.state) for _, one in self.all_trainings if one.error]
-        later = []
-        stored = {key for learner in LEARNERS for key in self.results.records(learner.shelf)}
+        later, stored = [], {key for learner in LEARNERS for key in self.results.records(learner.shelf)}
+        states = []
         for key, run in self.runs.items():
             result = self.results.result(run, key) if key.record in stored or run.keeps_agent else None
-            state = state_of(result)
-            counts["training" if run.is_training else "transfer", state] += 1
+            state = state_of(result) if result else LEFT
+            states.append((run.treatment.kind, state))
             if result and state != DONE:
                 later.append((f"{run.name}: {result['error']}", state))
+        for (kind, state), count in Counter(states).items():
+            counts["training" if kind in (TRAINING, TRIAL) else "transfer", state] += count
         return counts, errors + sorted(later)
 
     @property

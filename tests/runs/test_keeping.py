@@ -133,22 +133,11 @@ def test_a_damaged_snapshot_is_named_and_its_run_starts_again(probe, monkeypatch
 
 def with_little_room():
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
 
 def test_collecting_onto_a_full_disk_leaves_no_partial_file(tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "probe",
-        "collect",
-        "--env",
-        CARTPOLE,
-        "--steps",
-        "20000",
-        "--out",
-        "d.h5",
-    ]
+    command = [sys.executable, "-m", "probe", "collect", "--env", CARTPOLE, "--out", "d.h5"]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, preexec_fn=with_little_room)
     assert (ended.returncode, list(tmp_path.iterdir())) == (2, []), ended.stderr
     assert "Cannot write d.h5" in ended.stderr

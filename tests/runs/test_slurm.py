@@ -115,15 +115,11 @@ def test_options_reach_slurm_and_an_enclosing_jobs_sizes_do_not(cluster, monkeyp
         "SLURM_MEM_PER_NODE": "1",
     }.items():
         monkeypatch.setenv(name, value)
-    process = start("study", "study.toml", "--executor", "slurm", "--stage", "train")
-    wait_until(lambda: slurm("squeue", "-h", "-s", "-o%i"))
-    assert slurm("squeue", "-h", "-tR", "-o%k %m") == ["my", "study", "0"]
-    wait_until(
-        lambda: (
-            "CPUs=2" in slurm("scontrol", "show", "step") and "Tasks=1" in slurm("scontrol", "show", "step")
-        )
-    )
-    finish(process)
+    finish(start("study", "study.toml", "--executor", "slurm", "--stage", "train"))
+    job = " ".join(slurm("scontrol", "show", "job"))
+    assert all(part in job for part in ("Comment=my study", "CPUs/Task=2", "MinMemoryNode=0"))
+    (script,) = Path("analysis/slurm").glob("*_submission.sh")
+    assert "--cpus-per-task=2" in script.read_text().partition("\nsrun ")[2]
     assert len(list(Path("analysis/checkpoints").iterdir())) == 6
 
 

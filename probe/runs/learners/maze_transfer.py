@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -34,7 +35,7 @@ from probe.runs.run import (
 from probe.store.provenance import digest
 from probe.store.records import Document
 from probe.tasks.goals import Goal
-from probe.tasks.maze import Maze, network_input, parse_maze
+from probe.tasks.maze import MAX_SIDE, Maze, network_input, parse_maze
 from probe.training.curves import learning_curves, seconds_per_step
 from probe.training.engines.choice import COMPILED, stack_size
 from probe.training.run import DqnRun, check_steps, weights_seed
@@ -45,6 +46,7 @@ _DEFAULTS = {True: 1e-3, False: 1e-4}
 _LEAST_STEPS = 50_000  # in a job over frozen features, so that storing it costs little beside running it
 _BYTES_PER_RUN = 270  # its record, and its row in transfer.csv
 _ENCODER_IS = {SCRATCH: "trained", FINE_TUNED: FINE_TUNED}  # and in every other run, frozen
+_SLOTS = [str(rank) for rank in range(MAX_SIDE**2)]
 _parsed_maze = lru_cache(maxsize=4)(parse_maze)
 
 
@@ -102,9 +104,22 @@ class MazeTransfer(Learner):
     shelf = "runs"
 
     def key(self, run: Run) -> Key:
-        cut, goal = _parts(run)
-        settings = self.head, _ENCODER_IS.get(run.treatment.kind, FROZEN), run.steps, self.step_size, run.seed
-        return Key(_record_key(cut.label.fingerprint, cut.layer, goal.maze.text, *settings), str(goal.rank))
+        """A study has hundreds of thousands, so this makes no call that it can do without."""
+        cut: Any
+        goal: Any
+        cut, goal, (kind, _), _, steps, seed, _ = run
+        encoder_is = _ENCODER_IS.get(kind, FROZEN)
+        record = _record_key(
+            cut.label.fingerprint,
+            cut.layer,
+            goal.maze.text,
+            self.head,
+            encoder_is,
+            steps,
+            self.step_size,
+            seed,
+        )
+        return tuple.__new__(Key, (record, _SLOTS[goal.rank]))
 
     def name(self, run: Run) -> str:
         cut, goal = _parts(run)
