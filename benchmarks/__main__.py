@@ -14,6 +14,7 @@ NAMES = [
     "encoding",
     "report",
     "calibration",
+    "race",
     "candidates",
 ]
 

@@ -18,7 +18,7 @@ def published_scores() -> np.ndarray:
     return runs.pivot_table("auc", "name", "rank").dropna(axis=1, thresh=100).dropna().to_numpy()
 
 
-def run(
+def finish(
     draws: np.ndarray, wanted_by: Callable[[Standings], dict[str, int]], equal: bool = False
 ) -> Standings:
     """`draws` is (rows, trials). With `equal`, no row is dropped, and the same rule stops the race."""
@@ -46,7 +46,7 @@ def _holds(interval: tuple[float, float], truth: float) -> bool:
 def different_encoders(scores: np.ndarray, generator: np.random.Generator) -> dict[str, float]:
     field = generator.permutation(scores)[:ENCODERS]
     draws, truth = field[:, generator.integers(field.shape[1], size=MOST_TRIALS)], field.mean(axis=1)
-    ended, shared = run(draws, _wanted), run(draws, _wanted, equal=True)
+    ended, shared = finish(draws, _wanted), finish(draws, _wanted, equal=True)
     pick, ranks = race_of(ended).leader, 1 + (truth[:, None] < truth).sum(axis=1)
     return {
         "the pick is within the tolerance": truth[int(pick)] >= truth.max() - TOLERANCE,
@@ -62,8 +62,8 @@ def different_encoders(scores: np.ndarray, generator: np.random.Generator) -> di
 
 def copies(scores: np.ndarray, generator: np.random.Generator) -> dict[str, float]:
     draws = generator.choice(generator.choice(scores), (ENCODERS, MOST_TRIALS))
-    ended = run(draws, _wanted)
-    pair = run(draws[:3], lambda standings: wanted_against(standings, ["0"], "1", TOLERANCE))
+    ended = finish(draws, _wanted)
+    pair = finish(draws[:3], lambda standings: wanted_against(standings, ["0"], "1", TOLERANCE))
     return {
         "of copies, one is a clear leader": ended.rank_interval(ended.order[0]) == (1, 1),
         "of copies, rank intervals hold": np.mean(
@@ -77,7 +77,7 @@ def two_copies(generator: np.random.Generator) -> dict[str, float]:
     """Runs that either succeed or fail, beside three baselines that hardly vary."""
     draws = np.abs(generator.normal(0, 0.05, (5, MOST_TRIALS)))
     draws[:2] = (generator.random((2, MOST_TRIALS)) < 0.4) * generator.normal(7, 0.5, (2, MOST_TRIALS))
-    ended = run(draws, lambda standings: Race(standings, ["0", "1"], 2 * TOLERANCE).wanted())
+    ended = finish(draws, lambda standings: Race(standings, ["0", "1"], 2 * TOLERANCE).wanted())
     return {
         "of two copies, one is a clear leader": ended.is_ahead(*ended.order[:2]) and ended.order[1] in "01"
     }
@@ -93,5 +93,5 @@ def simulate(races: int, seed: int = 0) -> pd.Series:
     ).mean()
 
 
-if __name__ == "__main__":
+def run() -> None:
     print(simulate(1000).to_string(float_format="{:.3f}".format))

@@ -112,11 +112,16 @@ class Transfer(_Table):
         return self
 
 
+def _none_if_false(value: object) -> object:
+    """TOML has no word for nothing."""
+    return None if value is False else value
+
+
 class Slurm(_Table):
     partition: str | None = None
     account: str | None = None
     minutes: int = Field(240, ge=3)
-    memory_gb: Literal[False] | Annotated[float, Field(gt=0, allow_inf_nan=False)] = 4
+    memory_gb: Annotated[float | None, BeforeValidator(_none_if_false)] = Field(4, gt=0, allow_inf_nan=False)
     cpus: int = Field(1, ge=1)
     array_size: int = Field(64, ge=1, le=1000)
     options: dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")], Literal[True] | int | str] = {}

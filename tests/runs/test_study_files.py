@@ -114,3 +114,10 @@ def test_parts_cover_every_run_once_whether_counted_from_0_or_1(count, first, be
     parts = [Part.parse(f"{index}/{count}").of(keys, before) for index in range(first, count + first)]
     assert sorted(key for part in parts for key in part) == sorted(keys)
     assert max(map(len, parts)) - min(map(len, parts)) <= 1
+
+
+def test_slurms_memory_is_a_number_or_false(probe):
+    for value, code in (("false", 0), ("0.5", 0), ("0", 2), ('"lots"', 2)):
+        Path("s.toml").write_text(f"transfer = []\n[[specs]]\n[slurm]\nmemory_gb = {value}")
+        outcome = probe("study", "s.toml", "--status")
+        assert (outcome.code, "False" in outcome.err) == (code, False)
