@@ -1,3 +1,4 @@
+import gc
 import logging
 from enum import StrEnum
 from pathlib import Path
@@ -59,6 +60,9 @@ def study(
         return
     if name is None:
         raise ProbeError("Name a study: `probe study quick`, or a file that `probe study --init` wrote.")
+
+    if status:  # it makes a million objects and then ends, so searching them for cycles only costs time
+        gc.set_threshold(0)
 
     from probe.api.studies import study as run_study
 
