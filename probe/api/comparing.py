@@ -110,12 +110,12 @@ def _env_runs(
 
 def _within(minutes: float, started: float, comparison: Comparison) -> Callable[[Results], Sequence[Run]]:
     """Gives each next round, unless it would end too late at the pace of the last."""
-    began, runs = time.monotonic(), len(comparison.next_round())
+    began, runs = time.monotonic(), len(comparison.next_round)
 
     def next_round(results: Results) -> Sequence[Run]:
         nonlocal began, runs
         now = comparison.given(results)
-        left, clock = now.next_round(), time.monotonic()
+        left, clock = now.next_round, time.monotonic()
         seconds = len(left) * (clock - began) / max(runs, 1)
         if not left or now.error or clock + seconds > started + 60 * minutes:
             return []
@@ -265,7 +265,7 @@ def compare(
                 results.remember(cut.label)
             return [*results.measure_once(measured), *comparison.records]
 
-        plan = [Lineage(others=comparison.next_round())]
+        plan = [Lineage(others=comparison.next_round)]
         rounds = Rounds(
             plan, results, whole("jobs", jobs, 1), device, next_round=_within(minutes, started, comparison)
         )

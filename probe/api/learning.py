@@ -9,7 +9,7 @@ import pandas as pd
 from probe.api.arguments import Result
 from probe.api.running import complete, schedule_of
 from probe.runs.learners.heads.learner import UNTRAINED, HeadLearner
-from probe.runs.results import SHELVES, Results
+from probe.runs.results import Results
 from probe.runs.run import ENCODER_KIND, Run
 from probe.runs.tables import Tables
 
@@ -20,9 +20,7 @@ NO_REWARD = "No run ever saw a reward, so the scores rank nothing"
 def _documents(runs: Sequence[Run], results: Results) -> list[Result]:
     """In the order of `runs`, and under the names that they were asked for by."""
     keys = list(dict.fromkeys(run.key for run in runs))
-    others = {key for shelf in SHELVES for key in results.records(shelf)} - {key.record for key in keys}
-    named = {run.encoder.label.fingerprint: run.encoder.label for run in runs if run.encoder}
-    table = Tables(results, others, named=named).head_runs
+    table = Tables.of_runs(results, runs).head_runs
     documents: list[Any] = table.loc[["{}/{}".format(*key) for key in keys]].to_dict("records")
     finished = [row for row in documents if not row["error"]]
     saw_nothing = bool(finished) and not any(row["rewarded_steps"] for row in finished)

@@ -20,6 +20,7 @@ from probe.metrics.held_out import MOST_GROUPS
 from probe.metrics.sample import OFFLINE
 from probe.runs.measurement import Measurement
 from probe.runs.measuring import UNTRAINED, UNTRAINED_OFFLINE, MeasureOptions
+from probe.runs.run import ENCODER_KIND
 from probe.stats.intervals import ALPHA, t_quantile
 from probe.tasks.names import MAZE_ID
 
@@ -73,7 +74,7 @@ def _contenders(measurements: Sequence[Measurement]) -> Iterator[Contender]:
     plain = all(one.default_layer for one in measurements)
     for one in measurements:
         name = one.label.name if plain else f"{one.label.name}:{one.layer}"
-        yield Contender(name, "representation", one.values, one.details.get(OFFLINE, {}), one.notes)
+        yield Contender(name, ENCODER_KIND, one.values, one.details.get(OFFLINE, {}), one.notes)
         if UNTRAINED in one.details:
             values, details = one.details[UNTRAINED], one.details[UNTRAINED_OFFLINE]
             yield Contender(f"{name} untrained", UNTRAINED, values, details, {})

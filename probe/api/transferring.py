@@ -35,8 +35,8 @@ from probe.runs.learners.maze_transfer import (
     cut_of,
     parse_step_sizes,
 )
-from probe.runs.results import SHELVES, Results
-from probe.runs.run import BASELINES, SCRATCH, Cut, Run
+from probe.runs.results import Results
+from probe.runs.run import BASELINES, ENCODER_KIND, SCRATCH, Cut, Run
 from probe.runs.seeds import parse_seeds
 from probe.runs.tables import Tables
 from probe.stats.scores import relative_to_scratch, scratch_scores, summarise_runs
@@ -91,17 +91,13 @@ def goal_runs(cuts: Sequence[Cut], maze: Maze, asked: GoalRuns, baselines: Seque
 def _goal_documents(runs: Sequence[Run], results: Results) -> list[Result]:
     """Under the names that they were asked for by, and each set against all of the folder's Scratch runs."""
     keys, stored = {run.key for run in runs}, results.records(MazeTransfer.shelf)
-    shown = {key.record for key in keys} | {
-        key for key in stored if stored[key][0]["subject"]["kind"] == SCRATCH
-    }
-    others = {key for shelf in SHELVES for key in results.records(shelf)} - shown
-    named = {run.encoder.label.fingerprint: run.encoder.label for run in runs if run.encoder}
-    table = Tables(results, others, named=named).goal_runs
+    of_scratch = [key for key in stored if stored[key][0]["subject"]["kind"] == SCRATCH]
+    table = Tables.of_runs(results, runs, of_scratch).goal_runs
     requested, scratch = (
         table[table.index.isin(["{}/{}".format(*key) for key in keys])],
         table[table["kind"] == SCRATCH],
     )
-    beside = maze_runs(pd.concat([requested.assign(kind="representation"), scratch], ignore_index=True))
+    beside = maze_runs(pd.concat([requested.assign(kind=ENCODER_KIND), scratch], ignore_index=True))
     table = requested.reset_index(drop=True).assign(
         relative_to_scratch=relative_to_scratch(beside), scratch_auc=scratch_scores(beside)
     )

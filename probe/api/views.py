@@ -159,6 +159,5 @@ class Ranking(dict[str, Any]):
             "rank_high",
             "runs",
         ]
-        notes = self["notes"].values() if isinstance(self["notes"], dict) else self["notes"]
         table = self.to_frame().filter(columns).set_index("name")
-        return html_view([self["answer"], *notes], table, self["meaning"])
+        return html_view([self["answer"], *self["notes"].values()], table, self["meaning"])

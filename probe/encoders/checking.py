@@ -16,6 +16,7 @@ from probe.encoders.policies import Greedy
 from probe.errors import ProbeError
 from probe.networks.conventions import SQUASHES, TANH, UNSQUASHED, Convention
 from probe.networks.network import Agent
+from probe.store.text import listed
 from probe.tasks.atari import AtariGame
 from probe.tasks.registry import find_task
 from probe.tracking import track
@@ -73,11 +74,6 @@ def exceeds(higher: Sequence[float], lower: Sequence[float], comparisons: int = 
     return bool(test.pvalue < LEVEL / comparisons)
 
 
-def _listed(values: Sequence[str]) -> str:
-    *others, last = values
-    return f"{', '.join(others)} and {last}" if others else last
-
-
 def _judge(name: str, trials: list[Trial], at_random: list[float]) -> dict[str, Any]:
     """The first trial is of the value that is assumed now."""
     best = max(trials, key=lambda trial: np.mean(trial.returns))
@@ -87,9 +83,9 @@ def _judge(name: str, trials: list[Trial], at_random: list[float]) -> dict[str, 
     if not plays:
         verdict = "The returns cannot tell: no choice clearly plays better than random actions do."
     elif len(left) > 1:
-        verdict = f"The returns cannot tell between {_listed(left)}."
+        verdict = f"The returns cannot tell between {listed(left, len(left))}."
         if worse:
-            verdict += f" They speak against {_listed(worse)}."
+            verdict += f" They speak against {listed(worse, len(worse))}."
     elif name == STICKY:
         verdict = f"It plays better in {best.actor.env_id}."
     else:

@@ -157,6 +157,7 @@ class Comparison:
         others = [name for name in self.encoders if name != against]
         return wanted_against(self.race.standings, others, against, self.tolerance)
 
+    @cached_property
     def next_round(self) -> list[Run]:
         """The runs that are wanted now. There are none once more runs would not help."""
         counts = {name: self._in_whole_turns(count) for name, count in self.wanted.items()}
@@ -165,7 +166,7 @@ class Comparison:
     @property
     def error(self) -> str | None:
         """Of a wanted run that met an error which may pass."""
-        failed = ((run, self.results.result(run)) for run in self.next_round())
+        failed = ((run, self.results.result(run)) for run in self.next_round)
         return next((f"{run.name} failed: {result['error']}" for run, result in failed if result), None)
 
     def progress(self) -> str:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from probe.runs.run import Run, Work
+from probe.store.text import counted
 
 
 class Workload:
@@ -53,7 +54,7 @@ class Workload:
 
     def counted(self) -> str:
         parts = [(self.training_runs, "training"), (self.transfer_runs, "transfer")]
-        return " and ".join(f"{n:,} {kind} {'run' if n == 1 else 'runs'}" for n, kind in parts if n)
+        return " and ".join(counted(n, f"{kind} runs") for n, kind in parts if n)
 
     def seconds(self, device: str) -> float:
         """On one core, or on the GPU."""

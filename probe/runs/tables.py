@@ -20,6 +20,7 @@ from probe.runs.learners.rainbow.learner import Rainbow
 from probe.runs.learners.rainbow.table import game_rows, games_table, parent_labels
 from probe.runs.measurement import Measurement, apart_by_labels, normalize
 from probe.runs.results import MEASUREMENTS, SHELVES, Results
+from probe.runs.run import Run
 from probe.stats.outcomes import OUTCOMES
 from probe.stats.scores import own_scores, relative_to_scratch
 from probe.store.records import Document
@@ -69,6 +70,14 @@ class Tables:
     hidden: Mapping[str, Collection[str]] = field(default_factory=dict)
     named: Mapping[str, Label] = field(default_factory=dict)
     histories: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
+
+    @classmethod
+    def of_runs(cls, results: Results, runs: Collection[Run], beside: Collection[str] = ()) -> "Tables":
+        """Of the records of `runs` and those `beside` them, under the names that the runs were given."""
+        shown = {run.key.record for run in runs}.union(beside)
+        others = {key for shelf in SHELVES for key in results.records(shelf)} - shown
+        named = {run.encoder.label.fingerprint: run.encoder.label for run in runs if run.encoder}
+        return cls(results, others, named=named)
 
     def records(self, shelf: str) -> dict[str, Document]:
         found = sorted(self.results.records(shelf).items())

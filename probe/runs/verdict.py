@@ -13,6 +13,7 @@ from probe.runs.learners.heads.learner import RANDOM_POLICY, UNTRAINED
 from probe.runs.run import RANDOM
 from probe.stats import reference
 from probe.stats.race import LEVEL, MOST_TRIALS, Estimate, difference_of_seeds
+from probe.store.text import listed
 
 _LAST_FIFTH = np.r_[np.zeros(TENTHS - 2), 0.5, 0.5]
 _LAST_RISE = _LAST_FIFTH - np.roll(_LAST_FIFTH, -2)
@@ -22,7 +23,7 @@ _UNSETTLED_SHARE = 0.1  # of a curve's whole rise, that still comes in its last 
 def _some(names: Sequence[str]) -> str:
     if len(names) > 3:
         return f"{', '.join(names[:3])} and {len(names) - 3} more"
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return listed(names)
 
 
 def _runs(comparison: Comparison, name: str) -> int:
@@ -59,9 +60,9 @@ def _needed(comparison: Comparison, gap: Estimate, size: float, names: Sequence[
 def _what_it_takes(comparison: Comparison, needed: dict[str, int]) -> str:
     if needed.get("runs", 0) > MOST_TRIALS * len(comparison.task_counts):
         return "They are too close to tell apart in reasonable time. Raise --tolerance."
-    if comparison.next_round() and "runs" in needed:
+    if comparison.next_round and "runs" in needed:
         return f"It may take {needed['runs']:,} runs each. Repeat the command to go on, or raise --minutes."
-    if comparison.next_round():
+    if comparison.next_round:
         return f"Repeat the command to go on. It may also take about {needed['seeds']:,} seeds of each spec."
     if "seeds" in needed:
         return f"More runs would not help: it takes about {needed['seeds']:,} seeds of each spec."
@@ -151,9 +152,10 @@ def _cautions(comparison: Comparison) -> Iterator[tuple[str, str]]:
     standings, leader = comparison.race.standings, comparison.race.leader
     baselines = [name for name in standings.order if name not in comparison.encoders]
     unbeaten = [name for name in baselines if standings.difference(leader, name).interval()[0] <= 0]
-    unbeaten = [name for name in unbeaten if name not in _baselines_ahead(comparison)]
-    if _baselines_ahead(comparison) and (comparison.race.rivals or comparison.question.against):
-        yield "beaten", f"{leader} is clearly worse than the baseline {_some(_baselines_ahead(comparison))}."
+    ahead = _baselines_ahead(comparison)
+    unbeaten = [name for name in unbeaten if name not in ahead]
+    if ahead and (comparison.race.rivals or comparison.question.against):
+        yield "beaten", f"{leader} is clearly worse than the baseline {_some(ahead)}."
     if unbeaten and leader in comparison.encoders:
         yield "baselines", f"{leader} is not clearly better than the baseline {_some(unbeaten)}."
     curve, rise = (

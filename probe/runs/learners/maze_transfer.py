@@ -20,6 +20,7 @@ from probe.errors import ProbeError
 from probe.networks.agent import MazeTrunk, QNetwork, feature_width, seeded, value_head
 from probe.runs.run import (
     BASELINES,
+    ENCODER_KIND,
     FINE_TUNED,
     FROZEN,
     INPUT,
@@ -136,7 +137,7 @@ class MazeTransfer(Learner):
                 "label": asdict(cut.label),
                 "layer": cut.layer,
                 "width": cut.width,
-                "kind": kind if kind in BASELINES else "representation",
+                "kind": kind if kind in BASELINES else ENCODER_KIND,
                 "head": self.head if kind in BASELINES else cut.head,
             },
             "maze": goal.maze.text,
@@ -149,7 +150,7 @@ class MazeTransfer(Learner):
     def check_record(record: Document) -> None:
         Label(**record["subject"]["label"])
         stored_maze(record)
-        one_of("kind", record["subject"]["kind"], ("representation", *BASELINES))
+        one_of("kind", record["subject"]["kind"], (ENCODER_KIND, *BASELINES))
         one_of("head", record["protocol"]["head"], HEADS)
         one_of("encoder", record["protocol"]["encoder"], (FROZEN, *_ENCODER_IS.values()))
 
