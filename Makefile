@@ -3,10 +3,13 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PRINT_PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: demo test test-slow test-slurm test-libraries lint benchmark thesis claims
+.PHONY: demo test test-slow test-slurm test-libraries test-versions test-install lint benchmark thesis claims
 
 demo: .venv/installed
 	$(BIN)/probe study quick
+	$(BIN)/probe compare examples/encoders --env MinAtar/Breakout-v1
+	$(BIN)/probe measure examples/encoders --env MinAtar/Breakout-v1
+	$(BIN)/probe report
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
@@ -31,6 +34,28 @@ test-libraries: $(LIBRARIES:%=.venv/libraries/%/installed)
 	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts --requirement $< $$(grep '^torch==' constraints.txt)
 	touch $@
 
+# The oldest supported release of every library, and then the newest. conda-forge has CPU builds of PyTorch.
+CREATE := micromamba create --yes --quiet --override-channels --channel conda-forge pip
+
+test-versions: .venv-oldest/installed .venv-newest/installed
+	set -e; for env in $(^D); do \
+		NUMBA_CACHE_DIR=$$PWD/$$env/kernels $$env/bin/python -m pytest --numprocesses 2 --dist worksteal; \
+	done
+
+.venv-oldest/installed: pyproject.toml tests/floors.py
+	$(CREATE) --prefix ./$(@D) python=3.11 "pytorch=2.4.0=cpu*" "torchvision=*=cpu*" numpy=1.26.0
+	$(@D)/bin/python tests/floors.py > $(@D)/floors.txt
+	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/floors.txt --editable ".[dev]"
+	touch $@
+
+.venv-newest/installed: pyproject.toml
+	$(CREATE) --prefix ./$(@D) python=3.13 pytorch-cpu
+	$(@D)/bin/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+test-install: .venv/installed-dev
+	$(BIN)/pytest -m install
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -53,7 +78,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable .
+	$(INSTALL) --editable ".[minatar]"
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python

@@ -62,12 +62,12 @@ def each_doubt_once(said: set[str] | None = None) -> Iterator[None]:
 
     With `said`, which holds the doubts of earlier calls, nothing is counted.
     """
-    given, repeats = set() if said is None else said, Counter[str]()
+    given, repeats = set() if said is None else said, Counter[tuple[int, str]]()
 
     def is_new(record: logging.LogRecord) -> bool:
         doubt = getattr(record, "doubt", None)
         if doubt in given:
-            repeats[str(doubt)] += 1
+            repeats[record.levelno, str(doubt)] += 1
             return False
         if doubt:
             given.add(doubt)
@@ -82,5 +82,5 @@ def each_doubt_once(said: set[str] | None = None) -> Iterator[None]:
         for doubter in doubters:
             doubter.removeFilter(is_new)
         if said is None:
-            for doubt, count in repeats.items():
-                logger.warning(f"The same holds for {count} more: {doubt.partition('. ')[0]}.")
+            for (level, doubt), count in repeats.items():
+                logger.log(level, f"The same holds for {count} more: {doubt.partition('. ')[0]}.")

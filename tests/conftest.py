@@ -37,6 +37,13 @@ def _seeded_weights():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _pickles_on_old_torch(request, monkeypatch):
+    """There every pickle needs --trust. The tests give it, but for those that are about refusing one."""
+    if not request.node.get_closest_marker("untrusted"):
+        monkeypatch.setattr("probe.encoders.formats.saved._require_trust_for_old_torch", lambda trust: None)
+
+
 @pytest.fixture
 def probe(tmp_path, monkeypatch):
     """Run the command line in this process, in an empty folder."""

@@ -61,7 +61,7 @@ def study(
     run met an error that may pass. The keywords are the options of `probe study`.
 
     A study file is a program: it can name Python files and packages, which are imported. With `status`,
-    they are not, unless `trust` is set.
+    they are not, unless `trust` is set. That also lets the checkpoints of `[[encoders]]` run code.
     """
     on_slurm = one_of("executor", executor, ("local", "slurm")) == "slurm"
     stage = stage and one_of("stage", stage, (*STAGES, REPORT))

@@ -27,6 +27,7 @@ from probe.store.text import listed
 _SIDE_BY_SIDE = 4
 _COLUMNS_AT_MOST = 12  # more representations than this are summarised
 _LONGEST_TITLE = 28
+_ROUNDING = 1e-9  # a spread below this share of its value is only rounding error
 _OTHER_NOTES = ("spread", "untrained", "cka", "cka_unbiased", PREDICTED)
 
 
@@ -51,7 +52,11 @@ def _titles(measurements: Sequence[Measurement]) -> list[str]:
 
 
 def _with_spread(value: float | None, spread: float | None) -> str:
-    return cell(value) if value is None or spread is None else f"{cell(value)} ± {spread:.2g}"
+    if value is None or spread is None:
+        return cell(value)
+    if spread < _ROUNDING * abs(value):
+        spread = 0
+    return f"{cell(value)} ± {spread:.2g}" if spread < 10 else f"{cell(value)} ± {spread:,.0f}"
 
 
 def csv_rows(measurements: Sequence[Measurement]) -> pd.DataFrame:
@@ -204,4 +209,5 @@ def print_notes(measurements: Sequence[Measurement]) -> None:
         who = "" if len(titles) == len(measurements) else f" of {listed(list(titles), MOST_NAMED)}"
         count = sum(len(owners[other][0]) for other in others)
         more = f" {count} more have such a note, which --json gives." if others else ""
-        stderr.print(f"{', '.join(names)}{who}: {note}.{more}")
+        each = "each " if len(names) > 1 and re.match(r"is |needs ", note) else ""
+        stderr.print(f"{', '.join(names)}{who}: {each}{note}.{more}")

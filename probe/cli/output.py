@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -72,6 +73,6 @@ def print_estimate(estimate: Mapping[str, Any], device: str) -> None:
         ["transfer runs", f"{estimate['transfer_runs']:,}"],
         ["GPU-hours" if device.startswith("cuda") else "core-hours", f"{estimate['core_hours']:,.2f}"],
         [f"time in {estimate['processes']} process(es)", duration(estimate["seconds"])],
-        ["disk", f"{estimate['disk_bytes'] / 1e6:,.0f} MB"],
+        ["disk", f"{math.ceil(estimate['disk_bytes'] / 1e6):,} MB"],
     ]
     print_table(["left to do", "about"], rows)

@@ -48,7 +48,10 @@ def study(
     jobs: Jobs = None,
     device: Device = "cpu",
     trust: Annotated[
-        bool, Option("--trust", help="Let --status import the environments that the file names.")
+        bool,
+        Option(
+            "--trust", help="Let the checkpoints of [[encoders]] run code, and --status import environments."
+        ),
     ] = False,
     as_json: Json = False,
 ) -> None:

@@ -132,6 +132,15 @@ class Chain(nn.Module, Network):
     def forward(self, inputs: Tensor) -> Tensor:
         return self.run(inputs, [OUTPUT])[OUTPUT]
 
+    def up_to(self, layer: str) -> nn.Module:
+        """The layers that `layer` depends on. For the output, or a join of the streams, that is all."""
+        for stream in (nn.Sequential(), *self.streams.values()):
+            path = [*self.trunk, *stream.children()]
+            names = [one.name for one in path]
+            if layer in names and layer != OUTPUT:
+                return nn.Sequential(*path[: names.index(layer) + 1])
+        return self
+
     def untrained(self, seed: int) -> "Chain":
         twin = copy.deepcopy(self)
         with seeded(seed):

@@ -148,6 +148,10 @@ def _difference(comparison: Comparison, name: str) -> dict[str, Any]:
     }
 
 
+def _baselines(names: list[str]) -> str:
+    return f"the {'baseline' if len(names) == 1 else 'baselines'} {_some(names)}"
+
+
 def _cautions(comparison: Comparison) -> Iterator[tuple[str, str]]:
     standings, leader = comparison.race.standings, comparison.race.leader
     baselines = [name for name in standings.order if name not in comparison.encoders]
@@ -155,9 +159,9 @@ def _cautions(comparison: Comparison) -> Iterator[tuple[str, str]]:
     ahead = _baselines_ahead(comparison)
     unbeaten = [name for name in unbeaten if name not in ahead]
     if ahead and (comparison.race.rivals or comparison.question.against):
-        yield "beaten", f"{leader} is clearly worse than the baseline {_some(ahead)}."
+        yield "beaten", f"{leader} is clearly worse than {_baselines(ahead)}."
     if unbeaten and leader in comparison.encoders:
-        yield "baselines", f"{leader} is not clearly better than the baseline {_some(unbeaten)}."
+        yield "baselines", f"{leader} is not clearly better than {_baselines(unbeaten)}."
     curve, rise = (
         comparison.scaled(leader).mean(axis=(0, 1)),
         comparison.standings_by(_LAST_RISE).scores[leader],

@@ -7,7 +7,6 @@ from math import nan
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.linalg import pinvh
 
 from probe.stats.intervals import MIN_GROUPS, Estimate, count, jackknife_interval, varies
 
@@ -66,7 +65,7 @@ def variance_inflation(properties: pd.DataFrame) -> pd.Series:
     inflation = []
     for column in range(len(matrix)):
         others = np.arange(len(matrix)) != column
-        weights = pinvh(matrix[others][:, others], rtol=1e-12) @ matrix[others, column]
+        weights = np.linalg.pinv(matrix[others][:, others], 1e-12, hermitian=True) @ matrix[others, column]
         unexplained = 1 - weights @ matrix[others, column]
         inflation.append(1 / unexplained if unexplained > 1e-9 else np.inf)
     return pd.Series(inflation, index=properties.columns, dtype=float)

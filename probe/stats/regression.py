@@ -57,7 +57,7 @@ def slope_within_groups(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Est
 def _clustered(design: np.ndarray, y: np.ndarray, groups: np.ndarray, min_groups: int) -> Fit:
     """The last column's coefficient. `y` is centred."""
     n_columns = design.shape[1]
-    if len(y) <= n_columns or np.linalg.matrix_rank(design, rtol=1e-7) < n_columns:
+    if len(y) <= n_columns or np.linalg.cond(design) >= 1e7:
         return Fit()
     model = OLS(y, design)
     plain = model.fit()

@@ -2,7 +2,6 @@
 
 import io
 import json
-import pickle
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +15,7 @@ from probe.errors import ProbeError
 from probe.store.atomic import write_bytes
 from probe.store.containers import container_of, reading
 from probe.store.provenance import FORMAT_VERSION, check_version, library_versions
+from probe.store.torch_archive import read_description, read_tensor
 
 Arrays = Mapping[str, np.ndarray]
 _DESCRIBING = ("spec", "seed", "maze", "training", "architecture", "record")
@@ -55,19 +55,13 @@ def _read_export(path: Path, kind: str) -> dict[str, Any] | None:
 
 def _read_torch(path: Path, kind: str) -> dict[str, Any] | None:
     with zipfile.ZipFile(path) as archive:
-        description = next(member for member in archive.namelist() if member.endswith("/data.pkl"))
-        if kind.encode() not in archive.read(description):
+        content = read_description(archive, kind)
+        if content is None:
             return None
-        if damaged := archive.testzip():  # torch.load does not check the archive's checksums
-            raise zipfile.BadZipFile(f"wrong checksum of {damaged}")
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        return None
-    if not isinstance(content, dict) or content.get("format") != kind:
-        return None
-    check_version(path, content.get("format_version"))
-    return content | {"weights": {name: tensor.numpy() for name, tensor in content["weights"].items()}}
+        check_version(path, content.get("format_version"))
+        return content | {
+            "weights": {name: read_tensor(archive, one) for name, one in content["weights"].items()}
+        }
 
 
 def read_weights(path: Path, kind: str) -> dict[str, Any] | None:

@@ -101,7 +101,7 @@ def test_selection_records_its_choice(probe):
 @pytest.mark.parametrize("device", ["cpu", "cpu-stacked"])
 def test_the_loss_written_in_the_docs(probe, device):
     Path("my_losses.py").write_text(
-        re.search(r"```python\n(.*?)```", (DOCS / "losses.md").read_text(), re.S)[1]
+        re.search(r"```python\n(.*?)```", (DOCS / "guides/try-a-loss.md").read_text(), re.S)[1]
     )
     common = (*TINY, "--steps", 30, "--device", device)
     probe("train", *common)

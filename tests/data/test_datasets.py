@@ -293,6 +293,7 @@ def test_jumps_are_named_beside_the_numbers(probe):
 
 @pytest.mark.parametrize("jpeg", [False, True])
 def test_minari_itself(tmp_path, monkeypatch, jpeg):
+    pytest.importorskip("minari", "0.5.4", reason="it has no choice of encoding before 0.5.4")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     space = spaces.Dict(camera=spaces.Box(0, 255, (32, 40, 3), np.uint8), arm=spaces.Box(-1, 1, (2,)), seed=0)
     episodes = []

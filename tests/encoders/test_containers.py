@@ -7,6 +7,7 @@ import pickle
 import tarfile
 import zipfile
 from collections import OrderedDict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,6 +29,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 from torch import nn
+from torch.torch_version import TorchVersion
+from versions import blocked_by
 
 from probe import ProbeError
 
@@ -178,28 +181,46 @@ class MakesFolder:
 
 
 @pytest.mark.parametrize("legacy", [False, True])
+@pytest.mark.untrusted
 def test_code_runs_only_with_trust(tmp_path, legacy):
     network, marker = mlp(4, 8, 2), tmp_path / "marker"
     content = {"model": network.state_dict(), "extra": MakesFolder(marker)}
     path = saved(tmp_path, content, _use_new_zipfile_serialization=not legacy)
-    with pytest.raises(ProbeError, match=r"os\.makedirs.*--trust"):
+    with pytest.raises(ProbeError, match=blocked_by(r"os\.makedirs") + ".*--trust"):
         load(path, VECTORS)
     assert not marker.exists()
     assert_close(outputs(load(path, VECTORS, trust=True), VECTORS), network(X))
     assert marker.exists()
 
 
+@pytest.mark.untrusted
+@pytest.mark.parametrize("version", ["2.4.0", "2.9.1+cpu", "2.10.0a0+git1234"])
+def test_before_torch_2_10_no_pickle_is_loaded_without_trust(tmp_path, monkeypatch, version):
+    network = mlp(4, 8, 2)
+    path = saved(tmp_path, network.state_dict())
+    save_file(network.state_dict(), tmp_path / "model.safetensors")
+    monkeypatch.setattr(torch, "__version__", TorchVersion(version))
+    assert_close(outputs(load(path, VECTORS, trust=True), VECTORS), network(X))
+    monkeypatch.setattr(torch, "load", pytest.fail)
+    with pytest.raises(ProbeError, match=r"before 2\.10.*published holes.*--trust"):
+        load(path, VECTORS)
+    for source in (tmp_path / "model.safetensors", network):
+        assert_close(outputs(load(source, VECTORS), VECTORS), network(X))
+    assert load(Path(__file__).parents[2] / "checkpoints/example-fta.pt", None).format == "probe fta-none"
+
+
+@pytest.mark.untrusted
 def test_refusals_name_what_blocked_them(tmp_path):
     content = {"state_dict": mlp(4, 8, 2).state_dict(), "args": argparse.Namespace(), "best": np.float64(1)}
-    with pytest.raises(ProbeError, match=r"unpickling argparse\.Namespace, which"):
+    with pytest.raises(ProbeError, match=blocked_by(r"unpickling argparse\.Namespace, which")):
         load(saved(tmp_path, content), VECTORS)
-    with pytest.raises(ProbeError, match=r"newer pickle protocol.*--trust"):
+    with pytest.raises(ProbeError, match=blocked_by("newer pickle protocol") + ".*--trust"):
         load(saved(tmp_path, content, pickle_protocol=4), VECTORS)
     (tmp_path / "buffer.pkl").write_bytes(pickle.dumps(OrderedDict()))
     with pytest.raises(ProbeError, match="plain pickle"):
         load(tmp_path / "buffer.pkl", VECTORS, trust=True)
     with pytest.raises(ProbeError, match=r"no network's weights\. It holds: steps, rewards"):
-        load(saved(tmp_path, {"steps": [1], "rewards": [[0.5]]}), VECTORS)
+        load(saved(tmp_path, {"steps": [1], "rewards": [[0.5]]}), VECTORS, trust=True)
 
 
 @pytest.mark.parametrize("legacy", [False, True])
@@ -299,10 +320,11 @@ def test_numpys_numbers_need_no_trust(tmp_path, legacy):
         assert_close(outputs(load(path, VECTORS), VECTORS), network(X))
 
 
+@pytest.mark.untrusted
 def test_code_inside_a_numpy_array_still_needs_trust(tmp_path):
     marker = tmp_path / "marker"
     content = {"weights": mlp(4, 8, 2).state_dict(), "extra": np.array([MakesFolder(marker)])}
-    with pytest.raises(ProbeError, match=r"os\.makedirs.*--trust"):
+    with pytest.raises(ProbeError, match=blocked_by(r"os\.makedirs") + ".*--trust"):
         load(saved(tmp_path, content), VECTORS)
     assert not marker.exists()
 

@@ -8,6 +8,7 @@ from encoders.references import kaixhin, mlp, saved
 from gymnasium import wrappers
 from stable_baselines3.common import atari_wrappers
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
+from versions import latest
 
 from probe.encoders.checking import exceeds
 from probe.tasks.registry import find_task, make_env
@@ -19,9 +20,9 @@ def test_episodes_that_are_all_alike_are_called_so(probe, tmp_path):
     table = torch.zeros(4, 48)
     table[1], table[0, 36], table[2, 35] = 1, 2, 2  # up, right along the edge, and down
     path = saved(tmp_path, {"a.weight": torch.eye(48), "b.weight": table})
-    played = probe("play", path, "--env", "CliffWalking-v1", "--json").json
+    played = probe("play", path, "--env", latest("CliffWalking"), "--json").json
     assert (played["mean_return"], played["std_return"]) == (-13, 0)
-    assert "all 10 episodes gave the same return" in probe("play", path, "--env", "CliffWalking-v1").out
+    assert "all 10 episodes gave the same return" in probe("play", path, "--env", latest("CliffWalking")).out
 
 
 @pytest.mark.parametrize(

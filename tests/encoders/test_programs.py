@@ -10,6 +10,7 @@ import pytest
 import torch
 from encoders.references import FRAMES, VECTORS, assert_close, kaixhin, load, mlp, outputs, saved
 from torch import nn
+from versions import blocked_by
 
 from probe import ProbeError
 
@@ -99,9 +100,10 @@ def test_programs_need_trust(tmp_path, kind, name):
         load(export(kind, mlp(4, 8, 2), X, tmp_path / "program"), VECTORS)
 
 
+@pytest.mark.untrusted
 def test_a_pickled_module_needs_trust(tmp_path):
     network = mlp(4, 8, 2, activation=nn.Softplus)
-    with pytest.raises(ProbeError, match=r"torch\.nn\.modules.*--trust"):
+    with pytest.raises(ProbeError, match=blocked_by(r"torch\.nn\.modules") + ".*--trust"):
         load(saved(tmp_path, network), VECTORS)
     assert_close(outputs(load(saved(tmp_path, network), VECTORS, trust=True), VECTORS), network(X))
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from encoders.references import SAMPLES, load, mlp, needs_samples, outputs, saved
+from versions import blocked_by
 
 pytestmark = needs_samples
 CARTPOLE = ["--data", SAMPLES / "datasets" / "cartpole_v1.1.0.h5", "--transitions", 50]
@@ -82,7 +83,11 @@ def test_the_recurrent_agent_through_the_manuals_factory(probe):
     ("name", "causes"),
     [
         ("other/a3c_pong.tar", ["takes images with 1 channel"]),
-        ("other/agilerl_dqn_connect4.pt", ["unpickling agilerl.", "--trust"]),
+        pytest.param(
+            "other/agilerl_dqn_connect4.pt",
+            [blocked_by("unpickling agilerl."), "--trust"],
+            marks=pytest.mark.untrusted,
+        ),
         ("other/unitree_g1_torchscript.pt", ["TorchScript", "--trust"]),
         ("datasets/lfs_pointer.npz", ["Git LFS pointer"]),
     ],

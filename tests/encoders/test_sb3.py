@@ -204,7 +204,7 @@ def assert_same_actions(model, path, env, seen=lambda observation: observation):
             RecurrentPPO,
             "MultiInputLstmPolicy",
             PARTS,
-            TORQUES,
+            spaces.Box(-20, 20, (2,)),
             {"lstm_hidden_size": 8, "enable_critic_lstm": False},
             {},
         ),

@@ -86,7 +86,7 @@ def test_encoders_and_baselines_are_run_stored_and_reported(probe, saved):
 def test_a_run_is_the_same_in_any_company_with_any_jobs_and_after_an_interruption(
     probe, saved, ctrl_c_after, monkeypatch
 ):
-    both = ["transfer", saved("a.pt"), saved("b.pt", seed=1), *POLE, "--seeds", "0-2"]
+    both = ["transfer", saved("a.pt"), saved("b.pt", seed=1), *POLE, "--seeds", "0-2", "--trust"]
     assert probe(*both, "--jobs", 2, "--out", "together").code == 0
     assert probe("transfer", "b.pt", *POLE, "--seed", 1).code == 0
     ctrl_c_after(1)
@@ -95,6 +95,12 @@ def test_a_run_is_the_same_in_any_company_with_any_jobs_and_after_an_interruptio
     assert len(table()) == 4
     assert "To do: 2 transfer runs" in probe(*both).err
     pd.testing.assert_frame_equal(table(), table("together"))
+
+
+def test_encoders_that_differ_only_after_their_layer_share_a_baseline(probe, saved):
+    paths = saved("a.pt"), saved("b.pt", outputs=3, seed=1), saved("c.pt", width=12)
+    runs = probe("transfer", *paths, *POLE, "--layer", 2, "--baseline", "untrained", "--json").json
+    assert sum(run["kind"] == "untrained" for run in runs) == 2
 
 
 def test_layouts_and_goals_make_ranked_tasks(probe, saved):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from brief import q_network
+from guides import follow
 from processes import finish, start, tables, wait_until
 
 pytestmark = pytest.mark.slurm
@@ -121,6 +122,12 @@ def test_options_reach_slurm_and_an_enclosing_jobs_sizes_do_not(cluster, monkeyp
     (script,) = Path("analysis/slurm").glob("*_submission.sh")
     assert "--cpus-per-task=2" in script.read_text().partition("\nsrun ")[2]
     assert len(list(Path("analysis/checkpoints").iterdir())) == 6
+
+
+def test_the_guide_as_written(cluster):
+    follow("run-on-a-cluster.md", also="slurm")
+    assert len(list(Path("analysis/slurm").glob("*.out"))) >= 2
+    assert "dqn-breakout" in Path("analysis/report.html").read_text()
 
 
 def test_a_refused_job(probe, cluster):

@@ -5,6 +5,7 @@ import pickle
 import gymnasium
 import numpy as np
 import pytest
+from versions import latest
 
 from probe.tasks.registry import FAMILIES, find_task
 from probe.tasks.user_envs import GivenEnv
@@ -19,8 +20,8 @@ TABLES = [
     "probe/Maze-v0@3,4",
     "FrozenLake-v1",
     "FrozenLake-v1+is_slippery=False+map_name=8x8",
-    "CliffWalkingSlippery-v1",
-    "Taxi-v4",
+    latest("CliffWalking"),
+    latest("Taxi"),
     "{folder}/chain.npz",
     "MiniGrid-Empty-Random-6x6-v0@2+goal=1,3",
     "MiniGrid-Empty-5x5-v0@0+observation_key=direction,image",

@@ -17,6 +17,7 @@ from probe.networks.network import last_line
 from probe.store.containers import Container
 
 MAX_BYTES = 8 << 30
+SAFE_TORCH = "2.10"
 _TRUST = "If you trust its author as you would a script of theirs, repeat with --trust."
 
 
@@ -57,14 +58,27 @@ def _refusal(file: IO[bytes], error: pickle.UnpicklingError) -> Exception:
     )
 
 
+def _require_trust_for_old_torch(trust: bool) -> None:
+    if not trust:
+        raise ProbeError(
+            f"It is pickled, and PyTorch {torch.__version__} cannot read a pickle safely: "
+            f"before {SAFE_TORCH}, its `weights_only` has published holes that let a file run code. "
+            f"{_TRUST} Or upgrade PyTorch, or save the weights as safetensors."
+        )
+
+
 def load_pickled(file: IO[bytes], trust: bool) -> Any:
-    with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals([*HARMLESS]):
-        try:
-            file.seek(0)
-            return torch.load(file, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError as error:
-            if not trust:
-                raise _refusal(file, error) from error
+    with warnings.catch_warnings(action="ignore"):
+        if torch.__version__ < SAFE_TORCH:  # PyTorch compares these as versions
+            _require_trust_for_old_torch(trust)
+        else:
+            with torch.serialization.safe_globals([*HARMLESS]):
+                try:
+                    file.seek(0)
+                    return torch.load(file, map_location="cpu", weights_only=True)
+                except pickle.UnpicklingError as error:
+                    if not trust:
+                        raise _refusal(file, error) from error
         try:
             file.seek(0)
             return torch.load(file, map_location="cpu", weights_only=False)

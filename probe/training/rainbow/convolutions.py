@@ -66,11 +66,11 @@ class Convolutions:
     def flatten(self, found: Fields, rows: np.ndarray) -> np.ndarray:
         """Channels first, as PyTorch flattens."""
         n = len(found.numbers)
-        return rows.take(found.numbers.reshape(n, -1), axis=0).mT.reshape(n, -1)
+        return rows.take(found.numbers.reshape(n, -1), axis=0).swapaxes(1, 2).reshape(n, -1)
 
     def backward(self, found: Fields, d_out: np.ndarray) -> None:
         n = len(found.numbers)
-        d_out = d_out.reshape(n, self.layers[-1].outputs, -1).mT
+        d_out = d_out.reshape(n, self.layers[-1].outputs, -1).swapaxes(1, 2)
         counts, readers = [len(found.pixels), *map(len, found.fields)], [*found.fields, found.numbers]
         for depth in reversed([depth for depth, layer in enumerate(self.layers) if layer.learns]):
             layer = self.layers[depth]

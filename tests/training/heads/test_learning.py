@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from versions import latest
 
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.encoders.playing import env_example
@@ -42,9 +43,9 @@ def dqn(task, encode, steps, **changes):
     ("env", "steps", "good"),
     [
         ("MiniGrid-Empty-8x8-v0@0", 40_000, 0.9),
-        ("CliffWalking-v1", 20_000, -40),
+        (latest("CliffWalking"), 20_000, -40),
         pytest.param("FrozenLake-v1", 100_000, 0.35, marks=pytest.mark.slow),
-        pytest.param("Taxi-v4", 100_000, -20, marks=pytest.mark.slow),
+        pytest.param(latest("Taxi"), 100_000, -20, marks=pytest.mark.slow),
         pytest.param("MiniGrid-DoorKey-5x5-v0@0", 100_000, 0.9, marks=pytest.mark.slow),
         pytest.param("CartPole-v1", 100_000, 475, marks=pytest.mark.slow),
     ],

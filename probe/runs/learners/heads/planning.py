@@ -11,6 +11,7 @@ from probe.encoders.encoder import Encoder, open_encoder
 from probe.encoders.labels import Label
 from probe.encoders.sources import Entrant
 from probe.errors import ProbeError
+from probe.networks.chain import Chain
 from probe.networks.inputs import prepare
 from probe.networks.network import Agent, fingerprint_of
 from probe.networks.traced import Traced
@@ -77,7 +78,7 @@ def _architecture(agent: Agent, layer: str, base: Task) -> str | None:
         twin = untrained(agent, 0).network
     except ProbeError:
         return None
-    module = weights_module(twin)
+    module = twin.up_to(layer) if isinstance(twin, Chain) else weights_module(twin)
     if module is None:
         return digest([agent.fingerprint, layer])
     operations = str(module)

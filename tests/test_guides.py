@@ -1,0 +1,47 @@
+"""Each guide works as it is written."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from guides import ROOT, blocks, follow
+from versions import OLD_TORCH
+
+pytestmark = pytest.mark.usefixtures("probe")  # for its empty folder
+loads_pickles = pytest.mark.skipif(OLD_TORCH, reason="on this PyTorch, its checkpoints need --trust")
+
+
+@loads_pickles
+def test_choose_an_encoder():
+    printed = follow("choose-an-encoder.md")
+    scores = pd.read_csv("analysis/learners.csv").groupby("name")["score"].mean()
+    assert scores["ppo-breakout"] > scores["ppo-asterix"] > scores["random-policy"]
+    assert "dqn-breakout" in Path("analysis/report.html").read_text()
+
+    shown = next(block for block in blocks(ROOT / "README.md") if block.language == "console")
+    assert shown.commands[0] in (ROOT / "docs/guides/choose-an-encoder.md").read_text()
+    assert all(name in shown.text and name in printed for name in scores.index)
+
+
+@loads_pickles
+def test_watch_training():
+    assert "Of 30 files" in follow("watch-training.md")
+    assert Path("analysis/figures/checkpoints.png").exists()
+
+
+def test_the_first_half_of_try_a_loss():
+    follow("try-a-loss.md")
+    assert [path.suffix for path in sorted(Path("trial").glob("*hidden32-s0.*"))] == [".h5", ".pt"]
+
+
+@pytest.mark.slow
+def test_try_a_loss():
+    assert "than relu-none" in follow("try-a-loss.md", also="slow")
+
+
+@loads_pickles
+def test_run_on_a_cluster():
+    follow("run-on-a-cluster.md")
+    parts = [pd.read_csv(f"{part}/learners.csv") for part in ("part1", "part2", "analysis")]
+    assert len(parts[0]) + len(parts[1]) == len(parts[2]) > len(parts[0]) > 0
+    assert Path("analysis/report.html").exists()
