@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.candidates import NESTED, STUDY
+from probe import correlate
 from probe.report.tables import Table
 from probe.report.wording import fixed, with_interval
 from probe.stats.intervals import Estimate
@@ -18,7 +19,7 @@ from probe.stats.reference import INPUT, fitted_agents, model_summary, predict
 from probe.store.text import listed
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 ACTIVATIONS = ["relu", "fta", "relu-l"]
 COMPARED = ["lipschitz", "diversity", "dynamics_awareness", "orthogonality", "sparsity"]
 NAMED_CANDIDATES = {
@@ -137,6 +138,22 @@ def ranking() -> str:
     )
 
 
+def links() -> str:
+    analysis = correlate(STUDY)
+    scores, activations = pd.Series(analysis.cases.y), analysis.cases.strata
+    rows = []
+    for name, relation in analysis.relations.items():
+        values = analysis.cases.properties[name].reset_index(drop=True)
+        within = [_rank_correlation(values[activations == one], scores) for one in ACTIVATIONS]
+        pooled = with_interval(relation.correlations["spearman"], bounded=True)
+        rows.append([f"`{name}`", pooled, *within])
+    return _markdown(["Property", "All agents", *(f"`{one}`" for one in ACTIVATIONS)], rows)
+
+
+def _rank_correlation(values: pd.Series, scores: pd.Series) -> str:
+    return fixed(values.corr(scores, method="spearman")) if values.nunique() > 1 else "–"
+
+
 def candidates() -> str:
     fits = _read("candidate_fits")
     names = fits["candidate"]
@@ -148,7 +165,7 @@ def candidates() -> str:
 
 BLOCKS: dict[str, Callable[[], str]] = {
     **{block.__name__: block for block in (progress, verdicts, scores, saves, beside_the_authors)},
-    **{block.__name__: block for block in (accuracy, ranking, candidates)},
+    **{block.__name__: block for block in (accuracy, ranking, links, candidates)},
     "claims": lambda: _as_reported("claims", ["The thesis (section)", "Verdict", "Our evidence"]),
     "goals": lambda: _as_reported(
         "goals", ["Agent", "All goals", "Their mean", "Shared goals", "Their mean", "SD of a random draw"]
