@@ -36,7 +36,7 @@ def test_the_first_half_of_try_a_loss():
 
 @pytest.mark.slow
 def test_try_a_loss():
-    assert "than relu-none" in follow("try-a-loss.md", also="slow")
+    assert "published agents of relu-none" in follow("try-a-loss.md", also="slow")
 
 
 @loads_pickles

@@ -49,3 +49,24 @@ def test_compare_and_the_quick_study_run_outside_the_checkout(tmp_path, monkeypa
         run(probe, "compare", ROOT / "examples/encoders", "--env", "MinAtar/Breakout-v1", "--json")
     )
     assert found["ranking"][-1]["name"] == "random-policy"
+
+
+@pytest.mark.parametrize("python", ["3.11", "3.12"])
+def test_installing_keeps_the_users_own_libraries(tmp_path, python):
+    create = "micromamba create --yes --override-channels --channel conda-forge --prefix".split()
+    run(*create, tmp_path / "env", f"python={python}", "pip", "pytorch=2.5=cpu*", "numpy=1.26")
+    pip = tmp_path / "env/bin/pip"
+
+    def versions():
+        installed = json.loads(run(pip, "list", "--format=json"))
+        return {
+            one["name"]: one["version"] for one in installed if one["name"] in ("torch", "numpy", "gymnasium")
+        }
+
+    run(pip, "install", "gymnasium==1.0.0")
+    before = versions()
+    run(pip, "install", f"probe-rl[minigrid,minatar,slurm] @ git+{ROOT.as_uri()}")
+    assert versions() == before and len(before) == 3
+    assert "sparsity" in run(
+        pip.with_name("probe"), "measure", ROOT / "checkpoints/example-fta.pt", cwd=tmp_path
+    )

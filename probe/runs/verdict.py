@@ -14,6 +14,7 @@ from probe.runs.run import RANDOM
 from probe.stats import reference
 from probe.stats.race import LEVEL, MOST_TRIALS, Estimate, difference_of_seeds
 from probe.store.text import listed
+from probe.training.run import log_steps
 
 _LAST_FIFTH = np.r_[np.zeros(TENTHS - 2), 0.5, 0.5]
 _LAST_RISE = _LAST_FIFTH - np.roll(_LAST_FIFTH, -2)
@@ -30,6 +31,15 @@ def _runs(comparison: Comparison, name: str) -> int:
     return math.prod(comparison.curves[name].returns.shape[:3])
 
 
+def _score_interval(comparison: Comparison, name: str) -> list[float]:
+    """In the maze a score is a sum of success rates, so the interval ends where scores do."""
+    ends = comparison.race.standings.score_interval(name)
+    if comparison.question.envs:
+        return list(ends)
+    steps = comparison.question.contest.rows[name].runs[0][0][0].steps
+    return np.clip(ends, 0, len(log_steps(steps, fewest=10))).tolist()
+
+
 def _row(comparison: Comparison, name: str) -> dict[str, Any]:
     standings, row = comparison.race.standings, comparison.question.contest.rows[name]
     found = {
@@ -38,7 +48,7 @@ def _row(comparison: Comparison, name: str) -> dict[str, Any]:
         "rank": standings.rank(name),
         "rank_interval": list(standings.rank_interval(name)),
         "score": standings.scores[name].value,
-        "score_interval": list(standings.score_interval(name)),
+        "score_interval": _score_interval(comparison, name),
         "runs": _runs(comparison, name),
         "encoders": [cut.label.name for cut in row.cuts],
         "by_env": dict(zip(comparison.question.envs, comparison.by_env(name), strict=False)),
@@ -100,7 +110,7 @@ def _choice(comparison: Comparison) -> tuple[str | None, str]:
         return leader, f"{first} is no better, by more than {tolerance}, than the baseline {leader}."
     sentence, ahead = f"Use {leader}.", _baselines_ahead(comparison)
     if ahead:
-        sentence = f"No encoder is as good as the baseline {_some(ahead)}. Of the encoders, use {leader}."
+        sentence = f"No encoder is as good as {_baselines(ahead)}. Of the encoders, use {leader}."
     close = [name for name in standings.order if name in race.candidates and name != leader]
     close = [name for name in close if not standings.is_ahead(leader, name)]
     if close:
@@ -138,7 +148,8 @@ def _difference(comparison: Comparison, name: str) -> dict[str, Any]:
         sentence = f"{name} and {against} are within {tolerance:g} of each other ({span})."
     else:
         needed = _needed(comparison, gap, max(abs(gap.value), tolerance), names)
-        sentence = f"It is undecided whether {name} is better than {against} ({span}). "
+        sentence = f"It is undecided whether {name} is better than {against}. "
+        sentence += f"The difference is {gap.value:+.3g} ({span}). "
         sentence += _what_it_takes(comparison, needed)
     found = {"name": name, "against": against, "difference": gap.value, "interval": [low, high]}
     return found | {
@@ -186,6 +197,13 @@ def _cautions(comparison: Comparison) -> Iterator[tuple[str, str]]:
         yield (
             "one draw",
             "The untrained baseline is one draw of weights. Another draw could score quite differently.",
+        )
+    if comparison.question.is_published:
+        spec = comparison.question.against
+        scores = reference.population().query("spec == @spec")["auc"]
+        yield (
+            "published",
+            f"The {len(scores)} published agents of {spec} score {scores.mean():.3g} on average.",
         )
     diverged = [name for name, curves in comparison.curves.items() if np.isnan(curves.returns).any()]
     if diverged:

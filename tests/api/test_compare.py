@@ -148,12 +148,19 @@ def test_specs_are_ranked_by_their_seeds(plant, probe):
     assert probe("compare", "--by", "encoder", "--jobs", 1, "--json").json["best"] == "fta-none-s2"
 
 
+def test_a_scores_interval_in_the_maze_stays_among_the_possible_scores(plant, probe):
+    plant(levels(**{"example-fta": 1}), noise=0.3)
+    found = probe("compare", EXAMPLE, "--goals", "rank:0-3", "--tolerance", 9, "--jobs", 1, "--json").json
+    assert found["ranking"][0]["score_interval"][1] == 10
+
+
 def test_a_published_spec_is_met_on_its_own_goals(plant, probe):
     made = plant(levels(**{"example-fta": 0.9}), noise=0)
     command = ["compare", EXAMPLE, "--against", "relu-none", "--jobs", 1]
     (difference,) = probe(*command, "--json").json["differences"]
     published = reference.population().query("spec == 'relu-none'")["auc"]
     assert difference["difference"] == pytest.approx(9 - published.mean())
+    assert f"relu-none score {published.mean():.3g} on average" in probe(*command).out
     runs = pd.read_csv(EXAMPLE.parents[1] / "analysis/thesis/transfer.csv").query(
         "name == 'relu-none-s1' and head == 'nonlinear'"
     )

@@ -99,7 +99,9 @@ def test_a_run_is_the_same_in_any_company_with_any_jobs_and_after_an_interruptio
 
 def test_encoders_that_differ_only_after_their_layer_share_a_baseline(probe, saved):
     paths = saved("a.pt"), saved("b.pt", outputs=3, seed=1), saved("c.pt", width=12)
-    runs = probe("transfer", *paths, *POLE, "--layer", 2, "--baseline", "untrained", "--json").json
+    runs = probe(
+        "transfer", *paths, *POLE, "--assume", "output=q-values", "--baseline", "untrained", "--json"
+    ).json
     assert sum(run["kind"] == "untrained" for run in runs) == 2
 
 
