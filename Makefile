@@ -73,6 +73,7 @@ thesis: .venv/installed
 
 claims: .venv/installed
 	$(BIN)/python -m benchmarks.population
+	$(BIN)/python -m benchmarks.claims
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,8 @@ import torch
 import typer
 
 from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint, spec_identity, tabulate
+from probe.encoders.stored_agents import ARCHIVE, FOLDER, Record, read_records
 from probe.errors import ProbeError
-from probe.networks.fta import FTA
 from probe.networks.threads import one_thread
 from probe.runs.plan import Lineage
 from probe.runs.results import AgentFolder, Results
@@ -30,51 +30,14 @@ from probe.runs.schedule import Schedule
 from probe.runs.study_file import find_study, read_study
 from probe.runs.study_plan import Entry, entries_of
 from probe.store.atomic import replacing
-from probe.store.provenance import FORMAT_VERSION, check_version, library_versions
+from probe.store.provenance import FORMAT_VERSION, library_versions
 from probe.store.spreadsheet import write_csv
 from probe.tasks.maze import network_input
 from probe.training.run import log_steps
 
-FOLDER = Path("analysis/claims")
-ARCHIVE, TABLE = "agents.npz", "agents.csv"
+TABLE = "agents.csv"
 PILOT_SEEDS, PILOT_STEPS = (0, 1), 150_000
 LARGEST_ROUNDING = 0.05  # as a share of the largest standard deviation of a feature
-
-Record = dict[str, Any]
-
-
-class StoredAgent(NamedTuple):
-    """`features` are (states, d) and `q_values` (states, 4), with the states in reading order."""
-
-    record: Record
-    features: np.ndarray
-    q_values: np.ndarray
-
-
-def read_records(folder: Path | str) -> dict[str, Record]:
-    """By name, every training run that has ended: pilots and those that diverged too."""
-    path = Path(folder, ARCHIVE)
-    if not path.exists():
-        return {}
-    with zipfile.ZipFile(path) as archive:
-        records = [json.loads(archive.read(name)) for name in archive.namelist() if name.endswith(".json")]
-    for record in records:
-        check_version(path, record["format_version"])
-    return {record["name"]: record for record in records}
-
-
-def read_agents(folder: Path | str) -> dict[str, StoredAgent]:
-    """By name, the agents that can be measured and transferred."""
-    agents = {}
-    with np.load(Path(folder, ARCHIVE)) as arrays:
-        for name, record in read_records(folder).items():
-            if record["pilot"] or record["error"]:
-                continue
-            features = np.ascontiguousarray(arrays[f"{name}/units"], np.float32)
-            if record["spec"]["activation"] == "fta":
-                features = FTA(record["spec"]["eta"])(torch.from_numpy(features)).numpy()
-            agents[name] = StoredAgent(record, features, arrays[f"{name}/q_values"])
-    return agents
 
 
 def _arrays(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
@@ -106,7 +69,7 @@ def _recipe(entry: Entry) -> Record:
     }
 
 
-def _family(entry: Entry) -> str:
+def family_of(entry: Entry) -> str:
     """The name that the spec would have with its usual step sizes. The candidates of a sweep share it."""
     settings = {key: value for key, value in entry.request.settings.items() if not key.endswith("step_size")}
     return replace(entry.request, step_size=None, settings=settings).spec().name
@@ -173,7 +136,13 @@ class Population:
                 continue
             outcome, checkpoint = ended
             name = _name(entry, seed)
-            record = {"name": name, "family": _family(entry), "seed": seed, "pilot": pilot, **_recipe(entry)}
+            record = {
+                "name": name,
+                "family": family_of(entry),
+                "seed": seed,
+                "pilot": pilot,
+                **_recipe(entry),
+            }
             record |= outcome | {"format_version": FORMAT_VERSION, "versions": library_versions()}
             members[f"{name}/record.json"] = json.dumps(record, allow_nan=False).encode()
             if checkpoint and not pilot:
@@ -222,7 +191,7 @@ def families(study: str) -> Iterable[list[Entry]]:
     """In the study's order, each spec with its candidates for the step sizes."""
     path, found = find_study(study), {}
     for entry in entries_of(read_study(path), path.parent):
-        found.setdefault(_family(entry), []).append(entry)
+        found.setdefault(family_of(entry), []).append(entry)
     return found.values()
 
 

@@ -44,13 +44,13 @@ def _read(name: str) -> pd.DataFrame:
     return pd.read_csv(STUDY / f"{name}.csv")
 
 
-def _markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     first, *rest = (f"| {' | '.join(map(str, row))} |" for row in [header, *rows])
     return "\n".join([first, "|---" * len(header) + "|", *rest])
 
 
 def _as_reported(slug: str, header: Sequence[str]) -> str:
-    return _markdown(header, Table(slug, "", "", _read(f"tables/{slug}")).cells)
+    return markdown(header, Table(slug, "", "", _read(f"tables/{slug}")).cells)
 
 
 def _planned() -> list[dict[str, str]]:
@@ -70,7 +70,7 @@ def _by_recipe(cells: pd.Series) -> str:
     if "input" in cells:
         grid["Input"] = {"relu": cells["input"]}
     rows = ([recipe, *(row.get(one, "") for one in ACTIVATIONS)] for recipe, row in grid.items())
-    return _markdown(["", *(f"`{one}`" for one in ACTIVATIONS)], rows)
+    return markdown(["", *(f"`{one}`" for one in ACTIVATIONS)], rows)
 
 
 def progress() -> str:
@@ -111,7 +111,7 @@ def beside_the_authors() -> str:
             ours = [span(own[name], 3 if own[name].min() < 0.1 else 2) for name in COMPARED]
             rows.append([f"`{spec}`", "ours", span(own["saved_at"] / 1000, 0) + "k", *ours])
             rows.append(["", "authors'", *published.split()])
-    return _markdown(["", "", "Saved at", *(f"`{name}`" for name in COMPARED)], rows)
+    return markdown(["", "", "Saved at", *(f"`{name}`" for name in COMPARED)], rows)
 
 
 def accuracy() -> str:
@@ -147,7 +147,7 @@ def links() -> str:
         within = [_rank_correlation(values[activations == one], scores) for one in ACTIVATIONS]
         pooled = with_interval(relation.correlations["spearman"], bounded=True)
         rows.append([f"`{name}`", pooled, *within])
-    return _markdown(["Property", "All agents", *(f"`{one}`" for one in ACTIVATIONS)], rows)
+    return markdown(["Property", "All agents", *(f"`{one}`" for one in ACTIVATIONS)], rows)
 
 
 def _rank_correlation(values: pd.Series, scores: pd.Series) -> str:
@@ -160,7 +160,7 @@ def candidates() -> str:
     shown = (fits.index < 3) | names.isin([*NAMED_CANDIDATES, NESTED]) | (fits.index == len(fits) - 1)
     labels = names.map(lambda name: name if name == NESTED else f"`{name}`{NAMED_CANDIDATES.get(name, '')}")
     cells = Table("", "", "", fits.assign(candidate=labels)[shown]).cells
-    return _markdown(["Candidate", "Held-out R² of a line"], cells)
+    return markdown(["Candidate", "Held-out R² of a line"], cells)
 
 
 BLOCKS: dict[str, Callable[[], str]] = {

@@ -8,6 +8,7 @@ from probe.errors import ProbeError
 
 if TYPE_CHECKING:
     from probe.api.analysing import correlate, report
+    from probe.api.benchmarking import population
     from probe.api.comparing import compare
     from probe.api.measuring import measure
     from probe.api.studies import merge, study
@@ -20,6 +21,7 @@ __all__ = [
     "correlate",
     "measure",
     "merge",
+    "population",
     "report",
     "study",
     "train",
@@ -30,6 +32,7 @@ __all__ = [
 _HOMES = {
     "compare": "probe.api.comparing",
     "measure": "probe.api.measuring",
+    "population": "probe.api.benchmarking",
     "train": "probe.api.training",
     "transfer": "probe.api.transferring",
     "transplant": "probe.api.transferring",

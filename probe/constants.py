@@ -16,6 +16,10 @@ OFFLINE_TRANSITIONS = 5000
 VISION_TRANSITIONS = 750  # in an offline ranking with a pretrained vision model
 MAX_STEPS = 100_000_000
 COLLECTING_EPSILON = 0.05  # a policy's share of random actions, when it collects transitions
+AUTHORS_LINEAR = (
+    "linear-authors"  # a linear head, under the settings in the configuration files of the thesis
+)
+TRANSFER_HEADS = ("nonlinear", "linear", AUTHORS_LINEAR)
 HIDDEN = 64  # units in each of a head's two hidden layers
 NARROW = 128  # features; up to here the thesis's step sizes for 32 apply, and beyond it those for 640
 

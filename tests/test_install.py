@@ -53,7 +53,7 @@ def test_compare_and_the_quick_study_run_outside_the_checkout(tmp_path, monkeypa
 
 @pytest.mark.parametrize("python", ["3.11", "3.12"])
 def test_installing_keeps_the_users_own_libraries(tmp_path, python):
-    create = "micromamba create --yes --override-channels --channel conda-forge --prefix".split()
+    create = ["micromamba", "create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]
     run(*create, tmp_path / "env", f"python={python}", "pip", "pytorch=2.5=cpu*", "numpy=1.26")
     pip = tmp_path / "env/bin/pip"
 

@@ -10,8 +10,9 @@ import pytest
 import torch
 
 import probe
-from benchmarks.population import FOLDER, families, main, pilot_score, read_agents, read_records
+from benchmarks.population import families, main, pilot_score
 from probe.encoders.maze_checkpoint import read_checkpoint, tabulate
+from probe.encoders.stored_agents import FOLDER, read_agents, read_records
 
 ROOT = Path(__file__).parents[1]
 STUDY = """

@@ -68,7 +68,12 @@ def transfer(
         Option(metavar="NAME", help="Also run one of those, or scratch with --learner. May repeat."),
     ] = None,
     head: Annotated[
-        str | None, Option(metavar="KIND", help="nonlinear or linear.", show_default="as in training")
+        str | None,
+        Option(
+            metavar="KIND",
+            help="nonlinear or linear; in the maze, also linear-authors.",
+            show_default="as in training",
+        ),
     ] = None,
     fine_tune: Annotated[bool, Option("--fine-tune", help="Let the encoder go on learning.")] = False,
     seeds: Annotated[

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probe.constants import BATCH, TARGET_PERIOD
+from probe.constants import BATCH
 from probe.kernels import kernel
 from probe.kernels.adam import (
     Adam,
@@ -56,6 +56,7 @@ class FrozenAgent(NamedTuple):
     targets: np.ndarray
     batch_states: np.ndarray
     batch_slots: np.ndarray
+    target_period: int
 
 
 @kernel
@@ -157,5 +158,5 @@ def run_frozen(agent: FrozenAgent, experience: Experience, draws: np.ndarray) ->
             layers.q[slot, action] = action_value(top, head, slot, action)
         td_errors(experience, agent.batch_slots, agent.targets, layers.q, agent.d_layers.q)
         update(agent, experience.clock[STEP])
-        if experience.clock[STEP] % TARGET_PERIOD == 0:
+        if experience.clock[STEP] % agent.target_period == 0:
             refresh_targets(agent, experience)

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from probe.constants import TRANSFER_STEPS
+from probe.papers.miahi_claims import CLAIMS, PROPERTIES, SAME_SCORE, SETTLED, STRONG_CORRELATION
 from probe.papers.miahi_estimates import drift_after_save, lead, leads_of_middle_third, share_good_only_nearby
 from probe.papers.miahi_figures import follows_thesis, heads, over_population
-from probe.papers.verdicts import Check, Lacking, every, is_over, is_under, most, opposite, verdict
+from probe.papers.miahi_planned import is_planned_study, planned_verdicts
+from probe.papers.verdicts import VERDICTS, Check, Lacking, every, is_over, is_under, most, opposite, verdict
 from probe.report.evidence import Evidence
 from probe.report.figures.rendering import Catalogue, render_figures
 from probe.report.sections import Section
@@ -25,10 +27,7 @@ from probe.store.run_tables import MAZE_PROTOCOL
 from probe.store.text import listed
 
 LOSSES = ["none", "ir", "nas", "sf", "reward", "xy", "vf1", "vf5", "atc", "laplacian"]  # chapter 5's
-# The thesis draws no conclusion about the sixth, non-interference.
-PROPERTIES = ["complexity_reduction", "dynamics_awareness", "diversity", "orthogonality", "sparsity"]
-SAME_SCORE, STRONG_CORRELATION, SETTLED, SMALL_GAMMA = 0.5, 0.5, 0.1, 0.25
-_VERDICTS = {True: "reproduced", False: "not reproduced", None: "undecided"}
+SMALL_GAMMA = 0.25
 
 
 @dataclass
@@ -144,7 +143,7 @@ def _diversity_tracks_complexity(runs: _Runs) -> Iterator[Check]:
 
 def _properties_settle(runs: _Runs) -> Iterator[Check]:
     table, training = runs.measured("saved_at", *PROPERTIES), runs.evidence.selection.tables.training
-    drifts = {name: drift_after_save(training, table, name) for name in PROPERTIES if name in training}
+    drifts = {name: drift_after_save(training, table, name, table) for name in PROPERTIES if name in training}
     if all(np.isnan(drift.value) for drift in drifts.values()):
         raise Lacking("no agent trained on after its save")
     checks = [is_under(name, drift, SETTLED) for name, drift in drifts.items()]
@@ -182,36 +181,38 @@ def _cr_o_harms(activation: str, runs: _Runs) -> Iterator[Check]:
         yield Check(None, f"the published settings were not run; {told}")
 
 
-_CLAIMS: dict[str, Callable[[_Runs], Iterator[Check]]] = {
-    "Most ReLU representations transfer well only to similar goals (7).": _relu_is_good_only_nearby,
-    "On ReLU, only ATC and VF5 transfer well to near and far goals (7).": _only_two_are_good_everywhere,
-    "ATC does much worse without augmentation (7).": partial(
-        _beats, "relu-atc", "relu-atc-no-aug", by=SAME_SCORE
-    ),
-    "Augmentation alone improves transfer (7).": partial(_beats, "relu-aug", "relu-none"),
-    "FTA improves transfer (7).": _fta_is_better,
-    "With a linear head, no representation beats Scratch (7).": _linear_heads_fail,
-    "Scratch scores 7.63 on ReLU (Figure 5.1).": partial(_scratch_scores, "relu", 7.63),
-    "Scratch scores 8.49 on FTA (Figure 5.1).": partial(_scratch_scores, "fta", 8.49),
-    "Middling values of a property do best (5.2, 7).": _middling_is_best,
-    "Diversity and complexity reduction correlate strongly (B.2.4).": _diversity_tracks_complexity,
-    "Properties have settled by the early save (5.2.1).": _properties_settle,
-    "The Laplacian is the worst loss on ReLU (5.1.2).": _laplacian_is_worst,
-    "A small γ improves it (5.1.2).": _small_gamma_helps,
-    "DA+O lifts ReLU (6.1).": partial(_beats, "relu-da-o", "relu-none"),
-    "CR+O helps ReLU (6.2).": partial(_beats, "relu-cr-o", "relu-none"),
-    "CR+O harms FTA (6.2).": partial(_cr_o_harms, "fta"),
-    "CR+O harms the wide ReLU (6.2).": partial(_cr_o_harms, "relu-l"),
-}
+# In the order of `CLAIMS`.
+_RULES: list[Callable[[_Runs], Iterator[Check]]] = [
+    _relu_is_good_only_nearby,
+    _only_two_are_good_everywhere,
+    partial(_beats, "relu-atc", "relu-atc-no-aug", by=SAME_SCORE),
+    partial(_beats, "relu-aug", "relu-none"),
+    _fta_is_better,
+    _linear_heads_fail,
+    partial(_scratch_scores, "relu", 7.63),
+    partial(_scratch_scores, "fta", 8.49),
+    _middling_is_best,
+    _diversity_tracks_complexity,
+    _properties_settle,
+    _laplacian_is_worst,
+    _small_gamma_helps,
+    partial(_beats, "relu-da-o", "relu-none"),
+    partial(_beats, "relu-cr-o", "relu-none"),
+    partial(_cr_o_harms, "fta"),
+    partial(_cr_o_harms, "relu-l"),
+]
 
 
 def claims_table(evidence: Evidence) -> Table | None:
     """None unless the study follows the thesis, with several of its specs."""
     theirs = {f"{activation}-{loss}" for activation in ("relu", "fta", "relu-l") for loss in LOSSES}
-    if not follows_thesis(evidence) or len(theirs & set(evidence.learned_specs["spec"])) < MIN_GROUPS:
+    if is_planned_study(evidence.selection.tables):
+        checks = planned_verdicts(evidence.selection.tables)
+    elif follows_thesis(evidence) and len(theirs & set(evidence.learned_specs["spec"])) >= MIN_GROUPS:
+        checks = [verdict(rule(_Runs(evidence))) for rule in _RULES]
+    else:
         return None
-    found = {claim: verdict(checks(_Runs(evidence))) for claim, checks in _CLAIMS.items()}
-    rows = [(claim, _VERDICTS[check.holds], check.evidence) for claim, check in found.items()]
+    rows = [(claim, VERDICTS[one.holds], one.evidence) for claim, one in zip(CLAIMS, checks, strict=True)]
     return Table(
         "claims",
         "The claims of the thesis",
@@ -236,7 +237,7 @@ def section(evidence: Evidence) -> Section | None:
     found = Section("miahi", "Beside Miahi (2022)", figures=render_figures(evidence, FIGURES))
     claims = claims_table(evidence)
     if claims:
-        counts = [f"{(claims.data['verdict'] == word).sum()} {word}" for word in _VERDICTS.values()]
+        counts = [f"{(claims.data['verdict'] == word).sum()} {word}" for word in VERDICTS.values()]
         found.findings = {"The claims of the thesis": [f"The verdicts are {listed(counts)}."]}
         found.tables = [claims]
     return found

@@ -60,8 +60,10 @@ def leads_of_middle_third(table: pd.DataFrame, name: str) -> list[Estimate]:
     return [lead_over(0), lead_over(2)]
 
 
-def drift_after_save(training: pd.DataFrame, table: pd.DataFrame, name: str) -> Estimate:
-    """How far a property moves from the save to the end, as a share of its spread over all representations.
+def drift_after_save(
+    training: pd.DataFrame, table: pd.DataFrame, name: str, population: pd.DataFrame
+) -> Estimate:
+    """How far a property moves from the save to the end, as a share of its spread over the `population`.
 
     That runs from the 10th to the 90th percentile, since one outlier would make any change look small.
     Only agents that trained on for at least as long again count.
@@ -69,5 +71,7 @@ def drift_after_save(training: pd.DataFrame, table: pd.DataFrame, name: str) -> 
     last = training.sort_values("step").groupby("name").last().reindex(table["name"])
     saved = table.set_index("name")
     moved = (last[name] - saved[name]).abs()[last["step"] >= 2 * saved["saved_at"]].dropna()
-    drift = mean_interval(moved.to_numpy() / (saved[name].quantile(0.9) - saved[name].quantile(0.1)))
+    drift = mean_interval(
+        moved.to_numpy() / (population[name].quantile(0.9) - population[name].quantile(0.1))
+    )
     return drift._replace(low=float(np.maximum(drift.low, 0)))

@@ -60,7 +60,9 @@ def heads(evidence: Evidence) -> Drawn | str:
     if table.empty:
         return "No spec was run with both heads. Run `probe transfer --head linear` on the same goals."
     specs = list(table.groupby("spec")["mean"].max().sort_values(ascending=False).index[:MOST_ROWS])
-    figure, all_axes = style.panels(2, height=max(0.24 * len(specs) + 0.7, 1.6), sharex=True, sharey=True)
+    figure, all_axes = style.panels(
+        table["head"].nunique(), height=max(0.24 * len(specs) + 0.7, 1.6), sharex=True, sharey=True
+    )
     for axes, (head, own) in zip(all_axes, table.groupby("head"), strict=False):
         own = own.set_index("spec").reindex(specs)
         at = np.arange(len(specs))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from probe.report.wording import with_interval
 from probe.stats.intervals import Estimate
 
+VERDICTS = {True: "reproduced", False: "not reproduced", None: "undecided"}
+
 
 class Check(NamedTuple):
     """One part of a claim. `holds` is None where the interval allows both."""

@@ -193,7 +193,7 @@ def _scoreboard_section(evidence: Evidence, draw: bool) -> Section:
             f"steps a run. {counted(len(board.all_runs), 'transfer runs')} in all."
         )
     section.caution = small_study_caution(evidence)
-    section.findings = {"How well they transfer": transfer_findings(evidence)}
+    section.findings = {"How well they transfer": [*transfer_findings(evidence), *_unsolved(evidence)]}
     section.tables = score_tables(evidence)
     section.unfinished = _gaps(evidence)
     return section
@@ -224,11 +224,16 @@ def _gaps(evidence: Evidence) -> list[str]:
     unscored = list(table.loc[table["auc"].isna() & ~table["name"].isin(evidence.board.left_out), "name"])
     if 0 < len(unscored) < len(table):
         gaps.append(f"Measured, but with no transfer score under this protocol: {listed(unscored)}.")
-    if "converged" in table:
-        names = list(table.loc[table["converged"].astype(str).str.lower().isin(["false", "0.0"]), "name"])
-        if names:
-            gaps.append(f"Saved without having solved the training goal: {listed(names)}.")
     return gaps
+
+
+def _unsolved(evidence: Evidence) -> list[str]:
+    """That is how a training ended, and not work that is left to do."""
+    table = evidence.board.representations
+    if "converged" not in table:
+        return []
+    names = list(table.loc[table["converged"].astype(str).str.lower().isin(["false", "0.0"]), "name"])
+    return [f"Saved without having solved the training goal: {listed(names)}."] if names else []
 
 
 def _failures(evidence: Evidence) -> list[str]:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from probe.stats.bands import band_count, in_bands
 from probe.stats.cases import property_columns, strata_of
 from probe.stats.scores import (
     at_best_step_size,
@@ -71,12 +72,20 @@ class Scoreboard:
     @property
     def unit(self) -> str:
         """What to call the tasks."""
+        if self.bands:
+            return "bands of goals"
         return "goals" if self.ranks else "tasks"
 
     @cached_property
+    def bands(self) -> int:
+        """Where each encoder ran its own draw of goals, the number of bands of ranks that they all cover."""
+        return band_count(self.all_runs[self.all_runs["protocol"] == self.protocol], len(self.ranks))
+
+    @cached_property
     def runs(self) -> pd.DataFrame:
-        """The protocol's runs, with its baselines."""
-        return with_baselines(self.all_runs, self.protocol)
+        """The protocol's runs, with its baselines. With `bands`, a run's task is its band."""
+        runs = with_baselines(self.all_runs, self.protocol)
+        return in_bands(runs, len(self.ranks), self.bands) if self.bands else runs
 
     @cached_property
     def _all_scores(self) -> pd.DataFrame:
@@ -128,7 +137,7 @@ class Scoreboard:
     @cached_property
     def reach(self) -> dict[str, set[str]]:
         """The tasks that count as near, and as far."""
-        runs = self.all_runs.drop_duplicates("task")
+        runs = (self.runs if self.bands else self.all_runs).drop_duplicates("task")
         ends = near_and_far(self.ranks)
         return {end: set(runs.loc[runs["rank"].isin(ranks), "task"]) for end, ranks in ends.items()}
 

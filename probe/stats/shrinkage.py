@@ -3,7 +3,7 @@
 Three seeds alone give a variance with two degrees of freedom, and an interval of 4.3 standard errors.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import nan
 from typing import NamedTuple
 
@@ -57,6 +57,16 @@ class Mean(NamedTuple):
         if self.is_shrunk and other.is_shrunk:  # Welch's formula would count what both borrowed twice
             freedom = variance / (self.variance / self.freedom + other.variance / other.freedom)
         return t_interval(value, variance**0.5, freedom)
+
+
+def weighted_sum(terms: Sequence[tuple[float, Mean]]) -> Estimate:
+    """Of independent means, each with its weight. The degrees of freedom are Welch and Satterthwaite's."""
+    value = sum(weight * mean.value for weight, mean in terms)
+    parts = np.array([weight**2 * mean.variance for weight, mean in terms])
+    if not parts.sum() > 0:
+        return Estimate(value)
+    freedom = parts.sum() ** 2 / (parts**2 / [mean.freedom for _, mean in terms]).sum()
+    return t_interval(value, float(parts.sum()) ** 0.5, float(freedom))
 
 
 def _prior(variances: np.ndarray, freedoms: np.ndarray) -> tuple[float, float]:

@@ -23,6 +23,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from probe.constants import TRANSFER_HEADS
+
 MAZE, RAINBOW = "maze", "rainbow"
 MAZE_PROTOCOL = "maze-{}-{}-{:.0f}"  # the encoder, the head and the steps
 _MAZE_BASELINES = ["scratch", "random", "input"]
@@ -141,7 +143,7 @@ MAZE_LAYOUT = Layout(
     # A misspelt one would make a protocol of its own, and quietly take its goal out of every mean.
     choices={
         "kind": ["representation", *_MAZE_BASELINES],
-        "head": ["nonlinear", "linear"],
+        "head": list(TRANSFER_HEADS),
         "encoder": ["frozen", "fine-tuned", "trained"],
     },
     tidy=maze_runs,

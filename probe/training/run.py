@@ -14,6 +14,7 @@ from probe.constants import (
     MAX_STEPS,
     REPLAY_CAPACITY,
     START_DRAW,
+    TARGET_PERIOD,
 )
 from probe.errors import ProbeError
 from probe.networks.agent import QNetwork
@@ -41,6 +42,7 @@ class DqnRun:
     annealed: bool = False
     losses: Sequence["AuxiliaryLoss"] = ()
     capacity: int = REPLAY_CAPACITY
+    target_period: int = TARGET_PERIOD
 
     def epsilon(self, step: int) -> float:
         return max(EPSILON, 1 - (1 - EPSILON) * step / ANNEALING_STEPS) if self.annealed else EPSILON

@@ -124,6 +124,14 @@ def test_transfer(activation, head, device):
     assert_follows_plain([frozen_run(activation, head, seed, goal=seed) for seed in (0, 1)], device, 130)
 
 
+@pytest.mark.parametrize(("period", "frozen"), [(1, True), (7, True), (100, False)])
+def test_another_target_period(period, frozen):
+    run = frozen_run("fta", "linear", 0) if frozen else training_run("relu", head="linear", step_size=1e-5)
+    assert_follows_plain([replace(run, target_period=period)], "cpu", 110)
+    with pytest.raises(ProbeError, match="only a target period of 64"):
+        open_engine([replace(run, target_period=period)], "cpu-stacked")
+
+
 def test_transfer_with_more_distinct_states_than_a_batch_has_rows():
     run = replace(frozen_run("relu", "linear", 0, thesis_maze()), capacity=5000)
     with seeded(0):

@@ -41,6 +41,8 @@ def ranked_maze(evidence: Evidence) -> Drawn | str:
 
 def transfer_map(evidence: Evidence) -> Drawn | str:
     board, goals = evidence.board, evidence.selection.tables.goals
+    if board.bands:
+        return ""
     if board.shared.empty or not _drawable(goals):
         return "`probe transfer --goals all` supplies the scores and the maze."
     cells_of = board.runs.drop_duplicates("task").set_index("task")[["row", "col"]]

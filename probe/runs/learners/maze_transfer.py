@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from probe.constants import NARROW, TRANSFER_STEPS
+from probe.constants import AUTHORS_LINEAR, NARROW, TRANSFER_HEADS, TRANSFER_STEPS
 from probe.encoders.encoder import Encoder, MazeEncoder, Representation, open_encoder
 from probe.encoders.features import Features, LabelledFeatures
 from probe.encoders.formats.own import REPRESENTATION
@@ -40,7 +40,7 @@ from probe.tasks.maze import MAX_SIDE, Maze, network_input, parse_maze
 from probe.training.curves import learning_curves, seconds_per_step
 from probe.training.engines.choice import COMPILED, stack_size
 from probe.training.run import DqnRun, check_steps, weights_seed
-from probe.training.spec import HEADS, checked_step_size, one_of
+from probe.training.spec import checked_step_size, one_of
 
 _SWEEPS = {True: (1e-2, 3e-3, 1e-3, 3e-4, 1e-4), False: (1e-3, 3e-4, 1e-4, 3e-5, 1e-5)}
 _DEFAULTS = {True: 1e-3, False: 1e-4}
@@ -151,7 +151,7 @@ class MazeTransfer(Learner):
         Label(**record["subject"]["label"])
         stored_maze(record)
         one_of("kind", record["subject"]["kind"], (ENCODER_KIND, *BASELINES))
-        one_of("head", record["protocol"]["head"], HEADS)
+        one_of("head", record["protocol"]["head"], TRANSFER_HEADS)
         one_of("encoder", record["protocol"]["encoder"], (FROZEN, *_ENCODER_IS.values()))
 
     def dqn_run(self, run: Run) -> DqnRun:
@@ -174,8 +174,15 @@ class MazeTransfer(Learner):
                     if checkpoint
                     else MazeTrunk(maze.shape, str(cut.label.activation))
                 )
-            network = QNetwork(trunk, value_head(cut.width, self.head))
-        return DqnRun(maze, state, network, self.step_size, (run.seed, state), table, self.head == "linear")
+            network = QNetwork(
+                trunk, value_head(cut.width, "nonlinear" if self.head == "nonlinear" else "linear")
+            )
+        usual = DqnRun(maze, state, network, self.step_size, (run.seed, state), table, self.head == "linear")
+        if self.head != AUTHORS_LINEAR:
+            return usual
+        if _is_frozen(run.treatment):
+            return replace(usual, target_period=1)
+        return replace(usual, annealed=True, target_period=256)
 
     def company(self, run: Run, device: str) -> Hashable:
         if device == COMPILED:
@@ -255,7 +262,7 @@ class GoalRuns:
         return self.seeds or [0 if cut.label.series else cut.label.seed or 0]
 
     def learners(self, cut: Cut, treatment: Treatment) -> list[MazeTransfer]:
-        head, step_sizes = one_of("head", self.head or cut.head, HEADS), self.step_sizes
+        head, step_sizes = one_of("head", self.head or cut.head, TRANSFER_HEADS), self.step_sizes
         if isinstance(step_sizes, str):
             narrow = cut.width <= NARROW and _is_frozen(treatment)
             step_sizes = _SWEEPS[narrow] if step_sizes == "sweep" else (_DEFAULTS[narrow],)

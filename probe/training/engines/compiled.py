@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probe.constants import BATCH, TARGET_PERIOD
+from probe.constants import BATCH
 from probe.kernels.experience import EPISODES, STEP, td_targets
 from probe.kernels.head import HeadWeights
 from probe.kernels.network import forward, restart
@@ -56,6 +56,7 @@ class CompiledHead(_Compiled):
             layers(n_states, width),
             self._targets,
             *self._batch,
+            run.target_period,
         )
         self.agent.every_state.features[:, :width] = run.table[:, self._alive]
         first_layer = {"head.0.weight": self._first_weights["head.0.weight"][:, self._alive]}
@@ -97,11 +98,12 @@ class CompiledNetwork(_Compiled):
         td_targets(self.experience, self.target.layers.q, self._targets)
 
     def advance(self, steps: int) -> None:
+        period = self.run.target_period
         while steps:
-            stretch = min(steps, TARGET_PERIOD - self.step % TARGET_PERIOD)
+            stretch = min(steps, period - self.step % period)
             run_learner(self.online, self.gradient, self.learner, self.experience, self.draws.take(stretch))
             steps -= stretch
-            if self.step % TARGET_PERIOD == 0:
+            if self.step % period == 0:
                 self.refresh_target()
 
     def target_values(self) -> np.ndarray:

@@ -14,7 +14,6 @@ from probe.constants import (
     FIRST_BATCH_DRAW,
     GAMMA,
     RECENT_EPISODES,
-    TARGET_PERIOD,
 )
 from probe.networks.agent import ACTIONS, MazeTrunk, QNetwork
 from probe.networks.stacking import follow, frozen_copy
@@ -90,7 +89,7 @@ class PlainDQN:
         for draws in self.draws.take(steps):
             self._take_step(self._choose_action(draws), draws)
             self._learn(torch.from_numpy(below(draws[FIRST_BATCH_DRAW:], min(self.step, self.run.capacity))))
-            if self.step % TARGET_PERIOD == 0:
+            if self.step % self.run.target_period == 0:
                 follow(self.networks.target, self.networks.online)
                 self.objective.refresh_targets()
 

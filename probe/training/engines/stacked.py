@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from probe.constants import BATCH, DRAWS_PER_STEP, FIRST_BATCH_DRAW, GAMMA, TARGET_PERIOD
+from probe.errors import ProbeError
 from probe.networks.stacking import follow, stack_modules
 from probe.training.auxiliary.batch import UNIFORMS_PER_STEP, Batch, Networks, Replay, Which
 from probe.training.engines.device_maze import DeviceMazes, below
@@ -26,6 +27,8 @@ class StackedDQN:
 
     def __init__(self, runs: Sequence[DqnRun], device: torch.device) -> None:
         first = runs[0]
+        if first.target_period != TARGET_PERIOD:
+            raise ProbeError(f"A device takes only a target period of {TARGET_PERIOD}. Use --device cpu.")
         self.world = world_of(first, device)
         self._stacked_losses = all(loss.stacks for loss in first.losses)
         assert self._stacked_losses or len(runs) == 1
