@@ -48,7 +48,9 @@ test-versions: .venv-oldest/installed .venv-newest/installed
 	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/floors.txt --editable ".[dev]"
 	touch $@
 
-.venv-newest/installed: pyproject.toml
+# The newest releases change, so this one is always made afresh.
+.PHONY: .venv-newest/installed
+.venv-newest/installed:
 	$(CREATE) --prefix ./$(@D) python=3.13 pytorch-cpu
 	$(@D)/bin/python -m pip install --quiet --editable ".[dev]"
 	touch $@

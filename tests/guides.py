@@ -7,7 +7,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from versions import OLD_TORCH
+
 ROOT = Path(__file__).parents[1]
+_READERS = ("probe inspect", "probe compare", "probe measure", "probe study")
 
 
 class Block(NamedTuple):
@@ -40,13 +43,17 @@ def follow(guide, also=""):
         if block.needs not in ("", also):
             continue
         if not block.commands:
-            Path(block.text.splitlines()[0].removeprefix("# ")).write_text(block.text)
+            Path(re.match(r"# (\S+)\n", block.text)[1]).write_text(block.text)
+        shown = ""
         for command in block.commands:
+            if OLD_TORCH and command.startswith(_READERS):  # as the guides say
+                command += " --trust"
             done = subprocess.run(
-                command, shell=True, env=variables, capture_output=True, text=True, check=False
+                command, shell=True, env=variables, capture_output=True, text=True, check=False, timeout=1800
             )
             assert done.returncode == 0, f"{command}\n{done.stderr}"
-            printed += done.stderr + done.stdout
+            shown += done.stderr + done.stdout
+        printed += shown
         for header in re.findall(r"^(.*)\n─", block.text, re.MULTILINE):
-            assert " ".join(header.split()) in " ".join(printed.split())
+            assert " ".join(header.split()) in " ".join(shown.split())
     return printed

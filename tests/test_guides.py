@@ -5,13 +5,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from guides import ROOT, blocks, follow
-from versions import OLD_TORCH
 
 pytestmark = pytest.mark.usefixtures("probe")  # for its empty folder
-loads_pickles = pytest.mark.skipif(OLD_TORCH, reason="on this PyTorch, its checkpoints need --trust")
 
 
-@loads_pickles
 def test_choose_an_encoder():
     printed = follow("choose-an-encoder.md")
     scores = pd.read_csv("analysis/learners.csv").groupby("name")["score"].mean()
@@ -23,7 +20,6 @@ def test_choose_an_encoder():
     assert all(name in shown.text and name in printed for name in scores.index)
 
 
-@loads_pickles
 def test_watch_training():
     assert "Of 30 files" in follow("watch-training.md")
     assert Path("analysis/figures/checkpoints.png").exists()
@@ -39,7 +35,6 @@ def test_try_a_loss():
     assert "published agents of relu-none" in follow("try-a-loss.md", also="slow")
 
 
-@loads_pickles
 def test_run_on_a_cluster():
     follow("run-on-a-cluster.md")
     parts = [pd.read_csv(f"{part}/learners.csv") for part in ("part1", "part2", "analysis")]

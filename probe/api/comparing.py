@@ -265,6 +265,8 @@ def compare(
                 results.remember(cut.label)
             return [*results.measure_once(measured), *comparison.records]
 
+        if comparison.next_round:
+            logger.info(f"The race goes in rounds, for up to {minutes:g} min. The first is counted below.")
         plan = [Lineage(others=comparison.next_round)]
         rounds = Rounds(
             plan, results, whole("jobs", jobs, 1), device, next_round=_within(minutes, started, comparison)

@@ -16,6 +16,7 @@ TRIAL_ROWS = 3
 MAX_OBSERVATION = 4_000_000
 _MOST_STACKED = 16
 DIMMEST_PIXELS = 32  # below this peak, an image's values are codes or shares and not 0 to 255
+_MINIGRID_VIEW = (7, 7, 3)
 
 
 class ShapeMismatch(ProbeError):
@@ -163,7 +164,12 @@ def _stack_hint(example: Example, inputs: int | None) -> str | None:
 def shape_mismatch(example: Example, wanted: str, inputs: int | None = None) -> ShapeMismatch:
     """`inputs` counts the values, or the channels, that the network takes."""
     hint = _stack_hint(example, inputs) or ""
-    if example.is_image:
+    if example.shape == _MINIGRID_VIEW and not example.holds_bytes:  # codes, which no resizing makes pixels
+        hint += (
+            " If it was trained in MiniGrid with a wrapper, name that: --env-arg wrapper=FlatObsWrapper for "
+            "2,835 inputs, or --env-arg wrapper=RGBImgPartialObsWrapper for 56 × 56 pixels."
+        )
+    elif example.is_image:
         hint += " Images can be fitted with --assume resize=H,W, channels=0,1,2 or stored=hwc."
     return ShapeMismatch(
         f"The observations have shape {example.shape}, but the network {wanted}. "

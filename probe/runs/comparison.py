@@ -78,6 +78,11 @@ class Comparison:
         return any(curves.rewarded for curves in self.curves.values())
 
     @property
+    def rewarded_share(self) -> float:
+        """Of the leader's runs, those with any return other than 0."""
+        return float(self._returns[self.race.leader].any(axis=3).mean())
+
+    @property
     def telling(self) -> np.ndarray:
         """For each environment, whether the scores of its first round differ at all."""
         return self._ranges[1] > 0
@@ -170,4 +175,4 @@ class Comparison:
         return next((f"{run.name} failed: {result['error']}" for run, result in failed if result), None)
 
     def progress(self) -> str:
-        return f"{self.race.leader} leads, and {len(self.wanted)} of the {len(self.curves)} rows run on."
+        return f"{self.race.leader} leads, and {len(self.wanted)} of {len(self.curves)} rows need more runs."

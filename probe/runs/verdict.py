@@ -18,6 +18,7 @@ from probe.training.run import log_steps
 
 _LAST_FIFTH = np.r_[np.zeros(TENTHS - 2), 0.5, 0.5]
 _LAST_RISE = _LAST_FIFTH - np.roll(_LAST_FIFTH, -2)
+_FEW_REWARDED = 0.5
 _UNSETTLED_SHARE = 0.1  # of a curve's whole rise, that still comes in its last fifth
 
 
@@ -68,6 +69,8 @@ def _needed(comparison: Comparison, gap: Estimate, size: float, names: Sequence[
 
 
 def _what_it_takes(comparison: Comparison, needed: dict[str, int]) -> str:
+    if comparison.rewarded_share < _FEW_REWARDED:
+        return "Most runs never saw a reward, so raise --steps, or try an easier task."
     if needed.get("runs", 0) > MOST_TRIALS * len(comparison.task_counts):
         return "They are too close to tell apart in reasonable time. Raise --tolerance."
     if comparison.next_round and "runs" in needed:
@@ -114,10 +117,8 @@ def _choice(comparison: Comparison) -> tuple[str | None, str]:
     close = [name for name in standings.order if name in race.candidates and name != leader]
     close = [name for name in close if not standings.is_ahead(leader, name)]
     if close:
-        return (
-            leader,
-            f"{sentence} None is better by more than {tolerance}, though {_some(close)} may be as good.",
-        )
+        others = f"{_some(close)} may be as good, but not better by more than the tolerance of {tolerance}."
+        return leader, f"{sentence} On these runs, {others}"
     return leader, f"{sentence} It is clearly ahead of the others."
 
 
@@ -216,7 +217,9 @@ def _cautions(comparison: Comparison) -> Iterator[tuple[str, str]]:
 def _meaning(comparison: Comparison) -> str:
     tasks, trials = max(comparison.task_counts), max(comparison.counts.values())
     sampled = f" The runs sample up to {trials} of the {tasks} tasks." if trials < tasks else ""
-    return _score_meaning(comparison) + sampled
+    uneven = len(set(comparison.counts.values())) > 1
+    adjusted = " A row with fewer runs is adjusted for how hard its tasks and seeds were." if uneven else ""
+    return _score_meaning(comparison) + sampled + adjusted
 
 
 def _score_meaning(comparison: Comparison) -> str:

@@ -152,7 +152,12 @@ class Standings:
         variances, degrees = _shrunk(squares, degrees, min(_BORROWED_DEGREES, len(table) - 2))
         own = variances / counts, degrees
         shared = np.full(len(table), hardness.var(ddof=1) / len(rows)), np.full(len(table), len(rows) - 1)
-        fields = effects + hardness.mean(), own[0] + shared[0], self._seeds[0]
+        # A row that varies less than the trials do, as a random policy's does, cannot have felt them in full.
+        means, own_hardness = table.sum(axis=1) / counts, has @ hardness / counts
+        spread = np.square(has * (table - means[:, None])).sum(axis=1)
+        spread_of_trials = np.square(has * (hardness - own_hardness[:, None])).sum(axis=1)
+        felt = np.sqrt(np.minimum(spread / np.maximum(spread_of_trials, 1e-300), 1))
+        fields = means - felt * (own_hardness - hardness.mean()), own[0] + shared[0], self._seeds[0]
         combined = _combined_degrees(own, shared)
         combined = np.where(self._is_spec, np.minimum(combined, self._seeds[1]), combined)
         return {

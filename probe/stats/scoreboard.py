@@ -21,13 +21,15 @@ TARGETS = ["auc", "near", "far", "relative_to_scratch"]
 
 
 def replicates(runs: pd.DataFrame) -> pd.Series:
-    """A code for the independent unit within a spec: the encoder, or the run's seed if there is only one.
+    """A code for the independent unit within a spec: the encoder, or its repeat if there is only one.
 
-    The checkpoints of one training run count as one encoder.
+    The checkpoints of one training run count as one encoder. A repeat is each task's first seed, or its
+    second, and so on, since `probe compare` gives every run a seed of its own.
     """
     units = runs["series"].astype(object).fillna(runs["name"]) if "series" in runs else runs["name"]
     alone = units.groupby(runs["spec"]).transform("nunique") == 1
-    return units.groupby([units, runs["seed"].where(alone)], dropna=False).ngroup()
+    repeats = runs["seed"].groupby([units, runs["task"]]).rank(method="dense")
+    return units.groupby([units, repeats.where(alone)], dropna=False).ngroup()
 
 
 def replicate_scores(runs: pd.DataFrame) -> pd.DataFrame:

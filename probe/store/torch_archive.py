@@ -35,6 +35,8 @@ def read_tensor(archive: zipfile.ZipFile, tensor: tuple[Any, ...]) -> np.ndarray
     (_, number_type, key, *_), offset, shape, strides = tensor[:4]
     if number_type not in _NUMBER_TYPES.values():
         raise ValueError("a tensor has no number type")
+    if not all(type(number) is int and number >= 0 for number in (offset, *shape, *strides)):
+        raise ValueError("a tensor has a negative size")  # NumPy's own check lets a shape of -1 through
     content, size = archive.read(f"{_folder(archive)}/data/{key}"), np.dtype(number_type).itemsize
     if math.prod(shape) * size > len(content):
         raise ValueError("a tensor is larger than its data")

@@ -17,6 +17,7 @@ from probe.store.containers import container_of, reading
 from probe.store.provenance import FORMAT_VERSION, check_version, library_versions
 from probe.store.torch_archive import read_description, read_tensor
 
+MAX_CHECKPOINT_BYTES = 8 << 30
 Arrays = Mapping[str, np.ndarray]
 _DESCRIBING = ("spec", "seed", "maze", "training", "architecture", "record")
 
@@ -55,6 +56,8 @@ def _read_export(path: Path, kind: str) -> dict[str, Any] | None:
 
 def _read_torch(path: Path, kind: str) -> dict[str, Any] | None:
     with zipfile.ZipFile(path) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_CHECKPOINT_BYTES:
+            return None  # whoever opens it next names the limit
         content = read_description(archive, kind)
         if content is None:
             return None

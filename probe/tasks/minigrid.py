@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
 
-from probe.errors import ProbeError
+from probe.errors import ProbeError, unknown
 from probe.tasks.goals import select_ranks
 from probe.tasks.gymnasium_ids import install_advice, make_registered, registered
 from probe.tasks.minigrid_tables import Cell, NoTable, list_states, ranked_cells
@@ -19,6 +19,14 @@ from probe.tasks.task import Task, TaskTable
 from probe.tasks.wrappers import with_array_observations
 
 _PREFIXES = ("minigrid-", "babyai-")
+# Those of MiniGrid's wrappers that change only what is seen of a state, so that a layout keeps its table.
+WRAPPERS = (
+    "FlatObsWrapper",
+    "RGBImgPartialObsWrapper",
+    "RGBImgObsWrapper",
+    "FullyObsWrapper",
+    "OneHotPartialObsWrapper",
+)
 
 
 def _register() -> None:
@@ -55,7 +63,7 @@ class FixedLayout(gymnasium.Wrapper):
 
 @dataclass(frozen=True)
 class MiniGridTask(Task):
-    """NAME[@LAYOUT][+goal=ROW,COL].
+    """NAME[@LAYOUT][+goal=ROW,COL][+wrapper=CLASS].
 
     Attributes:
         env_id: Gymnasium's ID, with every option but the goal.
@@ -78,6 +86,8 @@ class MiniGridTask(Task):
         registered(name)
         if at and not re.fullmatch(r"[0-9]{1,9}", layout):
             raise ProbeError(f"Cannot read {text!r}. A layout is written as in {name}@3.")
+        if options.get("wrapper", WRAPPERS[0]) not in WRAPPERS:
+            raise unknown("wrapper", str(options["wrapper"]), WRAPPERS)
         goal = options.pop("goal", None)
         task = cls(with_options(name, options), int(layout) if at else None)
         if goal is None:
@@ -128,11 +138,22 @@ class MiniGridTask(Task):
     def _room(self) -> gymnasium.Env:
         """With MiniGrid's own dict observations."""
         _register()
-        env = make_registered(self.env_id)
+        name, options = split_options(self.env_id)
+        options.pop("wrapper", None)
+        env = make_registered(with_options(name, options))
         return env if self.layout is None else FixedLayout(env, self.layout, self.goal)
 
+    def _shown(self, room: gymnasium.Env) -> gymnasium.Env:
+        """With the observations that the ID asks for."""
+        from minigrid import wrappers
+
+        name, options = split_options(self.env_id)
+        if "wrapper" in options:
+            room = getattr(wrappers, options["wrapper"])(room)
+        return with_array_observations(room, name, options)
+
     def make_env(self) -> gymnasium.Env:
-        return with_array_observations(self._room(), *split_options(self.env_id))
+        return self._shown(self._room())
 
     def table(self) -> TaskTable | None:
         listed = _listed(self)
@@ -152,12 +173,18 @@ def _listed(task: MiniGridTask) -> TaskTable | str:
     if "frame_stack" in options:
         return "its frames are stacked"
     room = task._room()
-    with closing(with_array_observations(room, name, options)) as shown:
-        assert isinstance(shown, gymnasium.ObservationWrapper)
+    with closing(task._shown(room)) as shown:
         try:
-            return list_states(room, shown.observation)
+            return list_states(room, partial(_seen_through, shown, room))
         except NoTable as reason:
             return str(reason)
+
+
+def _seen_through(wrapper: gymnasium.Env, room: gymnasium.Env, observation: Any) -> Any:
+    if wrapper is room:
+        return observation
+    assert isinstance(wrapper, gymnasium.ObservationWrapper)
+    return wrapper.observation(_seen_through(wrapper.env, room, observation))
 
 
 @lru_cache(maxsize=64)

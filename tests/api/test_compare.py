@@ -278,3 +278,40 @@ def test_an_environment_that_tells_nothing_is_left_out(plant, networks):
     found = networks("--env", "CartPole-v0", "--json").json
     assert by_name(found)["a"]["score"] == pytest.approx(1)
     assert "CartPole-v0" in found["notes"]["left out"]
+
+
+def test_the_report_ranks_a_race_over_layouts(plant, probe):
+    for seed, name in enumerate("ab"):
+        torch.save(q_network(seed, inputs=147, actions=7).state_dict(), f"{name}.pt")
+    plant(levels(a=0.8, b=0.4))
+    raced = probe(
+        "compare", "a.pt", "b.pt", "--env", "MiniGrid-Empty-5x5-v0", "--layouts", "0-1", "--jobs", 1, "--json"
+    )
+    assert probe("report").code == 0
+    (table,) = Path("analysis/tables").glob("*specs.csv")
+    shown = pd.read_csv(table).set_index("spec")["mean"]
+    scores = {row["name"]: row["score"] for row in raced.json["ranking"]}
+    assert [shown[name] for name in ("a", "b", "raw")] == pytest.approx(
+        [scores[name] for name in ("a", "b", "raw")], abs=0.02
+    )
+
+
+def test_a_minigrid_agent_with_a_wrapper_gets_advice_that_works(probe):
+    torch.save(q_network(0, inputs=2835, actions=7).state_dict(), "flat.pt")
+    command = [
+        "compare",
+        "flat.pt",
+        "--env",
+        "MiniGrid-Empty-5x5-v0@0",
+        "--steps",
+        100,
+        "--minutes",
+        0.001,
+        "--jobs",
+        1,
+    ]
+    refused = probe(*command)
+    assert refused.refused("--env-arg wrapper=FlatObsWrapper") and "resize" not in refused.err
+    followed = probe(*command, "--env-arg", "wrapper=FlatObsWrapper")
+    assert followed.code == 0 and "runs live" not in followed.err
+    assert probe(*command, "--env-arg", "wrapper=FlatObs").refused("FlatObsWrapper")

@@ -93,3 +93,11 @@ def test_simulated_races_keep_to_what_is_stated():
     assert found["runs"] <= 0.4 * found["runs with equal shares"]
     assert min(found["score intervals hold"], found["rank intervals hold"]) >= 0.94
     assert found["of copies, one is a clear leader"] <= 0.05
+
+
+def test_a_row_that_ignores_the_trials_keeps_its_mean_and_one_that_follows_them_is_adjusted():
+    hardness = np.array([0.0, 0.2, 0.1, 0.3, 1.0, 0.8, 0.9, 1.1])
+    rows = {"a": 5 + hardness, "b": 4 + hardness, "dropped": 1 + hardness[:4], "random": np.zeros(4)}
+    scores = Standings({name: row[None] for name, row in rows.items()}).scores
+    assert scores["random"].value == 0
+    assert scores["dropped"].value == pytest.approx(1 + hardness.mean(), abs=0.01)

@@ -44,9 +44,11 @@ def test_a_file_that_names_code_is_not_ours_and_runs_nothing(tmp_path):
     assert not (tmp_path / "marker").exists()
 
 
-@pytest.mark.parametrize("layout", [(0, (5,), (1,)), (1, (4,), (1,)), (0, (4,), (-1,)), (0, (10**12,), (0,))])
+@pytest.mark.parametrize(
+    "layout", [(0, (5,), (1,)), (1, (4,), (1,)), (0, (4,), (-1,)), (0, (10**12,), (0,)), (0, (-1,), (10**6,))]
+)
 def test_a_tensor_cannot_reach_beyond_its_data(layout):
     archive = archive_of(weights=torch.zeros(4))
     storage = read_description(archive, "ours")["weights"][0]
-    with pytest.raises(ValueError, match=r"larger than its data|incompatible"):
+    with pytest.raises(ValueError, match=r"larger than its data|incompatible|negative"):
         read_tensor(archive, (storage, *layout))

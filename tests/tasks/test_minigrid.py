@@ -1,9 +1,11 @@
 import gymnasium
+import minigrid.wrappers
 import numpy as np
 import pytest
 
 from probe.errors import ProbeError
 from probe.tasks import minigrid_tables
+from probe.tasks.minigrid import WRAPPERS
 from probe.tasks.registry import find_task
 
 ROOMS = [
@@ -108,3 +110,20 @@ def test_goals_are_ranked_from_the_rooms_own():
 def test_refusals(text, cause):
     with pytest.raises(ProbeError, match=cause):
         find_task(text)
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_wrappers_table_shows_what_minigrids_own_wrapper_does(wrapper):
+    table = find_task(f"MiniGrid-DoorKey-5x5-v0@1+wrapper={wrapper}").table()
+    real = getattr(minigrid.wrappers, wrapper)(gymnasium.make("MiniGrid-DoorKey-5x5-v0"))
+    seen, state, visited = real.reset(seed=1)[0], 0, set()
+    for action in np.random.default_rng(0).choice([0, 1, 2, 3, 5], 200):
+        np.testing.assert_array_equal(
+            table.observations[state], seen["image"] if isinstance(seen, dict) else seen
+        )
+        visited.add(state)
+        seen, _, ended, _, _ = real.step(action)
+        state = table.next_states[state, action].item()
+        if ended:
+            break
+    assert len(visited) > 8

@@ -15,8 +15,8 @@ from probe.encoders.formats.pickles import HARMLESS
 from probe.errors import ProbeError
 from probe.networks.network import last_line
 from probe.store.containers import Container
+from probe.store.weights import MAX_CHECKPOINT_BYTES
 
-MAX_BYTES = 8 << 30
 SAFE_TORCH = "2.10"
 _TRUST = "If you trust its author as you would a script of theirs, repeat with --trust."
 
@@ -25,8 +25,10 @@ def check_file(file: IO[bytes]) -> None:
     """Refuse it by its size, unpacked, and check the sums that torch.load does not."""
     archive = zipfile.ZipFile(file) if zipfile.is_zipfile(file) else None
     size = sum(entry.file_size for entry in archive.infolist()) if archive else file.seek(0, os.SEEK_END)
-    if size > MAX_BYTES:
-        raise ProbeError(f"It claims {size:,} bytes, and the limit for a checkpoint is {MAX_BYTES >> 30} GB.")
+    if size > MAX_CHECKPOINT_BYTES:
+        raise ProbeError(
+            f"It claims {size:,} bytes, and the limit for a checkpoint is {MAX_CHECKPOINT_BYTES >> 30} GB."
+        )
     if archive:
         with archive:
             # torch.save can be told to leave the sums at 0.
