@@ -5,6 +5,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy  # noqa: F401  (before PyTorch, as in the command: conda's PyTorch would lend it another BLAS)
 import pytest
 import torch
 from hypothesis import settings

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from statsmodels.regression.linear_model import OLS
 
-from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate, count, standardised, varies
+from probe.stats.intervals import MIN_GROUPS, Estimate, count, standardised, t_interval, varies
 
-# The small-cases covariance refits once per group. Past this many, the plain one agrees with it.
+# The small-sample covariance refits once per group. Past this many, the plain one agrees with it.
 MOST_JACKKNIFED = 500
 
 
@@ -68,21 +68,26 @@ def _clustered(design: np.ndarray, y: np.ndarray, groups: np.ndarray, min_groups
     if described.r2 > 1 - 1e-14:  # an exact fit, whose error would be 0 / 0
         value = described.term.value
         return Fit(Estimate(value, value, value, 0.0 if abs(value) > 1e-7 else 1.0), 1.0)
-    covariance = "cluster-crv3" if count(codes) <= MOST_JACKKNIFED else "cluster"
-    try:
-        robust = model.fit(cov_type=covariance, cov_kwds={"groups": codes}, use_t=True)
-    except ValueError:  # without one of the groups, the columns are all but collinear
-        return described
-    with np.errstate(invalid="ignore", divide="ignore"):
-        low, high = robust.conf_int(ALPHA)[-1].tolist()
-        return Fit(Estimate(described.term.value, low, high, float(robust.pvalues[-1])), described.r2)
+    if count(codes) <= MOST_JACKKNIFED:
+        error = _jackknifed_error(design, plain.resid, codes)
+    else:
+        error = float(model.fit(cov_type="cluster", cov_kwds={"groups": codes}).bse[-1])
+    return Fit(t_interval(described.term.value, error, count(codes) - 1), described.r2)
+
+
+def _jackknifed_error(design: np.ndarray, residuals: np.ndarray, codes: np.ndarray) -> float:
+    """CRV3: from how the last coefficient moves as each group is left out. statsmodels 0.14 lacks it."""
+    basis, triangle = np.linalg.qr(design)
+    moves = []
+    for code in range(count(codes)):
+        own = basis[codes == code]
+        move = np.linalg.solve(np.eye(len(triangle)) - own.T @ own, own.T @ residuals[codes == code])
+        moves.append(move[-1] / triangle[-1, -1])
+    return float(np.sqrt((len(moves) - 1) * np.square(moves).mean()))
 
 
 def _rests_on_one_group(design: np.ndarray, codes: np.ndarray) -> bool:
-    """Whether some group alone decides a coefficient, so that nothing shows how sure it is.
-
-    statsmodels raises for that only when rounding does not hide it.
-    """
+    """Whether some group alone decides a coefficient, so that nothing shows how sure it is."""
     basis = np.linalg.qr(design)[0]
     leverage = np.bincount(codes, np.square(basis).sum(axis=1))
     return any(np.linalg.norm(basis[codes == code], 2) > 1 - 1e-9 for code in np.flatnonzero(leverage > 0.99))

@@ -383,7 +383,9 @@ def absurd_npz(path):
 
 def virtual(path):
     with h5py.File(path, "w") as file:
-        file.create_virtual_dataset("observations", h5py.VirtualLayout((9, 2), "f"))
+        layout = h5py.VirtualLayout((9, 2), "f")
+        layout[:] = h5py.VirtualSource("missing.h5", "observations", (9, 2))
+        file.create_virtual_dataset("observations", layout)
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def games_table(rows: pd.DataFrame) -> pd.DataFrame:
 
 def game_documents(records: Sequence[Document], rows: pd.DataFrame) -> list[dict[str, Any]]:
     """The `rows` of these runs, each with its notes and its `checkpoint`."""
-    table = rows.astype(_WHOLE).set_index("key", drop=False)
+    table = rows.astype(_WHOLE).astype(object).set_index("key", drop=False)  # pandas 2 would write 1.0
     documents = json.loads(table.loc[[record["key"] for record in records]].to_json(orient="records"))
     for document, record in zip(documents, records, strict=True):
         document |= {"checkpoint": record.get("checkpoint"), "notes": dict(record.get("notes", {}))}
