@@ -1,5 +1,6 @@
 """Each guide works as it is written."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -17,7 +18,8 @@ def test_choose_an_encoder():
 
     shown = next(block for block in blocks(ROOT / "README.md") if block.language == "console")
     assert shown.commands[0] in (ROOT / "docs/guides/choose-an-encoder.md").read_text()
-    assert all(name in shown.text and name in printed for name in scores.index)
+    rows = re.findall(r"^(\S.*?) {2,}\d", shown.text, re.MULTILINE)
+    assert len(rows) == len(scores) and all(row in printed for row in rows)
 
 
 def test_watch_training():
@@ -37,6 +39,7 @@ def test_try_a_loss():
 
 def test_run_on_a_cluster():
     follow("run-on-a-cluster.md")
-    parts = [pd.read_csv(f"{part}/learners.csv") for part in ("part1", "part2", "analysis")]
-    assert len(parts[0]) + len(parts[1]) == len(parts[2]) > len(parts[0]) > 0
+    records = [len(list(Path(part).glob("heads/*"))) for part in ("part1", "part2", "analysis")]
+    assert records[0] + records[1] == records[2] > records[0] > 0
+    assert len(pd.read_csv("analysis/learners.csv")) == 14
     assert Path("analysis/report.html").exists()

@@ -229,4 +229,7 @@ def _as_if_read(frame: pd.DataFrame) -> pd.DataFrame:
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()][0]
         raise ProbeError(f"The table has two columns named {repeated!r}. Rename or remove one.")
-    return table.infer_objects().replace([np.inf, -np.inf], np.nan)
+    table = table.infer_objects()
+    numbers = table.select_dtypes("number").columns  # other columns may hold anything, such as arrays
+    table[numbers] = table[numbers].replace([np.inf, -np.inf], np.nan)
+    return table
