@@ -16,10 +16,16 @@ TARGET_NAMES = {
 }
 
 
+def _settled(value: float) -> float:
+    """Without its last bits, which depend on the order of a sum, and would decide a tie such as 1.535."""
+    return float(f"{value:.12g}")
+
+
 def number(value: float) -> str:
     """Three significant digits, without an exponent where that is no longer."""
     if not isfinite(value):
         return UNDEFINED if value != value else str(value)
+    value = _settled(value)
     if 99.95 <= abs(value) < 1e7:
         return f"{value:,.0f}"
     return f"{value:#.3g}" if value else "0"
@@ -27,7 +33,7 @@ def number(value: float) -> str:
 
 def fixed(value: float) -> str:
     """For a correlation or an R², whose scale is known."""
-    return f"{round(value, 2) + 0.0:.2f}" if isfinite(value) else UNDEFINED
+    return f"{round(_settled(value), 2) + 0.0:.2f}" if isfinite(value) else UNDEFINED
 
 
 def p_value(p: float) -> str:

@@ -53,3 +53,7 @@ def test_numbers_keep_three_digits():
 
 def test_shares_have_two_decimals_and_counts_none():
     assert table_of(share_of_goals=[1.0], shared_goals=[12]).cells == [["1.00", "12"]]
+
+
+def test_the_order_of_a_sum_does_not_decide_a_tie():
+    assert len({number(1.535 + error) for error in (-1e-15, 0, 1e-15)}) == 1
