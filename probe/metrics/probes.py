@@ -43,6 +43,7 @@ def _logistic_predictions(sample: Sample, classes: np.ndarray) -> np.ndarray:
             continue
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the number of steps is part of the method
+            warnings.filterwarnings("ignore", "'C' was deprecated")  # releases before 1.10 have no other way
             predicted[held] = model.fit(inputs[~held], classes[~held]).predict(inputs[held])
     return predicted
 

@@ -90,7 +90,7 @@ def minari(path, episodes, encode=lambda observations: observations):
             last = np.arange(steps) == steps - 1
             group = file.create_group(f"episode_{index}")
             group.update(actions=np.arange(steps), rewards=np.full(steps, index), terminations=last & ended)
-            group.update({"truncations": last & ~ended, "infos/time": np.arange(steps + 1)})
+            group.update({"truncations": last & np.logical_not(ended), "infos/time": np.arange(steps + 1)})
             group["observations"] = encode(observed(index, steps + 1))
 
 
