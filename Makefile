@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PRINT_PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: demo test test-slow test-slurm test-libraries test-versions test-install lint benchmark thesis claims
+.PHONY: demo test test-slow test-slurm test-libraries test-versions test-install lint benchmark thesis claims predictors
 
 demo: .venv/installed
 	$(BIN)/probe study quick
@@ -76,6 +76,11 @@ thesis: .venv/installed
 claims: .venv/installed
 	$(BIN)/python -m benchmarks.population
 	$(BIN)/python -m benchmarks.claims
+
+predictors: .venv/installed-dev
+	$(BIN)/python -m benchmarks.predictors
+	$(BIN)/probe report analysis/thesis
+	$(BIN)/python -m benchmarks.thesis
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

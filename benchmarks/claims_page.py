@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.thesis import markdown
+from benchmarks.markdown import markdown
 from probe import population
 from probe.papers.miahi_claims import CLAIMS
 from probe.papers.miahi_planned import planned_verdicts

@@ -1,16 +1,18 @@
-"""Fills in the docs' figures on the thesis study, from its published tables.
+"""Fills in the docs' figures on the thesis study and on the predictors, from their published tables.
 
 Each stands between `<!-- NAME -->` and `<!-- end -->`. Run `probe report analysis/thesis` first.
 """
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from benchmarks.candidates import NESTED, STUDY
+from benchmarks.markdown import markdown
+from benchmarks.predictors import page as predictors
 from probe import correlate
 from probe.report.tables import Table
 from probe.report.wording import fixed, with_interval
@@ -19,7 +21,7 @@ from probe.stats.reference import INPUT, fitted_agents, model_summary, predict
 from probe.store.text import listed
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), predictors.FOLDER / "README.md"]
 ACTIVATIONS = ["relu", "fta", "relu-l"]
 COMPARED = ["lipschitz", "diversity", "dynamics_awareness", "orthogonality", "sparsity"]
 NAMED_CANDIDATES = {
@@ -42,11 +44,6 @@ AUTHORS = {
 
 def _read(name: str) -> pd.DataFrame:
     return pd.read_csv(STUDY / f"{name}.csv")
-
-
-def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    first, *rest = (f"| {' | '.join(map(str, row))} |" for row in [header, *rows])
-    return "\n".join([first, "|---" * len(header) + "|", *rest])
 
 
 def _as_reported(slug: str, header: Sequence[str]) -> str:
@@ -166,6 +163,7 @@ def candidates() -> str:
 BLOCKS: dict[str, Callable[[], str]] = {
     **{block.__name__: block for block in (progress, verdicts, scores, saves, beside_the_authors)},
     **{block.__name__: block for block in (accuracy, ranking, links, candidates)},
+    **predictors.BLOCKS,
     "claims": lambda: _as_reported("claims", ["The thesis (section)", "Verdict", "Our evidence"]),
     "goals": lambda: _as_reported(
         "goals", ["Agent", "All goals", "Their mean", "Shared goals", "Their mean", "SD of a random draw"]

@@ -74,7 +74,7 @@ def test_targets_extras_and_benchmarks_exist(page):
     for named in re.findall(r'pip install "\.\[(.*?)\]"', text):
         assert set(named.split(",")) <= set(extras)
     for name in re.findall(r"python -m benchmarks[. ]([a-z_]+)", text):
-        assert (ROOT / f"benchmarks/{name}.py").exists()
+        assert (ROOT / f"benchmarks/{name}.py").exists() or (ROOT / f"benchmarks/{name}/__main__.py").exists()
 
 
 @each_page

@@ -1,4 +1,4 @@
-"""`probe compare --offline`: a ranking from the offline metrics alone, with no run."""
+"""`probe compare --offline`: a ranking from metrics alone, with no run, beside their track record."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,18 +18,20 @@ from probe.errors import ProbeError, unknown
 from probe.metrics import OFFLINE_METRICS, Values
 from probe.metrics.held_out import MOST_GROUPS
 from probe.metrics.sample import OFFLINE
+from probe.report.wording import fixed
 from probe.runs.measurement import Measurement
 from probe.runs.measuring import UNTRAINED, UNTRAINED_OFFLINE, MeasureOptions
 from probe.runs.run import ENCODER_KIND
 from probe.stats.intervals import ALPHA, t_quantile
+from probe.stats.track_record import RANDOM, RULE, SKILLED, Finding, findings
+from probe.store.text import listed
 from probe.tasks.names import MAZE_ID
 
-NAMES = [one.name for one in OFFLINE_METRICS]
-_POOLED = [name for name in NAMES if name != "logme"]  # it holds nothing out, and has no upper limit
-UNTESTED = (
-    "This ranking has not yet been tested against real transfer, and may disagree with it. "
-    "Use it to shorten a list, and decide with real runs: `probe compare` without --offline."
-)
+_HELD_OUT = [one.name for one in OFFLINE_METRICS]
+NAMES = list(dict.fromkeys([*_HELD_OUT, *RULE]))
+_POOLED = [name for name in _HELD_OUT if name != "logme"]  # it has no upper limit
+_DECIDE = "Decide with real runs: `probe compare` without --offline."
+UNTESTED = f"On such transitions, this order has not yet been tested against real transfer. {_DECIDE}"
 
 
 def default_count(sources: Sequence[Source], sampling: Sampling) -> int:
@@ -66,7 +68,8 @@ class Contender:
             value, chance = self.values[name], self.details[name]["chance"] if is_pooled else 0
             assert value is not None
             total += (value - chance) / (1 - chance)
-            errors.append(np.array(self.details[name]["errors_by_group"]) / (1 - chance))
+            by_group = self.details[name]["errors_by_group"] if name in _HELD_OUT else np.zeros(MOST_GROUPS)
+            errors.append(np.array(by_group) / (1 - chance))
         return total / len(names), np.mean(errors, axis=0)
 
 
@@ -149,16 +152,48 @@ def _ranking(contenders: Sequence[Contender], names: Sequence[str], is_pooled: b
     return sorted(rows, key=lambda row: row["rank"])
 
 
-def _answer(ranking: Sequence[Result]) -> tuple[str | None, str]:
-    """The clear leader, if there is one, and a sentence that says so."""
+def _track_record(metric: str, sampling: Sampling, measured: Measurement) -> list[Finding]:
+    """What is known of it on transitions like these. Nothing is known of a user's own data."""
+    if sampling.data or not measured.facts["env"]:
+        return []
+    from probe.tasks.registry import find_task  # here, as the maze needs no Gymnasium
+
+    family = "maze" if measured.in_maze else find_task(measured.facts["env"]).family
+    return findings(metric, SKILLED if sampling.policy else RANDOM, family)
+
+
+def _told(record: Sequence[Finding]) -> str:
+    places = [
+        f"{fixed(one.rho)} ({fixed(one.rho_low)} to {fixed(one.rho_high)}) in {one.population}"
+        for one in record
+    ]
+    return (
+        f"The rank correlation of {record[0].metric} with real transfer was {listed(places)}. "
+        "A perfect order has 1, and a random one 0. Its first choice fell short of the best encoder by up to "
+        f"{max(one.regret for one in record):.0%} of the range of scores. {_DECIDE}"
+    )
+
+
+def _answer(ranking: Sequence[Result], metric: str | None, is_advised: bool) -> tuple[str | None, str]:
+    """The clear leader, if there is one, and a sentence that says so.
+
+    Args:
+        metric: The one that the ranking is by, if it is a single one.
+        is_advised: Whether the user chose that metric, or its record supports it.
+    """
     leader, *others = ranking
     if not others:
         return None, f"There is nothing to compare {leader['name']} with."
+    if not is_advised:
+        return None, "No metric is known to predict transfer here, so no encoder is recommended."
     if leader["rank_interval"] == [1, 1]:
-        return leader["name"], f"By the offline metrics, {leader['name']} is clearly ahead."
-    return None, (
-        f"By the offline metrics, {leader['name']} leads, but not clearly. More --transitions may decide it."
-    )
+        return leader["name"], f"By {metric}, {leader['name']} is clearly ahead."
+    if metric not in _HELD_OUT:
+        return (
+            None,
+            f"By {metric}, {leader['name']} leads. That metric has no interval, so the lead may be chance.",
+        )
+    return None, f"By {metric}, {leader['name']} leads, but not clearly. More --transitions may decide it."
 
 
 def rank_offline(
@@ -172,7 +207,8 @@ def rank_offline(
     """What `probe compare --offline --json` prints. The first network's untrained twin is ranked too.
 
     Args:
-        rank_by: The one offline metric to rank by. By default, the score is the mean of those that hold out.
+        rank_by: The one metric to rank by. By default it is the first of `RULE` that has values and a track
+            record here. Without any, the rows are ordered by the mean of the probes, and none is recommended.
         out: A results folder to keep the measurements in.
     """
     if rank_by not in (None, *NAMES):
@@ -186,21 +222,30 @@ def rank_offline(
     varied = [one for one in contenders if not one.is_collapsed]
     if not varied:
         raise ProbeError("Every encoder has collapsed: each gives the same features for every state.")
-    missing, wanted = _why_missing(varied), [rank_by] if rank_by else _POOLED
+    missing = _why_missing(varied)
+    records = {name: _track_record(name, sampling, measurements[0]) for name in NAMES}
+    metric = rank_by or next((name for name in RULE if records[name] and name not in missing), None)
+    wanted, record = ([metric], records[metric]) if metric else (_POOLED, [])
     used = [name for name in wanted if name not in missing]
     if not used:
         reasons = "".join(f"\n{name}: {missing[name]}." for name in wanted)
         raise ProbeError(f"There is no metric to rank all of these by.{reasons}")
 
-    ranking = _ranking(contenders, used, is_pooled=not rank_by)
-    best, answer = _answer(ranking)
-    notes = {"untested": UNTESTED} | missing
+    ranking = _ranking(contenders, used, is_pooled=not metric)
+    is_supported = bool(record) and all(one.rho_low > 0 for one in record)
+    best, answer = _answer(ranking, metric, is_advised=bool(rank_by) or is_supported)
+    notes = ({"record": _told(record)} if record else {"untested": UNTESTED}) | missing
     if best is None:
         notes["best"] = answer
     if len(varied) < len(contenders):
         collapsed = ", ".join(one.name for one in contenders if one.is_collapsed)
         notes["collapsed"] = f"The features of {collapsed} are the same for every state, which scores 0."
-    flat = [f"{name} of {one.name}" for one in varied for name in used if not one.details[name]["interval"]]
+    flat = [
+        f"{name} of {one.name}"
+        for one in varied
+        for name in used
+        if name in _HELD_OUT and not one.details[name]["interval"]
+    ]
     if flat:
         notes["score_interval"] = (
             f"These are the same in every episode, so the intervals leave out their error: {', '.join(flat)}."
@@ -214,9 +259,10 @@ def rank_offline(
         "answer": answer,
         "runs": 0,
         "unit": "encoder",
-        "meaning": f"The score is {rank_by or pooled}, on {transitions:,} transitions.",
+        "meaning": f"The score is {metric or pooled}, on {transitions:,} transitions.",
         "level": 1 - ALPHA,
         "ranking": ranking,
+        "record": [one._asdict() for one in record],
         "chance": {name: details["chance"] for one in varied for name, details in one.details.items()},
         "notes": notes,
     }

@@ -106,7 +106,7 @@ def compare(
         bool,
         Option(
             "--offline",
-            help="Rank by probes on transitions, with no run. It is not yet tested against real transfer.",
+            help="Rank by a metric, with no run, and say how well it has predicted real transfer.",
             rich_help_panel=TRANSITIONS,
         ),
     ] = False,
@@ -114,8 +114,8 @@ def compare(
         str | None,
         Option(
             metavar="METRIC",
-            help="One offline metric.",
-            show_default="their mean",
+            help="An offline metric, or effective_rank.",
+            show_default="the one with the best record",
             rich_help_panel=TRANSITIONS,
         ),
     ] = None,
@@ -227,7 +227,7 @@ def _show_offline(found: dict[str, Any]) -> None:
 
     notes, chance = dict(found["notes"]), found["chance"]
     stdout.print(found["answer"])
-    stdout.print(notes.pop("untested") + "\n", style="yellow")
+    stdout.print(notes.pop("record" if found["record"] else "untested") + "\n", style="yellow")
     shown = [one for one in OFFLINE_METRICS if any(row[one.name] is not None for row in found["ranking"])]
     rows = [
         [

@@ -70,7 +70,7 @@ class Sample(Features):
         return int(self.groups.max()) + 1
 
     @cached_property
-    def _as_inputs(self) -> Callable[[np.ndarray], np.ndarray]:
+    def as_inputs(self) -> Callable[[np.ndarray], np.ndarray]:
         reduce = components(self.features)
         length = typical_length(reduce(self.features))
         return lambda features: reduce(features) / length
@@ -78,12 +78,12 @@ class Sample(Features):
     @cached_property
     def inputs(self) -> np.ndarray:
         """The features as linear fits take them: centred, at most 512 wide, and of typical length 1."""
-        return self._as_inputs(self.features)
+        return self.as_inputs(self.features)
 
     @cached_property
     def next_inputs(self) -> np.ndarray:
         assert self.next_features is not None
-        return self._as_inputs(self.next_features)
+        return self.as_inputs(self.next_features)
 
     def subset(self, rows: np.ndarray) -> "Sample":
         return Sample(**{name: array[rows] for name, array in self.arrays().items()})

@@ -164,7 +164,7 @@ class MiniGridTask(Task):
         return listed if isinstance(listed, str) else None
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=16)  # listing takes about as long as a run, and runs take the layouts in turn
 def _listed(task: MiniGridTask) -> TaskTable | str:
     """Its table, or the reason that it has none."""
     name, options = split_options(task.env_id)

@@ -6,14 +6,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from guides import ROOT
 from metrics.planted import CELLS, as_features, ring
 from torch import nn
 
-from probe import ProbeError
+from probe import ProbeError, compare
 from probe.api.arguments import sources_of
 from probe.api.offline import rank_intervals, rank_offline
 from probe.encoders.sampling import Sampling
 from probe.metrics.held_out import jackknife_errors
+from probe.metrics.normalization import RAW_OF
+from probe.report.glossary import meaning_of, meanings
+from probe.stats import track_record
+from probe.stats.track_record import Finding
 
 
 def rank(encoders, data=None, **options):
@@ -34,10 +39,74 @@ def test_the_planted_order_is_found_with_an_untrained_baseline():
     rows = [row for row in result["ranking"] if row["kind"] == "representation"]
     assert [row["state_probe"] is None for row in rows] == [False, False, False, True]
     assert rows[0]["state_probe"] > rows[1]["state_probe"] > rows[2]["state_probe"]
-    assert (result["best"], rows[0]["rank_interval"], rows[-1]["score"]) == (rows[0]["name"], [1, 1], 0)
+    assert (result["best"], rows[0]["rank_interval"], rows[-1]["score"]) == (None, [1, 1], 0)
     assert [row["kind"] for row in result["ranking"]].count("untrained") == 1
     assert all(row["rank_interval"][0] <= row["rank"] <= row["rank_interval"][1] for row in rows)
-    assert "not yet been tested" in result["notes"]["untested"]
+    assert "not yet been tested" in result["notes"]["untested"] and not result["record"]
+    assert "no encoder is recommended" in result["answer"]
+
+
+@pytest.fixture
+def record(monkeypatch):
+    """Replaces the published findings with made-up ones, each given as (metric, family, ρ's lower bound)."""
+
+    def publish(*found):
+        findings = [
+            Finding(metric, "random", "Some Game", family, False, 30, low + 0.2, low, low + 0.3, 0.25)
+            for metric, family, low in found
+        ]
+        monkeypatch.setattr(track_record, "_every_finding", lambda: findings)
+
+    return publish
+
+
+def in_breakout(**options):
+    torch.manual_seed(0)
+    blind = nn.Sequential(nn.Flatten(), nn.Linear(400, 8), nn.ReLU())
+    blind[1].weight.data[:, 240:] = 0  # it cannot see the paddle
+    seeing = nn.Sequential(nn.Flatten(), nn.Linear(400, 256), nn.ReLU())
+    encoders = {"blind": blind, "seeing": seeing}
+    return compare(encoders, "MinAtar/Breakout-v1", offline=True, assume={"output": "features"}, **options)
+
+
+@pytest.mark.parametrize(("low", "best"), [(0.6, "seeing"), (-0.1, None)])
+def test_a_leader_is_named_only_if_the_metrics_record_supports_it(record, low, best):
+    record(("fitted_q", "minatar", low), ("effective_rank", "minatar", 0.5), ("fitted_q", "minigrid", -0.5))
+    result = in_breakout()
+    json.dumps(result, allow_nan=False)
+    assert (result["best"], result["ranking"][0]["name"]) == (best, "seeing")
+    assert all(row["score"] == row["fitted_q"] for row in result["ranking"])
+    assert [one["family"] for one in result["record"]] == ["minatar"]
+    assert f"{low + 0.2:.2f} ({low:.2f} to {low + 0.3:.2f}) in Some Game" in result["notes"]["record"]
+
+
+def test_the_rules_second_metric_stands_in_and_claims_no_certainty(record):
+    record(("effective_rank", "minatar", 0.5))
+    result = in_breakout(count=1000)
+    assert all(row["score"] == row["effective_rank"] for row in result["ranking"])
+    assert {(row["score_interval"], *row["rank_interval"]) for row in result["ranking"]} == {(None, 1, 3)}
+    assert result["best"] is None and "seeing leads" in result["answer"]
+
+
+def test_the_maze_has_its_own_record_and_the_command_prints_it(probe, record):
+    record(("effective_rank", "maze", -0.1), ("effective_rank", "minatar", 0.5))
+    printed = " ".join(probe("compare", ROOT / "checkpoints", "--offline").out.split())
+    assert "no encoder is recommended" in printed and "was 0.10 (-0.10 to 0.20) in Some Game." in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "lows", "told"),
+    [
+        ("sparsity", [], ""),
+        ("sparsity", [-0.1, -0.2], "It had no clear link to transfer in 2 tests."),
+        ("sparsity", [0.1, 0.4, -0.1], "It went with better transfer in 2 of 3 tests."),
+        ("sparsity", [0.1, -0.9], "It went with better transfer in 1 and worse transfer in 1 of 2 tests."),
+        ("complexity_reduction", [0.1], "It went with worse transfer in its one test."),
+    ],
+)
+def test_the_line_on_a_metric_says_what_was_found(record, name, lows, told):
+    record(*((RAW_OF.get(name, name), "maze", low) for low in lows))
+    assert meanings([name])[name] == f"{meaning_of(name)} {told}".strip()
 
 
 def test_equal_encoders_have_no_leader_and_one_metric_can_be_the_score():

@@ -43,7 +43,7 @@ class TaskSurvey:
     reward_scale: float
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=16)
 def survey(task: Task) -> TaskSurvey:
     table, rows = task.table(), None
     with closing(task.make_env()) as env:

@@ -1,0 +1,1 @@
+"""Which cheap scores predict transfer? analysis/predictors/README.md describes the study."""

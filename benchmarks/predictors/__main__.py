@@ -1,0 +1,105 @@
+"""Makes what the populations lack, and rewrites the tables, the figure and the record that probe ships."""
+
+import logging
+from typing import Annotated
+
+import pandas as pd
+import typer
+
+from benchmarks.predictors import maze
+from benchmarks.predictors.figure import draw
+from benchmarks.predictors.study_file import FOLDER
+from benchmarks.predictors.tables import (
+    POPULATIONS,
+    Scored,
+    predictors_table,
+    scored_populations,
+    track_record,
+)
+from probe.cli.output import print_table
+from probe.errors import ProbeError, unknown
+from probe.metrics import Metric
+from probe.report.wording import fixed, with_interval
+from probe.stats import track_record as shipped
+from probe.stats.intervals import Estimate
+from probe.store.spreadsheet import write_csv
+from probe.user_code import blaming, load_object, split_reference
+
+
+def publish() -> None:
+    populations = scored_populations()
+    table = predictors_table(populations)
+    write_csv(FOLDER / "populations.csv", pd.DataFrame(one.summary() for one in populations).round(3))
+    write_csv(FOLDER / "predictors.csv", table)
+    write_csv(shipped.PATH, track_record(table, populations))
+    draw(table, FOLDER / "predictors.png")
+
+
+def try_metric(reference: str) -> None:
+    """Print its row for the maze, beside those of some of probe's own."""
+    metric = load_object(reference)
+    if not isinstance(metric, Metric):
+        raise ProbeError(f"{reference} is not a metric. Put @metric(...) above the function.")
+    population = Scored.read(FOLDER / maze.MAZE)
+    with blaming([split_reference(reference)[0]]):
+        scores = maze.values_of(metric, population.ledger).set_index("name")
+    if scores["value"].isna().all():
+        raise ProbeError(
+            f"{metric.name} has no value for any agent. They have features and action values only."
+        )
+    rows = [population.row(metric.name, shipped.RANDOM, scores)]
+    rows += [
+        population.row(name, shipped.RANDOM, population.candidates[name, shipped.RANDOM])
+        for name in maze.BESIDE
+    ]
+    within = [key for key in rows[0] if key.startswith("within")]
+    cells = [
+        [
+            row["candidate"],
+            row["encoders"],
+            with_interval(Estimate(row["rho"], row["rho_low"], row["rho_high"]), bounded=True),
+            *(fixed(row.get(key, float("nan"))) for key in ["regret", *within]),
+        ]
+        for row in rows
+    ]
+    print_table(["metric", "agents", "Spearman's ρ", "regret", *within], cells)
+
+
+def run(names: list[str]) -> None:
+    from benchmarks.predictors.environments import run_population  # here, as it needs Stable-Baselines3
+
+    for name in set(names) - set(POPULATIONS):
+        raise unknown("population", name, POPULATIONS)
+    for name in names:
+        if name == maze.MAZE:
+            maze.run_maze(FOLDER / name)
+        else:
+            run_population(FOLDER / name)
+
+
+def main(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="The populations to finish; by default, all.")
+    ] = None,
+    runs: Annotated[bool, typer.Option(help="Without it, only what is finished is written up.")] = True,
+    metric: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="Only score this metric of yours, in the maze.")
+    ] = None,
+) -> None:
+    """Score every candidate against real transfer."""
+    try:
+        if metric:
+            try_metric(metric)
+            return
+        if runs:
+            run(names or POPULATIONS)
+        publish()
+    except ProbeError as error:
+        typer.echo(error, err=True)
+        raise typer.Exit(2) from error
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(asctime)s %(message)s", level=logging.INFO)
+    logging.getLogger("probe").setLevel(logging.ERROR)
+    typer.run(main)

@@ -1,0 +1,82 @@
+"""The maze's two populations: the agents of analysis/thesis, and those of analysis/claims so far."""
+
+from collections.abc import Iterator
+from math import nan
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.candidates import STUDY as FIRST_STUDY
+from benchmarks.claims import opened
+from benchmarks.population import families
+from benchmarks.predictors.ledger import NO_DATA, REAL_RUNS, Entries, Ledger, Score
+from benchmarks.predictors.scoring import FEW_RUNS, RIVALS_SEED, metric_scores, timed_runs
+from benchmarks.predictors.study_file import FOLDER
+from probe import population
+from probe.encoders.encoder import Representation
+from probe.encoders.stored_agents import read_agents
+from probe.metrics import METRICS, Metric
+from probe.metrics.probes import inverse_dynamics, state_probe
+from probe.papers.miahi_planned import STUDY
+from probe.stats.track_record import RANDOM
+from probe.store.results_reader import read_tables
+
+MAZE = "maze"
+FIRST_TITLE, SECOND_TITLE = "the first maze study", "the second maze study"
+CLAIMS = FOLDER.parent / "claims"
+CANDIDATES = [*METRICS, inverse_dynamics, state_probe]  # its fixed transitions have no rewards
+FEW_GOALS = ["rank:43", "rank:129"]  # the middle of each half
+BESIDE = ["tangent_fit", "value_fit", "effective_rank"]  # what a new metric is shown with
+
+
+def first_study() -> Entries:
+    """Its agents that did not collapse, on the goals that all of them ran. Nothing of it was timed."""
+    agents = pd.read_csv(FIRST_STUDY / "representations.csv").dropna(subset="sparsity")
+    runs = read_tables(FIRST_STUDY).runs
+    runs = runs[runs["name"].isin(agents["name"]) & (runs["head"] == "nonlinear")]
+    runs = runs[runs.groupby("rank")["name"].transform("nunique") == len(agents)]
+    scores = agents.melt("name", [one.name for one in METRICS if one.name in agents], "candidate")
+    return Entries(
+        agents[["name", "spec", "width"]].assign(architecture=agents["activation"]),
+        runs[["name", "seed", "score"]].assign(task=runs["rank"]),
+        scores.assign(data=RANDOM, seconds=nan),
+    )
+
+
+def planned_agents() -> int:
+    return sum(len(first.seeds) for first, *_ in families(STUDY) if first.spec.head == "nonlinear")
+
+
+def representations(ledger: Entries) -> Iterator[tuple[str, Representation]]:
+    stored = read_agents(CLAIMS)
+    for name in ledger.encoders["name"]:
+        yield name, opened(stored[name])[1]
+
+
+def values_of(metric: Metric, ledger: Entries) -> pd.DataFrame:
+    """The rows that the ledger's `scores` would have for it."""
+    return pd.DataFrame(
+        score._asdict() | {"name": name}
+        for name, representation in representations(ledger)
+        for score in metric_scores(representation, [metric], RANDOM, 0)
+    )
+
+
+def run_maze(folder: Path) -> None:
+    ledger, runs, stored = Ledger(folder), read_tables(CLAIMS).runs, read_agents(CLAIMS)
+    for agent in population(CLAIMS).itertuples():
+        name, width = agent.name, agent.features.shape[1]
+        labels = {"name": name, "spec": agent.spec, "kind": "agent", "architecture": agent.activation}
+        ledger.enter(labels | {"width": width, "weights": stored[name].record["fingerprint"]})
+        if not ledger.has_score(name, REAL_RUNS, NO_DATA):
+            own = runs[(runs["name"] == name) & (runs["head"] == "nonlinear")].sort_values("rank")
+            ledger.add_runs(name, own.assign(task=own["rank"], score=own["score"].fillna(0)))
+            few, seconds = timed_runs(agent.features, goals=FEW_GOALS, seed=RIVALS_SEED)
+            rival = Score(FEW_RUNS, NO_DATA, few["auc"].astype(float).fillna(0).mean(), seconds)
+            ledger.set_scores(
+                name, [rival, Score(REAL_RUNS, NO_DATA, agent.auc, seconds * len(own) / len(few))]
+            )
+    for name, representation in representations(ledger):
+        left = [one for one in CANDIDATES if not ledger.has_score(name, one.name, RANDOM)]
+        if left:
+            ledger.set_scores(name, metric_scores(representation, left, RANDOM, 0))

@@ -1,0 +1,111 @@
+"""The study's figures as they stand in the manual, from the published tables."""
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from benchmarks.markdown import markdown
+from benchmarks.predictors.study_file import FOLDER
+from probe.report.wording import UNDEFINED, fixed, number, with_interval
+from probe.stats.intervals import Estimate
+from probe.stats.track_record import SKILLED
+from probe.store.text import listed
+
+SIDE_BY_SIDE = {
+    "the_rule": "`compare --offline`",
+    "reward_probe": "The reward probe",
+    "width": "The widest encoder first",
+    "short_runs": "Real runs, a tenth as long",
+    "few_runs": "A few real runs",
+}
+
+
+def _read(name: str) -> pd.DataFrame:
+    return pd.read_csv(FOLDER / f"{name}.csv")
+
+
+def _estimate(row: pd.Series, name: str) -> str:
+    return with_interval(Estimate(row[name], row[f"{name}_low"], row[f"{name}_high"]), bounded=True)
+
+
+def _titles() -> dict[str, str]:
+    return {
+        title: title[0].upper() + title[1:] + (" (held out)" if held_out else "")
+        for title, held_out in _read("populations")[["population", "held_out"]].itertuples(index=False)
+    }
+
+
+def _rows_of(candidate: str) -> pd.DataFrame:
+    table = _read("predictors")
+    return table[(table["candidate"] == candidate) & (table["data"] != SKILLED)].set_index("population")
+
+
+def populations() -> str:
+    rows = [
+        [
+            _titles()[one.population],
+            one.encoders if one.encoders == one.planned else f"{one.encoders} of {one.planned} so far",
+            one.specs,
+            f"{number(one.lowest)} to {number(one.highest)}",
+            fixed(one.reliability),
+            UNDEFINED if pd.isna(one.seconds) else f"{one.seconds:.0f}",
+        ]
+        for one in _read("populations").itertuples()
+    ]
+    return markdown(
+        ["Population", "Encoders", "Specs", "True scores", "Reliability", "CPU seconds each"], rows
+    )
+
+
+def _grid(labels: dict[str, str], cell: Callable[[pd.Series], str]) -> str:
+    rows = []
+    for candidate, label in labels.items():
+        own = _rows_of(candidate)
+        rows.append(
+            [label, *(cell(own.loc[title]) if title in own.index else UNDEFINED for title in _titles())]
+        )
+    return markdown(["", *_titles().values()], rows)
+
+
+def side_by_side() -> str:
+    return _grid(SIDE_BY_SIDE, lambda row: _estimate(row, "rho"))
+
+
+def costs() -> str:
+    return _grid(
+        {key: SIDE_BY_SIDE[key] for key in ("the_rule", "short_runs", "few_runs")},
+        lambda row: UNDEFINED if pd.isna(row["cost"]) else f"{row['cost']:.1%}",
+    )
+
+
+def the_rule() -> str:
+    rows = []
+    for title, row in _rows_of("the_rule").iterrows():
+        within = row.filter(like="within ").dropna()
+        rows.append(
+            [
+                _titles()[title],
+                *(_estimate(row, f"over_{rival}") for rival in ("reward_probe", "effective_rank")),
+                f"{row['regret']:.0%}",
+                ", ".join(f"{fixed(rho)} for {name.removeprefix('within ')}" for name, rho in within.items()),
+            ]
+        )
+    header = ["Population", "Lead over the reward probe", "Lead over `effective_rank`", "Regret"]
+    return markdown([*header, "ρ within an architecture"], rows)
+
+
+def rules_tried() -> str:
+    rules = _read("rules")
+    means = listed([f"{fixed(one.mean)} for “{one.rule}”" for one in rules.head(3).itertuples()])
+    return f"Of the {len(rules)} rules that were tried, the highest mean ρ was {means}."
+
+
+def offline_headline() -> str:
+    found = [f"{fixed(row['rho'])} in {title}" for title, row in _rows_of("the_rule").iterrows()]
+    return f"Its rank correlation with the real runs is {listed(found)}."
+
+
+BLOCKS = {
+    block.__name__: block
+    for block in (populations, side_by_side, costs, the_rule, rules_tried, offline_headline)
+}

@@ -1,0 +1,81 @@
+"""How well a candidate's values rank a population. A spec's encoders err together, so specs are the unit."""
+
+from dataclasses import dataclass
+from math import nan
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.predictors.ledger import REAL_RUNS, Entries
+from probe.stats.correlation import COEFFICIENTS, correlation
+from probe.stats.intervals import MIN_GROUPS, Estimate, jackknife_interval, spread_out, varies
+
+SMALLEST_ARCHITECTURE = 5  # encoders
+
+
+def spearman(x: np.ndarray, y: np.ndarray) -> float:
+    return float(COEFFICIENTS["spearman"](x, y)) if varies(x) and varies(y) else nan
+
+
+def split_half_reliability(runs: pd.DataFrame) -> float:
+    """Spearman's ρ between the means of each encoder's odd and even runs, stepped up to all: 2ρ / (1 + ρ)."""
+    ordered = runs.sort_values(["name", "task", "seed"])
+    halves = ordered.groupby(["name", ordered.groupby("name").cumcount() % 2])["score"].mean().unstack()
+    rho = spearman(*halves.to_numpy().T)
+    return 2 * rho / (1 + rho)
+
+
+@dataclass(frozen=True)
+class Truth:
+    """`encoders` is the ledger's, by name, with the true `score` and, if it was timed, its `seconds`."""
+
+    encoders: pd.DataFrame
+
+    @classmethod
+    def of(cls, entries: Entries) -> Self:
+        real = entries.scores[entries.scores["candidate"] == REAL_RUNS].set_index("name")
+        scores = entries.runs.groupby("name")["score"].mean()
+        encoders = entries.encoders.set_index("name").assign(score=scores, seconds=real["seconds"])
+        return cls(encoders.dropna(subset="score"))
+
+    def _beside(self, **values: pd.Series) -> pd.DataFrame:
+        """Only the encoders that have all of the values."""
+        return self.encoders.assign(**values).dropna(subset=[*values]).astype(dict.fromkeys(values, float))
+
+    def regret(self, values: pd.Series) -> float:
+        """What taking the highest value loses, as a share of the range of the true scores."""
+        table = self._beside(value=values)
+        picked = table["score"][table["value"] == table["value"].max()].mean()
+        return float((self.encoders["score"].max() - picked) / np.ptp(self.encoders["score"]))
+
+    def within(self, values: pd.Series) -> dict[str, float]:
+        """Spearman's ρ, by architecture."""
+        return {
+            str(name): spearman(own["value"].to_numpy(), own["score"].to_numpy())
+            for name, own in self._beside(value=values).groupby("architecture")
+            if len(own) >= SMALLEST_ARCHITECTURE
+        }
+
+    def lead(self, values: pd.Series, rival: pd.Series) -> Estimate:
+        """How much higher the ρ of `values` is than the rival's, on the encoders that have both."""
+        table = self._beside(value=values, rival=rival)
+        if table["spec"].nunique() < MIN_GROUPS:
+            return Estimate()
+        own, other, score = table[["value", "rival", "score"]].to_numpy().T
+        return jackknife_interval(
+            lambda keep: spearman(own[keep], score[keep]) - spearman(other[keep], score[keep]),
+            table["spec"].to_numpy(str),
+        )
+
+    def row(self, values: pd.Series, seconds: pd.Series) -> dict[str, Any]:
+        """A candidate's row of the published table. Both arguments are by the encoders' names."""
+        table = self._beside(value=values)
+        rho = correlation("spearman", *table[["value", "score"]].to_numpy().T, table["spec"].to_numpy(str))
+        return {
+            "encoders": len(table),
+            "specs": table["spec"].nunique(),
+            **spread_out("rho", rho),
+            "regret": self.regret(values) if np.isfinite(rho.value) else nan,
+            "cost": seconds.mean() / self.encoders["seconds"].mean(),
+        }

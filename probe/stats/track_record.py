@@ -1,0 +1,48 @@
+"""How well each metric has ranked real transfer, in the populations of analysis/predictors."""
+
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+PATH = Path(__file__).with_name("track_record.csv")
+RANDOM, SKILLED = "random", "skilled"  # the policy that made the transitions
+# `probe compare --offline` ranks by the first of these that every encoder has.
+RULE = ("fitted_q", "effective_rank")
+
+
+class Finding(NamedTuple):
+    """One metric in one population.
+
+    Attributes:
+        family: That of the population's tasks.
+        held_out: Whether `RULE` was fixed before the population's scores existed.
+        rho: Spearman's ρ with the true scores. `rho_low` and `rho_high` are its 95% interval over specs.
+        regret: What taking the highest value lost, as a share of the gap between the best and worst encoder.
+    """
+
+    metric: str
+    data: str
+    population: str
+    family: str
+    held_out: bool
+    encoders: int
+    rho: float
+    rho_low: float
+    rho_high: float
+    regret: float
+
+
+@cache
+def _every_finding() -> list[Finding]:
+    return [Finding(**row) for row in pd.read_csv(PATH).to_dict("records")]
+
+
+def findings(metric: str, data: str, family: str | None = None) -> list[Finding]:
+    """In the populations of one family of tasks, or of all."""
+    return [
+        one
+        for one in _every_finding()
+        if (one.metric, one.data) == (metric, data) and family in (None, one.family)
+    ]
