@@ -79,13 +79,15 @@ def _import(path: Path, digest: str) -> ModuleType:
     return module
 
 
+def _module_of(value: object) -> str:
+    return getattr(getattr(value, "compute", value), "__module__", "")  # a metric holds its function
+
+
 def load_object(reference: str) -> Any:
     """Run the file, once for each version of its text, and return the named object."""
     path, name = split_reference(reference)
     module = _import(path, code_digest(path))
     if not hasattr(module, name):
-        own = [
-            key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__
-        ]
+        own = [key for key, value in vars(module).items() if _module_of(value) == module.__name__]
         raise unknown(f"name in {path.name}:", name, own)
     return getattr(module, name)

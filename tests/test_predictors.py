@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,8 @@ import torch
 from guides import ROOT
 from scipy import stats
 
-from benchmarks.predictors import environments, self_supervised
+from benchmarks.predictors import __main__ as command
+from benchmarks.predictors import environments, maze, self_supervised
 from benchmarks.predictors.ledger import Ledger, Score
 from benchmarks.predictors.played import offline_head
 from benchmarks.predictors.statistics import Truth, split_half_reliability
@@ -19,15 +21,22 @@ from benchmarks.predictors.study_file import FOLDER, Recipe
 from benchmarks.predictors.tables import predictors_table, scored_populations, track_record
 from benchmarks.predictors.trunk import new_trunk
 from benchmarks.predictors.weights import with_channels
-from probe import population
+from probe import ProbeError, population
 from probe.api.arguments import sources_of
 from probe.encoders.encoder import open_encoder
 from probe.metrics import Sample
 from probe.stats import track_record as shipped
 
 
-def truth_of(scores, specs):
-    return Truth(pd.DataFrame({"score": scores, "spec": specs, "architecture": "one", "seconds": 10.0}))
+def truth_of(scores, specs, kinds="agent"):
+    labels = {"spec": specs, "kind": kinds, "architecture": "one"}
+    return Truth(pd.DataFrame({"score": scores, "seconds": 10.0, **labels}))
+
+
+def test_a_metric_that_only_tells_agents_from_the_rest_is_shown_up():
+    truth = truth_of(np.arange(10.0), list("abcdefghij"), ["untrained"] * 5 + ["agent"] * 5)
+    row = truth.row(pd.Series([0, 1, 2, 3, 4, 9, 8, 7, 6, 5]), pd.Series(np.ones(10)))
+    assert (row["rho"], row["rho_among_agents"]) == pytest.approx((1 - 6 * 40 / 990, -1))
 
 
 def test_a_row_has_scipys_rho_and_a_worked_regret_and_cost():
@@ -175,3 +184,23 @@ def test_a_metric_in_one_file_gets_its_row_as_the_manual_shows(tmp_path):
     )
     expected = stats.spearmanr([np.linalg.matrix_rank(one) for one in agents["features"]], agents["auc"])
     assert re.search(rf"table_rank +{len(agents)} +{expected.statistic:.2f}", printed)
+
+
+@pytest.mark.parametrize(
+    ("body", "name", "message"),
+    [
+        ("return sample.features[0]", "mine", "must return one number, and it returned ndarray"),
+        ("return 2", "mine", "is 2 for every agent"),
+        ("return float('inf')", "mine", "have no value: it returned inf"),
+        ("raise Undefined('my reason')", "mine", "have no value: my reason"),
+        ("return 2", "other", "Valid: mine"),
+    ],
+)
+def test_a_mistake_in_a_users_metric_is_named(tmp_path, monkeypatch, body, name, message):
+    agents = maze.representations
+    monkeypatch.setattr(maze, "representations", lambda ledger: islice(agents(ledger), 2))
+    monkeypatch.setattr(command, "LEAST_DEFINED", 0.001)
+    header = "from probe.metrics.sample import Undefined, metric\n@metric('It is mine.')"
+    (tmp_path / "mine.py").write_text(f"{header}\ndef mine(sample):\n    {body}\n")
+    with pytest.raises(ProbeError, match=message):
+        command.try_metric(f"{tmp_path}/mine.py:{name}")

@@ -10,6 +10,7 @@ from benchmarks.predictors import maze
 from benchmarks.predictors.figure import draw
 from benchmarks.predictors.study_file import FOLDER
 from benchmarks.predictors.tables import (
+    LEAST_DEFINED,
     POPULATIONS,
     Scored,
     predictors_table,
@@ -42,12 +43,13 @@ def try_metric(reference: str) -> None:
         raise ProbeError(f"{reference} is not a metric. Put @metric(...) above the function.")
     population = Scored.read(FOLDER / maze.MAZE)
     with blaming([split_reference(reference)[0]]):
-        scores = maze.values_of(metric, population.ledger).set_index("name")
-    if scores["value"].isna().all():
-        raise ProbeError(
-            f"{metric.name} has no value for any agent. They have features and action values only."
-        )
-    rows = [population.row(metric.name, shipped.RANDOM, scores)]
+        values, reasons = maze.values_of(metric, population.ledger)
+    lacking = " ".join(f"{count} agent(s) have no value: {why}." for why, count in reasons.items())
+    if len(values) < LEAST_DEFINED * len(population.ledger.encoders):
+        raise ProbeError(f"{metric.name} is defined for too few of the agents. {lacking}")
+    if values.nunique() == 1:
+        raise ProbeError(f"{metric.name} is {values.iloc[0]:g} for every agent, so it cannot rank them.")
+    rows = [population.row(metric.name, shipped.RANDOM, pd.DataFrame({"value": values, "seconds": 0.0}))]
     rows += [
         population.row(name, shipped.RANDOM, population.candidates[name, shipped.RANDOM])
         for name in maze.BESIDE
@@ -63,6 +65,8 @@ def try_metric(reference: str) -> None:
         for row in rows
     ]
     print_table(["metric", "agents", "Spearman's ρ", "regret", *within], cells)
+    if lacking:
+        typer.echo(lacking)
 
 
 def run(names: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 All take a random policy's data, and leave out a metric that is undefined in the population. One kind sums
 the signed z-scores of one or two metrics. The other takes the mean of one or two metrics that need rewards,
-and falls back on another metric where rewards are too rare.
+and falls back on another metric where it is undefined. It may try one of the maze's own metrics in between.
 """
 
 from collections.abc import Callable, Iterator
@@ -38,8 +38,8 @@ def _populations() -> dict[str, tuple[pd.DataFrame, pd.Series]]:
         if not read_population(path.parent).held_out:
             ledger = Ledger(path.parent)
             found[path.parent.name] = _values(ledger), Truth.of(ledger).encoders["score"]
-    also_elsewhere, maze = sorted({name for values, _ in found.values() for name in values}), first_study()
-    return {MAZE: (_values(maze).filter(also_elsewhere), Truth.of(maze).encoders["score"])} | found
+    maze = first_study()
+    return {MAZE: (_values(maze), Truth.of(maze).encoders["score"])} | found
 
 
 def _pair_of_z_scores(weights: dict[str, int], values: pd.DataFrame) -> pd.Series:
@@ -48,26 +48,31 @@ def _pair_of_z_scores(weights: dict[str, int], values: pd.DataFrame) -> pd.Serie
     return (used - used.mean()) / used.std() @ signs
 
 
-def _with_fallback(first: tuple[str, ...], fallback: str, values: pd.DataFrame) -> pd.Series:
-    used = [name for name in first if name in values] or [fallback]
+def _with_fallback(first: tuple[str, ...], fallbacks: list[str], values: pd.DataFrame) -> pd.Series:
+    used = [name for name in first if name in values] or [name for name in fallbacks if name in values][:1]
     return values.reindex(columns=used).mean(axis=1, skipna=False)
 
 
-def _rules(names: list[str]) -> Iterator[tuple[str, Callable[[pd.DataFrame], pd.Series]]]:
+def _rules(
+    names: list[str], maze_only: list[str]
+) -> Iterator[tuple[str, Callable[[pd.DataFrame], pd.Series]]]:
     for metrics in [*combinations(names, 1), *combinations(names, 2)]:
         for signs in product((1, -1), repeat=len(metrics)):
             weights = dict(zip(metrics, signs, strict=True))
             told = (f"{'high' if sign > 0 else 'low'} {name}" for name, sign in weights.items())
             yield " with ".join(told), partial(_pair_of_z_scores, weights)
     for first in [*combinations(ON_ONE_SCALE, 1), *combinations(ON_ONE_SCALE, 2)]:
-        for fallback in sorted(set(names) - set(ON_ONE_SCALE)):
-            yield f"{' + '.join(first)}, or else {fallback}", partial(_with_fallback, first, fallback)
+        for last in sorted(set(names) - set(ON_ONE_SCALE)):
+            for fallbacks in [[last], *([own, last] for own in maze_only)]:
+                told_rule = ", or else ".join([" + ".join(first), *fallbacks])
+                yield told_rule, partial(_with_fallback, first, fallbacks)
 
 
 def tried_rules() -> pd.DataFrame:
     """Spearman's ρ of each rule in each population, best mean first. A rule with no value there counts 0."""
     populations, rows = _populations(), []
-    for rule, score in _rules(sorted({name for values, _ in populations.values() for name in values})):
+    names = {name for key, (values, _) in populations.items() if key != MAZE for name in values}
+    for rule, score in _rules(sorted(names), sorted(set(populations[MAZE][0]) - names)):
         rhos = {
             population: spearman(*pd.concat([score(values), truth], axis=1).dropna().to_numpy(float).T)
             for population, (values, truth) in populations.items()

@@ -1,7 +1,9 @@
 """The maze's two populations: the agents of analysis/thesis, and those of analysis/claims so far."""
 
+from collections import Counter
 from collections.abc import Iterator
-from math import nan
+from math import isfinite, nan
+from numbers import Real
 from pathlib import Path
 
 import pandas as pd
@@ -11,11 +13,12 @@ from benchmarks.claims import opened
 from benchmarks.population import families
 from benchmarks.predictors.ledger import NO_DATA, REAL_RUNS, Entries, Ledger, Score
 from benchmarks.predictors.scoring import FEW_RUNS, RIVALS_SEED, metric_scores, timed_runs
-from benchmarks.predictors.study_file import FOLDER
+from benchmarks.predictors.study_file import AGENT, FOLDER
 from probe import population
 from probe.encoders.encoder import Representation
 from probe.encoders.stored_agents import read_agents
-from probe.metrics import METRICS, Metric
+from probe.errors import ProbeError
+from probe.metrics import METRICS, Metric, Sample, compute_metrics
 from probe.metrics.probes import inverse_dynamics, state_probe
 from probe.papers.miahi_planned import STUDY
 from probe.stats.track_record import RANDOM
@@ -37,7 +40,7 @@ def first_study() -> Entries:
     runs = runs[runs.groupby("rank")["name"].transform("nunique") == len(agents)]
     scores = agents.melt("name", [one.name for one in METRICS if one.name in agents], "candidate")
     return Entries(
-        agents[["name", "spec", "width"]].assign(architecture=agents["activation"]),
+        agents[["name", "spec", "width"]].assign(kind=AGENT, architecture=agents["activation"]),
         runs[["name", "seed", "score"]].assign(task=runs["rank"]),
         scores.assign(data=RANDOM, seconds=nan),
     )
@@ -53,20 +56,26 @@ def representations(ledger: Entries) -> Iterator[tuple[str, Representation]]:
         yield name, opened(stored[name])[1]
 
 
-def values_of(metric: Metric, ledger: Entries) -> pd.DataFrame:
-    """The rows that the ledger's `scores` would have for it."""
-    return pd.DataFrame(
-        score._asdict() | {"name": name}
-        for name, representation in representations(ledger)
-        for score in metric_scores(representation, [metric], RANDOM, 0)
-    )
+def values_of(metric: Metric, ledger: Entries) -> tuple[pd.Series, Counter[str]]:
+    """A user's metric for each agent, by name; and the reasons for the values that are missing."""
+    values, reasons = {}, Counter[str]()
+    for name, representation in representations(ledger):
+        found, notes = compute_metrics(Sample.of(representation), [metric])
+        value = found[metric.name]
+        if value is not None and not isinstance(value, Real):
+            raise ProbeError(f"{metric.name} must return one number, and it returned {type(value).__name__}.")
+        if value is None or not isfinite(value):
+            reasons[notes.get(metric.name, f"it returned {value}")] += 1
+        else:
+            values[name] = float(value)
+    return pd.Series(values, dtype=float), reasons
 
 
 def run_maze(folder: Path) -> None:
     ledger, runs, stored = Ledger(folder), read_tables(CLAIMS).runs, read_agents(CLAIMS)
     for agent in population(CLAIMS).itertuples():
         name, width = agent.name, agent.features.shape[1]
-        labels = {"name": name, "spec": agent.spec, "kind": "agent", "architecture": agent.activation}
+        labels = {"name": name, "spec": agent.spec, "kind": AGENT, "architecture": agent.activation}
         ledger.enter(labels | {"width": width, "weights": stored[name].record["fingerprint"]})
         if not ledger.has_score(name, REAL_RUNS, NO_DATA):
             own = runs[(runs["name"] == name) & (runs["head"] == "nonlinear")].sort_values("rank")

@@ -1,6 +1,6 @@
 """The study's figures as they stand in the manual, from the published tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import pandas as pd
 
@@ -57,18 +57,23 @@ def populations() -> str:
     )
 
 
-def _grid(labels: dict[str, str], cell: Callable[[pd.Series], str]) -> str:
+def _grid(labels: dict[str, str], cell: Callable[[pd.Series], str], only: Container[str] = ()) -> str:
+    titles = {key: title for key, title in _titles().items() if not only or key in only}
     rows = []
     for candidate, label in labels.items():
         own = _rows_of(candidate)
-        rows.append(
-            [label, *(cell(own.loc[title]) if title in own.index else UNDEFINED for title in _titles())]
-        )
-    return markdown(["", *_titles().values()], rows)
+        rows.append([label, *(cell(own.loc[title]) if title in own.index else UNDEFINED for title in titles)])
+    return markdown(["", *titles.values()], rows)
 
 
 def side_by_side() -> str:
     return _grid(SIDE_BY_SIDE, lambda row: _estimate(row, "rho"))
+
+
+def among_agents() -> str:
+    labels = {key: SIDE_BY_SIDE[key] for key in ("the_rule", "short_runs", "few_runs")}
+    tested = set(_read("predictors").dropna(subset="rho_among_agents")["population"])
+    return _grid(labels, lambda row: fixed(row["rho_among_agents"]), tested)
 
 
 def costs() -> str:
@@ -101,11 +106,25 @@ def rules_tried() -> str:
 
 
 def offline_headline() -> str:
-    found = [f"{fixed(row['rho'])} in {title}" for title, row in _rows_of("the_rule").iterrows()]
-    return f"Its rank correlation with the real runs is {listed(found)}."
+    rows = (
+        _rows_of("the_rule")
+        .dropna(subset="rho_low")
+        .join(_read("populations").set_index("population")["held_out"])
+    )
+    held_out, chosen_on = (
+        [f"{_estimate(row, 'rho')} in {title}" for title, row in part.iterrows()]
+        for part in (rows[rows["held_out"]], rows[~rows["held_out"]])
+    )
+    flattered = (
+        f"Its rank correlation with real runs is {listed(chosen_on)}. "
+        "The rule was chosen on those, which flatters it."
+    )
+    if not held_out:
+        return f"{flattered} It has not yet had a full test on other encoders."
+    return f"{flattered} On encoders that had no part in the choice, it is {listed(held_out)}."
 
 
 BLOCKS = {
     block.__name__: block
-    for block in (populations, side_by_side, costs, the_rule, rules_tried, offline_headline)
+    for block in (populations, side_by_side, among_agents, costs, the_rule, rules_tried, offline_headline)
 }

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.predictors.ledger import REAL_RUNS, Entries
+from benchmarks.predictors.study_file import AGENT
 from probe.stats.correlation import COEFFICIENTS, correlation
 from probe.stats.intervals import MIN_GROUPS, Estimate, jackknife_interval, spread_out, varies
 
-SMALLEST_ARCHITECTURE = 5  # encoders
+SMALLEST_PART = 5  # encoders
 
 
 def spearman(x: np.ndarray, y: np.ndarray) -> float:
@@ -54,8 +55,16 @@ class Truth:
         return {
             str(name): spearman(own["value"].to_numpy(), own["score"].to_numpy())
             for name, own in self._beside(value=values).groupby("architecture")
-            if len(own) >= SMALLEST_ARCHITECTURE
+            if len(own) >= SMALLEST_PART
         }
+
+    def among_agents(self, values: pd.Series) -> float:
+        """Spearman's ρ among the agents of the task itself, if the population has other kinds too."""
+        table = self._beside(value=values)
+        agents = table[table["kind"] == AGENT]
+        if not SMALLEST_PART <= len(agents) < len(table):
+            return nan
+        return spearman(agents["value"].to_numpy(), agents["score"].to_numpy())
 
     def lead(self, values: pd.Series, rival: pd.Series) -> Estimate:
         """How much higher the ρ of `values` is than the rival's, on the encoders that have both."""
@@ -76,6 +85,7 @@ class Truth:
             "encoders": len(table),
             "specs": table["spec"].nunique(),
             **spread_out("rho", rho),
+            "rho_among_agents": self.among_agents(values),
             "regret": self.regret(values) if np.isfinite(rho.value) else nan,
             "cost": seconds.mean() / self.encoders["seconds"].mean(),
         }

@@ -14,7 +14,7 @@ from probe.store.provenance import digest
 FOLDER = Path(__file__).parents[2] / "analysis" / "predictors"
 STUDY_FILE = "population.toml"
 AGENTS = ("ppo", "dqn")
-UNTRAINED = "untrained"
+AGENT, UNTRAINED = "agent", "untrained"
 
 Method = Literal[
     "ppo", "dqn", "untrained", "autoencoder", "next-frame", "inverse", "contrast", "self-predict", "laplacian"
@@ -96,7 +96,7 @@ class Population(_Table):
 
 def _kind(method: str) -> str:
     if method in AGENTS:
-        return "agent"
+        return AGENT
     return UNTRAINED if method == UNTRAINED else "self-supervised"
 
 

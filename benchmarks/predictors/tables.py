@@ -36,7 +36,7 @@ class Scored:
     @classmethod
     def read(cls, folder: Path) -> Self:
         if folder.name == maze.MAZE:
-            return cls(maze.SECOND_TITLE, maze.MAZE, False, maze.planned_agents(), Ledger(folder))
+            return cls(maze.SECOND_TITLE, maze.MAZE, True, maze.planned_agents(), Ledger(folder))
         plan = read_population(folder)
         return cls(
             plan.title, find_task(plan.env).family, plan.held_out, len([*plan.members()]), Ledger(folder)

@@ -117,12 +117,12 @@ def _why_missing(contenders: Sequence[Contender]) -> dict[str, str]:
     """By metric, why some have no value for it."""
     notes = {}
     for name in NAMES:
-        without = [one for one in contenders if one.values[name] is None]
+        without = [one for one in contenders if one.values.get(name) is None]
         if without:
             whose = (
                 "" if len(without) == len(contenders) else f" (for {', '.join(one.name for one in without)})"
             )
-            notes[name] = without[0].notes.get(name, "cannot be computed") + whose
+            notes[name] = without[0].notes.get(name, "cannot be computed here") + whose
     return notes
 
 
@@ -136,7 +136,7 @@ def _row(one: Contender, score: float, errors: np.ndarray, rank: int, ranks: lis
         "score": score,
         "score_interval": [score - reach, score + reach] if reach > 1e-12 or one.is_collapsed else None,
         "runs": 0,
-        **{name: one.values[name] for name in NAMES},
+        **{name: one.values.get(name) for name in NAMES},
         "intervals": {name: details["interval"] for name, details in one.details.items()},
     }
 
@@ -167,11 +167,21 @@ def _told(record: Sequence[Finding]) -> str:
         f"{fixed(one.rho)} ({fixed(one.rho_low)} to {fixed(one.rho_high)}) in {one.population}"
         for one in record
     ]
-    return (
-        f"The rank correlation of {record[0].metric} with real transfer was {listed(places)}. "
-        "A perfect order has 1, and a random one 0. Its first choice fell short of the best encoder by up to "
-        f"{max(one.regret for one in record):.0%} of the range of scores. {_DECIDE}"
-    )
+    sentences = [
+        f"The rank correlation of {record[0].metric} with real transfer was {listed(places)}.",
+        "A perfect order has 1, and a random one 0.",
+    ]
+    among_agents = [fixed(one.rho_among_agents) for one in record if one.rho_among_agents is not None]
+    if among_agents:
+        sentences.append(
+            f"Among only the agents that were trained on the task, it was {listed(among_agents)}."
+        )
+    regrets = listed([f"{one.regret:.0%}" for one in record])
+    sentences.append(f"Its first choice fell short of the best encoder by {regrets} of the range of scores.")
+    chosen_on = [one.population for one in record if not one.held_out]
+    if chosen_on and record[0].metric in RULE:
+        sentences.append(f"It was chosen on {listed(chosen_on)}, which flatters it there.")
+    return " ".join([*sentences, _DECIDE])
 
 
 def _answer(ranking: Sequence[Result], metric: str | None, is_advised: bool) -> tuple[str | None, str]:
@@ -185,7 +195,8 @@ def _answer(ranking: Sequence[Result], metric: str | None, is_advised: bool) -> 
     if not others:
         return None, f"There is nothing to compare {leader['name']} with."
     if not is_advised:
-        return None, "No metric is known to predict transfer here, so no encoder is recommended."
+        reason = f"The record of {metric} is too weak here" if metric else "This order has no record here"
+        return None, f"{reason}, so no encoder is recommended."
     if leader["rank_interval"] == [1, 1]:
         return leader["name"], f"By {metric}, {leader['name']} is clearly ahead."
     if metric not in _HELD_OUT:
@@ -234,7 +245,11 @@ def rank_offline(
     ranking = _ranking(contenders, used, is_pooled=not metric)
     is_supported = bool(record) and all(one.rho_low > 0 for one in record)
     best, answer = _answer(ranking, metric, is_advised=bool(rank_by) or is_supported)
-    notes = ({"record": _told(record)} if record else {"untested": UNTESTED}) | missing
+    notes = {"record": _told(record)} if record else {"untested": UNTESTED}
+    notes |= {name: reason for name, reason in missing.items() if name in _HELD_OUT}
+    transitions = measurements[0].facts["transitions"]
+    if record and not measurements[0].in_maze and transitions < OFFLINE_TRANSITIONS:
+        notes["transitions"] = f"The record is for {OFFLINE_TRANSITIONS:,} transitions. Fewer may do worse."
     if best is None:
         notes["best"] = answer
     if len(varied) < len(contenders):
@@ -253,7 +268,6 @@ def rank_offline(
     if all(one.kind != UNTRAINED for one in contenders):
         notes[UNTRAINED] = f"There is no untrained baseline: it {measurements[0].notes[UNTRAINED]}."
     pooled = f"the mean of {', '.join(used)}, each rescaled so that chance is 0"
-    transitions = measurements[0].facts["transitions"]
     return {
         "best": best,
         "answer": answer,
@@ -261,6 +275,7 @@ def rank_offline(
         "unit": "encoder",
         "meaning": f"The score is {metric or pooled}, on {transitions:,} transitions.",
         "level": 1 - ALPHA,
+        "metric": metric,
         "ranking": ranking,
         "record": [one._asdict() for one in record],
         "chance": {name: details["chance"] for one in varied for name, details in one.details.items()},

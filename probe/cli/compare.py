@@ -114,8 +114,8 @@ def compare(
         str | None,
         Option(
             metavar="METRIC",
-            help="An offline metric, or effective_rank.",
-            show_default="the one with the best record",
+            help="An offline metric, value_fit or effective_rank.",
+            show_default="fitted_q, if it has a record",
             rich_help_panel=TRANSITIONS,
         ),
     ] = None,
@@ -223,7 +223,7 @@ def _show(found: dict[str, Any]) -> None:
 
 
 def _show_offline(found: dict[str, Any]) -> None:
-    from probe.metrics import OFFLINE_METRICS
+    from probe.metrics import METRICS, OFFLINE_METRICS
 
     notes, chance = dict(found["notes"]), found["chance"]
     stdout.print(found["answer"])
@@ -242,8 +242,10 @@ def _show_offline(found: dict[str, Any]) -> None:
     ]
     rows.append(["(chance)", "", "", "", "", *(_span([chance[one.name]]) for one in shown)])
     print_table([found["unit"], "rank", "could be", "score", "could be", *(one.name for one in shown)], rows)
-    stdout.print(f"\n{found['meaning']} The intervals are {found['level']:.0%} ones.")
-    for one in shown:
+    stdout.print(f"\n{found['meaning']}", end="")
+    has_intervals = any(row["score_interval"] for row in found["ranking"])
+    stdout.print(f" The intervals are {found['level']:.0%} ones." if has_intervals else "")
+    for one in [*(one for one in METRICS if one.name == found["metric"]), *shown]:
         stdout.print(f"High {one.name}: {one.meaning}")
     missing = defaultdict(list)
     for one in OFFLINE_METRICS:

@@ -1,6 +1,7 @@
 """How well each metric has ranked real transfer, in the populations of analysis/predictors."""
 
 from functools import cache
+from math import nan
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,8 +9,8 @@ import pandas as pd
 
 PATH = Path(__file__).with_name("track_record.csv")
 RANDOM, SKILLED = "random", "skilled"  # the policy that made the transitions
-# `probe compare --offline` ranks by the first of these that every encoder has.
-RULE = ("fitted_q", "effective_rank")
+# `probe compare --offline` ranks by the first of these that every encoder has, and that has a record.
+RULE = ("fitted_q", "value_fit", "effective_rank")
 
 
 class Finding(NamedTuple):
@@ -17,8 +18,9 @@ class Finding(NamedTuple):
 
     Attributes:
         family: That of the population's tasks.
-        held_out: Whether `RULE` was fixed before the population's scores existed.
+        held_out: Whether the population had no part in the choice of `RULE`.
         rho: Spearman's ρ with the true scores. `rho_low` and `rho_high` are its 95% interval over specs.
+        rho_among_agents: The same for only the agents that were trained on the task. It is None if all were.
         regret: What taking the highest value lost, as a share of the gap between the best and worst encoder.
     """
 
@@ -32,11 +34,12 @@ class Finding(NamedTuple):
     rho_low: float
     rho_high: float
     regret: float
+    rho_among_agents: float | None = None
 
 
 @cache
 def _every_finding() -> list[Finding]:
-    return [Finding(**row) for row in pd.read_csv(PATH).to_dict("records")]
+    return [Finding(**row) for row in pd.read_csv(PATH).replace({nan: None}).to_dict("records")]
 
 
 def findings(metric: str, data: str, family: str | None = None) -> list[Finding]:

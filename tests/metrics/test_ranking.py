@@ -52,7 +52,7 @@ def record(monkeypatch):
 
     def publish(*found):
         findings = [
-            Finding(metric, "random", "Some Game", family, False, 30, low + 0.2, low, low + 0.3, 0.25)
+            Finding(metric, "random", "Some Game", family, False, 30, low + 0.2, low, low + 0.3, 0.25, 0.07)
             for metric, family, low in found
         ]
         monkeypatch.setattr(track_record, "_every_finding", lambda: findings)
@@ -78,6 +78,9 @@ def test_a_leader_is_named_only_if_the_metrics_record_supports_it(record, low, b
     assert all(row["score"] == row["fitted_q"] for row in result["ranking"])
     assert [one["family"] for one in result["record"]] == ["minatar"]
     assert f"{low + 0.2:.2f} ({low:.2f} to {low + 0.3:.2f}) in Some Game" in result["notes"]["record"]
+    assert "trained on the task, it was 0.07." in result["notes"]["record"]
+    assert "It was chosen on Some Game" in result["notes"]["record"]
+    assert result["metric"] == "fitted_q" and "transitions" not in result["notes"]
 
 
 def test_the_rules_second_metric_stands_in_and_claims_no_certainty(record):
@@ -86,12 +89,14 @@ def test_the_rules_second_metric_stands_in_and_claims_no_certainty(record):
     assert all(row["score"] == row["effective_rank"] for row in result["ranking"])
     assert {(row["score_interval"], *row["rank_interval"]) for row in result["ranking"]} == {(None, 1, 3)}
     assert result["best"] is None and "seeing leads" in result["answer"]
+    assert "5,000 transitions" in result["notes"]["transitions"]
 
 
 def test_the_maze_has_its_own_record_and_the_command_prints_it(probe, record):
-    record(("effective_rank", "maze", -0.1), ("effective_rank", "minatar", 0.5))
+    record(("value_fit", "maze", -0.1), ("effective_rank", "maze", 0.3), ("effective_rank", "minatar", 0.5))
     printed = " ".join(probe("compare", ROOT / "checkpoints", "--offline").out.split())
     assert "no encoder is recommended" in printed and "was 0.10 (-0.10 to 0.20) in Some Game." in printed
+    assert "High value_fit:" in printed and "The intervals are" not in printed
 
 
 @pytest.mark.parametrize(
