@@ -10,6 +10,7 @@ from guides import ROOT, blocks, follow
 pytestmark = pytest.mark.usefixtures("probe")  # for its empty folder
 
 
+@pytest.mark.slow
 def test_choose_an_encoder():
     printed = follow("choose-an-encoder.md")
     scores = pd.read_csv("analysis/learners.csv").groupby("name")["score"].mean()
@@ -22,6 +23,7 @@ def test_choose_an_encoder():
     assert len(rows) == len(scores) and all(row in printed for row in rows)
 
 
+@pytest.mark.slow
 def test_watch_training():
     assert "Of 30 files" in follow("watch-training.md")
     assert Path("analysis/figures/checkpoints.png").exists()
@@ -37,6 +39,7 @@ def test_try_a_loss():
     assert "published agents of relu-none" in follow("try-a-loss.md", also="slow")
 
 
+@pytest.mark.slow
 def test_run_on_a_cluster():
     follow("run-on-a-cluster.md")
     records = [len(list(Path(part).glob("heads/*"))) for part in ("part1", "part2", "analysis")]
