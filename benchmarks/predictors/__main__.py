@@ -8,6 +8,7 @@ import typer
 
 from benchmarks.predictors import maze
 from benchmarks.predictors.figure import draw
+from benchmarks.predictors.page import estimate_text
 from benchmarks.predictors.study_file import FOLDER
 from benchmarks.predictors.tables import (
     LEAST_DEFINED,
@@ -20,9 +21,8 @@ from benchmarks.predictors.tables import (
 from probe.cli.output import print_table
 from probe.errors import ProbeError, unknown
 from probe.metrics import Metric
-from probe.report.wording import fixed, with_interval
+from probe.report.wording import fixed
 from probe.stats import track_record as shipped
-from probe.stats.intervals import Estimate
 from probe.store.spreadsheet import write_csv
 from probe.user_code import blaming, load_object, split_reference
 
@@ -59,7 +59,7 @@ def try_metric(reference: str) -> None:
         [
             row["candidate"],
             row["encoders"],
-            with_interval(Estimate(row["rho"], row["rho_low"], row["rho_high"]), bounded=True),
+            estimate_text(row, "rho"),
             *(fixed(row.get(key, float("nan"))) for key in ["regret", *within]),
         ]
         for row in rows

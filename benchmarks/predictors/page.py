@@ -1,6 +1,7 @@
 """The study's figures as they stand in the manual, from the published tables."""
 
 from collections.abc import Callable, Container
+from typing import Any
 
 import pandas as pd
 
@@ -18,13 +19,14 @@ SIDE_BY_SIDE = {
     "short_runs": "Real runs, a tenth as long",
     "few_runs": "A few real runs",
 }
+RULE_AND_RUNS = {key: SIDE_BY_SIDE[key] for key in ("the_rule", "short_runs", "few_runs")}
 
 
 def _read(name: str) -> pd.DataFrame:
     return pd.read_csv(FOLDER / f"{name}.csv")
 
 
-def _estimate(row: pd.Series, name: str) -> str:
+def estimate_text(row: pd.Series | dict[str, Any], name: str) -> str:
     return with_interval(Estimate(row[name], row[f"{name}_low"], row[f"{name}_high"]), bounded=True)
 
 
@@ -41,9 +43,10 @@ def _rows_of(candidate: str) -> pd.DataFrame:
 
 
 def populations() -> str:
+    titles = _titles()
     rows = [
         [
-            _titles()[one.population],
+            titles[one.population],
             one.encoders if one.encoders == one.planned else f"{one.encoders} of {one.planned} so far",
             one.specs,
             f"{number(one.lowest)} to {number(one.highest)}",
@@ -67,30 +70,26 @@ def _grid(labels: dict[str, str], cell: Callable[[pd.Series], str], only: Contai
 
 
 def side_by_side() -> str:
-    return _grid(SIDE_BY_SIDE, lambda row: _estimate(row, "rho"))
+    return _grid(SIDE_BY_SIDE, lambda row: estimate_text(row, "rho"))
 
 
 def among_agents() -> str:
-    labels = {key: SIDE_BY_SIDE[key] for key in ("the_rule", "short_runs", "few_runs")}
     tested = set(_read("predictors").dropna(subset="rho_among_agents")["population"])
-    return _grid(labels, lambda row: fixed(row["rho_among_agents"]), tested)
+    return _grid(RULE_AND_RUNS, lambda row: fixed(row["rho_among_agents"]), tested)
 
 
 def costs() -> str:
-    return _grid(
-        {key: SIDE_BY_SIDE[key] for key in ("the_rule", "short_runs", "few_runs")},
-        lambda row: UNDEFINED if pd.isna(row["cost"]) else f"{row['cost']:.1%}",
-    )
+    return _grid(RULE_AND_RUNS, lambda row: UNDEFINED if pd.isna(row["cost"]) else f"{row['cost']:.1%}")
 
 
 def the_rule() -> str:
-    rows = []
+    titles, rows = _titles(), []
     for title, row in _rows_of("the_rule").iterrows():
         within = row.filter(like="within ").dropna()
         rows.append(
             [
-                _titles()[title],
-                *(_estimate(row, f"over_{rival}") for rival in ("reward_probe", "effective_rank")),
+                titles[title],
+                *(estimate_text(row, f"over_{rival}") for rival in ("reward_probe", "effective_rank")),
                 f"{row['regret']:.0%}",
                 ", ".join(f"{fixed(rho)} for {name.removeprefix('within ')}" for name, rho in within.items()),
             ]
@@ -112,7 +111,7 @@ def offline_headline() -> str:
         .join(_read("populations").set_index("population")["held_out"])
     )
     held_out, chosen_on = (
-        [f"{_estimate(row, 'rho')} in {title}" for title, row in part.iterrows()]
+        [f"{estimate_text(row, 'rho')} in {title}" for title, row in part.iterrows()]
         for part in (rows[rows["held_out"]], rows[~rows["held_out"]])
     )
     flattered = (

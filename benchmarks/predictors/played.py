@@ -9,7 +9,7 @@ from probe.data.returns import DISCOUNT
 from probe.kernels.dqn import update
 from probe.kernels.replay import COMPLETE, STEP
 from probe.metrics import experience
-from probe.metrics.fitted_q import fit_action_values
+from probe.metrics.fitted_q import fit_action_values, with_bias
 from probe.metrics.sample import Sample, Undefined, metric
 from probe.tasks.registry import make_env
 from probe.training.engines.layout import aligned, head_views, padded
@@ -52,9 +52,6 @@ def mean_return(sample: Sample, action_values: ActionValues) -> float:
     "Linear Q-learning on the stored transitions gives a policy that plays well.", "next_features", "network"
 )
 def fitted_q_played(sample: Sample) -> float:
-    def with_bias(inputs: np.ndarray) -> np.ndarray:
-        return np.pad(inputs.astype(np.float32), ((0, 0), (0, 1)), constant_values=1)
-
     actions = experience.actions(sample)
     weights = fit_action_values(
         with_bias(sample.inputs),

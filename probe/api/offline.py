@@ -234,7 +234,8 @@ def rank_offline(
     if not varied:
         raise ProbeError("Every encoder has collapsed: each gives the same features for every state.")
     missing = _why_missing(varied)
-    records = {name: _track_record(name, sampling, measurements[0]) for name in NAMES}
+    candidates = [rank_by] if rank_by else RULE
+    records = {name: _track_record(name, sampling, measurements[0]) for name in candidates}
     metric = rank_by or next((name for name in RULE if records[name] and name not in missing), None)
     wanted, record = ([metric], records[metric]) if metric else (_POOLED, [])
     used = [name for name in wanted if name not in missing]

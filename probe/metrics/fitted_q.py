@@ -19,6 +19,10 @@ def _ridge_map(inputs: np.ndarray) -> np.ndarray:
     return np.linalg.inv(gram).astype(np.float32) @ inputs.T
 
 
+def with_bias(inputs: np.ndarray) -> np.ndarray:
+    return np.pad(inputs.astype(np.float32), ((0, 0), (0, 1)), constant_values=1)
+
+
 def fit_action_values(
     inputs: np.ndarray, next_inputs: np.ndarray, taken: np.ndarray, rewards: np.ndarray, discounts: np.ndarray
 ) -> np.ndarray:
@@ -69,10 +73,7 @@ def fitted_q(sample: Sample) -> HeldOutScore:
     taken = actions[:, None] == np.arange(actions.max() + 1)
     _check_random(sample, taken)
     rows, returns = experience.returns(sample)
-    inputs, next_inputs = (
-        np.pad(one.astype(np.float32), ((0, 0), (0, 1)), constant_values=1)
-        for one in (sample.inputs, sample.next_inputs)
-    )
+    inputs, next_inputs = with_bias(sample.inputs), with_bias(sample.next_inputs)
     steps = inputs, next_inputs, taken, experience.rewards(sample), DISCOUNT * ~experience.terminated(sample)
     greedy = np.empty_like(actions)
     for held in (folds == fold for fold in range(FOLDS)):
