@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable
 
-from probe.runs.run import Run, Work
+from probe.runs.run import Key, Run, Work
 from probe.store.text import counted
 
 
@@ -16,10 +16,9 @@ class Workload:
         job_memory: The bytes of the largest one.
     """
 
-    def __init__(self, runs: Iterable[Run]) -> None:
+    def __init__(self, runs: Iterable[tuple[Key, Run]]) -> None:
         counts, examples = Counter[str](), dict[str, Run]()
-        for run in runs:
-            record = run.key.record
+        for (record, _), run in runs:
             counts[record] += 1
             examples.setdefault(record, run)
         self.examples = list(examples.values())

@@ -12,7 +12,7 @@ from probe.runs.learners.maze_transfer import check_one_maze
 from probe.runs.plan import STAGES, WHOLE, Lineage, Part, Plan
 from probe.runs.progress import carry_out
 from probe.runs.results import LEFT, Results
-from probe.runs.run import Run
+from probe.runs.run import Key, Run
 from probe.runs.survey import Survey, Training
 from probe.runs.workers import worker_count
 from probe.store.atomic import prepare_folder
@@ -50,10 +50,10 @@ class Schedule:
         lineages = [lineage for lineage in self.plan if lineage.parents]
         return self.part.of(lineages) if "train" in self.stages else lineages
 
-    def _children(self, survey: Survey, lineage: Lineage, training: Training) -> list[Run]:
+    def _children(self, survey: Survey, lineage: Lineage, training: Training) -> dict[Key, Run]:
         """Its share of those that are left."""
         if "transfer" not in self.stages:
-            return []
+            return {}
         children: Sequence[Run] = survey.children(lineage, training)
         if "train" not in self.stages:
             parents = [run for one in self.plan for run in one.parents]
@@ -61,7 +61,7 @@ class Schedule:
         return self._before.left(children)
 
     @cached_property
-    def _others(self) -> list[list[Run]]:
+    def _others(self) -> list[dict[Key, Run]]:
         """For each lineage, its share of those that are left."""
         shares, dealt = [], 0
         for lineage in self.plan:
@@ -70,18 +70,20 @@ class Schedule:
             dealt += len(lots)
         return shares
 
-    def _left(self) -> Iterator[Run]:
+    def _left(self) -> Iterator[tuple[Key, Run]]:
         """Of a sweep, only the trials under way can be counted."""
         before, trains = self._before, "train" in self.stages
         for lineage in self._own:
-            yield from before.choice(lineage).trials if trains else ()
+            if trains:
+                yield from ((run.key, run) for run in before.choice(lineage).trials)
             for training in before.trainings(lineage):
                 if trains and training.state == LEFT and not training.result:
-                    yield training.run or training.requested
+                    parent = training.run or training.requested
+                    yield parent.key, parent
                 if trains or training.result:
-                    yield from self._children(before, lineage, training)
+                    yield from self._children(before, lineage, training).items()
         for share in self._others:
-            yield from share
+            yield from share.items()
 
     @cached_property
     def workload(self) -> Workload:
@@ -145,12 +147,12 @@ class Schedule:
             for lineage in lineages:
                 yield from self._training(lineage, workers)
             survey = Survey(self.plan, self.results.reread())
-        ready, waiting = [], 0
+        ready, waiting = list[Run](), 0
         for lineage in lineages:
             for training in survey.trainings(lineage):
                 children = self._children(survey, lineage, training)
                 if children and training.result and not self._before.needs_training(lineage, training):
-                    ready += children
+                    ready += children.values()
                 else:
                     waiting += len(children)
         if waiting and "train" not in self.stages:
@@ -161,13 +163,14 @@ class Schedule:
         workers = self.workers
         if self.device != COMPILED:  # a stack on a device wants every agent's runs at once
             yield self._pipeline(self._own, 1)
-            yield iter([jobs_for(self.results, [run for one in self._others for run in one], self.device)])
+            runs = [run for share in self._others for run in share.values()]
+            yield iter([jobs_for(self.results, runs, self.device)])
             return
         own = set(map(id, self._own))
         for lineage, others in zip(self.plan, self._others, strict=True):
             if id(lineage) in own:
                 yield self._pipeline([lineage], -(-workers // len(own)))
-            yield iter([jobs_for(self.results, others, self.device, workers)])
+            yield iter([jobs_for(self.results, others.values(), self.device, workers)])
 
     def run(self, write_tables: Callable[[], object] = lambda: None) -> None:
         """`write_tables` is called now and then, and after Ctrl-C."""

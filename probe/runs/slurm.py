@@ -62,7 +62,7 @@ def _parts(study: Study, stage: str) -> list[Part]:
     if stage == "transfer":
         left = survey.left(survey.runs.values())
         whole = {run.key.record for one in study.plan if one.whole_records for run in one.others}
-        count = min(most, len({run.key.record if run.key.record in whole else run.key for run in left}))
+        count = min(most, len({key.record if key.record in whole else key for key in left}))
         return [Part(index, count) for index in range(count)]
     lineages = [lineage for lineage in study.plan if lineage.parents]
     count = min(most, len(lineages))

@@ -85,16 +85,21 @@ class Survey:
             return []
         return list(lineage.children(training.requested, self.cut(training)))
 
-    def left(self, runs: Iterable[Run]) -> list[Run]:
+    def left(self, runs: Iterable[Run]) -> dict[Key, Run]:
         """Each once. A run whose agent should be kept, and is gone, is left too."""
-        return [run for key, run in {run.key: run for run in runs}.items() if self._state(run, key) == LEFT]
+        keyed = {run.learner.key(run): run for run in runs}
+        for key in [key for key, run in keyed.items() if self._has_ended(run, key)]:
+            del keyed[key]
+        return keyed
 
-    def _state(self, run: Run, key: Key) -> str:
+    def _has_ended(self, run: Run, key: Key) -> bool:
         result = self.results.result(run, key)
+        if result is None:
+            return False
         state = state_of(result)
-        if run.keeps_agent and result and state == DONE and not self.results.usable_agent(run, result):
-            return LEFT
-        return state
+        if run.keeps_agent and state == DONE:
+            return bool(self.results.usable_agent(run, result))
+        return state != LEFT
 
     @cached_property
     def all_trainings(self) -> list[tuple[Lineage, Training]]:
