@@ -146,9 +146,9 @@ class Results:
         found = self.found(run, key)
         return found[0] if found else None
 
-    def ended(self, run: Run) -> Document | None:
+    def ended(self, run: Run, key: Key | None = None) -> Document | None:
         """Its result, unless the run is left to do."""
-        result = self.result(run)
+        result = self.result(run, key)
         return None if state_of(result) == LEFT else result
 
     def store(self, outcomes: Sequence[Outcome]) -> None:

@@ -88,18 +88,13 @@ class Survey:
     def left(self, runs: Iterable[Run]) -> dict[Key, Run]:
         """Each once. A run whose agent should be kept, and is gone, is left too."""
         keyed = {run.learner.key(run): run for run in runs}
-        for key in [key for key, run in keyed.items() if self._has_ended(run, key)]:
-            del keyed[key]
-        return keyed
+        return {key: run for key, run in keyed.items() if not self._has_ended(run, key)}
 
     def _has_ended(self, run: Run, key: Key) -> bool:
-        result = self.results.result(run, key)
-        if result is None:
-            return False
-        state = state_of(result)
-        if run.keeps_agent and state == DONE:
+        result = self.results.ended(run, key)
+        if result and run.keeps_agent and state_of(result) == DONE:
             return bool(self.results.usable_agent(run, result))
-        return state != LEFT
+        return result is not None
 
     @cached_property
     def all_trainings(self) -> list[tuple[Lineage, Training]]:
