@@ -10,7 +10,7 @@ from benchmarks.predictors.ledger import NO_DATA, REAL_RUNS, Ledger, Score
 from benchmarks.predictors.played import PLAYED
 from benchmarks.predictors.scoring import FEW_RUNS, RIVALS_SEED, SHORT_RUNS, metric_scores, timed_runs
 from benchmarks.predictors.study_file import Member, Population, read_population
-from benchmarks.predictors.trunk import ASSUME
+from benchmarks.predictors.trunk import conventions
 from benchmarks.predictors.weights import POLICY, encoder_file, policy_file
 from probe.api.arguments import sources_of
 from probe.constants import COLLECTING_EPSILON, OFFLINE_TRANSITIONS
@@ -33,8 +33,8 @@ CANDIDATES = [
 def _requests(population: Population) -> dict[str, dict]:
     """The arguments of `probe.transfer` for the true score, and for the two rivals of real runs."""
     layouts, seeds = population.layouts, population.seeds
-    real = {"env": population.env, "learner": "dqn", "assume": ASSUME, "layouts": layouts}
-    real |= {"seed": seeds, "steps": population.steps}
+    real = {"env": population.env, "learner": "dqn", "assume": conventions(population.env)}
+    real |= {"layouts": layouts, "seed": seeds, "steps": population.steps}
     short = {"seed": [RIVALS_SEED + seed for seed in seeds], "steps": population.steps // 10}
     few = {"seed": RIVALS_SEED, "settings": {"lanes": 1}}
     if layouts:
@@ -88,7 +88,7 @@ class Experiment(ExitStack):
         if metrics:
             transitions, seconds = self._transitions(data)
             start = time.process_time()
-            (source,) = sources_of(path, ASSUME, trust=False)
+            (source,) = sources_of(path, conventions(self.population.env), trust=False)
             (representation,) = open_encoder(source).represent(transitions)
             seconds += time.process_time() - start
             self.ledger.set_scores(name, metric_scores(representation, metrics, data, seconds))

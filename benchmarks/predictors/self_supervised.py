@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.predictors.agents import channels_first
+from benchmarks.predictors.agents import training_env
 from benchmarks.predictors.study_file import Recipe
-from benchmarks.predictors.trunk import new_trunk
+from benchmarks.predictors.trunk import ATARI_SHAPE, BRIGHTEST, new_trunk
 from probe.encoders.playing import walk
 from probe.networks.agent import seeded
 
@@ -31,10 +31,17 @@ class Steps(NamedTuple):
     actions: Tensor
     successors: Tensor
 
+    def batch(self, rows: Tensor) -> "Steps":
+        """Atari's frames are kept as bytes, and become floats only here."""
+        states, successors = self.states[rows], self.successors[rows]
+        if states.dtype == torch.uint8:
+            states, successors = states / BRIGHTEST, successors / BRIGHTEST
+        return Steps(states, self.actions[rows], successors)
+
 
 @lru_cache(maxsize=1)
 def random_steps(env_id: str) -> Steps:
-    with closing(channels_first(env_id)) as env:
+    with closing(training_env(env_id)) as env:
         steps = list(islice(walk(env, None, 1, DATA_SEED), TRANSITIONS))
     states, successors = (
         torch.from_numpy(np.stack([getattr(step, name) for step in steps]))
@@ -49,23 +56,30 @@ def _mlp(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, outputs))
 
 
+def _pixels(images: Tensor) -> Tensor:
+    """What a decoder has to draw. Of Atari's stack, that is the newest frame."""
+    if images.shape[1:] == ATARI_SHAPE:
+        images = images[:, -1]
+    return images.flatten(1)
+
+
 class Losses(nn.Module):
     """A method for each loss, with the small networks that they need beside the trunk."""
 
     def __init__(self, trunk: nn.Module, width: int, steps: Steps) -> None:
         super().__init__()
-        pixels, actions = steps.states[0].numel(), steps.actions.shape[1]
+        pixels, actions = _pixels(steps.states[:1]).numel(), steps.actions.shape[1]
         self.trunk, self.target = trunk, copy.deepcopy(trunk).requires_grad_(False)
         self.decoder, self.next_decoder = _mlp(width, pixels), _mlp(width + actions, pixels)
         self.classifier, self.model = _mlp(2 * width, actions), _mlp(width + actions, width)
         self.projection = nn.Linear(width, PROJECTION)
 
     def autoencoder(self, batch: Steps) -> Tensor:
-        return functional.mse_loss(self.decoder(self.trunk(batch.states)), batch.states.flatten(1))
+        return functional.mse_loss(self.decoder(self.trunk(batch.states)), _pixels(batch.states))
 
     def next_frame(self, batch: Steps) -> Tensor:
         predicted = self.next_decoder(torch.cat([self.trunk(batch.states), batch.actions], 1))
-        return functional.mse_loss(predicted, batch.successors.flatten(1))
+        return functional.mse_loss(predicted, _pixels(batch.successors))
 
     def inverse(self, batch: Steps) -> Tensor:
         """Which action led from a state to its successor?"""
@@ -106,7 +120,7 @@ def self_supervised_snapshots(recipe: Recipe) -> Iterator[nn.Module]:
     for update in range(1, max(recipe.snapshots) + 1):
         rows = torch.randint(len(steps.states), (BATCH,), generator=random)
         optimizer.zero_grad()
-        loss(Steps(*(column[rows] for column in steps))).backward()
+        loss(steps.batch(rows)).backward()
         optimizer.step()
         if update in recipe.snapshots:
             yield trunk

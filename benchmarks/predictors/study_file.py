@@ -102,7 +102,7 @@ def _kind(method: str) -> str:
 
 def _short(env: str) -> str:
     """MinAtar/Breakout-v1 becomes breakout."""
-    return env.removeprefix("MinAtar/").removeprefix("MiniGrid-").rpartition("-v")[0].lower()
+    return env.rpartition("/")[2].removeprefix("MiniGrid-").rpartition("-v")[0].lower()
 
 
 def read_population(folder: Path) -> Population:

@@ -7,7 +7,7 @@ from pathlib import Path
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from benchmarks.predictors.agents import agent_snapshots, channels_first, skilled_policy
+from benchmarks.predictors.agents import agent_snapshots, skilled_policy, training_env
 from benchmarks.predictors.self_supervised import self_supervised_snapshots
 from benchmarks.predictors.study_file import AGENTS, UNTRAINED, Member, Population, Recipe
 from benchmarks.predictors.trunk import new_trunk
@@ -19,7 +19,7 @@ POLICY = "policy.zip"
 
 
 def _image_shape(env_id: str) -> tuple[int, ...]:
-    with closing(channels_first(env_id)) as env:
+    with closing(training_env(env_id)) as env:
         return env.observation_space.shape or ()
 
 
