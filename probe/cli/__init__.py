@@ -1,7 +1,5 @@
 """The command line. Commands import the heavy libraries when they run, so that `--help` is instant."""
 
-import atexit
-import gc
 import os
 import sys
 from importlib import import_module
@@ -74,9 +72,6 @@ def _run() -> None:
 
 
 def main() -> None:
-    # Imports and stored results are many objects that last; searching them for cycles takes seconds.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
     os.environ.setdefault(
         "VECLIB_MAXIMUM_THREADS", "1"
     )  # Apple's Accelerate cannot be held once it is loaded

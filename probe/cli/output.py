@@ -1,6 +1,5 @@
 """Results go to stdout; progress and warnings to stderr. Users' text is never read as markup."""
 
-import json
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -33,6 +32,8 @@ def show_warnings() -> None:
 
 
 def print_json(document: Any) -> None:
+    import json  # here, as `--help` does without it
+
     print(json.dumps(document, indent=2, allow_nan=False))
 
 

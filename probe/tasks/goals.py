@@ -101,7 +101,7 @@ def optimal_values(maze: Maze) -> np.ndarray:
 def plain_similarities(maze: Maze) -> np.ndarray:
     """(states,): ⟨SR of the training goal, SR of each goal⟩ (Eq. 4.2)."""
     trained = successor_representation(maze, maze.goal)
-    return np.array([np.vdot(trained, successor_representation(maze, g)) for g in range(maze.n_states)])
+    return np.array([(trained * successor_representation(maze, g)).sum() for g in range(maze.n_states)])
 
 
 def compiled_similarities(maze: Maze) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The maze: a text map, its states, its moves and its images."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -70,13 +71,15 @@ class Maze:
 
     def distances_to(self, goal: int) -> np.ndarray:
         """(states,): the fewest steps to `goal`, or -1 where it cannot be reached."""
-        distances = np.full(self.n_states, -1)
-        frontier, steps = np.array([goal]), 0
-        while len(frontier):
-            distances[frontier] = steps
-            neighbours = np.unique(self.next_state[frontier])
-            frontier, steps = neighbours[distances[neighbours] < 0], steps + 1
-        return distances
+        neighbours, distances = self.next_state.tolist(), [-1] * self.n_states
+        distances[goal], queue = 0, deque([goal])
+        while queue:
+            state = queue.popleft()
+            for neighbour in neighbours[state]:
+                if distances[neighbour] < 0:
+                    distances[neighbour] = distances[state] + 1
+                    queue.append(neighbour)
+        return np.array(distances)
 
     @cached_property
     def episode_cap(self) -> int:
