@@ -4,28 +4,35 @@ import re
 import subprocess
 import sys
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from guides import ROOT
+from safetensors.torch import save_file
 from scipy import stats
+from stable_baselines3.common.preprocessing import preprocess_obs
 
 from benchmarks.predictors import __main__ as command
-from benchmarks.predictors import environments, maze, self_supervised
+from benchmarks.predictors import environments, maze, scoring, self_supervised
+from benchmarks.predictors.agents import training_env
 from benchmarks.predictors.ledger import Ledger, Score
 from benchmarks.predictors.played import offline_head
 from benchmarks.predictors.statistics import Truth, split_half_reliability
 from benchmarks.predictors.study_file import FOLDER, Recipe
 from benchmarks.predictors.tables import predictors_table, scored_populations, track_record
-from benchmarks.predictors.trunk import new_trunk
+from benchmarks.predictors.trunk import conventions, new_trunk
 from benchmarks.predictors.weights import with_channels
 from probe import ProbeError, population
 from probe.api.arguments import sources_of
 from probe.encoders.encoder import open_encoder
+from probe.encoders.sampling import Sampling, sampled
 from probe.metrics import Sample
 from probe.stats import track_record as shipped
+from probe.tasks.registry import make_env
+from probe.training.heads.networks import frozen_features
 
 
 def truth_of(scores, specs, kinds="agent"):
@@ -96,6 +103,38 @@ def test_each_self_supervised_loss_trains_the_trunk_and_repeats(monkeypatch, los
     (first,), (again,) = (self_supervised.self_supervised_snapshots(recipe) for _ in range(2))
     assert torch.equal(first.conv.weight, again.conv.weight)
     assert not torch.equal(first.conv.weight, new_trunk((4, 10, 10), 8, 0).conv.weight)
+
+
+@pytest.mark.parametrize("env", ["MinAtar/Breakout-v1", "ALE/Breakout-v5"])
+def test_probe_gives_a_member_the_inputs_that_it_was_trained_on(tmp_path, env):
+    images, _ = training_env(env).reset(seed=0)
+    observation, _ = make_env(env).reset(seed=0)
+    trunk = new_trunk(images.shape, 8, seed=0)
+    save_file(trunk.state_dict(), tmp_path / "trunk.safetensors")
+    stored = torch.from_numpy(images[None])
+    inputs = self_supervised.Steps(stored, torch.zeros(1), stored).batch(torch.tensor([0])).states
+    space = training_env(env).observation_space
+    torch.testing.assert_close(preprocess_obs(stored, space), inputs)
+
+    (source,) = sources_of(tmp_path / "trunk.safetensors", conventions(env), False)
+    with sampled(Sampling(env=env, count=20)) as transitions:
+        (found,) = open_encoder(source).represent(transitions)
+    features = frozen_features(found.agent, found.layer)(observation[None])
+    assert features.any()
+    np.testing.assert_allclose(features, trunk(inputs).detach(), atol=1e-6)
+
+
+def test_the_first_timed_run_is_not_charged_for_compiling(monkeypatch):
+    clock = [0]
+
+    def transfer(encoder, steps):
+        clock[0] += steps + (0 if clock[0] else 10**6)
+        return [{"score": 1}]
+
+    monkeypatch.setattr(scoring, "transfer", transfer)
+    monkeypatch.setattr(scoring, "_warmed_up", set())
+    monkeypatch.setattr(scoring, "time", SimpleNamespace(process_time=lambda: clock[0]))
+    assert [scoring.timed_runs(None, steps=500)[1] for _ in range(2)] == [500, 500]
 
 
 def test_the_offline_head_finds_the_values_of_a_worked_chain(monkeypatch):

@@ -1,6 +1,7 @@
 """One picture of the table: each candidate's rank correlation with real transfer, in each population."""
 
 from pathlib import Path
+from textwrap import fill
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -10,6 +11,7 @@ from benchmarks.predictors.tables import THE_RULE
 from probe.report.figures.rendering import house_style
 from probe.stats.track_record import RANDOM, SKILLED
 
+TITLE_WIDTH = 16  # characters
 LOOKS = {
     RANDOM: ("on a random policy's data", "#0072B2", "o", -0.17),
     SKILLED: ("on a skilled policy's data", "#E69F00", "s", 0.17),
@@ -22,7 +24,7 @@ def draw(table: pd.DataFrame, path: Path) -> None:
     order = table.groupby("candidate")["rho"].mean().sort_values(ascending=False)
     places = pd.Series(range(len(order)), order.index)
     with house_style():
-        figure = Figure((12, 1.2 + 0.22 * len(order)), layout="constrained")
+        figure = Figure((14, 1.2 + 0.22 * len(order)), layout="constrained")
         panels = figure.subplots(1, table["population"].nunique(), sharey=True, sharex=True, squeeze=False)[0]
         handles = {}
         for axes, (title, own) in zip(panels, table.groupby("population", sort=False), strict=True):
@@ -33,7 +35,8 @@ def draw(table: pd.DataFrame, path: Path) -> None:
                 heights = places[rows["candidate"]].to_numpy() + shift
                 axes.hlines(heights, rows["rho_low"], rows["rho_high"], colour, linewidth=0.9)
                 (handles[label],) = axes.plot(rows["rho"], heights, marker, color=colour)
-            axes.set(title=str(title)[0].upper() + str(title)[1:], xlim=(-1.05, 1.05), xticks=[-1, 0, 1])
+            heading = fill(str(title)[0].upper() + str(title)[1:], TITLE_WIDTH)
+            axes.set(title=heading, xlim=(-1.05, 1.05), xticks=[-1, 0, 1])
         panels[0].set(yticks=places, yticklabels=order.index, ylim=(len(order) - 0.5, -0.5))
         figure.supxlabel("Spearman's ρ with the true score, and its 95% interval over specs", fontsize=9)
         figure.legend(handles.values(), handles, loc="outside upper center", ncols=3)

@@ -13,6 +13,8 @@ from probe.networks.threads import one_thread
 
 SHORT_RUNS, FEW_RUNS = "short_runs", "few_runs"
 RIVALS_SEED = 1000  # so that they share no run with the true score
+WARM_UP_STEPS = 100
+_warmed_up: set[object] = set()  # environments, with None for the maze
 
 
 def metric_scores(
@@ -27,7 +29,10 @@ def metric_scores(
 
 
 def timed_runs(encoder: object, **request: object) -> tuple[pd.DataFrame, float]:
-    """What `probe.transfer` gives, and its CPU seconds."""
+    """What `probe.transfer` gives, and its CPU seconds. Compiling the kernels is not counted."""
+    if request.get("env") not in _warmed_up:
+        transfer(encoder, **request | {"steps": WARM_UP_STEPS})  # type: ignore[arg-type]
+        _warmed_up.add(request.get("env"))
     start = time.process_time()
     runs = transfer(encoder, **request)  # type: ignore[arg-type]
     return pd.DataFrame(runs), time.process_time() - start
