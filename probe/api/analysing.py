@@ -1,5 +1,6 @@
 """`probe.correlate` and `probe.report`."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from probe.store.table_reader import Sheet, column_key, read_table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+logger = logging.getLogger(__name__)
 Table: TypeAlias = str | Path | pd.DataFrame
 
 
@@ -114,6 +116,8 @@ def report(
     columns, scored = _columns(target, group, within, properties), None
     if scores is not None:
         cases, rows = _with_scores(folder, scores, data, columns)
+        for note in cases.notes:
+            logger.warning(note)
         scored = _evidence(_analysed(cases), rows, specs)
     if not isinstance(folder, pd.DataFrame) and _is_folder(Path(folder)):
         if scored is None and any(columns):

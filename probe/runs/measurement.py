@@ -230,7 +230,10 @@ def normalize(measurements: Sequence[Measurement]) -> list[Measurement]:
 def _with_scores(measurement: Measurement, maxima: dict[str, float]) -> Measurement:
     values = normalized(measurement.values, maxima)
     notes, deviations = dict(measurement.notes), dict(measurement.spreads)
-    too_few = f"is relative to a population, which takes {SMALLEST_POPULATION} or more representations"
+    too_few = (
+        f"is relative to a population, which takes {SMALLEST_POPULATION} or more representations "
+        "(Q-networks and actor-critics are counted apart)"
+    )
     for score, raw in RAW_OF.items():
         if values.get(score) is None:
             notes[score] = notes.get(raw, too_few) if values.get(raw) is None else f"{too_few}; see {raw}"

@@ -63,7 +63,8 @@ def test_checkpoints_and_a_file_of_returns_become_a_plot_and_a_correlation(probe
     assert shown.json["unmatched_scores"] == ["spec=wide seed=9 step=12"]
     assert "1 of 19 scores match no measured representation: spec=wide seed=9 step=12" in shown.err
 
-    assert probe("report", *options).code == 0
+    reported = probe("report", *options)
+    assert reported.code == 0 and "1 of 19 scores match no measured representation" in reported.err
     page = Path("analysis/report.html").read_text()
     assert (
         page.index('id="figure-checkpoints"') < page.index('id="figure-by-depth"') < page.index('id="scores"')
