@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import islice
 from types import SimpleNamespace
 
@@ -18,11 +19,11 @@ from stable_baselines3.common.preprocessing import preprocess_obs
 from benchmarks.predictors import __main__ as command
 from benchmarks.predictors import environments, maze, scoring, self_supervised
 from benchmarks.predictors.agents import training_env
-from benchmarks.predictors.ledger import Ledger, Score
+from benchmarks.predictors.ledger import Entries, Ledger, Score
 from benchmarks.predictors.played import offline_head
 from benchmarks.predictors.statistics import Truth, split_half_reliability
 from benchmarks.predictors.study_file import FOLDER, Recipe
-from benchmarks.predictors.tables import predictors_table, scored_populations, track_record
+from benchmarks.predictors.tables import Scored, predictors_table, scored_populations, track_record
 from benchmarks.predictors.trunk import conventions, new_trunk
 from benchmarks.predictors.weights import with_channels
 from probe import ProbeError, population
@@ -204,6 +205,13 @@ def test_the_published_table_and_the_shipped_record_follow_from_the_populations(
     table = predictors_table(populations)
     pd.testing.assert_frame_equal(table, pd.read_csv(FOLDER / "predictors.csv"), atol=0.0011)
     pd.testing.assert_frame_equal(track_record(table, populations), pd.read_csv(shipped.PATH), atol=0.0011)
+
+
+def test_true_scores_that_are_only_noise_test_no_candidate():
+    sound = Scored.read(FOLDER / "breakout")
+    runs = sound.ledger.runs.assign(score=np.random.default_rng(0).normal(size=len(sound.ledger.runs)))
+    noisy = replace(sound, title="Noise", ledger=Entries(sound.ledger.encoders, runs, sound.ledger.scores))
+    assert set(predictors_table([sound, noisy])["population"]) == {sound.title}
 
 
 def test_the_shipped_rule_is_the_best_that_was_tried():

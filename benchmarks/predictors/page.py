@@ -61,7 +61,8 @@ def populations() -> str:
 
 
 def _grid(labels: dict[str, str], cell: Callable[[pd.Series], str], only: Container[str] = ()) -> str:
-    titles = {key: title for key, title in _titles().items() if not only or key in only}
+    shown = only or set(_read("predictors")["population"])
+    titles = {key: title for key, title in _titles().items() if key in shown}
     rows = []
     for candidate, label in labels.items():
         own = _rows_of(candidate)

@@ -21,6 +21,7 @@ POPULATIONS = [maze.MAZE, "minigrid", "breakout", "space-invaders", "asterix", "
 THE_RULE, WIDTH = "the_rule", "width"
 RIVALS = ["reward_probe", "effective_rank"]
 LEAST_DEFINED = 0.9  # a candidate that fewer of the encoders have gets no row
+LEAST_RELIABLE = 0.8  # noisier true scores would make a good candidate look useless
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,10 @@ class Scored:
         found[THE_RULE, RANDOM] = next(found[name, RANDOM] for name in RULE if (name, RANDOM) in found)
         return found
 
+    @cached_property
+    def reliability(self) -> float:
+        return split_half_reliability(self.ledger.runs)
+
     def summary(self) -> dict[str, Any]:
         encoders = self.truth.encoders
         return {
@@ -68,7 +73,7 @@ class Scored:
             "specs": encoders["spec"].nunique(),
             "lowest": encoders["score"].min(),
             "highest": encoders["score"].max(),
-            "reliability": split_half_reliability(self.ledger.runs),
+            "reliability": self.reliability,
             "seconds": encoders["seconds"].mean(),
         }
 
@@ -95,7 +100,8 @@ def scored_populations(folder: Path = FOLDER) -> list[Scored]:
 
 
 def predictors_table(populations: list[Scored]) -> pd.DataFrame:
-    return pd.DataFrame(row for one in populations for row in one.rows()).round(3)
+    reliable = [one for one in populations if one.reliability >= LEAST_RELIABLE]
+    return pd.DataFrame(row for one in reliable for row in one.rows()).round(3)
 
 
 def track_record(table: pd.DataFrame, populations: list[Scored]) -> pd.DataFrame:
