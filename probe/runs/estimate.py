@@ -17,10 +17,14 @@ class Workload:
     """
 
     def __init__(self, runs: Iterable[tuple[Key, Run]]) -> None:
-        counts, examples = Counter[str](), dict[str, Run]()
-        for (record, _), run in runs:
-            counts[record] += 1
-            examples.setdefault(record, run)
+        counts: dict[str, int] = {}
+        examples: dict[str, Run] = {}
+        for key, run in runs:
+            record = key.record
+            if record in counts:
+                counts[record] += 1
+            else:
+                counts[record], examples[record] = 1, run
         self.examples = list(examples.values())
         self.training_runs = self.transfer_runs = self.disk_bytes = self.jobs = self.job_memory = 0
         self._steps: Counter[Hashable] = Counter()

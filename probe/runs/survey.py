@@ -88,7 +88,11 @@ class Survey:
     def left(self, runs: Iterable[Run]) -> dict[Key, Run]:
         """Each once. A run whose agent should be kept, and is gone, is left too."""
         keyed = {run.learner.key(run): run for run in runs}
-        return {key: run for key, run in keyed.items() if not self._has_ended(run, key)}
+        begun = [key for key, run in keyed.items() if key.record in self.results.records(run.learner.shelf)]
+        for key in begun:
+            if self._has_ended(keyed[key], key):
+                del keyed[key]
+        return keyed
 
     def _has_ended(self, run: Run, key: Key) -> bool:
         result = self.results.ended(run, key)
