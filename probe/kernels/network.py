@@ -134,13 +134,18 @@ def forward(network: Network, observations: np.ndarray, slots: np.ndarray) -> No
 
 
 @kernel
-def backward(network: Network, d: Gradient) -> None:
-    """Add to `d.flat` what `d.layers.q` and `d.outside` ask for, and clear those two."""
-    encoder, held = network.encoder, network.slots.observations[: network.slots.used[0]]
+def transpose_conv2(encoder: EncoderWeights, d: Gradient) -> None:
     for parity in range(PARITIES):
         for i in range(encoder.conv2.shape[1]):
             for j in range(encoder.conv2.shape[2]):
                 d.conv2_transposed[parity, j, i] = encoder.conv2[parity, i, j]
+
+
+@kernel
+def backward(network: Network, d: Gradient) -> None:
+    """Add to `d.flat` what `d.layers.q` and `d.outside` ask for, and clear those two."""
+    encoder, held = network.encoder, network.slots.observations[: network.slots.used[0]]
+    transpose_conv2(encoder, d)
     for unit in range(len(d.z_total)):
         d.z_total[unit] = 0
     head_backward(network.head, d.head, network.layers, d.layers, len(held))

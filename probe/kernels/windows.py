@@ -147,9 +147,8 @@ def windows_backward(
     d_z: np.ndarray,
 ) -> None:
     """Add the windows' own share to `gradient`, and leave the background's to gather in its scene."""
-    n_states, rows = len(windows.spots), CELLS_PER_PARITY * len(states)
     for slot, state in enumerate(states):
-        if state >= n_states:
+        if state >= len(windows.spots):
             continue
         count = list_changes(background, windows.spots[state], windows.act2[slot], background.entries)
         sparse_backward(background.entries, count, weights.linear, gradient.linear, d_z[slot])
@@ -159,6 +158,20 @@ def windows_backward(
                 for corner in range(CORNERS):
                     share = load(windows.d_pre2, (windows.corners[state, parity, i, corner], 0), SPOT)
                     store(windows.d_spread, (parity, CELLS_PER_PARITY * slot + i, corner * SPOT), share)
+    cells_backward(weights, conv2_transposed, gradient, background, windows, states)
+
+
+@kernel
+def cells_backward(
+    weights: EncoderWeights,
+    conv2_transposed: np.ndarray,
+    gradient: EncoderWeights,
+    background: Scene,
+    windows: Windows,
+    states: np.ndarray,
+) -> None:
+    """The rest of the way back, from `windows.d_spread`."""
+    n_states, rows = len(windows.spots), CELLS_PER_PARITY * len(states)
     for parity in range(PARITIES):
         changes, d_spread = windows.change1[parity][:rows], windows.d_spread[parity][:rows]
         add_sparse_transposed(changes, d_spread, gradient.conv2[parity], background.entries.users)

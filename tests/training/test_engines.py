@@ -189,6 +189,14 @@ def test_losses_on_other_layers(activation, aux, changes, device):
     assert_follows_plain(runs, device, 20)
 
 
+@pytest.mark.parametrize("shift_probability", [0, 0.5])
+@pytest.mark.parametrize(("activation", "maze"), [("fta", thesis_maze()), ("relu", parse_maze("G..#\n...."))])
+def test_a_loss_on_the_compiled_convolutions(activation, maze, shift_probability):
+    settings = strong("atc-consecutive") | {"shift_probability": shift_probability}
+    run = training_run(activation, "atc-consecutive", 0, maze, settings=settings, step_size=1e-5)
+    assert_follows_plain([run], "cpu", 40)
+
+
 @pytest.mark.parametrize("activation", ["relu", "fta"])
 @pytest.mark.parametrize("aux", [name for name, loss in LOSSES.items() if loss.stacks])
 def test_an_agent_does_not_depend_on_its_stack(aux, activation):

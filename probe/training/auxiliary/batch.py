@@ -104,7 +104,7 @@ class Batch:
         return self._networks.values(states, network)
 
     def convolved(self, states: Tensor, network: Which = "online") -> Tensor:
-        """(..., n, c): the convolutions' flattened output. This one is not compiled."""
+        """(..., n, c): the convolutions' flattened output."""
         return self._networks.convolved(states, network)
 
     def images(self, states: Tensor) -> Tensor:

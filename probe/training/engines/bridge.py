@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from probe.constants import SHIFT_SIDE
 from probe.errors import ProbeError
+from probe.kernels.convolved import convolved_backward, convolved_forward
 from probe.kernels.network import Network, forward
 from probe.kernels.products import add_rows
 from probe.networks.agent import ACTIONS, MazeTrunk
@@ -26,6 +27,7 @@ class KernelNetworks:
         encoder = agents[0].run.network.encoder
         assert isinstance(encoder, MazeTrunk)
         self._agents, self._images, self._encoder = agents, images, encoder
+        self._compiled_convolutions = any(loss.compiled_convolutions for loss in agents[0].run.losses)
         self._returns: list[Callable[[], None]] = []
 
     def _networks(self, which: Which) -> list[Network]:
@@ -76,13 +78,31 @@ class KernelNetworks:
         return self._outputs(observations, which, "q", ACTIONS)
 
     def convolved(self, observations: Tensor, which: Which) -> Tensor:
-        rows = torch.from_numpy(self._checked(observations))
-        each = zip(self._agents, self._networks(which), rows, strict=True)
-        outputs = [self._convolve(agent, network, row) for agent, network, row in each]
+        convolve = self._convolve_in_kernels if self._compiled_convolutions else self._convolve_in_torch
+        each = zip(self._agents, self._networks(which), self._checked(observations), strict=True)
+        outputs = [convolve(agent, network, row) for agent, network, row in each]
         return torch.stack(outputs).view(*observations.shape, -1)
 
-    def _convolve(self, agent: CompiledNetwork, network: Network, observations: Tensor) -> Tensor:
-        x, views = render(self._images, observations), encoder_views(network.encoder)
+    def _convolve_in_kernels(
+        self, agent: CompiledNetwork, network: Network, observations: np.ndarray
+    ) -> Tensor:
+        slots = np.empty_like(observations)
+        outputs = np.empty((len(observations), *network.background.pre2.shape), np.float32)
+        forward(network, observations % len(self._images), slots)
+        convolved_forward(network, observations, slots, outputs)
+        leaf = torch.from_numpy(outputs).requires_grad_(network is agent.online)
+
+        def give_back() -> None:
+            if leaf.grad is not None:
+                convolved_backward(network, agent.gradient, observations, slots, leaf.grad.numpy())
+
+        self._returns.append(give_back)
+        return leaf[:, :-1].mT.flatten(1)  # without the spare spot, and in PyTorch's order
+
+    def _convolve_in_torch(
+        self, agent: CompiledNetwork, network: Network, observations: np.ndarray
+    ) -> Tensor:
+        x, views = render(self._images, torch.from_numpy(observations)), encoder_views(network.encoder)
         leaves: dict[str, Tensor] = {}
         for name in ("conv1", "conv2"):
             layer = getattr(self._encoder, name)
