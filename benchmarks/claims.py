@@ -57,7 +57,7 @@ def _on_own_goals(cut: Cut, steps: int, baseline: str | None = None) -> list[Run
     if cut.head == AUTHORS_LINEAR:
         (usual,) = asked.learners(cut, asked.treatment(baseline))
         asked = replace(asked, step_sizes=plan.NEIGHBOURS[usual.step_size])
-    return asked.over(cut, baseline)
+    return list(asked.over(cut, baseline))
 
 
 def scratch_runs(like: dict[str, Cut], steps: int) -> Iterator[Run]:

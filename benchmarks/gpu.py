@@ -22,7 +22,7 @@ EXAMPLES = sorted((Path(__file__).parents[1] / "checkpoints").glob("example-*.pt
 def example_runs(example: Path) -> list[Run]:
     """One for each goal."""
     encoder = open_encoder(Source(example.stem, example))
-    return GoalRuns(ranked_goals(thesis_maze())).over(cut_of(encoder, on_maze(encoder)))
+    return list(GoalRuns(ranked_goals(thesis_maze())).over(cut_of(encoder, on_maze(encoder))))
 
 
 def _row(example: Path, device: str, steps: int) -> list[object]:

@@ -44,7 +44,7 @@ def _fill_with_made_up_results(folder: Path) -> None:
         study.results.store(
             [Outcome(run, run.learner.describe(run, COMPILED) | {"fingerprint": digest(run.name)})]
         )
-    runs = study.survey().runs.values()
+    runs = list(study.survey().runs)
     curves = (random.integers(101, size=(len(runs), 10)) / 100).tolist()
     study.results.store(
         [

@@ -1,9 +1,10 @@
 """How much work some runs are, and how long it will take, from a short timing on this machine."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 
-from probe.runs.run import Key, Run, Work
+from probe.runs.run import Run, Work
+from probe.runs.run_set import RunSet, example_of
 from probe.store.text import counted
 
 
@@ -16,22 +17,14 @@ class Workload:
         job_memory: The bytes of the largest one.
     """
 
-    def __init__(self, runs: Iterable[tuple[Key, Run]]) -> None:
-        counts: dict[str, int] = {}
-        examples: dict[str, Run] = {}
-        for key, run in runs:
-            record = key.record
-            if record in counts:
-                counts[record] += 1
-            else:
-                counts[record], examples[record] = 1, run
-        self.examples = list(examples.values())
+    def __init__(self, runs: RunSet) -> None:
+        self.examples = [example_of(own) for own in runs.records.values()]
         self.training_runs = self.transfer_runs = self.disk_bytes = self.jobs = self.job_memory = 0
         self._steps: Counter[Hashable] = Counter()
         self._timed: dict[Hashable, Work] = {}
         self._share_worth_timing = 0.0
-        for record, run in examples.items():
-            self._add(run, counts[record])
+        for run, own in zip(self.examples, runs.records.values(), strict=True):
+            self._add(run, len(own))
 
     def _add(self, run: Run, count: int) -> None:
         if run.is_training:

@@ -1,14 +1,14 @@
 """The runs that a command or a study asks for, and one of several shares of them."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from probe.errors import ProbeError
 from probe.runs.learners.maze_training import Choice
 from probe.runs.run import Cut, Run
+from probe.runs.run_set import RunSet
 from probe.store.records import Document
 
 STAGES = ("train", "transfer")
@@ -34,17 +34,14 @@ class Lineage:
     parents: Sequence[Run] = ()
     children: Callable[[Run, Cut], Iterable[Run]] = _no_children
     sweep: Callable[[Sequence[Run], Callable[[Run], Document | None]], Choice] | None = None
-    others: Sequence[Run] = ()
+    others: Collection[Run] = ()
     whole_records: bool = False
 
     def lots(self) -> Sequence[Sequence[Run]]:
         """`others`, as they are dealt out among the parts."""
         if not self.whole_records:
             return [(run,) for run in self.others]
-        records = defaultdict(list)
-        for run in self.others:
-            records[run.key.record].append(run)
-        return list(records.values())
+        return [list(runs.values()) for runs in RunSet(self.others).records.values()]
 
 
 # Lineages are finished in order, so that an interruption leaves whole ones.

@@ -12,7 +12,8 @@ from probe.runs.learners.maze_transfer import check_one_maze
 from probe.runs.plan import STAGES, WHOLE, Lineage, Part, Plan
 from probe.runs.progress import carry_out
 from probe.runs.results import LEFT, Results
-from probe.runs.run import Key, Run
+from probe.runs.run import Run
+from probe.runs.run_set import RunSet
 from probe.runs.survey import Survey, Training
 from probe.runs.workers import worker_count
 from probe.store.atomic import prepare_folder
@@ -50,44 +51,46 @@ class Schedule:
         lineages = [lineage for lineage in self.plan if lineage.parents]
         return self.part.of(lineages) if "train" in self.stages else lineages
 
-    def _children(self, survey: Survey, lineage: Lineage, training: Training) -> dict[Key, Run]:
+    def _children(self, survey: Survey, lineage: Lineage, training: Training) -> RunSet:
         """Its share of those that are left."""
         if "transfer" not in self.stages:
-            return {}
-        children: Sequence[Run] = survey.children(lineage, training)
-        if "train" not in self.stages:
-            parents = [run for one in self.plan for run in one.parents]
-            children = self.part.of(children, before=parents.index(training.requested) * len(children))
-        return self._before.left(children)
+            return RunSet()
+        children = survey.children(lineage, training)
+        if "train" in self.stages:
+            return self._before.left(children)
+        parents = [run for one in self.plan for run in one.parents]
+        dealt = parents.index(training.requested) * len(children)
+        return self._before.left(self.part.of(list(children), before=dealt))
 
     @cached_property
-    def _others(self) -> list[dict[Key, Run]]:
+    def _others(self) -> list[RunSet]:
         """For each lineage, its share of those that are left."""
+        if "transfer" not in self.stages:
+            return [RunSet() for _ in self.plan]
+        if self.part == WHOLE:
+            return [self._before.left(lineage.others) for lineage in self.plan]
         shares, dealt = [], 0
         for lineage in self.plan:
-            lots = lineage.lots() if "transfer" in self.stages else ()
+            lots = lineage.lots()
             shares.append(self._before.left(run for lot in self.part.of(lots, before=dealt) for run in lot))
             dealt += len(lots)
         return shares
 
-    def _left(self) -> Iterator[tuple[Key, Run]]:
-        """Of a sweep, only the trials under way can be counted."""
-        before, trains = self._before, "train" in self.stages
-        for lineage in self._own:
-            if trains:
-                yield from ((run.key, run) for run in before.choice(lineage).trials)
-            for training in before.trainings(lineage):
-                if trains and training.state == LEFT and not training.result:
-                    parent = training.run or training.requested
-                    yield parent.key, parent
-                if trains or training.result:
-                    yield from self._children(before, lineage, training).items()
-        for share in self._others:
-            yield from share.items()
-
     @cached_property
     def workload(self) -> Workload:
-        return Workload(self._left())
+        """Of a sweep, only the trials under way can be counted."""
+        before, trains, left = self._before, "train" in self.stages, RunSet()
+        for lineage in self._own:
+            if trains:
+                left.update(before.choice(lineage).trials)
+            for training in before.trainings(lineage):
+                if trains and training.state == LEFT and not training.result:
+                    left.update([training.run or training.requested])
+                if trains or training.result:
+                    left.update(self._children(before, lineage, training))
+        for share in self._others:
+            left.update(share)
+        return Workload(left)
 
     @property
     def workers(self) -> int:
@@ -152,7 +155,7 @@ class Schedule:
             for training in survey.trainings(lineage):
                 children = self._children(survey, lineage, training)
                 if children and training.result and not self._before.needs_training(lineage, training):
-                    ready += children.values()
+                    ready += children
                 else:
                     waiting += len(children)
         if waiting and "train" not in self.stages:
@@ -163,14 +166,14 @@ class Schedule:
         workers = self.workers
         if self.device != COMPILED:  # a stack on a device wants every agent's runs at once
             yield self._pipeline(self._own, 1)
-            runs = [run for share in self._others for run in share.values()]
+            runs = [run for share in self._others for run in share]
             yield iter([jobs_for(self.results, runs, self.device)])
             return
         own = set(map(id, self._own))
         for lineage, others in zip(self.plan, self._others, strict=True):
             if id(lineage) in own:
                 yield self._pipeline([lineage], -(-workers // len(own)))
-            yield iter([jobs_for(self.results, others.values(), self.device, workers)])
+            yield iter([jobs_for(self.results, others, self.device, workers)])
 
     def run(self, write_tables: Callable[[], object] = lambda: None) -> None:
         """`write_tables` is called now and then, and after Ctrl-C."""

@@ -60,9 +60,9 @@ def _parts(study: Study, stage: str) -> list[Part]:
     """Those of the stage's array that may have work."""
     survey, most = study.survey(), study.slurm.array_size
     if stage == "transfer":
-        left = survey.left(survey.runs.values())
+        left = survey.left(survey.runs).records
         whole = {run.key.record for one in study.plan if one.whole_records for run in one.others}
-        count = min(most, len({key.record if key.record in whole else key for key in left}))
+        count = min(most, sum(1 if record in whole else len(runs) for record, runs in left.items()))
         return [Part(index, count) for index in range(count)]
     lineages = [lineage for lineage in study.plan if lineage.parents]
     count = min(most, len(lineages))

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +57,8 @@ class Study:
         slots, named, histories = defaultdict[str, set[str | None]](set), {}, {}
         for record in measured:
             slots[record].add(None)
-        for key in survey.runs:
-            slots[key.record].add(key.slot)
+        for record, runs in survey.runs.records.items():
+            slots[record].update(runs)
         for _, training in survey.all_trainings:
             run, result = training.run or training.requested, training.result
             slots[run.key.record].add(None)
@@ -69,7 +70,7 @@ class Study:
                 slots[str(trainer_of(run).measurement_key(run, label.fingerprint))].add(None)
                 if stored.recipe not in (None, label.recipe):
                     results.remember(label)  # the same weights came of another recipe before
-        in_use = {run.learner.shelf for one in self.plan for run in (*one.parents, *one.others[:1])}
+        in_use = {run.learner.shelf for one in self.plan for run in (*one.parents, *islice(one.others, 1))}
         shelves = {shelf for group in GROUPS if in_use & set(group.shelves) for shelf in group.shelves}
         aside = {key for shelf in shelves - {MazeTraining.shelf} for key in results.records(shelf)} - set(
             slots

@@ -1,6 +1,7 @@
 """From a study file to its plan: which agents it trains, and which runs each of them gets."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -18,6 +19,7 @@ from probe.runs.learners.rainbow.setup import Parent
 from probe.runs.plan import Lineage, Plan
 from probe.runs.results import trainer_of
 from probe.runs.run import BASELINES, FINE_TUNED, FROZEN, Cut, Run
+from probe.runs.run_set import RunSet
 from probe.runs.study_file import LEARNER_KEYS, Children, GamesFile, MazeFile, Specs, Transfer
 from probe.tasks.goals import select_goals
 from probe.tasks.maze import Maze, load_maze
@@ -67,12 +69,17 @@ def _matches(label: Label, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns for name in (label.name, label.spec))
 
 
-def _transfers(blocks: Sequence[_Block], requested: Run, agent: Cut) -> Iterator[Run]:
-    """Patterns match the name as requested, which selection may since have lengthened."""
-    label = _stand_in(requested).label
+def _runs_over(cut: Cut, label: Label, blocks: Sequence[_Block]) -> RunSet:
+    runs = RunSet()
     for block in blocks:
         if block.covers(label):
-            yield from block.asked.over(agent)
+            runs.update(block.asked.over(cut))
+    return runs
+
+
+def _transfers(blocks: Sequence[_Block], requested: Run, agent: Cut) -> RunSet:
+    """Patterns match the name as requested, which selection may since have lengthened."""
+    return _runs_over(agent, _stand_in(requested).label, blocks)
 
 
 def _flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -123,8 +130,11 @@ def _each_agent_once(entries: Iterable[Entry]) -> list[Entry]:
 
 def _baselines(block: _Block, agents: Sequence[Cut], maze: Maze) -> list[tuple[Cut, str]]:
     kinds = [one_of("baseline", kind, BASELINES) for kind in block.table.baselines]
+    unlike = {(one.label.activation, one.head, one.label.seed or 0): one for one in agents}
     cuts = {
-        (baseline_cut(one, kind, one.label.seed or 0, maze), kind): None for kind in kinds for one in agents
+        (baseline_cut(one, kind, seed, maze), kind): None
+        for kind in kinds
+        for (_, _, seed), one in unlike.items()
     }
     return list(cuts)
 
@@ -139,9 +149,8 @@ def _check_blocks(blocks: Sequence[_Block], agents: Sequence[Cut], maze: Maze) -
                 raise unknown("name in `only` or `skip`:", pattern, specs)
         for cut, baseline in cuts:
             if block.covers(cut.label):
-                runs += len(block.asked.learners(cut, block.asked.treatment(baseline))) * len(
-                    block.asked.goals
-                )
+                learners = block.asked.learners(cut, block.asked.treatment(baseline))
+                runs += len(learners) * len(block.asked.goals)
             if runs > MAX_TRANSFER_RUNS:
                 raise ProbeError(f"A study can have up to {MAX_TRANSFER_RUNS:,} transfer runs.")
 
@@ -169,21 +178,26 @@ def maze_plan(
     agents = [_stand_in(run) for entry in entries for run in entry.runs()] + list(outside)
     _check_blocks(blocks, agents, maze)
 
-    baselines: dict[str | None, dict[object, Run]] = {}
+    baselines: dict[str | None, RunSet] = defaultdict(RunSet)
     for block in blocks:
         for cut, kind in _baselines(block, agents, maze):
-            runs = block.asked.over(cut, kind) if block.covers(cut.label) else []
-            baselines.setdefault(cut.label.activation, {}).update((run.key, run) for run in runs)
+            if block.covers(cut.label):
+                baselines[cut.label.activation].update(block.asked.over(cut, kind))
+
+    def with_baselines(runs: RunSet, activation: str) -> RunSet:
+        """An activation's baselines follow its first encoder, so that half a study has them."""
+        runs.update(baselines.pop(activation, ()))
+        runs.update(baselines.pop(None, ()))
+        return runs
+
     plan = []
     for entry in entries:
-        # An activation's baselines follow its first spec, so that half a study has them.
-        due = baselines.pop(entry.spec.activation, {}) | baselines.pop(None, {})
         choose = partial(sweep, entry.request) if entry.select else None
-        plan.append(Lineage(entry.runs(), partial(_transfers, blocks), choose, list(due.values())))
+        others = with_baselines(RunSet(), entry.spec.activation)
+        plan.append(Lineage(entry.runs(), partial(_transfers, blocks), choose, others))
     for cut in outside:
-        due = baselines.pop(cut.label.activation or "relu", {}) | baselines.pop(None, {})
-        runs = [run for block in blocks if block.covers(cut.label) for run in block.asked.over(cut)]
-        plan.append(Lineage(others=[*runs, *due.values()]))
+        runs = _runs_over(cut, cut.label, blocks)
+        plan.append(Lineage(others=with_baselines(runs, cut.label.activation or "relu")))
     specs = [
         spec_identity(one.spec)
         | {"seeds": one.seeds, "steps": one.recipe.steps, "full": one.recipe.full, "select": one.select}

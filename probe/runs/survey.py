@@ -8,11 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from probe.runs.learners import LEARNERS
 from probe.runs.learners.maze_training import Choice
 from probe.runs.plan import Lineage, Plan
 from probe.runs.results import DONE, FAILED, LEFT, STATES, Results, state_of, trainer_of
-from probe.runs.run import TRAINING, TRIAL, Cut, Key, Run
+from probe.runs.run import Cut, Key, Run
+from probe.runs.run_set import RunsBySlot, RunSet, example_of
 from probe.store.containers import looks_whole
 from probe.store.records import Document
 
@@ -80,55 +80,66 @@ class Survey:
         path = self.results.agent_path(run, result) if result else None
         return trainer_of(run).cut(run, result, path)
 
-    def children(self, lineage: Lineage, training: Training) -> list[Run]:
+    def children(self, lineage: Lineage, training: Training) -> RunSet:
         if training.state == FAILED:
-            return []
-        return list(lineage.children(training.requested, self.cut(training)))
+            return RunSet()
+        return RunSet(lineage.children(training.requested, self.cut(training)))
 
-    def left(self, runs: Iterable[Run]) -> dict[Key, Run]:
-        """Each once. A run whose agent should be kept, and is gone, is left too."""
-        keyed = {run.learner.key(run): run for run in runs}
-        begun = [key for key, run in keyed.items() if key.record in self.results.records(run.learner.shelf)]
-        for key in begun:
-            if self._has_ended(keyed[key], key):
-                del keyed[key]
-        return keyed
+    def left(self, runs: Iterable[Run]) -> RunSet:
+        """A run whose agent should be kept, and is gone, is left too."""
+        left = RunSet()
+        for record, own in RunSet(runs).records.items():
+            found = self._found(record, own)
+            ended = {slot for slot, result in found.items() if self._has_ended(own, result)}
+            if ended:
+                own = {slot: own[slot] for slot in own if slot not in ended}
+            left.add_record(record, own)
+        return left
 
-    def _has_ended(self, run: Run, key: Key) -> bool:
-        result = self.results.ended(run, key)
-        if result and run.keeps_agent and state_of(result) == DONE:
-            return bool(self.results.usable_agent(run, result))
-        return result is not None
+    def _found(self, record: str, runs: RunsBySlot) -> dict[str | None, Document]:
+        """The results of those of one record's runs that have one."""
+        if None in runs:
+            result = self.results.result(runs[None], Key(record))
+            return {None: result} if result else {}
+        stored = self.results.slots(example_of(runs).learner.shelf, record)
+        return {slot: result for slot, result in stored.items() if slot in runs}
+
+    def _has_ended(self, runs: RunsBySlot, result: Document) -> bool:
+        """A run that keeps its agent has a record to itself."""
+        if None in runs and runs[None].keeps_agent and state_of(result) == DONE:
+            return bool(self.results.usable_agent(runs[None], result))
+        return state_of(result) != LEFT
 
     @cached_property
     def all_trainings(self) -> list[tuple[Lineage, Training]]:
         return [(lineage, one) for lineage in self.plan for one in self.trainings(lineage)]
 
     @cached_property
-    def runs(self) -> dict[Key, Run]:
-        """All but the parents, each once."""
-        children = (run for pair in self.all_trainings for run in self.children(*pair))
-        return {
-            run.learner.key(run): run
-            for runs in (children, *(one.others for one in self.plan))
-            for run in runs
-        }
+    def runs(self) -> RunSet:
+        """All but the parents."""
+        runs = RunSet()
+        for lineage, training in self.all_trainings:
+            runs.update(self.children(lineage, training))
+        for lineage in self.plan:
+            runs.update(lineage.others)
+        return runs
 
     @cached_property
     def _tally(self) -> tuple[Counter[tuple[str, str]], list[tuple[str, str]]]:
         """The count of each stage and state; and each error as a sentence, with its run's state."""
         counts = Counter(("training", one.state) for _, one in self.all_trainings)
         errors = [(f"{one.name}: {one.error}", one.state) for _, one in self.all_trainings if one.error]
-        later, stored = [], {key for learner in LEARNERS for key in self.results.records(learner.shelf)}
-        states = []
-        for key, run in self.runs.items():
-            result = self.results.result(run, key) if key.record in stored or run.keeps_agent else None
-            state = state_of(result) if result else LEFT
-            states.append((run.treatment.kind, state))
-            if result and state != DONE:
-                later.append((f"{run.name}: {result['error']}", state))
-        for (kind, state), count in Counter(states).items():
-            counts["training" if kind in (TRAINING, TRIAL) else "transfer", state] += count
+        later = []
+        for record, runs in self.runs.records.items():
+            stage = "training" if example_of(runs).is_training else "transfer"
+            found = self._found(record, runs)
+            if len(found) < len(runs):
+                counts[stage, LEFT] += len(runs) - len(found)
+            for slot, result in found.items():
+                state = state_of(result)
+                counts[stage, state] += 1
+                if state != DONE:
+                    later.append((f"{runs[slot].name}: {result['error']}", state))
         return counts, errors + sorted(later)
 
     @property

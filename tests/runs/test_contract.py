@@ -30,7 +30,7 @@ def maze_training(folder):
 
 def maze_transfer(folder):
     encoder = open_encoder(Source("table", save_table(folder / "table.npz", 0, MAZE.n_states)))
-    return GoalRuns(ranked_goals(MAZE)[:2], steps=500).over(cut_of(encoder, on_maze(encoder, MAZE)))
+    return list(GoalRuns(ranked_goals(MAZE)[:2], steps=500).over(cut_of(encoder, on_maze(encoder, MAZE))))
 
 
 def rainbow(folder):

@@ -20,11 +20,10 @@ def test_the_thesis_preset_holds_the_thesiss_runs(tmp_path):
     chapter_5 = {lineage.parents[0].learner.spec.name for lineage in study.plan[:33]}
     runs = study.survey().runs
     assert (
-        sum(run.encoder.label.spec in chapter_5 and run.learner.head != "linear" for run in runs.values())
-        == 142_725
+        sum(run.encoder.label.spec in chapter_5 and run.learner.head != "linear" for run in runs) == 142_725
     )
     agents = sum(len(lineage.parents) for lineage in study.plan)
-    assert len({key.record for key in runs}) + 4 * agents < 3000  # files
+    assert len(runs.records) + 4 * agents < 3000  # files
 
 
 def test_the_small_thesis_preset(probe):
@@ -110,7 +109,7 @@ def test_wrong_arguments(probe, arguments, cause):
 
 @given(count=st.integers(1, 30), first=st.integers(0, 1), before=st.integers(0, 99))
 def test_parts_cover_every_run_once_whether_counted_from_0_or_1(count, first, before):
-    keys = list(open_study(find_study("quick"), Path("nowhere")).survey().runs)
+    keys = [run.key for run in open_study(find_study("quick"), Path("nowhere")).survey().runs]
     parts = [Part.parse(f"{index}/{count}").of(keys, before) for index in range(first, count + first)]
     assert sorted(key for part in parts for key in part) == sorted(keys)
     assert max(map(len, parts)) - min(map(len, parts)) <= 1

@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from torch import nn
@@ -33,10 +33,11 @@ from probe.runs.run import (
     Treatment,
     Work,
 )
+from probe.runs.run_set import OnTasks, RunSet
 from probe.store.provenance import digest
 from probe.store.records import Document
 from probe.tasks.goals import Goal
-from probe.tasks.maze import MAX_SIDE, Maze, network_input, parse_maze
+from probe.tasks.maze import Maze, network_input, parse_maze
 from probe.training.curves import learning_curves, seconds_per_step
 from probe.training.engines.choice import COMPILED, stack_size
 from probe.training.run import DqnRun, check_steps, weights_seed
@@ -47,7 +48,6 @@ _DEFAULTS = {True: 1e-3, False: 1e-4}
 _LEAST_STEPS = 50_000  # in a job over frozen features, so that storing it costs little beside running it
 _BYTES_PER_RUN = 270  # its record, and its row in transfer.csv
 _ENCODER_IS = {SCRATCH: "trained", FINE_TUNED: FINE_TUNED}  # and in every other run, frozen
-_SLOTS = [str(rank) for rank in range(MAX_SIDE**2)]
 _parsed_maze = lru_cache(maxsize=4)(parse_maze)
 
 
@@ -105,22 +105,9 @@ class MazeTransfer(Learner):
     shelf = "runs"
 
     def key(self, run: Run) -> Key:
-        """A study has hundreds of thousands, so this makes no call that it can do without."""
-        cut: Any
-        goal: Any
-        cut, goal, (kind, _), _, steps, seed, _ = run
-        encoder_is = _ENCODER_IS.get(kind, FROZEN)
-        record = _record_key(
-            cut.label.fingerprint,
-            cut.layer,
-            goal.maze.text,
-            self.head,
-            encoder_is,
-            steps,
-            self.step_size,
-            seed,
-        )
-        return tuple.__new__(Key, (record, _SLOTS[goal.rank]))
+        cut, goal = _parts(run)
+        protocol = self.head, _ENCODER_IS.get(run.treatment.kind, FROZEN), run.steps, self.step_size, run.seed
+        return Key(_record_key(cut.label.fingerprint, cut.layer, goal.maze.text, *protocol), str(goal.rank))
 
     def name(self, run: Run) -> str:
         cut, goal = _parts(run)
@@ -271,15 +258,18 @@ class GoalRuns:
     def treatment(self, baseline: str | None = None) -> Treatment:
         return Treatment(baseline or (FINE_TUNED if self.fine_tune else FROZEN))
 
-    def over(self, cut: Cut, baseline: str | None = None) -> list[Run]:
+    @cached_property
+    def _goals_by_slot(self) -> dict[str | None, Goal]:
+        return {str(goal.rank): goal for goal in self.goals}
+
+    def over(self, cut: Cut, baseline: str | None = None) -> RunSet:
         """The runs of an encoder, or of the `baseline` that `cut` stands for."""
         treatment = self.treatment(baseline)
         if treatment.kind == FINE_TUNED and cut.source and isinstance(cut.source.origin, LabelledFeatures):
             raise ProbeError(f"{cut.label.name} cannot be fine-tuned: only probe's own checkpoints can.")
         seeds = replace(self, seeds=None).seeds_for(cut) if baseline else self.seeds_for(cut)
-        return [
-            Run(cut, goal, treatment, learner, self.steps, seed)
-            for seed in seeds
-            for learner in self.learners(cut, treatment)
-            for goal in self.goals
-        ]
+        runs = RunSet()
+        for seed, learner, goal in product(seeds, self.learners(cut, treatment), self.goals[:1]):
+            first = Run(cut, goal, treatment, learner, self.steps, seed)
+            runs.add_record(first.key.record, OnTasks(first, self._goals_by_slot))
+        return runs
