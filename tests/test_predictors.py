@@ -229,6 +229,9 @@ def test_a_metric_in_one_file_gets_its_row_as_the_manual_shows(tmp_path):
     agents = (
         population(FOLDER.parent / "claims").set_index("name").loc[Ledger(FOLDER / "maze").encoders["name"]]
     )
+    collapsed = np.array([np.all(one == one[0]) for one in agents["features"]])
+    assert f"{collapsed.sum()} agent(s) have no value: the representation has collapsed" in printed
+    agents = agents[~collapsed]
     expected = stats.spearmanr([np.linalg.matrix_rank(one) for one in agents["features"]], agents["auc"])
     assert re.search(rf"table_rank +{len(agents)} +{expected.statistic:.2f}", printed)
 
