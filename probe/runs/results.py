@@ -15,7 +15,7 @@ from probe.errors import ProbeError
 from probe.runs.learners import LEARNERS
 from probe.runs.learners.maze_transfer import MazeTransfer, stored_maze
 from probe.runs.measurement import Measurement, measure, measurement_key
-from probe.runs.run import Key, Outcome, Run, TrainedAgent, Trainer
+from probe.runs.run import Outcome, Run, TrainedAgent, Trainer
 from probe.store.containers import looks_whole
 from probe.store.provenance import checked_digest, digest
 from probe.store.records import Document, Listing, Records, key_of
@@ -131,24 +131,21 @@ class Results:
             self._slots[key] = _slots(self.records(shelf).get(key, ()))
         return self._slots[key]
 
-    def found(self, run: Run, key: Key | None = None) -> Sequence[Document]:
-        """The run's results, the best first. `key` is its own, where the caller has that at hand."""
-        record, slot = key or run.key
+    def found(self, run: Run) -> Sequence[Document]:
+        """The run's results, the best first."""
+        record, slot = run.key
         if slot is None:
             return self.records(run.learner.shelf).get(record, ())
         result = self.slots(run.learner.shelf, record).get(slot)
         return () if result is None else (result,)
 
-    def result(self, run: Run, key: Key | None = None) -> Document | None:
-        key = key or run.key
-        if key.slot is not None:
-            return self.slots(run.learner.shelf, key.record).get(key.slot)
-        found = self.found(run, key)
+    def result(self, run: Run) -> Document | None:
+        found = self.found(run)
         return found[0] if found else None
 
-    def ended(self, run: Run, key: Key | None = None) -> Document | None:
+    def ended(self, run: Run) -> Document | None:
         """Its result, unless the run is left to do."""
-        result = self.result(run, key)
+        result = self.result(run)
         return None if state_of(result) == LEFT else result
 
     def store(self, outcomes: Sequence[Outcome]) -> None:
@@ -297,7 +294,7 @@ class AgentFolder(Results):
     def agent_path(self, run: Run, result: Document | None = None) -> Path:
         return self.folder / f"{run.name}.pt"
 
-    def found(self, run: Run, key: Key | None = None) -> Sequence[Document]:
+    def found(self, run: Run) -> Sequence[Document]:
         """Anything under the run's name that is not the identical run is an error."""
         result = None
         for path in filter(Path.exists, self.agent_files(run, {})[::-1] if run.keeps_agent else []):
@@ -312,7 +309,7 @@ class AgentFolder(Results):
                 ) from cause
         if result:
             return [result]
-        return [one for one in super().found(run, key) if one["error"] or not run.keeps_agent]
+        return [one for one in super().found(run) if one["error"] or not run.keeps_agent]
 
     def _store_alone(self, outcome: Outcome) -> None:
         run, _, agent, _ = outcome

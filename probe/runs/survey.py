@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from probe.runs.learners.maze_training import Choice
 from probe.runs.plan import Lineage, Plan
 from probe.runs.results import DONE, FAILED, LEFT, STATES, Results, state_of, trainer_of
-from probe.runs.run import Cut, Key, Run
+from probe.runs.run import Cut, Run
 from probe.runs.run_set import RunsBySlot, RunSet, example_of
 from probe.store.containers import looks_whole
 from probe.store.records import Document
@@ -99,7 +99,7 @@ class Survey:
     def _found(self, record: str, runs: RunsBySlot) -> dict[str | None, Document]:
         """The results of those of one record's runs that have one."""
         if None in runs:
-            result = self.results.result(runs[None], Key(record))
+            result = self.results.result(runs[None])
             return {None: result} if result else {}
         stored = self.results.slots(example_of(runs).learner.shelf, record)
         return {slot: result for slot, result in stored.items() if slot in runs}
