@@ -7,7 +7,7 @@ import numpy as np
 
 from probe.kernels import kernel
 from probe.kernels.network import Gradient, Network, draw_shifted, transpose_conv2
-from probe.kernels.scene import CORNERS, PARITIES, SPOT, Scene, scene_backward, scene_forward
+from probe.kernels.scene import CORNERS, PARITIES, SPOT, Scene, gather_slopes, scene_backward, scene_forward
 from probe.kernels.vectors import add_to, load, relu, store, where_positive, zeros
 from probe.kernels.windows import CELLS_PER_PARITY, cells_backward
 
@@ -16,13 +16,6 @@ from probe.kernels.windows import CELLS_PER_PARITY, cells_backward
 def _copy_spots(scene: Scene, outputs: np.ndarray) -> None:
     for spot in range(len(outputs)):
         store(outputs, (spot, 0), relu(load(scene.pre2, (spot, 0), SPOT)))
-
-
-@kernel
-def _gather_slopes(scene: Scene, slopes: np.ndarray) -> None:
-    for spot in range(len(slopes)):
-        d_pre = where_positive(load(scene.pre2, (spot, 0), SPOT), load(slopes, (spot, 0), SPOT))
-        add_to(scene.d_pre2, (spot, 0), d_pre)
 
 
 @kernel
@@ -39,7 +32,7 @@ def convolved_forward(
             continue
         _copy_spots(network.background, outputs[row])
         for place, spot in enumerate(windows.spots[observation]):
-            store(outputs, (row, spot, 0), load(windows.act2, (slots[row], place, 0), SPOT))
+            store(outputs, (row, spot, 0), relu(load(windows.pre2, (slots[row], place, 0), SPOT)))
 
 
 @kernel
@@ -47,11 +40,11 @@ def _state_backward(network: Network, state: int, slot: int, slopes: np.ndarray)
     """A spot in the window is the background's plus the window's change, so both get its gradient."""
     windows, background = network.windows, network.background
     for place, spot in enumerate(windows.spots[state]):
-        d_pre = where_positive(load(windows.act2, (slot, place, 0), SPOT), load(slopes, (spot, 0), SPOT))
+        d_pre = where_positive(load(windows.pre2, (slot, place, 0), SPOT), load(slopes, (spot, 0), SPOT))
         store(windows.d_pre2, (place, 0), d_pre)
         add_to(background.d_pre2, (spot, 0), d_pre)
         store(slopes, (spot, 0), zeros(SPOT))
-    _gather_slopes(background, slopes)
+    gather_slopes(background, slopes)
     for parity in range(PARITIES):
         for i in range(CELLS_PER_PARITY):
             for corner in range(CORNERS):
@@ -79,6 +72,6 @@ def convolved_backward(
             continue
         draw_shifted(canvas, observation)
         scene_forward(encoder, canvas.scene)
-        _gather_slopes(canvas.scene, slopes[row])
+        gather_slopes(canvas.scene, slopes[row])
         scene_backward(encoder, d.conv2_transposed, d.encoder, canvas.scene, d.z_total)
     cells_backward(encoder, d.conv2_transposed, d.encoder, network.background, windows, held)

@@ -129,7 +129,8 @@ def row_gradient(x: np.ndarray, d_out: np.ndarray, users: np.ndarray, first: int
     row, active = zeros(ROW), np.int64(users[k])
     while active:
         user, active = pop_bit(active)
-        row = multiply_add(x[first + user, k], load(d_out, (first + user, 0), ROW), row)
+        slot = np.uint64(first + user)  # unsigned, which spares the check for a negative index
+        row = multiply_add(x[slot, k], load(d_out, (slot, 0), ROW), row)
     return row
 
 

@@ -1,27 +1,43 @@
 """Matrix products for the encoder. Every width is a multiple of 32."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import config
 from numba.core.codegen import get_host_cpu_features
 
-from probe.kernels import kernel
+from probe.kernels import inlined, kernel
 from probe.kernels.head import row_gradient
-from probe.kernels.vectors import add_to, load, multiply_add, nonzero_bits, pop_bit, store, total, zeros
+from probe.kernels.vectors import (
+    add_to,
+    load,
+    mark_nonzero,
+    multiply_add,
+    nonzero_bits,
+    pop_bit,
+    store,
+    total,
+    zeros,
+)
 
 # Sums must fit in eight registers, which hold 16 numbers each with AVX-512 and otherwise at most 8.
 TILE = 32 if "+avx512f" in (vars(config)["CPU_FEATURES"] or get_host_cpu_features()) else 16
 WIDTH, LONG = 32, 4 * TILE
+GROUP = 16  # the entries of a sparse row that lie together: the channels of one spot
+WORD = 64  # bits
 ROWS_AT_ONCE = 4  # in `product`, whose rows must be a multiple of it
 
 
 class SparseRow(NamedTuple):
-    """Scratch space for the entries of one row vector that matter, and for their gradients."""
+    """Scratch space for one row vector, of which only some groups of `GROUP` entries are held.
 
-    columns: np.ndarray
-    values: np.ndarray
-    gradients: np.ndarray
+    A *place* numbers the groups that are held. Of their entries, only the active ones are read or written.
+    """
+
+    groups: np.ndarray  # (place,): which of the row's groups it holds
+    values: np.ndarray  # (place × GROUP,)
+    gradients: np.ndarray  # (place, GROUP)
+    active: np.ndarray  # a bit for each value. Long words spare the loops most of their unforeseen ends
     users: np.ndarray  # for each of 32 inputs, a bit per row
 
 
@@ -61,46 +77,72 @@ def sparse_product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
 def add_sparse_transposed(a: np.ndarray, d_out: np.ndarray, d_b: np.ndarray, users: np.ndarray) -> None:
     """d_b += aᵀ d_out: the gradient of `sparse_product`, each row of it summed in registers."""
     for first in range(0, len(a), 32):
-        for k in range(32):
-            users[k] = 0
+        marks = zeros(32)
         for i in range(first, min(first + 32, len(a))):
-            inputs, bit = a[i], np.uint32(1 << (i - first))
-            for k in range(32):
-                users[k] |= bit if inputs[k] != 0 else np.uint32(0)
+            marks = mark_nonzero(marks, load(a, (i, 0), 32), 1 << (i - first))
+        store(users, (0,), marks)
         for k in range(32):
             if users[k]:
                 add_to(d_b, (k, 0), row_gradient(a, d_out, users, first, k))
 
 
+@inlined
+def hold_group(x: SparseRow, place: int, group: int, values: Any, gate: Any) -> None:
+    """Places are filled in order, from 0. An entry is active where `gate` is not 0."""
+    word, shift = place * GROUP // WORD, place * GROUP % WORD
+    x.groups[place] = group
+    store(x.values, (place * GROUP,), values)
+    x.active[word] = (x.active[word] if shift else 0) | nonzero_bits(gate) << shift
+
+
+@inlined
+def _next_entry(x: SparseRow, first: int, active: int) -> tuple[Any, Any, int]:
+    """The next entry of the word that starts at `first`: where it is held, its column, and the bits left."""
+    bit, left = pop_bit(active)
+    at = np.uint64(first + bit)
+    return at, x.groups[at // np.uint64(GROUP)] * np.uint64(GROUP) + at % np.uint64(GROUP), left
+
+
 @kernel
-def sparse_forward(x: SparseRow, count: int, weights: np.ndarray, start: np.ndarray, out: np.ndarray) -> None:
-    """out = start + x @ weights, over the first `count` entries of x."""
+def sparse_forward(
+    x: SparseRow, places: int, weights: np.ndarray, start: np.ndarray, out: np.ndarray
+) -> None:
+    """out = start + x @ weights, over the first `places` of x."""
     if len(out) % LONG:
         for j in range(0, len(out), WIDTH):
             row = zeros(WIDTH)
-            for i in range(count):
-                row = multiply_add(x.values[i], load(weights, (x.columns[i], j), WIDTH), row)
+            for first in range(0, places * GROUP, WORD):
+                active = x.active[first // WORD]
+                while active:
+                    at, column, active = _next_entry(x, first, active)
+                    row = multiply_add(x.values[at], load(weights, (column, j), WIDTH), row)
             store(out, (j,), row + load(start, (j,), WIDTH))
         return
     for j in range(0, len(out), LONG):  # wide layers are bound by memory, which likes long reads
         wide = zeros(LONG)
-        for i in range(count):
-            wide = multiply_add(x.values[i], load(weights, (x.columns[i], j), LONG), wide)
+        for first in range(0, places * GROUP, WORD):
+            active = x.active[first // WORD]
+            while active:
+                at, column, active = _next_entry(x, first, active)
+                wide = multiply_add(x.values[at], load(weights, (column, j), LONG), wide)
         store(out, (j,), wide + load(start, (j,), LONG))
 
 
 @kernel
 def sparse_backward(
-    x: SparseRow, count: int, weights: np.ndarray, d_weights: np.ndarray, d_out: np.ndarray
+    x: SparseRow, places: int, weights: np.ndarray, d_weights: np.ndarray, d_out: np.ndarray
 ) -> None:
     """d_weights += xᵀ d_out, and x.gradients = weights @ d_out."""
-    for i in range(count):
-        column, value, dot = x.columns[i], x.values[i], zeros(WIDTH)
-        for j in range(0, len(d_out), WIDTH):
-            delta = load(d_out, (j,), WIDTH)
-            dot = multiply_add(load(weights, (column, j), WIDTH), delta, dot)
-            add_to(d_weights, (column, j), delta * value)
-        x.gradients[i] = total(dot)
+    for first in range(0, places * GROUP, WORD):
+        active = x.active[first // WORD]
+        while active:
+            at, column, active = _next_entry(x, first, active)
+            value, dot = x.values[at], zeros(WIDTH)
+            for j in range(0, len(d_out), WIDTH):
+                delta = load(d_out, (j,), WIDTH)
+                dot = multiply_add(load(weights, (column, j), WIDTH), delta, dot)
+                add_to(d_weights, (column, j), delta * value)
+            x.gradients.flat[at] = total(dot)
 
 
 @kernel

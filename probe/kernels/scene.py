@@ -26,12 +26,13 @@ from probe.kernels import kernel
 from probe.kernels.products import (
     SparseRow,
     add_sparse_transposed,
+    hold_group,
     product,
     sparse_backward,
     sparse_forward,
     sparse_product,
 )
-from probe.kernels.vectors import add_to, load, nonzero_bits, pop_bit, relu, store, where_positive, zeros
+from probe.kernels.vectors import add_to, load, relu, store, where_positive, zeros
 
 CELL, SPOT = 32, 16  # the channels of a cell, and of a spot
 COLOURS = 3  # the channels of a pixel
@@ -70,17 +71,20 @@ class Scene(NamedTuple):
 
 
 @kernel
-def list_active(scene: Scene) -> int:
-    """Put the second layer's positive outputs in `scene.entries`."""
-    count = 0
+def hold_outputs(scene: Scene) -> int:
+    """Put the second layer's outputs in `scene.entries`, and say how many spots that is."""
     for spot in range(len(scene.pre2) - 1):
-        active = nonzero_bits(relu(load(scene.pre2, (spot, 0), SPOT)))
-        while active:
-            channel, active = pop_bit(active)
-            scene.entries.columns[count] = spot * SPOT + channel
-            scene.entries.values[count] = scene.pre2[spot, channel]
-            count += 1
-    return count
+        outputs = relu(load(scene.pre2, (spot, 0), SPOT))
+        hold_group(scene.entries, spot, spot, outputs, outputs)
+    return len(scene.pre2) - 1
+
+
+@kernel
+def gather_slopes(scene: Scene, slopes: np.ndarray) -> None:
+    """Add to `scene.d_pre2` what the gradients of the second layer's outputs, (spot, SPOT), ask for."""
+    for spot in range(len(scene.pre2) - 1):
+        d_pre = where_positive(load(scene.pre2, (spot, 0), SPOT), load(slopes, (spot, 0), SPOT))
+        add_to(scene.d_pre2, (spot, 0), d_pre)
 
 
 @kernel
@@ -102,7 +106,7 @@ def scene_forward(weights: EncoderWeights, scene: Scene) -> None:
             for corner in range(CORNERS):
                 share = load(scene.spread, (parity, cell, corner * SPOT), SPOT)
                 add_to(scene.pre2, (scene.spots[parity, cell, corner], 0), share)
-    sparse_forward(scene.entries, list_active(scene), weights.linear, weights.bias3, scene.z)
+    sparse_forward(scene.entries, hold_outputs(scene), weights.linear, weights.bias3, scene.z)
 
 
 @kernel
@@ -116,11 +120,8 @@ def scene_backward(
     """Add to `gradient` what `d_z` and the gathered gradients ask for, and clear the latter."""
     for unit in range(len(d_z)):
         gradient.bias3[unit] += d_z[unit]
-    count = list_active(scene)
-    sparse_backward(scene.entries, count, weights.linear, gradient.linear, d_z)
-    for i in range(count):
-        column = scene.entries.columns[i]
-        scene.d_pre2[column // SPOT, column % SPOT] += scene.entries.gradients[i]
+    sparse_backward(scene.entries, hold_outputs(scene), weights.linear, gradient.linear, d_z)
+    gather_slopes(scene, scene.entries.gradients)
     for parity in range(PARITIES):
         for cell in range(scene.pre1.shape[1]):
             for corner in range(CORNERS):

@@ -8,7 +8,7 @@ rest is the background's scene, which is computed once per update. `scene.py` ex
         · · · ·       conv1            2 3 2 3              conv2           o o o o       linear
         · · A ·     ─────────►         0 1 0 1            ─────────►        o o o o     ─────────►  z
         · · · ·                        2 3 2 3                              o o o o
-                                      (change1)           (spread)          (act2)
+                                      (change1)           (spread)          (pre2)
 
 Each parity has four of the window's cells. A slot's cells are rows `CELLS_PER_PARITY · slot` onward.
 """
@@ -19,15 +19,15 @@ import numpy as np
 
 from probe.kernels import inlined, kernel
 from probe.kernels.products import (
-    SparseRow,
     add_sparse_transposed,
+    hold_group,
     product,
     sparse_backward,
     sparse_forward,
     sparse_product,
 )
 from probe.kernels.scene import CELL, COLOURS, CORNERS, KERNEL_SIDE, PARITIES, SPOT, EncoderWeights, Scene
-from probe.kernels.vectors import add_to, load, nonzero_bits, pop_bit, relu, store, where_positive, zeros
+from probe.kernels.vectors import add_to, load, relu, store, where_positive, zeros
 
 FLOOR, AGENT = 1, 2  # colours: the agent's pixel turns the first from 1 to −1, and the second from −1 to 1
 PIXEL_CHANGE = 2
@@ -45,7 +45,7 @@ class Windows(NamedTuple):
     spots: np.ndarray  # (state, WINDOW_SPOTS): the background's spot
     change1: np.ndarray  # (parity, row, CELL): the first layer's output less the background's
     spread: np.ndarray  # (parity, row, corner × SPOT): what that change adds to each of the cell's spots
-    act2: np.ndarray  # (slot, WINDOW_SPOTS, SPOT): the second layer's output
+    pre2: np.ndarray  # (slot, WINDOW_SPOTS, SPOT): the second layer's, before ReLU
     d_pre2: np.ndarray  # (WINDOW_SPOTS, SPOT): for one slot at a time
     d_spread: np.ndarray  # as `spread`
     d_change1: np.ndarray  # (row, CELL): for one parity at a time
@@ -62,18 +62,12 @@ def with_agent(pre: Any, conv1: np.ndarray, tap: int) -> Any:
 
 
 @kernel
-def list_changes(background: Scene, spots: np.ndarray, act2: np.ndarray, entries: SparseRow) -> int:
-    """Put in `entries` the second layer's output less the background's, wherever either is positive."""
-    count = 0
-    for place, spot in enumerate(spots):
-        before = relu(load(background.pre2, (spot, 0), SPOT))
-        active = nonzero_bits(load(act2, (place, 0), SPOT) + before)
-        while active:
-            channel, active = pop_bit(active)
-            entries.columns[count] = spot * SPOT + channel
-            entries.values[count] = act2[place, channel] - max(background.pre2[spot, channel], np.float32(0))
-            count += 1
-    return count
+def hold_changes(background: Scene, spots: np.ndarray, pre2: np.ndarray) -> None:
+    """Hold the second layer's output less the background's. It is active where either is positive."""
+    for place in range(WINDOW_SPOTS):
+        before = relu(load(background.pre2, (spots[place], 0), SPOT))
+        after = relu(load(pre2, (place, 0), SPOT))
+        hold_group(background.entries, place, spots[place], after - before, after + before)
 
 
 @kernel
@@ -99,35 +93,26 @@ def windows_forward(
                 store(windows.change1, (parity, CELLS_PER_PARITY * slot + i, 0), change)
         sparse_product(windows.change1[parity][rows], weights.conv2[parity], windows.spread[parity][rows])
     for slot in slots:
-        state, act2 = states[slot], windows.act2[slot]
+        state, pre2 = states[slot], windows.pre2[slot]
         if state >= n_states:
             continue
         for place in range(WINDOW_SPOTS):
-            store(act2, (place, 0), load(background.pre2, (windows.spots[state, place], 0), SPOT))
+            store(pre2, (place, 0), load(background.pre2, (windows.spots[state, place], 0), SPOT))
         for parity in range(PARITIES):
             for i in range(CELLS_PER_PARITY):
                 for corner in range(CORNERS):
                     share = load(windows.spread, (parity, CELLS_PER_PARITY * slot + i, corner * SPOT), SPOT)
-                    add_to(act2, (windows.corners[state, parity, i, corner], 0), share)
-        for place in range(WINDOW_SPOTS):
-            store(act2, (place, 0), relu(load(act2, (place, 0), SPOT)))
-        count = list_changes(background, windows.spots[state], act2, background.entries)
-        sparse_forward(background.entries, count, weights.linear, background.z, z[slot])
+                    add_to(pre2, (windows.corners[state, parity, i, corner], 0), share)
+        hold_changes(background, windows.spots[state], pre2)
+        sparse_forward(background.entries, WINDOW_SPOTS, weights.linear, background.z, z[slot])
 
 
 @kernel
-def spots_backward(background: Scene, spots: np.ndarray, act2: np.ndarray, d_pre2: np.ndarray) -> None:
-    """From the gradients of `list_changes`'s entries to those of the window's and the background's spots."""
-    count = 0
+def spots_backward(background: Scene, spots: np.ndarray, pre2: np.ndarray, d_pre2: np.ndarray) -> None:
+    """From the gradients of `hold_changes`'s entries to those of the window's and the background's spots."""
     for place, spot in enumerate(spots):
-        active = nonzero_bits(load(act2, (place, 0), SPOT) + relu(load(background.pre2, (spot, 0), SPOT)))
-        while active:
-            channel, active = pop_bit(active)
-            d_pre2[place, channel] = background.entries.gradients[count]
-            count += 1
-    for place, spot in enumerate(spots):
-        d_change = load(d_pre2, (place, 0), SPOT)
-        d_pre = where_positive(load(act2, (place, 0), SPOT), d_change)
+        d_change = load(background.entries.gradients, (place, 0), SPOT)
+        d_pre = where_positive(load(pre2, (place, 0), SPOT), d_change)
         store(d_pre2, (place, 0), d_pre)
         add_to(
             background.d_pre2,
@@ -150,9 +135,9 @@ def windows_backward(
     for slot, state in enumerate(states):
         if state >= len(windows.spots):
             continue
-        count = list_changes(background, windows.spots[state], windows.act2[slot], background.entries)
-        sparse_backward(background.entries, count, weights.linear, gradient.linear, d_z[slot])
-        spots_backward(background, windows.spots[state], windows.act2[slot], windows.d_pre2)
+        hold_changes(background, windows.spots[state], windows.pre2[slot])
+        sparse_backward(background.entries, WINDOW_SPOTS, weights.linear, gradient.linear, d_z[slot])
+        spots_backward(background, windows.spots[state], windows.pre2[slot], windows.d_pre2)
         for parity in range(PARITIES):
             for i in range(CELLS_PER_PARITY):
                 for corner in range(CORNERS):

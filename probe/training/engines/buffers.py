@@ -62,7 +62,7 @@ def _new_scene(tables: Geometry, units: int) -> Scene:
     cells, spots = tables.real.shape[1], tables.n_spots + 1
     patches = aligned(*tables.background_patches.shape)
     patches[...] = tables.background_patches
-    entries = SPOT * spots
+    places = max(spots, WINDOW_SPOTS)
     return Scene(
         real=tables.real,
         spots=tables.spots,
@@ -78,7 +78,11 @@ def _new_scene(tables: Geometry, units: int) -> Scene:
         d_act1=aligned(cells, CELL),
         d_pre1=aligned(cells, CELL),
         entries=SparseRow(
-            np.zeros(entries, np.int64), aligned(entries), aligned(entries), aligned(CELL).view(np.uint32)
+            groups=np.zeros(places, np.uint64),
+            values=aligned(places * SPOT),
+            gradients=aligned(places, SPOT),
+            active=np.zeros(places, np.int64),
+            users=aligned(CELL).view(np.uint32),
         ),
     )
 
@@ -92,7 +96,7 @@ def _new_windows(tables: Geometry, slots: int) -> Windows:
         spots=tables.window_spots,
         change1=aligned(PARITIES, rows, CELL),
         spread=aligned(PARITIES, rows, CORNERS * SPOT),
-        act2=aligned(slots, WINDOW_SPOTS, SPOT),
+        pre2=aligned(slots, WINDOW_SPOTS, SPOT),
         d_pre2=aligned(WINDOW_SPOTS, SPOT),
         d_spread=aligned(PARITIES, rows, CORNERS * SPOT),
         d_change1=aligned(rows, CELL),
