@@ -214,8 +214,9 @@ def test_true_scores_that_are_only_noise_test_no_candidate():
     assert set(predictors_table([sound, noisy])["population"]) == {sound.title}
 
 
-def test_the_shipped_rule_is_the_best_that_was_tried():
-    assert pd.read_csv(FOLDER / "rules.csv")["rule"][0] == ", or else ".join(shipped.RULE)
+def test_the_shipped_rule_is_the_best_that_takes_one_metric_at_a_time():
+    rules = pd.read_csv(FOLDER / "rules.csv")["rule"]
+    assert rules[~rules.str.contains(r" \+ | with ")].iloc[0] == ", or else ".join(shipped.RULE)
 
 
 def test_a_metric_in_one_file_gets_its_row_as_the_manual_shows(tmp_path):

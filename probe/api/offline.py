@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -162,6 +163,13 @@ def _track_record(metric: str, sampling: Sampling, measured: Measurement) -> lis
     return findings(metric, SKILLED if sampling.policy else RANDOM, family)
 
 
+def _default_metric(records: dict[str, list[Finding]], sampling: Sampling) -> str | None:
+    """`records` are in the order of `RULE`, which was chosen on a random policy's data and no other."""
+    if sampling.policy:
+        return max(records, key=lambda name: fmean(one.rho for one in records[name]), default=None)
+    return next(iter(records), None)
+
+
 def _told(record: Sequence[Finding]) -> str:
     places = [
         f"{fixed(one.rho)} ({fixed(one.rho_low)} to {fixed(one.rho_high)}) in {one.population}"
@@ -236,7 +244,8 @@ def rank_offline(
     missing = _why_missing(varied)
     candidates = [rank_by] if rank_by else RULE
     records = {name: _track_record(name, sampling, measurements[0]) for name in candidates}
-    metric = rank_by or next((name for name in RULE if records[name] and name not in missing), None)
+    usable = {name: record for name, record in records.items() if record and name not in missing}
+    metric = rank_by or _default_metric(usable, sampling)
     wanted, record = ([metric], records[metric]) if metric else (_POOLED, [])
     used = [name for name in wanted if name not in missing]
     if not used:

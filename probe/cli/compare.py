@@ -115,7 +115,7 @@ def compare(
         Option(
             metavar="METRIC",
             help="An offline metric, value_fit or effective_rank.",
-            show_default="fitted_q, if it has a record",
+            show_default="logme, if it has a record",
             rich_help_panel=TRANSITIONS,
         ),
     ] = None,

@@ -10,7 +10,7 @@ import pandas as pd
 PATH = Path(__file__).with_name("track_record.csv")
 RANDOM, SKILLED = "random", "skilled"  # the policy that made the transitions
 # `probe compare --offline` ranks by the first of these that every encoder has, and that has a record.
-RULE = ("fitted_q", "value_fit", "effective_rank")
+RULE = ("logme", "value_fit", "effective_rank")
 
 
 class Finding(NamedTuple):

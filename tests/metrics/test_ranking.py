@@ -71,16 +71,16 @@ def in_breakout(**options):
 
 @pytest.mark.parametrize(("low", "best"), [(0.6, "seeing"), (-0.1, None)])
 def test_a_leader_is_named_only_if_the_metrics_record_supports_it(record, low, best):
-    record(("fitted_q", "minatar", low), ("effective_rank", "minatar", 0.5), ("fitted_q", "minigrid", -0.5))
+    record(("logme", "minatar", low), ("effective_rank", "minatar", 0.5), ("logme", "minigrid", -0.5))
     result = in_breakout()
     json.dumps(result, allow_nan=False)
     assert (result["best"], result["ranking"][0]["name"]) == (best, "seeing")
-    assert all(row["score"] == row["fitted_q"] for row in result["ranking"])
+    assert all(row["score"] == row["logme"] for row in result["ranking"])
     assert [one["family"] for one in result["record"]] == ["minatar"]
     assert f"{low + 0.2:.2f} ({low:.2f} to {low + 0.3:.2f}) in Some Game" in result["notes"]["record"]
     assert "trained on the task, it was 0.07." in result["notes"]["record"]
     assert "It was chosen on Some Game" in result["notes"]["record"]
-    assert result["metric"] == "fitted_q" and "transitions" not in result["notes"]
+    assert result["metric"] == "logme" and "transitions" not in result["notes"]
 
 
 def test_the_rules_second_metric_stands_in_and_claims_no_certainty(record):
