@@ -26,7 +26,7 @@ from probe.metrics.maze import TANGENT_PENALTY
 from probe.report.tables import Table
 from probe.stats.intervals import Estimate, spread_out
 from probe.stats.models import Model, Predictor, predict_held_out, r2_gain
-from probe.stats.prediction import fit_line
+from probe.stats.prediction import HIGHEST_SCORE
 from probe.store.spreadsheet import write_csv
 from probe.tasks.goals import optimal_values
 from probe.tasks.maze import thesis_maze
@@ -95,13 +95,15 @@ def _scored(folder: Path) -> pd.DataFrame:
     return pd.DataFrame(rows).set_index("fingerprint").drop(columns="name")
 
 
-def _line(x: np.ndarray, y: np.ndarray, specs: np.ndarray) -> Predictor:
-    return fit_line(x, y)
+def fit_line(x: np.ndarray, y: np.ndarray, specs: np.ndarray) -> Predictor:
+    centre = x.mean(axis=0)
+    slopes = np.linalg.lstsq(x - centre, y - y.mean())[0]
+    return lambda new: ((new - centre) @ slopes + y.mean()).clip(0, HIGHEST_SCORE)
 
 
 def _line_on_the_best(x: np.ndarray, y: np.ndarray, specs: np.ndarray) -> Predictor:
-    best = [np.argmax([r_squared(predict_held_out(_line, one[:, None], y, specs), y) for one in x.T])]
-    return lambda new: fit_line(x[:, best], y)(new[:, best])
+    best = [np.argmax([r_squared(predict_held_out(fit_line, one[:, None], y, specs), y) for one in x.T])]
+    return lambda new: fit_line(x[:, best], y, specs)(new[:, best])
 
 
 def run(folder: Path = STUDY) -> None:
@@ -114,7 +116,7 @@ def run(folder: Path = STUDY) -> None:
     def r2(model: Model, names: list[str]) -> Estimate:
         return r2_gain(y, specs, predict_held_out(model, study[names].to_numpy(), y, specs))
 
-    fits = {name: r2(_line, [name]) for name in scored} | {NESTED: r2(_line_on_the_best, list(scored))}
+    fits = {name: r2(fit_line, [name]) for name in scored} | {NESTED: r2(_line_on_the_best, list(scored))}
     rows = [{"candidate": name, **spread_out("r2", fit)} for name, fit in fits.items()]
     table = Table("", "", "", pd.DataFrame(rows).sort_values("r2", ascending=False))
     write_csv(folder / "candidate_fits.csv", table.data.round(4))

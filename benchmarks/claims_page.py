@@ -1,52 +1,82 @@
-"""results.md of the study of the thesis's claims: its verdicts, and how the earlier prediction fared."""
+"""results.md of the study of the thesis's claims: its verdicts, and how the predictions fared."""
 
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.candidates import fit_line
 from benchmarks.markdown import markdown
 from probe import population
 from probe.papers.miahi_claims import CLAIMS
 from probe.papers.miahi_planned import planned_verdicts
 from probe.papers.verdicts import VERDICTS
-from probe.report.wording import fixed
+from probe.report.wording import fixed, with_interval
 from probe.stats import reference
-from probe.stats.prediction import LEVEL, accuracy
+from probe.stats.correlation import correlation
+from probe.stats.intervals import MIN_GROUPS, Estimate
+from probe.stats.models import predict_held_out, r2_gain
+from probe.stats.prediction import LEVEL, accuracy, conformal_reach, with_bounds
+from probe.stats.reference import ENDS
 from probe.store.results_reader import read_tables
 from probe.store.spreadsheet import write_csv
 
 PREDICTIONS = "predictions.csv"
-_ENDS = ["predicted", "low", "high"]
+
+
+@cache
+def _line() -> Callable[[reference.Values], list[float]]:
+    """The released prediction: a straight line in `tangent_fit`, with an interval of one width."""
+    agents = reference.fitted_agents()
+    x, y, specs = (
+        agents[[reference.FIT]].to_numpy(),
+        agents["auc"].to_numpy(),
+        pd.factorize(agents["spec"])[0],
+    )
+    line, reach = fit_line(x, y, specs), conformal_reach(predict_held_out(fit_line, x, y, specs) - y)
+    return lambda values: with_bounds(line(np.array([[values[reference.FIT]]])), reach)[:, 0].tolist()
 
 
 def keep_predictions(folder: Path) -> None:
     """Add the agents that are new. Earlier rows stay, and so outlive a new reference population."""
     path = folder / PREDICTIONS
     rows = pd.read_csv(path, dtype={"reference": str}).to_dict("records") if path.exists() else []
-    known = {row["name"] for row in rows}
-    for agent in read_tables(folder).metrics.to_dict("records"):
-        if agent["name"] in known:
-            continue
-        row = {"name": agent["name"], "reference": reference.model_summary()["id"]} | dict.fromkeys(_ENDS)
-        if not reference.out_of_range(agent, agent["width"], reference.fitted_agents()):
-            row |= dict(zip(_ENDS, np.round(reference.predict(agent), 4), strict=True))
-        rows.append(row)
+    known = {(row["name"], row["model"]) for row in rows}
+    agents = read_tables(folder).metrics.to_dict("records")
+    for model, predict in {"process": reference.predict, "line": _line()}.items():
+        for agent in (one for one in agents if (one["name"], model) not in known):
+            row = {"name": agent["name"], "model": model, "reference": reference.model_summary()["id"]}
+            row |= dict.fromkeys(ENDS)
+            if not reference.out_of_range(agent, agent["width"], reference.fitted_agents()):
+                row |= dict(zip(ENDS, np.round(predict(agent), 4), strict=True))
+            rows.append(row)
     write_csv(path, pd.DataFrame(rows))
 
 
-def _prediction(folder: Path) -> str:
-    agents = population(folder).merge(pd.read_csv(folder / PREDICTIONS), on="name")
+def prediction_table(agents: pd.DataFrame) -> str:
+    """For all the agents and for each activation. Those that were declined have no value in `ENDS`."""
     rows = []
     for label, own in [("All", agents), *((f"`{name}`", one) for name, one in agents.groupby("activation"))]:
         given = own.dropna(subset="predicted")
         if len(given) > 2:
-            found = accuracy(given[_ENDS].to_numpy().T, given["auc"].to_numpy())
-            rho = given["predicted"].corr(given["auc"], method="spearman")
-            figures = [fixed(found.rmse), fixed(found.r2), fixed(rho), f"{found.coverage:.0%}"]
-            rows.append([label, len(own), own["spec"].nunique(), len(own) - len(given), *figures])
+            predicted, scores = given["predicted"].to_numpy(), given["auc"].to_numpy()
+            found, specs = accuracy(given[ENDS].to_numpy().T, scores), given["spec"].to_numpy(str)
+            r2 = Estimate(found.r2)
+            if len(set(specs)) >= MIN_GROUPS:
+                r2 = r2_gain(scores, pd.factorize(specs)[0], predicted)
+            rho = correlation("spearman", predicted, scores, specs)
+            figures = [fixed(found.rmse), *(with_interval(one, bounded=True) for one in (r2, rho))]
+            counts = [len(own), own["spec"].nunique(), len(own) - len(given)]
+            rows.append([label, *counts, *figures, f"{found.coverage:.0%}"])
     header = ["Agents", "Number", "Specs", "Declined", "RMS error", "R²", "Spearman's ρ"]
     return markdown([*header, f"In the {LEVEL:.0%} interval"], rows)
+
+
+def on_fresh_agents(folder: Path, model: str) -> str:
+    predictions = pd.read_csv(folder / PREDICTIONS)
+    return prediction_table(population(folder).merge(predictions[predictions["model"] == model], on="name"))
 
 
 def write_page(folder: Path, unfinished: list[str]) -> None:
@@ -63,7 +93,9 @@ def write_page(folder: Path, unfinished: list[str]) -> None:
         "## The prediction, on agents that it has never seen",
         "The [predicted score](../../docs/prediction.md) was fitted to the smaller study. These agents have "
         "other seeds and goals, but mostly the same specs.",
-        _prediction(folder),
+        on_fresh_agents(folder, "process"),
+        "The last release predicted with a straight line in `tangent_fit`. This is how that does on them.",
+        on_fresh_agents(folder, "line"),
     ]
     if unfinished:
         parts.insert(

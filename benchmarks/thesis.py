@@ -11,13 +11,15 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.candidates import NESTED, STUDY
+from benchmarks.claims_page import on_fresh_agents, prediction_table
 from benchmarks.markdown import markdown
 from benchmarks.predictors import page as predictors
+from benchmarks.predictors.maze import CLAIMS
 from probe import correlate
 from probe.report.tables import Table
 from probe.report.wording import fixed, with_interval
 from probe.stats.intervals import Estimate
-from probe.stats.reference import INPUT, fitted_agents, model_summary, predict
+from probe.stats.reference import ENDS, fitted_agents, left_out
 from probe.store.text import listed
 
 ROOT = Path(__file__).parent.parent
@@ -112,27 +114,11 @@ def beside_the_authors() -> str:
 
 
 def accuracy() -> str:
-    model = model_summary()
-    return (
-        f"The prediction is fitted to {model['n_fitted']} agents of {model['n_fitted_specs']} specs. "
-        f"With each spec left out, it declines {model['declined']:.0%} of those tried.\n"
-        f"For the rest, its error is {model['rmse']:.2f} (RMS), its R² is {fixed(model['r2'])}, and "
-        f"{model['coverage']:.0%} of the scores fall in their {model['level']:.0%} intervals."
-    )
+    return prediction_table(fitted_agents().join(left_out()[ENDS]))
 
 
-def ranking() -> str:
-    agents = fitted_agents()
-    within = [
-        f"{fixed(own[INPUT].corr(own['auc'], method='spearman'))} for `{activation}`"
-        for activation, own in agents.groupby("activation")
-    ]
-    ceiling = predict({INPUT: 1})[0]
-    higher = (agents["auc"] > ceiling).mean()
-    return (
-        f"Spearman's ρ between `{INPUT}` and the score is {listed(within)}.\n"
-        f"The line ends at {ceiling:.1f}, and {higher:.0%} of the agents score higher."
-    )
+def fresh_accuracy() -> str:
+    return on_fresh_agents(CLAIMS, "process")
 
 
 def links() -> str:
@@ -162,7 +148,7 @@ def candidates() -> str:
 
 BLOCKS: dict[str, Callable[[], str]] = {
     **{block.__name__: block for block in (progress, verdicts, scores, saves, beside_the_authors)},
-    **{block.__name__: block for block in (accuracy, ranking, links, candidates)},
+    **{block.__name__: block for block in (accuracy, fresh_accuracy, links, candidates)},
     **predictors.BLOCKS,
     "claims": lambda: _as_reported("claims", ["The thesis (section)", "Verdict", "Our evidence"]),
     "goals": lambda: _as_reported(

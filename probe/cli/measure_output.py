@@ -21,7 +21,7 @@ from probe.report.measure_findings import MOST_NAMED, measure_findings, next_ste
 from probe.report.measured import PropertyEvidence
 from probe.runs.measurement import Measurement
 from probe.runs.prediction import PREDICTED, document_of, predict
-from probe.stats.reference import INPUT, model_summary
+from probe.stats.reference import INPUTS, model_summary
 from probe.store.text import listed
 
 _SIDE_BY_SIDE = 4
@@ -172,11 +172,11 @@ def _print_predictions(measurements: Sequence[Measurement]) -> None:
     stdout.print()
     print_table(["name", "predicted transfer (of 10)", f"{model['level']:.0%} interval"], rows)
     stdout.print(
-        f"\nIt is a line in {INPUT}, fitted to {model['n_fitted']} agents trained in "
-        f"{model['n_fitted_specs']} ways. With each way left out,\n"
+        f"\nThe prediction follows from {listed(INPUTS)}.\n"
+        f"It is fitted to {model['n_fitted']} agents trained in {model['n_fitted_specs']} ways. "
+        "With each way left out,\n"
         f"the error is {model['rmse']:.2f} (RMS; R² {model['r2']:.2f}), and "
-        f"{model['coverage']:.0%} of scores fall in their intervals.\n"
-        "It tells poor representations from good ones, but does not rank the good."
+        f"{model['coverage']:.0%} of scores fall in their intervals."
     )
 
 

@@ -29,10 +29,10 @@ class Prediction:
 
 
 def predict(measurement: Measurement) -> Prediction:
-    if measurement.data or reference.INPUT not in measurement.values:
+    if measurement.data or reference.FIT not in measurement.values:
         return Prediction(why_not=_ELSEWHERE)
-    if measurement.values[reference.INPUT] is None:
-        return Prediction(why_not=measurement.notes[reference.INPUT])
+    if measurement.values[reference.FIT] is None:
+        return Prediction(why_not=measurement.notes[reference.FIT])
     # The measurement's own scores may be relative to other maxima than the population's.
     raw = {name: measurement.values[name] for name in THESIS_MAXIMA}
     values = measurement.values | normalized(raw, THESIS_MAXIMA)

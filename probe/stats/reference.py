@@ -14,11 +14,14 @@ from probe.store.provenance import digest
 
 PATH = Path(__file__).with_name("reference.csv")
 # None of these needs action values, which a bare encoder lacks.
-INPUT = "tangent_fit"
+FIT = "tangent_fit"
+INPUTS = [FIT, "orthogonality", "feature_norm"]
+_LENGTH_SCALES = [0.25, 5, 4]  # about three standard deviations of each, as `_positions` has them
+_LEAST_ORTHOGONALITY = 1e-3  # keeps its logarithm finite
 _SHAPE = ["dynamics_awareness", "orthogonality", "sparsity"]
-# The line does not use these, so they need only be near the population's.
 _SHAPE_MARGIN, _NORM_FACTOR = 0.05, 2
-_INPUT_MARGIN = 0.01  # many agents are within this of a perfect fit, which is no reason to decline
+_FIT_MARGIN = 0.01  # many agents are within this of a perfect fit, which is no reason to decline
+ENDS = ["predicted", "low", "high"]
 
 Values = Mapping[str, float | None]
 
@@ -32,7 +35,7 @@ def population() -> pd.DataFrame:
 
 @cache
 def fitted_agents() -> pd.DataFrame:
-    return population().dropna(subset=INPUT, ignore_index=True)
+    return population().dropna(subset=INPUTS, ignore_index=True)
 
 
 def percentiles(values: Values) -> dict[str, float]:
@@ -51,7 +54,7 @@ def out_of_range(values: Values, width: int, among: pd.DataFrame) -> list[str]:
     # Whether a norm suits transfer depends on the step size, which depends on the width.
     norms = among.loc[(among["width"] <= NARROW) == (width <= NARROW), "feature_norm"]
     ranges = {
-        INPUT: (among[INPUT].min() - _INPUT_MARGIN, among[INPUT].max() + _INPUT_MARGIN),
+        FIT: (among[FIT].min() - _FIT_MARGIN, among[FIT].max() + _FIT_MARGIN),
         "feature_norm": (norms.min() / _NORM_FACTOR, norms.max() * _NORM_FACTOR),
         **{
             name: (among[name].min() - _SHAPE_MARGIN, among[name].max() + _SHAPE_MARGIN)
@@ -67,33 +70,44 @@ def out_of_range(values: Values, width: int, among: pd.DataFrame) -> list[str]:
     return phrases
 
 
+def _positions(agents: pd.DataFrame) -> np.ndarray:
+    fit, orthogonality, norm = agents[INPUTS].to_numpy(float).T
+    return np.column_stack([fit, np.log(orthogonality + _LEAST_ORTHOGONALITY), np.log(norm)]) / _LENGTH_SCALES
+
+
 @cache
 def forecaster() -> Forecaster:
     table = fitted_agents()
-    return Forecaster(table[[INPUT]].to_numpy(), table["auc"].to_numpy(), table["spec"].to_numpy())
+    return Forecaster(_positions(table), table["auc"].to_numpy(), table["spec"].to_numpy())
 
 
 def predict(values: Values) -> list[float]:
     """The transfer score, and the ends of its interval."""
-    return forecaster().predict(np.array([[values[INPUT]]]))[:, 0].tolist()
+    return forecaster().predict(_positions(pd.DataFrame([values])))[:, 0].tolist()
+
+
+@cache
+def left_out() -> pd.DataFrame:
+    """The agents that would get a prediction, with its `ENDS`, had their spec not been in the population."""
+    table, parts = fitted_agents(), []
+    for spec, own in table.groupby("spec"):
+        others = table[table["spec"] != spec]
+        given = own[[not out_of_range(row, row["width"], others) for row in own.to_dict("records")]]
+        ends = forecaster().without(spec).predict(_positions(given))
+        parts.append(given.assign(**dict(zip(ENDS, ends, strict=True))))
+    return pd.concat(parts)
 
 
 @cache
 def model_summary() -> dict[str, Any]:
-    """The accuracy is of the predictions that would be given, had each spec not been in the population."""
-    table = fitted_agents()
-    predictions, scores = [], []
-    for spec, own in table.groupby("spec"):
-        others = table[table["spec"] != spec]
-        given = own[[not out_of_range(row, row["width"], others) for row in own.to_dict("records")]]
-        predictions.append(forecaster().without(spec).predict(given[[INPUT]].to_numpy()))
-        scores.extend(given["auc"])
+    """The accuracy is of `left_out`."""
+    table, given = fitted_agents(), left_out()
     return {
         "id": digest(PATH.read_text(encoding="utf-8")),
         "n_agents": len(population()),
         "n_fitted": len(table),
         "n_fitted_specs": table["spec"].nunique(),
         "level": LEVEL,
-        "declined": 1 - len(scores) / len(table),
-        **accuracy(np.hstack(predictions), np.array(scores))._asdict(),
+        "declined": 1 - len(given) / len(table),
+        **accuracy(given[ENDS].to_numpy().T, given["auc"].to_numpy())._asdict(),
     }

@@ -4,14 +4,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import linregress, percentileofscore
+from scipy.stats import percentileofscore
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import Matern
 
 import probe as api
 from probe.encoders.encoder import on_maze, open_encoder
 from probe.encoders.maze_checkpoint import read_checkpoint
 from probe.encoders.sources import Source
 from probe.networks.agent import MazeTrunk, seeded
-from probe.stats.reference import fitted_agents, model_summary, out_of_range, percentiles, population
+from probe.stats.reference import (
+    fitted_agents,
+    left_out,
+    model_summary,
+    out_of_range,
+    percentiles,
+    population,
+)
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
 QUICKLY = ["--resamples", 0]
@@ -22,14 +31,20 @@ def table():
     return on_maze(open_encoder(Source("example", read_checkpoint(EXAMPLE)))).table
 
 
+def inputs(agents):
+    logs = np.log([agents["orthogonality"] + 0.001, agents["feature_norm"]])
+    return np.column_stack([agents["tangent_fit"], *logs])
+
+
 def test_a_maze_agent_gets_percentiles_and_a_prediction(probe):
     [result] = probe("measure", EXAMPLE, *QUICKLY, "--json").json
     for name in ["complexity_reduction", "sparsity", "srank", "value_fit", "tangent_fit"]:
         expected = percentileofscore(population()[name].dropna(), result[name], kind="mean")
         assert result["percentiles"][name] == pytest.approx(expected)
-    line = linregress(fitted_agents()["tangent_fit"], fitted_agents()["auc"])
+    process = GaussianProcessRegressor(Matern([0.25, 5, 4], nu=1.5) + 100, alpha=0.015, optimizer=None)
+    process.fit(inputs(fitted_agents()), fitted_agents()["auc"])
     score, low, high = (result[f"predicted_transfer{end}"] for end in ("", "_low", "_high"))
-    assert score == pytest.approx(line.intercept + line.slope * result["tangent_fit"])
+    assert score == pytest.approx(process.predict(inputs(result))[0])
     assert 0 <= low < score < high <= 10
     assert "predicted_transfer" not in result["notes"]
 
@@ -116,6 +131,11 @@ def test_another_maze_or_environment_gets_neither(probe, tmp_path):
 def test_left_out_specs_of_the_population_fall_in_their_intervals_as_often_as_claimed():
     model = model_summary()
     assert model["coverage"] == pytest.approx(model["level"], abs=0.05)
+
+
+def test_left_out_agents_are_ranked_the_right_way_round_within_every_activation():
+    for _, own in left_out().groupby("activation"):
+        assert own["predicted"].corr(own["auc"], method="spearman") > 0.6
 
 
 def test_an_untrained_encoder_is_predicted_to_score_as_the_studys_random_baseline_did():
