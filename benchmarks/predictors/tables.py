@@ -17,7 +17,16 @@ from probe.stats.intervals import spread_out
 from probe.stats.track_record import RANDOM, RULE, Finding
 from probe.tasks.registry import find_task
 
-POPULATIONS = [maze.MAZE, "minigrid", "breakout", "space-invaders", "asterix", "atari-breakout", "ms-pacman"]
+POPULATIONS = [
+    maze.MAZE,
+    "minigrid",
+    "breakout",
+    "space-invaders",
+    "asterix",
+    "atari-breakout",
+    "ms-pacman",
+    "boxing",
+]
 THE_RULE, WIDTH = "the_rule", "width"
 RIVALS = ["reward_probe", "effective_rank"]
 LEAST_DEFINED = 0.9  # a candidate that fewer of the encoders have gets no row
