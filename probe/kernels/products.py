@@ -23,7 +23,7 @@ from probe.kernels.vectors import (
 # Sums must fit in eight registers, which hold 16 numbers each with AVX-512 and otherwise at most 8.
 TILE = 32 if "+avx512f" in (vars(config)["CPU_FEATURES"] or get_host_cpu_features()) else 16
 WIDTH, LONG = 32, 4 * TILE
-GROUP = 16  # the entries of a sparse row that lie together: the channels of one spot
+GROUP = 16  # the entries of a sparse row that lie together
 WORD = 64  # bits
 ROWS_AT_ONCE = 4  # in `product`, whose rows must be a multiple of it
 

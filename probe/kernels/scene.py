@@ -24,6 +24,7 @@ import numpy as np
 
 from probe.kernels import kernel
 from probe.kernels.products import (
+    GROUP,
     SparseRow,
     add_sparse_transposed,
     hold_group,
@@ -34,7 +35,8 @@ from probe.kernels.products import (
 )
 from probe.kernels.vectors import add_to, load, relu, store, where_positive, zeros
 
-CELL, SPOT = 32, 16  # the channels of a cell, and of a spot
+CELL = 32  # the channels of a cell
+SPOT = GROUP  # the channels of a spot, which a `SparseRow` holds together
 COLOURS = 3  # the channels of a pixel
 KERNEL_SIDE = 4  # of both convolutions; each of its 4 × 4 positions is a *tap*
 PARITIES = 4

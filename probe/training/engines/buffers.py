@@ -1,5 +1,7 @@
 """The arrays that the kernels work in, allocated once per run."""
 
+import math
+
 import numpy as np
 
 from probe.constants import BATCH, RECENT_EPISODES
@@ -7,7 +9,7 @@ from probe.kernels.adam import Adam
 from probe.kernels.experience import STATE, Experience, Slots
 from probe.kernels.head import HeadWeights
 from probe.kernels.network import Canvas, Gradient, Network, restart
-from probe.kernels.products import SparseRow
+from probe.kernels.products import WORD, SparseRow
 from probe.kernels.scene import CELL, CORNERS, PARITIES, SPOT, EncoderWeights, Scene
 from probe.kernels.windows import CELLS_PER_PARITY, WINDOW_SPOTS, Windows
 from probe.networks.agent import MazeTrunk, QNetwork
@@ -81,7 +83,7 @@ def _new_scene(tables: Geometry, units: int) -> Scene:
             groups=np.zeros(places, np.uint64),
             values=aligned(places * SPOT),
             gradients=aligned(places, SPOT),
-            active=np.zeros(places, np.int64),
+            active=np.zeros(math.ceil(places * SPOT / WORD), np.int64),
             users=aligned(CELL).view(np.uint32),
         ),
     )
