@@ -150,6 +150,9 @@ def _ranking(contenders: Sequence[Contender], names: Sequence[str], is_pooled: b
         _row(one, score, errors, 1 + int((scores > score).sum()), ranks)
         for one, (score, errors), ranks in zip(contenders, scored, intervals, strict=True)
     ]
+    if not is_pooled:
+        for row in rows:  # a metric's own interval stays within the values that it can take
+            row["score_interval"] = row["intervals"].get(names[0], row["score_interval"])
     return sorted(rows, key=lambda row: row["rank"])
 
 

@@ -21,7 +21,7 @@ from probe.cli.importing import (
     env_id,
 )
 from probe.cli.options import ANALYSIS, CHECKPOINTS, Device, Jobs, Json, MazeFile, Out, parse_settings
-from probe.cli.output import cell, print_json, print_table, stdout
+from probe.cli.output import cell, print_json, print_meanings, print_table, stdout
 from probe.constants import (
     COMPARING_MINUTES,
     COMPARING_STEPS,
@@ -223,7 +223,8 @@ def _show(found: dict[str, Any]) -> None:
 
 
 def _show_offline(found: dict[str, Any]) -> None:
-    from probe.metrics import METRICS, OFFLINE_METRICS
+    from probe.metrics import OFFLINE_METRICS
+    from probe.report.glossary import meanings
 
     notes, chance = dict(found["notes"]), found["chance"]
     stdout.print(found["answer"])
@@ -245,8 +246,8 @@ def _show_offline(found: dict[str, Any]) -> None:
     stdout.print(f"\n{found['meaning']}", end="")
     has_intervals = any(row["score_interval"] for row in found["ranking"])
     stdout.print(f" The intervals are {found['level']:.0%} ones." if has_intervals else "")
-    for one in [*(one for one in METRICS if one.name == found["metric"]), *shown]:
-        stdout.print(f"High {one.name}: {one.meaning}")
+    print_meanings(meanings(name for name in [found["metric"], *(one.name for one in shown)] if name))
+    stdout.print()
     missing = defaultdict(list)
     for one in OFFLINE_METRICS:
         if one.name in notes:

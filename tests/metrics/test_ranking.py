@@ -50,9 +50,9 @@ def test_the_planted_order_is_found_with_an_untrained_baseline():
 def record(monkeypatch):
     """Replaces the published findings with made-up ones, each given as (metric, family, ρ's lower bound)."""
 
-    def publish(*found):
+    def publish(*found, data="random"):
         findings = [
-            Finding(metric, "random", "Some Game", family, False, 30, low + 0.2, low, low + 0.3, 0.25, 0.07)
+            Finding(metric, data, "Some Game", family, False, 30, low + 0.2, low, low + 0.3, 0.25, 0.07)
             for metric, family, low in found
         ]
         monkeypatch.setattr(track_record, "_every_finding", lambda: findings)
@@ -92,11 +92,19 @@ def test_the_rules_second_metric_stands_in_and_claims_no_certainty(record):
     assert "5,000 transitions" in result["notes"]["transitions"]
 
 
+@pytest.mark.parametrize(("low", "metric"), [(0.6, "logme"), (0.1, "effective_rank")])
+def test_on_a_policys_data_the_metric_with_the_best_record_ranks(record, low, metric):
+    record(("logme", "minatar", low), ("effective_rank", "minatar", 0.5), data="skilled")
+    result = in_breakout(count=1000, policy=ROOT / "examples/encoders/dqn-breakout.zip")
+    assert result["metric"] == metric and result["record"][0]["data"] == "skilled"
+
+
 def test_the_maze_has_its_own_record_and_the_command_prints_it(probe, record):
     record(("value_fit", "maze", -0.1), ("effective_rank", "maze", 0.3), ("effective_rank", "minatar", 0.5))
     printed = " ".join(probe("compare", ROOT / "checkpoints", "--offline").out.split())
     assert "no encoder is recommended" in printed and "was 0.10 (-0.10 to 0.20) in Some Game." in printed
-    assert "High value_fit:" in printed and "The intervals are" not in printed
+    assert f"value_fit {meaning_of('value_fit')} It had no clear link to transfer in its one test." in printed
+    assert "The intervals are" not in printed
 
 
 @pytest.mark.parametrize(
@@ -121,6 +129,14 @@ def test_equal_encoders_have_no_leader_and_one_metric_can_be_the_score():
     assert result["best"] is None
     assert [row["rank_interval"] for row in result["ranking"]] == [[1, 2], [1, 2]]
     assert all(row["score"] == row["return_probe"] for row in result["ranking"])
+
+
+def test_a_scores_interval_has_only_values_that_its_metric_can_take():
+    noise = np.random.default_rng(0).normal(size=(CELLS, 1))
+    arrays = ring(episodes=8) | {"rewards": np.random.default_rng(3).normal(size=400)}
+    [row] = rank([as_features(arrays, lambda x: x @ noise)], rank_by="logme")["ranking"]
+    low, high = row["score_interval"]
+    assert low == 0 and high > 2 * row["score"]
 
 
 def test_what_cannot_be_ranked_is_refused_with_the_reason():
