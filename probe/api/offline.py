@@ -195,19 +195,29 @@ def _told(record: Sequence[Finding]) -> str:
     return " ".join([*sentences, _DECIDE])
 
 
-def _answer(ranking: Sequence[Result], metric: str | None, is_advised: bool) -> tuple[str | None, str]:
+def _doubt(metric: str | None, record: Sequence[Finding]) -> str | None:
+    """Why the record does not support a recommendation, unless it does."""
+    if not record:
+        return "This order has no record here"
+    if any(one.rho_low <= 0 for one in record):
+        return f"The record of {metric} is too weak here"
+    if not any(one.held_out for one in record):
+        return f"Here {metric} has been tested only on the encoders that it was chosen on"
+    return None
+
+
+def _answer(ranking: Sequence[Result], metric: str | None, doubt: str | None) -> tuple[str | None, str]:
     """The clear leader, if there is one, and a sentence that says so.
 
     Args:
         metric: The one that the ranking is by, if it is a single one.
-        is_advised: Whether the user chose that metric, or its record supports it.
+        doubt: A reason to recommend none.
     """
     leader, *others = ranking
     if not others:
         return None, f"There is nothing to compare {leader['name']} with."
-    if not is_advised:
-        reason = f"The record of {metric} is too weak here" if metric else "This order has no record here"
-        return None, f"{reason}, so no encoder is recommended."
+    if doubt:
+        return None, f"{doubt}, so no encoder is recommended."
     if leader["rank_interval"] == [1, 1]:
         return leader["name"], f"By {metric}, {leader['name']} is clearly ahead."
     if metric not in _HELD_OUT:
@@ -256,8 +266,7 @@ def rank_offline(
         raise ProbeError(f"There is no metric to rank all of these by.{reasons}")
 
     ranking = _ranking(contenders, used, is_pooled=not metric)
-    is_supported = bool(record) and all(one.rho_low > 0 for one in record)
-    best, answer = _answer(ranking, metric, is_advised=bool(rank_by) or is_supported)
+    best, answer = _answer(ranking, metric, None if rank_by else _doubt(metric, record))
     notes = {"record": _told(record)} if record else {"untested": UNTESTED}
     notes |= {name: reason for name, reason in missing.items() if name in _HELD_OUT}
     transitions = measurements[0].facts["transitions"]

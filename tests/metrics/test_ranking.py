@@ -50,9 +50,9 @@ def test_the_planted_order_is_found_with_an_untrained_baseline():
 def record(monkeypatch):
     """Replaces the published findings with made-up ones, each given as (metric, family, ρ's lower bound)."""
 
-    def publish(*found, data="random"):
+    def publish(*found, data="random", held_out=True):
         findings = [
-            Finding(metric, data, "Some Game", family, False, 30, low + 0.2, low, low + 0.3, 0.25, 0.07)
+            Finding(metric, data, "Some Game", family, held_out, 30, low + 0.2, low, low + 0.3, 0.25, 0.07)
             for metric, family, low in found
         ]
         monkeypatch.setattr(track_record, "_every_finding", lambda: findings)
@@ -69,9 +69,17 @@ def in_breakout(**options):
     return compare(encoders, "MinAtar/Breakout-v1", offline=True, assume={"output": "features"}, **options)
 
 
-@pytest.mark.parametrize(("low", "best"), [(0.6, "seeing"), (-0.1, None)])
-def test_a_leader_is_named_only_if_the_metrics_record_supports_it(record, low, best):
-    record(("logme", "minatar", low), ("effective_rank", "minatar", 0.5), ("logme", "minigrid", -0.5))
+@pytest.mark.parametrize(
+    ("low", "held_out", "best", "said"),
+    [
+        (0.6, True, "seeing", "seeing is clearly ahead"),
+        (-0.1, True, None, "too weak"),
+        (0.6, False, None, "only on the encoders that it was chosen on"),
+    ],
+)
+def test_a_leader_is_named_only_if_the_metrics_record_supports_it(record, low, held_out, best, said):
+    others = [("effective_rank", "minatar", 0.5), ("logme", "minigrid", -0.5)]
+    record(("logme", "minatar", low), *others, held_out=held_out)
     result = in_breakout()
     json.dumps(result, allow_nan=False)
     assert (result["best"], result["ranking"][0]["name"]) == (best, "seeing")
@@ -79,7 +87,8 @@ def test_a_leader_is_named_only_if_the_metrics_record_supports_it(record, low, b
     assert [one["family"] for one in result["record"]] == ["minatar"]
     assert f"{low + 0.2:.2f} ({low:.2f} to {low + 0.3:.2f}) in Some Game" in result["notes"]["record"]
     assert "trained on the task, it was 0.07." in result["notes"]["record"]
-    assert "It was chosen on Some Game" in result["notes"]["record"]
+    assert ("It was chosen on Some Game" in result["notes"]["record"]) != held_out
+    assert said in result["answer"]
     assert result["metric"] == "logme" and "transitions" not in result["notes"]
 
 
