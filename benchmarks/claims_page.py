@@ -24,6 +24,7 @@ from probe.store.results_reader import read_tables
 from probe.store.spreadsheet import write_csv
 
 PREDICTIONS = "predictions.csv"
+PROCESS, LINE = "process", "line"  # the models
 
 
 @cache
@@ -45,7 +46,7 @@ def keep_predictions(folder: Path) -> None:
     rows = pd.read_csv(path, dtype={"reference": str}).to_dict("records") if path.exists() else []
     known = {(row["name"], row["model"]) for row in rows}
     agents = read_tables(folder).metrics.to_dict("records")
-    for model, predict in {"process": reference.predict, "line": _line()}.items():
+    for model, predict in {PROCESS: reference.predict, LINE: _line()}.items():
         for agent in (one for one in agents if (one["name"], model) not in known):
             row = {"name": agent["name"], "model": model, "reference": reference.model_summary()["id"]}
             row |= dict.fromkeys(ENDS)
@@ -56,9 +57,11 @@ def keep_predictions(folder: Path) -> None:
 
 
 def prediction_table(agents: pd.DataFrame) -> str:
-    """For all the agents and for each activation. Those that were declined have no value in `ENDS`."""
+    """For all the agents and for parts of them. Those that were declined have no value in `ENDS`."""
+    parts = {"All": agents} | {f"`{name}`": own for name, own in agents.groupby("activation")}
+    parts["New specs"] = agents[~agents["spec"].isin(reference.fitted_agents()["spec"])]
     rows = []
-    for label, own in [("All", agents), *((f"`{name}`", one) for name, one in agents.groupby("activation"))]:
+    for label, own in parts.items():
         given = own.dropna(subset="predicted")
         if len(given) > 2:
             predicted, scores = given["predicted"].to_numpy(), given["auc"].to_numpy()
@@ -67,16 +70,22 @@ def prediction_table(agents: pd.DataFrame) -> str:
             if len(set(specs)) >= MIN_GROUPS:
                 r2 = r2_gain(scores, pd.factorize(specs)[0], predicted)
             rho = correlation("spearman", predicted, scores, specs)
-            figures = [fixed(found.rmse), *(with_interval(one, bounded=True) for one in (r2, rho))]
+            errors = [fixed((predicted - scores).mean()), fixed(found.rmse)]
+            figures = [*errors, *(with_interval(one, bounded=True) for one in (r2, rho))]
+            covered = given["auc"].between(given["low"], given["high"]).groupby(given["spec"]).mean()
             counts = [len(own), own["spec"].nunique(), len(own) - len(given)]
-            rows.append([label, *counts, *figures, f"{found.coverage:.0%}"])
-    header = ["Agents", "Number", "Specs", "Declined", "RMS error", "R²", "Spearman's ρ"]
-    return markdown([*header, f"In the {LEVEL:.0%} interval"], rows)
+            rows.append([label, *counts, *figures, f"{found.coverage:.0%}", f"{covered.mean():.0%}"])
+    header = ["Agents", "Number", "Specs", "Declined", "Mean error", "RMS error", "R²", "Spearman's ρ"]
+    return markdown([*header, f"In the {LEVEL:.0%} interval", "The same, by spec"], rows)
+
+
+def predictions_of(folder: Path, model: str) -> pd.DataFrame:
+    predictions = pd.read_csv(folder / PREDICTIONS)
+    return predictions[predictions["model"] == model]
 
 
 def on_fresh_agents(folder: Path, model: str) -> str:
-    predictions = pd.read_csv(folder / PREDICTIONS)
-    return prediction_table(population(folder).merge(predictions[predictions["model"] == model], on="name"))
+    return prediction_table(population(folder).merge(predictions_of(folder, model), on="name"))
 
 
 def write_page(folder: Path, unfinished: list[str]) -> None:
@@ -93,9 +102,9 @@ def write_page(folder: Path, unfinished: list[str]) -> None:
         "## The prediction, on agents that it has never seen",
         "The [predicted score](../../docs/prediction.md) was fitted to the smaller study. These agents have "
         "other seeds and goals, but mostly the same specs.",
-        on_fresh_agents(folder, "process"),
+        on_fresh_agents(folder, PROCESS),
         "The last release predicted with a straight line in `tangent_fit`. This is how that does on them.",
-        on_fresh_agents(folder, "line"),
+        on_fresh_agents(folder, LINE),
     ]
     if unfinished:
         parts.insert(

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.candidates import NESTED, STUDY
-from benchmarks.claims_page import on_fresh_agents, prediction_table
+from benchmarks.claims_page import PROCESS, on_fresh_agents, prediction_table
 from benchmarks.markdown import markdown
 from benchmarks.predictors import page as predictors
 from benchmarks.predictors.maze import CLAIMS
@@ -118,7 +118,7 @@ def accuracy() -> str:
 
 
 def fresh_accuracy() -> str:
-    return on_fresh_agents(CLAIMS, "process")
+    return on_fresh_agents(CLAIMS, PROCESS)
 
 
 def links() -> str:

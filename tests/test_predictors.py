@@ -47,6 +47,17 @@ def test_a_metric_that_only_tells_agents_from_the_rest_is_shown_up():
     assert (row["rho"], row["rho_among_agents"]) == pytest.approx((1 - 6 * 40 / 990, -1))
 
 
+def test_an_architecture_that_is_clearly_ranked_backwards_is_named():
+    scores = np.arange(60.0)
+    truth = truth_of(scores, list(map(str, range(60))))
+    truth.encoders["architecture"] = ["plain"] * 36 + ["unclear"] * 12 + ["backwards"] * 12
+    unclear = 36 + np.array([5, 11, 1, 9, 3, 7, 10, 0, 8, 4, 2, 6])
+    backwards = 48 + np.array([11, 9, 10, 8, 6, 7, 5, 3, 4, 2, 0, 1])
+    row = truth.row(pd.Series([*scores[:36], *unclear, *backwards]), pd.Series(np.ones(60)))
+    assert row["rho_low"] > 0 and stats.spearmanr(unclear, scores[:12]).statistic < 0
+    assert row["reversed_among"] == "backwards"
+
+
 def test_a_row_has_scipys_rho_and_a_worked_regret_and_cost():
     truth, values = truth_of([1.0, 2, 3, 4, 5, 9], list("abcdef")), pd.Series([0.1, None, 0.3, 0.9, 0.9, 0.5])
     row = truth.row(values, pd.Series(np.full(6, 0.5)))
@@ -241,6 +252,7 @@ def test_a_metric_in_one_file_gets_its_row_as_the_manual_shows(tmp_path):
     ("body", "name", "message"),
     [
         ("return sample.features[0]", "mine", "must return one number, and it returned ndarray"),
+        ("import torch; return torch.tensor(3.0)", "mine", "is 3 for every agent"),
         ("return 2", "mine", "is 2 for every agent"),
         ("return float('inf')", "mine", "have no value: it returned inf"),
         ("raise Undefined('my reason')", "mine", "have no value: my reason"),

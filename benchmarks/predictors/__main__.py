@@ -40,7 +40,9 @@ def try_metric(reference: str) -> None:
     """Print its row for the maze, beside those of some of probe's own."""
     metric = load_object(reference)
     if not isinstance(metric, Metric):
-        raise ProbeError(f"{reference} is not a metric. Put @metric(...) above the function.")
+        raise ProbeError(
+            f'{reference} is not a metric. It needs @metric("What a high value means.") above it.'
+        )
     population = Scored.read(FOLDER / maze.MAZE)
     with blaming([split_reference(reference)[0]]):
         values, reasons = maze.values_of(metric, population.ledger)
@@ -60,11 +62,13 @@ def try_metric(reference: str) -> None:
             row["candidate"],
             row["encoders"],
             estimate_text(row, "rho"),
-            *(fixed(row.get(key, float("nan"))) for key in ["regret", *within]),
+            f"{row['regret']:.0%}",
+            *(fixed(row.get(key, float("nan"))) for key in within),
         ]
         for row in rows
     ]
     print_table(["metric", "agents", "Spearman's ρ", "regret", *within], cells)
+    typer.echo("Regret is what taking the highest value loses, as a share of the range of the scores.")
     if lacking:
         typer.echo(lacking)
 

@@ -15,7 +15,7 @@ TITLE_WIDTH = 16  # characters
 LOOKS = {
     RANDOM: ("on a random policy's data", "#0072B2", "o", -0.17),
     SKILLED: ("on a skilled policy's data", "#E69F00", "s", 0.17),
-    NO_DATA: ("real runs, or the width", "#222222", "D", 0),
+    NO_DATA: ("with no transitions", "#222222", "D", 0),
 }
 
 

@@ -7,9 +7,11 @@ from numbers import Real
 from pathlib import Path
 
 import pandas as pd
+from torch import Tensor
 
 from benchmarks.candidates import STUDY as FIRST_STUDY
 from benchmarks.claims import opened
+from benchmarks.claims_page import PROCESS, predictions_of
 from benchmarks.population import families
 from benchmarks.predictors.ledger import NO_DATA, REAL_RUNS, Entries, Ledger, Score
 from benchmarks.predictors.scoring import FEW_RUNS, RIVALS_SEED, metric_scores, timed_runs
@@ -21,6 +23,7 @@ from probe.errors import ProbeError
 from probe.metrics import METRICS, Metric, Sample, compute_metrics
 from probe.metrics.probes import inverse_dynamics, state_probe
 from probe.papers.miahi_planned import STUDY
+from probe.stats.reference import INPUTS
 from probe.stats.track_record import RANDOM
 from probe.store.results_reader import read_tables
 
@@ -28,6 +31,7 @@ MAZE = "maze"
 FIRST_TITLE, SECOND_TITLE = "the first maze study", "the second maze study"
 CLAIMS = FOLDER.parent / "claims"
 CANDIDATES = [*METRICS, inverse_dynamics, state_probe]  # its fixed transitions have no rewards
+PREDICTED = "predicted_score"
 FEW_GOALS = ["rank:43", "rank:129"]  # the middle of each half
 BESIDE = ["tangent_fit", "value_fit", "effective_rank"]  # what a new metric is shown with
 
@@ -62,6 +66,8 @@ def values_of(metric: Metric, ledger: Entries) -> tuple[pd.Series, Counter[str]]
     for name, representation in representations(ledger):
         found, notes = compute_metrics(Sample.of(representation), [metric])
         value = found[metric.name]
+        if isinstance(value, Tensor) and not value.ndim:
+            value = value.item()
         if value is not None and not isinstance(value, Real):
             raise ProbeError(f"{metric.name} must return one number, and it returned {type(value).__name__}.")
         if value is None or not isfinite(value):
@@ -69,6 +75,15 @@ def values_of(metric: Metric, ledger: Entries) -> tuple[pd.Series, Counter[str]]
         else:
             values[name] = float(value)
     return pd.Series(values, dtype=float), reasons
+
+
+def _enter_predictions(ledger: Ledger) -> None:
+    """Those of `probe measure`, as they were made before these agents could be fitted to."""
+    predicted = predictions_of(CLAIMS, PROCESS).set_index("name")["predicted"].replace({nan: None})
+    seconds = ledger.scores[ledger.scores["candidate"].isin(INPUTS)].groupby("name")["seconds"].sum()
+    for name in ledger.encoders["name"]:
+        if not ledger.has_score(name, PREDICTED, RANDOM):
+            ledger.set_scores(name, [Score(PREDICTED, RANDOM, predicted[name], seconds[name])])
 
 
 def run_maze(folder: Path) -> None:
@@ -89,3 +104,4 @@ def run_maze(folder: Path) -> None:
         left = [one for one in CANDIDATES if not ledger.has_score(name, one.name, RANDOM)]
         if left:
             ledger.set_scores(name, metric_scores(representation, left, RANDOM, 0))
+    _enter_predictions(ledger)

@@ -14,8 +14,10 @@ from probe.store.text import listed
 
 SIDE_BY_SIDE = {
     "the_rule": "`compare --offline`",
+    "predicted_score": "The maze's predicted score",
     "reward_probe": "The reward probe",
     "width": "The widest encoder first",
+    "agents_first": "Agents of the task first",
     "short_runs": "Real runs, a tenth as long",
     "few_runs": "A few real runs",
 }

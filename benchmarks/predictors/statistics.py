@@ -11,6 +11,7 @@ from benchmarks.predictors.ledger import REAL_RUNS, Entries
 from benchmarks.predictors.study_file import AGENT
 from probe.stats.correlation import COEFFICIENTS, correlation
 from probe.stats.intervals import MIN_GROUPS, Estimate, jackknife_interval, spread_out, varies
+from probe.store.text import listed
 
 SMALLEST_PART = 5  # encoders
 
@@ -25,6 +26,15 @@ def split_half_reliability(runs: pd.DataFrame) -> float:
     halves = ordered.groupby(["name", ordered.groupby("name").cumcount() % 2])["score"].mean().unstack()
     rho = spearman(*halves.to_numpy().T)
     return 2 * rho / (1 + rho)
+
+
+def _rho(table: pd.DataFrame) -> Estimate:
+    return correlation("spearman", *table[["value", "score"]].to_numpy().T, table["spec"].to_numpy(str))
+
+
+def _clear_sign(rho: Estimate) -> int:
+    """It is 0 if the interval holds 0, or there is none."""
+    return int(rho.low > 0) - int(rho.high < 0)
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,12 @@ class Truth:
             if len(own) >= SMALLEST_PART
         }
 
+    def reversed_among(self, values: pd.Series, overall: Estimate) -> list[str]:
+        """The architectures within which ρ is clearly on the other side of 0 than it clearly is overall."""
+        sign, table = _clear_sign(overall), self._beside(value=values)
+        suspects = [name for name, rho in self.within(values).items() if rho * sign < 0]
+        return [name for name in suspects if _clear_sign(_rho(table[table["architecture"] == name])) == -sign]
+
     def among_agents(self, values: pd.Series) -> float:
         """Spearman's ρ among the agents of the task itself, if the population has other kinds too."""
         table = self._beside(value=values)
@@ -80,12 +96,14 @@ class Truth:
     def row(self, values: pd.Series, seconds: pd.Series) -> dict[str, Any]:
         """A candidate's row of the published table. Both arguments are by the encoders' names."""
         table = self._beside(value=values)
-        rho = correlation("spearman", *table[["value", "score"]].to_numpy().T, table["spec"].to_numpy(str))
+        rho = _rho(table)
+        reversed_among = self.reversed_among(values, rho)
         return {
             "encoders": len(table),
             "specs": table["spec"].nunique(),
             **spread_out("rho", rho),
             "rho_among_agents": self.among_agents(values),
+            "reversed_among": listed(reversed_among) if reversed_among else nan,
             "regret": self.regret(values) if np.isfinite(rho.value) else nan,
             "cost": seconds.mean() / self.encoders["seconds"].mean(),
         }

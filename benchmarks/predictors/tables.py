@@ -11,7 +11,7 @@ import pandas as pd
 from benchmarks.predictors import maze
 from benchmarks.predictors.ledger import NO_DATA, REAL_RUNS, Entries, Ledger
 from benchmarks.predictors.statistics import Truth, split_half_reliability
-from benchmarks.predictors.study_file import FOLDER, read_population
+from benchmarks.predictors.study_file import AGENT, FOLDER, read_population
 from probe.metrics import METRICS, OFFLINE_METRICS
 from probe.stats.intervals import spread_out
 from probe.stats.track_record import RANDOM, RULE, Finding
@@ -27,7 +27,7 @@ POPULATIONS = [
     "ms-pacman",
     "boxing",
 ]
-THE_RULE, WIDTH = "the_rule", "width"
+THE_RULE, WIDTH, AGENTS_FIRST = "the_rule", "width", "agents_first"
 RIVALS = ["reward_probe", "effective_rank"]
 LEAST_DEFINED = 0.9  # a candidate that fewer of the encoders have gets no row
 LEAST_RELIABLE = 0.8  # noisier true scores would make a good candidate look useless
@@ -65,6 +65,9 @@ class Scored:
             if key[0] != REAL_RUNS and own["value"].notna().mean() >= LEAST_DEFINED
         }
         found[WIDTH, NO_DATA] = pd.DataFrame({"value": self.truth.encoders["width"], "seconds": 0.0})
+        is_agent = self.truth.encoders["kind"] == AGENT
+        if not is_agent.all():
+            found[AGENTS_FIRST, NO_DATA] = pd.DataFrame({"value": is_agent.astype(float), "seconds": 0.0})
         found[THE_RULE, RANDOM] = next(found[name, RANDOM] for name in RULE if (name, RANDOM) in found)
         return found
 

@@ -28,9 +28,10 @@ from probe.stats.track_record import RANDOM, RULE, SKILLED, Finding, findings
 from probe.store.text import listed
 from probe.tasks.names import MAZE_ID
 
-_HELD_OUT = [one.name for one in OFFLINE_METRICS]
-NAMES = list(dict.fromkeys([*_HELD_OUT, *RULE]))
-_POOLED = [name for name in _HELD_OUT if name != "logme"]  # it has no upper limit
+_OFFLINE = [one.name for one in OFFLINE_METRICS]
+NAMES = list(dict.fromkeys([*_OFFLINE, *RULE]))
+_POOLED = [name for name in _OFFLINE if name != "logme"]  # it has no upper limit
+_MOST_REGRET = 0.1  # a good order can still have a poor first choice, and that is what is recommended
 _DECIDE = "Decide with real runs: `probe compare` without --offline."
 UNTESTED = f"On such transitions, this order has not yet been tested against real transfer. {_DECIDE}"
 
@@ -69,7 +70,7 @@ class Contender:
             value, chance = self.values[name], self.details[name]["chance"] if is_pooled else 0
             assert value is not None
             total += (value - chance) / (1 - chance)
-            by_group = self.details[name]["errors_by_group"] if name in _HELD_OUT else np.zeros(MOST_GROUPS)
+            by_group = self.details[name]["errors_by_group"] if name in _OFFLINE else np.zeros(MOST_GROUPS)
             errors.append(np.array(by_group) / (1 - chance))
         return total / len(names), np.mean(errors, axis=0)
 
@@ -173,26 +174,25 @@ def _default_metric(records: dict[str, list[Finding]], sampling: Sampling) -> st
     return next(iter(records), None)
 
 
+def _told_of(test: Finding) -> str:
+    rho = f"{fixed(test.rho)} ({fixed(test.rho_low)} to {fixed(test.rho_high)})"
+    if test.rho_among_agents is not None:
+        rho += f", and {fixed(test.rho_among_agents)} among the agents trained on that task"
+    return (
+        f"In {test.population}, it was {rho}. Its first choice lost {test.regret:.0%} of the range of scores."
+    )
+
+
 def _told(record: Sequence[Finding]) -> str:
-    places = [
-        f"{fixed(one.rho)} ({fixed(one.rho_low)} to {fixed(one.rho_high)}) in {one.population}"
-        for one in record
+    metric, data = record[0].metric, record[0].data
+    lines = [
+        f"We measured the rank correlation of {metric} with real runs, where 1 is perfect and 0 is chance.",
+        *map(_told_of, record),
     ]
-    sentences = [
-        f"The rank correlation of {record[0].metric} with real transfer was {listed(places)}.",
-        "A perfect order has 1, and a random one 0.",
-    ]
-    among_agents = [fixed(one.rho_among_agents) for one in record if one.rho_among_agents is not None]
-    if among_agents:
-        sentences.append(
-            f"Among only the agents that were trained on the task, it was {listed(among_agents)}."
-        )
-    regrets = listed([f"{one.regret:.0%}" for one in record])
-    sentences.append(f"Its first choice fell short of the best encoder by {regrets} of the range of scores.")
     chosen_on = [one.population for one in record if not one.held_out]
-    if chosen_on and record[0].metric in RULE:
-        sentences.append(f"It was chosen on {listed(chosen_on)}, which flatters it there.")
-    return " ".join([*sentences, _DECIDE])
+    if chosen_on and metric in RULE and data == RANDOM:
+        lines.append(f"It was chosen on {listed(chosen_on)}, which flatters it there.")
+    return "\n".join([*lines, _DECIDE])
 
 
 def _doubt(metric: str | None, record: Sequence[Finding]) -> str | None:
@@ -200,9 +200,11 @@ def _doubt(metric: str | None, record: Sequence[Finding]) -> str | None:
     if not record:
         return "This order has no record here"
     if any(one.rho_low <= 0 for one in record):
-        return f"The record of {metric} is too weak here"
+        return f"The record of the metric {metric} is too weak here"
+    if any(one.regret > _MOST_REGRET for one in record):
+        return f"In tasks like this, the metric {metric} has put a poor encoder first"
     if not any(one.held_out for one in record):
-        return f"Here {metric} has been tested only on the encoders that it was chosen on"
+        return f"In tasks like this, the metric {metric} has had no independent test"
     return None
 
 
@@ -220,7 +222,7 @@ def _answer(ranking: Sequence[Result], metric: str | None, doubt: str | None) ->
         return None, f"{doubt}, so no encoder is recommended."
     if leader["rank_interval"] == [1, 1]:
         return leader["name"], f"By {metric}, {leader['name']} is clearly ahead."
-    if metric not in _HELD_OUT:
+    if metric not in _OFFLINE:
         return (
             None,
             f"By {metric}, {leader['name']} leads. That metric has no interval, so the lead may be chance.",
@@ -268,7 +270,7 @@ def rank_offline(
     ranking = _ranking(contenders, used, is_pooled=not metric)
     best, answer = _answer(ranking, metric, None if rank_by else _doubt(metric, record))
     notes = {"record": _told(record)} if record else {"untested": UNTESTED}
-    notes |= {name: reason for name, reason in missing.items() if name in _HELD_OUT}
+    notes |= {name: reason for name, reason in missing.items() if name in _OFFLINE}
     transitions = measurements[0].facts["transitions"]
     if record and not measurements[0].in_maze and transitions < OFFLINE_TRANSITIONS:
         notes["transitions"] = f"The record is for {OFFLINE_TRANSITIONS:,} transitions. Fewer may do worse."
@@ -281,7 +283,7 @@ def rank_offline(
         f"{name} of {one.name}"
         for one in varied
         for name in used
-        if name in _HELD_OUT and not one.details[name]["interval"]
+        if name in _OFFLINE and not one.details[name]["interval"]
     ]
     if flat:
         notes["score_interval"] = (

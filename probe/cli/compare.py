@@ -114,7 +114,7 @@ def compare(
         str | None,
         Option(
             metavar="METRIC",
-            help="An offline metric, value_fit or effective_rank.",
+            help="Any offline metric, such as logme. It can also be value_fit or effective_rank.",
             show_default="logme, if it has a record",
             rich_help_panel=TRANSITIONS,
         ),
@@ -229,7 +229,8 @@ def _show_offline(found: dict[str, Any]) -> None:
     notes, chance = dict(found["notes"]), found["chance"]
     stdout.print(found["answer"])
     stdout.print(notes.pop("record" if found["record"] else "untested") + "\n", style="yellow")
-    shown = [one for one in OFFLINE_METRICS if any(row[one.name] is not None for row in found["ranking"])]
+    defined = [one for one in OFFLINE_METRICS if any(row[one.name] is not None for row in found["ranking"])]
+    shown = [one for one in defined if one.name != found["metric"]]
     rows = [
         [
             row["name"],
@@ -241,11 +242,14 @@ def _show_offline(found: dict[str, Any]) -> None:
         ]
         for row in found["ranking"]
     ]
-    rows.append(["(chance)", "", "", "", "", *(_span([chance[one.name]]) for one in shown)])
+    chance_score = _span([chance[found["metric"]]]) if found["metric"] in chance else ""
+    rows.append(["(chance)", "", "", chance_score, "", *(_span([chance[one.name]]) for one in shown)])
     print_table([found["unit"], "rank", "could be", "score", "could be", *(one.name for one in shown)], rows)
-    stdout.print(f"\n{found['meaning']}", end="")
-    has_intervals = any(row["score_interval"] for row in found["ranking"])
-    stdout.print(f" The intervals are {found['level']:.0%} ones." if has_intervals else "")
+    stdout.print(f"\n{found['meaning']}")
+    if any(row["score_interval"] for row in found["ranking"]):
+        stdout.print(
+            f"The intervals are {found['level']:.0%} ones for that score. Real runs can give another order."
+        )
     print_meanings(meanings(name for name in [found["metric"], *(one.name for one in shown)] if name))
     stdout.print()
     missing = defaultdict(list)

@@ -173,10 +173,11 @@ def _print_predictions(measurements: Sequence[Measurement]) -> None:
     print_table(["name", "predicted transfer (of 10)", f"{model['level']:.0%} interval"], rows)
     stdout.print(
         f"\nThe prediction follows from {listed(INPUTS)}.\n"
-        f"It is fitted to {model['n_fitted']} agents trained in {model['n_fitted_specs']} ways. "
-        "With each way left out,\n"
+        f"It is fitted to {model['n_fitted']} agents of {model['n_fitted_specs']} kinds. "
+        "When a kind is left out of the fit,\n"
         f"the error is {model['rmse']:.2f} (RMS; R² {model['r2']:.2f}), and "
-        f"{model['coverage']:.0%} of scores fall in their intervals."
+        f"{model['coverage']:.0%} of scores fall in their intervals.\n"
+        "The model was chosen on those agents, so expect somewhat larger errors on yours."
     )
 
 

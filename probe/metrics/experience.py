@@ -13,7 +13,9 @@ from probe.tasks.names import MAZE_ID
 # As `probe collect` and D4RL name them, with or without `infos/` in front.
 STATE_VARIABLES = ("row", "col", "direction", "carrying", "ram", "qpos", "qvel", "state")
 _MORE = "more --transitions, or a better --policy, may help"
-_COLLECT = f"record the maze's episodes with `probe collect --env {MAZE_ID}`, and give them as --data"
+_COLLECT = (
+    f"record the maze's episodes with `probe collect --env {MAZE_ID} --out maze.npz`, and give them as --data"
+)
 
 
 def _label(sample: Sample, name: str) -> np.ndarray:

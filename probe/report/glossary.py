@@ -33,25 +33,27 @@ def is_property(name: str) -> bool:
 
 
 def link_to_transfer(name: str) -> str:
-    """What a high value said of real transfer in the published populations. It is empty if untested."""
+    """What a high value said of real transfer in the published populations."""
     measured = RAW_OF.get(name, name)
     found = findings(measured, RANDOM) or findings(measured, SKILLED)
+    if not found:
+        return "It has no record against real transfer."
     good, bad = sum(one.rho_low > 0 for one in found), sum(one.rho_high < 0 for one in found)
     if name in RAW_OF:  # it falls as its raw form rises
         good, bad = bad, good
-    if not found:
-        return ""
-    tests = "its one test" if len(found) == 1 else f"{len(found)} tests"
+    studies = "our one study of it" if len(found) == 1 else f"our {len(found)} studies"
     if not good and not bad:
-        return f"It had no clear link to transfer in {tests}."
-    counts = {"better": good, "worse": bad}
-    if len(found) == 1:
-        return f"It went with {max(counts, key=counts.__getitem__)} transfer in {tests}."
-    told = listed([f"{way} transfer in {count}" for way, count in counts.items() if count])
-    return f"It went with {told} of {tests}."
+        return f"It had no clear link to transfer in {studies}."
+    way, count = ("better", good) if good else ("worse", bad)
+    share = f"{count} of " if len(found) > 1 else ""
+    told = f"It clearly went with {way} transfer in {share}{studies}"
+    if good and bad:
+        told += f", and with worse in {bad}"
+    exceptions = list(dict.fromkeys(one.reversed_among for one in found if one.reversed_among))
+    if exceptions:
+        told += f". Among {listed(exceptions)} encoders alone, the link was the reverse"
+    return f"{told}."
 
 
 def meanings(names: Iterable[str]) -> dict[str, str]:
-    return {
-        name: f"{meaning_of(name)} {link_to_transfer(name)}".rstrip() for name in names if is_property(name)
-    }
+    return {name: f"{meaning_of(name)} {link_to_transfer(name)}" for name in names if is_property(name)}

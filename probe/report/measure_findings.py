@@ -147,7 +147,7 @@ def next_step(evidence: PropertyEvidence) -> str:
     """How to get from properties to an answer."""
     table = evidence.latest
     dataset = str(table.get("dataset", dataset_names(table)).iloc[0]).partition("@")[0]
-    opening = "Properties describe a representation, but do not say how well it will transfer."
+    opening = "Properties describe a representation, but are only a rough guide to how well it will transfer."
     if len(evidence.over_training) or dataset == FEATURES:
         return f"{opening} `probe report --scores FILE.csv` sets them against your own returns."
     paths = list(table["path"].dropna().unique()) if "path" in table else []

@@ -22,6 +22,7 @@ class Finding(NamedTuple):
         rho: Spearman's ρ with the true scores. `rho_low` and `rho_high` are its 95% interval over specs.
         rho_among_agents: The same for only the agents that were trained on the task. It is None if all were.
         regret: What taking the highest value lost, as a share of the gap between the best and worst encoder.
+        reversed_among: The architectures within which ρ clearly has the other sign, in words.
     """
 
     metric: str
@@ -35,6 +36,7 @@ class Finding(NamedTuple):
     rho_high: float
     regret: float
     rho_among_agents: float | None = None
+    reversed_among: str | None = None
 
 
 @cache

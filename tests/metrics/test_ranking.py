@@ -50,11 +50,12 @@ def test_the_planted_order_is_found_with_an_untrained_baseline():
 def record(monkeypatch):
     """Replaces the published findings with made-up ones, each given as (metric, family, ρ's lower bound)."""
 
-    def publish(*found, data="random", held_out=True):
+    def publish(*found, data="random", **given):
         findings = [
-            Finding(metric, data, "Some Game", family, held_out, 30, low + 0.2, low, low + 0.3, 0.25, 0.07)
+            Finding(metric, data, "Some Game", family, True, 30, low + 0.2, low, low + 0.3, 0.05, 0.07)
             for metric, family, low in found
         ]
+        findings = [one._replace(**given) for one in findings]
         monkeypatch.setattr(track_record, "_every_finding", lambda: findings)
 
     return publish
@@ -70,23 +71,24 @@ def in_breakout(**options):
 
 
 @pytest.mark.parametrize(
-    ("low", "held_out", "best", "said"),
+    ("low", "held_out", "regret", "best", "said"),
     [
-        (0.6, True, "seeing", "seeing is clearly ahead"),
-        (-0.1, True, None, "too weak"),
-        (0.6, False, None, "only on the encoders that it was chosen on"),
+        (0.6, True, 0.05, "seeing", "seeing is clearly ahead"),
+        (-0.1, True, 0.05, None, "too weak"),
+        (0.6, True, 0.3, None, "has put a poor encoder first"),
+        (0.6, False, 0.05, None, "has had no independent test"),
     ],
 )
-def test_a_leader_is_named_only_if_the_metrics_record_supports_it(record, low, held_out, best, said):
+def test_a_leader_is_named_only_if_the_metrics_record_supports_it(record, low, held_out, regret, best, said):
     others = [("effective_rank", "minatar", 0.5), ("logme", "minigrid", -0.5)]
-    record(("logme", "minatar", low), *others, held_out=held_out)
+    record(("logme", "minatar", low), *others, held_out=held_out, regret=regret)
     result = in_breakout()
     json.dumps(result, allow_nan=False)
     assert (result["best"], result["ranking"][0]["name"]) == (best, "seeing")
     assert all(row["score"] == row["logme"] for row in result["ranking"])
     assert [one["family"] for one in result["record"]] == ["minatar"]
-    assert f"{low + 0.2:.2f} ({low:.2f} to {low + 0.3:.2f}) in Some Game" in result["notes"]["record"]
-    assert "trained on the task, it was 0.07." in result["notes"]["record"]
+    told = f"In Some Game, it was {low + 0.2:.2f} ({low:.2f} to {low + 0.3:.2f}), and 0.07 among the agents"
+    assert told in result["notes"]["record"] and f"lost {regret:.0%}" in result["notes"]["record"]
     assert ("It was chosen on Some Game" in result["notes"]["record"]) != held_out
     assert said in result["answer"]
     assert result["metric"] == "logme" and "transitions" not in result["notes"]
@@ -111,24 +113,35 @@ def test_on_a_policys_data_the_metric_with_the_best_record_ranks(record, low, me
 def test_the_maze_has_its_own_record_and_the_command_prints_it(probe, record):
     record(("value_fit", "maze", -0.1), ("effective_rank", "maze", 0.3), ("effective_rank", "minatar", 0.5))
     printed = " ".join(probe("compare", ROOT / "checkpoints", "--offline").out.split())
-    assert "no encoder is recommended" in printed and "was 0.10 (-0.10 to 0.20) in Some Game." in printed
-    assert f"value_fit {meaning_of('value_fit')} It had no clear link to transfer in its one test." in printed
+    assert "no encoder is recommended" in printed and "Game, it was 0.10 (-0.10 to 0.20)" in printed
+    assert f"value_fit {meaning_of('value_fit')} It had no clear link to transfer in our one study" in printed
     assert "The intervals are" not in printed
 
 
 @pytest.mark.parametrize(
     ("name", "lows", "told"),
     [
-        ("sparsity", [], ""),
-        ("sparsity", [-0.1, -0.2], "It had no clear link to transfer in 2 tests."),
-        ("sparsity", [0.1, 0.4, -0.1], "It went with better transfer in 2 of 3 tests."),
-        ("sparsity", [0.1, -0.9], "It went with better transfer in 1 and worse transfer in 1 of 2 tests."),
-        ("complexity_reduction", [0.1], "It went with worse transfer in its one test."),
+        ("sparsity", [], "It has no record against real transfer."),
+        ("sparsity", [-0.1, -0.2], "It had no clear link to transfer in our 2 studies."),
+        ("sparsity", [0.1, 0.4, -0.1], "It clearly went with better transfer in 2 of our 3 studies."),
+        (
+            "sparsity",
+            [0.1, -0.9],
+            "It clearly went with better transfer in 1 of our 2 studies, and with worse in 1.",
+        ),
+        ("complexity_reduction", [0.1], "It clearly went with worse transfer in our one study of it."),
     ],
 )
 def test_the_line_on_a_metric_says_what_was_found(record, name, lows, told):
     record(*((RAW_OF.get(name, name), "maze", low) for low in lows))
-    assert meanings([name])[name] == f"{meaning_of(name)} {told}".strip()
+    assert meanings([name])[name] == f"{meaning_of(name)} {told}"
+
+
+def test_the_line_on_a_metric_names_the_encoders_that_it_ranks_backwards(record):
+    record(("sparsity", "maze", 0.1), ("sparsity", "maze", 0.3), reversed_among="fta")
+    assert meanings(["sparsity"])["sparsity"].endswith(
+        ". Among fta encoders alone, the link was the reverse."
+    )
 
 
 def test_equal_encoders_have_no_leader_and_one_metric_can_be_the_score():
