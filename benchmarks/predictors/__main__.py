@@ -8,7 +8,7 @@ import typer
 
 from benchmarks.predictors import maze
 from benchmarks.predictors.figure import draw
-from benchmarks.predictors.page import estimate_text
+from benchmarks.predictors.page import estimate_text, population_titles
 from benchmarks.predictors.study_file import FOLDER
 from benchmarks.predictors.tables import (
     LEAST_DEFINED,
@@ -33,7 +33,7 @@ def publish() -> None:
     write_csv(FOLDER / "populations.csv", pd.DataFrame(one.summary() for one in populations).round(3))
     write_csv(FOLDER / "predictors.csv", table)
     write_csv(shipped.PATH, track_record(table, populations))
-    draw(table, FOLDER / "predictors.png")
+    draw(table, population_titles(), FOLDER / "predictors.png")
 
 
 def try_metric(reference: str) -> None:

@@ -1,5 +1,6 @@
 """One picture of the table: each candidate's rank correlation with real transfer, in each population."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from textwrap import fill
 
@@ -19,7 +20,7 @@ LOOKS = {
 }
 
 
-def draw(table: pd.DataFrame, path: Path) -> None:
+def draw(table: pd.DataFrame, titles: Mapping[str, str], path: Path) -> None:
     table = table[table["candidate"] != THE_RULE].dropna(subset="rho")
     order = table.groupby("candidate")["rho"].mean().sort_values(ascending=False)
     places = pd.Series(range(len(order)), order.index)
@@ -27,7 +28,7 @@ def draw(table: pd.DataFrame, path: Path) -> None:
         figure = Figure((14, 1.2 + 0.22 * len(order)), layout="constrained")
         panels = figure.subplots(1, table["population"].nunique(), sharey=True, sharex=True, squeeze=False)[0]
         handles = {}
-        for axes, (title, own) in zip(panels, table.groupby("population", sort=False), strict=True):
+        for axes, (population, own) in zip(panels, table.groupby("population", sort=False), strict=True):
             axes.axvline(0, color="#999999", linewidth=0.8)
             axes.grid(axis="y", color="#eeeeee")
             for data, rows in own.groupby("data"):
@@ -35,7 +36,7 @@ def draw(table: pd.DataFrame, path: Path) -> None:
                 heights = places[rows["candidate"]].to_numpy() + shift
                 axes.hlines(heights, rows["rho_low"], rows["rho_high"], colour, linewidth=0.9)
                 (handles[label],) = axes.plot(rows["rho"], heights, marker, color=colour)
-            heading = fill(str(title)[0].upper() + str(title)[1:], TITLE_WIDTH)
+            heading = fill(titles[str(population)], TITLE_WIDTH)
             axes.set(title=heading, xlim=(-1.05, 1.05), xticks=[-1, 0, 1])
         panels[0].set(yticks=places, yticklabels=order.index, ylim=(len(order) - 0.5, -0.5))
         figure.supxlabel("Spearman's ρ with the true score, and its 95% interval over specs", fontsize=9)

@@ -32,7 +32,7 @@ def estimate_text(row: pd.Series | dict[str, Any], name: str) -> str:
     return with_interval(Estimate(row[name], row[f"{name}_low"], row[f"{name}_high"]), bounded=True)
 
 
-def _titles() -> dict[str, str]:
+def population_titles() -> dict[str, str]:
     return {
         title: title[0].upper() + title[1:] + (" (held out)" if held_out else "")
         for title, held_out in _read("populations")[["population", "held_out"]].itertuples(index=False)
@@ -45,7 +45,7 @@ def _rows_of(candidate: str) -> pd.DataFrame:
 
 
 def populations() -> str:
-    titles = _titles()
+    titles = population_titles()
     rows = [
         [
             titles[one.population],
@@ -64,7 +64,7 @@ def populations() -> str:
 
 def _grid(labels: dict[str, str], cell: Callable[[pd.Series], str], only: Container[str] = ()) -> str:
     shown = only or set(_read("predictors")["population"])
-    titles = {key: title for key, title in _titles().items() if key in shown}
+    titles = {key: title for key, title in population_titles().items() if key in shown}
     rows = []
     for candidate, label in labels.items():
         own = _rows_of(candidate)
@@ -86,7 +86,7 @@ def costs() -> str:
 
 
 def the_rule() -> str:
-    titles, rows = _titles(), []
+    titles, rows = population_titles(), []
     for title, row in _rows_of("the_rule").iterrows():
         within = row.filter(like="within ").dropna()
         rows.append(
