@@ -60,19 +60,21 @@ class Truth:
         picked = table["score"][table["value"] == table["value"].max()].mean()
         return float((self.encoders["score"].max() - picked) / np.ptp(self.encoders["score"]))
 
+    def _by_architecture(self, values: pd.Series) -> dict[str, pd.DataFrame]:
+        groups = self._beside(value=values).groupby("architecture")
+        return {str(name): own for name, own in groups if len(own) >= SMALLEST_PART}
+
     def within(self, values: pd.Series) -> dict[str, float]:
         """Spearman's ρ, by architecture."""
         return {
-            str(name): spearman(own["value"].to_numpy(), own["score"].to_numpy())
-            for name, own in self._beside(value=values).groupby("architecture")
-            if len(own) >= SMALLEST_PART
+            name: spearman(own["value"].to_numpy(), own["score"].to_numpy())
+            for name, own in self._by_architecture(values).items()
         }
 
     def reversed_among(self, values: pd.Series, overall: Estimate) -> list[str]:
         """The architectures within which ρ is clearly on the other side of 0 than it clearly is overall."""
-        sign, table = _clear_sign(overall), self._beside(value=values)
-        suspects = [name for name, rho in self.within(values).items() if rho * sign < 0]
-        return [name for name in suspects if _clear_sign(_rho(table[table["architecture"] == name])) == -sign]
+        parts = self._by_architecture(values)
+        return [name for name, own in parts.items() if _clear_sign(overall) * _clear_sign(_rho(own)) < 0]
 
     def among_agents(self, values: pd.Series) -> float:
         """Spearman's ρ among the agents of the task itself, if the population has other kinds too."""

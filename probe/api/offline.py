@@ -28,9 +28,9 @@ from probe.stats.track_record import RANDOM, RULE, SKILLED, Finding, findings
 from probe.store.text import listed
 from probe.tasks.names import MAZE_ID
 
-_OFFLINE = [one.name for one in OFFLINE_METRICS]
-NAMES = list(dict.fromkeys([*_OFFLINE, *RULE]))
-_POOLED = [name for name in _OFFLINE if name != "logme"]  # it has no upper limit
+_OFFLINE_NAMES = [one.name for one in OFFLINE_METRICS]
+NAMES = list(dict.fromkeys([*_OFFLINE_NAMES, *RULE]))
+_POOLED = [name for name in _OFFLINE_NAMES if name != "logme"]  # it has no upper limit
 _MOST_REGRET = 0.1  # a good order can still have a poor first choice, and that is what is recommended
 _DECIDE = "Decide with real runs: `probe compare` without --offline."
 UNTESTED = f"On such transitions, this order has not yet been tested against real transfer. {_DECIDE}"
@@ -70,7 +70,9 @@ class Contender:
             value, chance = self.values[name], self.details[name]["chance"] if is_pooled else 0
             assert value is not None
             total += (value - chance) / (1 - chance)
-            by_group = self.details[name]["errors_by_group"] if name in _OFFLINE else np.zeros(MOST_GROUPS)
+            by_group = (
+                self.details[name]["errors_by_group"] if name in _OFFLINE_NAMES else np.zeros(MOST_GROUPS)
+            )
             errors.append(np.array(by_group) / (1 - chance))
         return total / len(names), np.mean(errors, axis=0)
 
@@ -222,7 +224,7 @@ def _answer(ranking: Sequence[Result], metric: str | None, doubt: str | None) ->
         return None, f"{doubt}, so no encoder is recommended."
     if leader["rank_interval"] == [1, 1]:
         return leader["name"], f"By {metric}, {leader['name']} is clearly ahead."
-    if metric not in _OFFLINE:
+    if metric not in _OFFLINE_NAMES:
         return (
             None,
             f"By {metric}, {leader['name']} leads. That metric has no interval, so the lead may be chance.",
@@ -270,7 +272,7 @@ def rank_offline(
     ranking = _ranking(contenders, used, is_pooled=not metric)
     best, answer = _answer(ranking, metric, None if rank_by else _doubt(metric, record))
     notes = {"record": _told(record)} if record else {"untested": UNTESTED}
-    notes |= {name: reason for name, reason in missing.items() if name in _OFFLINE}
+    notes |= {name: reason for name, reason in missing.items() if name in _OFFLINE_NAMES}
     transitions = measurements[0].facts["transitions"]
     if record and not measurements[0].in_maze and transitions < OFFLINE_TRANSITIONS:
         notes["transitions"] = f"The record is for {OFFLINE_TRANSITIONS:,} transitions. Fewer may do worse."
@@ -283,7 +285,7 @@ def rank_offline(
         f"{name} of {one.name}"
         for one in varied
         for name in used
-        if name in _OFFLINE and not one.details[name]["interval"]
+        if name in _OFFLINE_NAMES and not one.details[name]["interval"]
     ]
     if flat:
         notes["score_interval"] = (
