@@ -73,9 +73,12 @@ thesis: .venv/installed
 	$(BIN)/probe report analysis/thesis
 	$(BIN)/python -m benchmarks.thesis
 
-claims: .venv/installed
+claims: .venv/installed-dev
 	$(BIN)/python -m benchmarks.population
 	$(BIN)/python -m benchmarks.claims
+	$(BIN)/python -m benchmarks.predictors maze
+	$(BIN)/probe report analysis/thesis
+	$(BIN)/python -m benchmarks.thesis
 
 predictors: .venv/installed-dev
 	$(BIN)/python -m benchmarks.predictors

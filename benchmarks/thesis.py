@@ -16,10 +16,13 @@ from benchmarks.markdown import markdown
 from benchmarks.predictors import page as predictors
 from benchmarks.predictors.maze import CLAIMS
 from probe import correlate
+from probe.papers.miahi_planned import planned_verdicts
+from probe.papers.verdicts import VERDICTS
 from probe.report.tables import Table
 from probe.report.wording import fixed, with_interval
 from probe.stats.intervals import Estimate
 from probe.stats.reference import ENDS, fitted_agents, left_out
+from probe.store.results_reader import read_tables
 from probe.store.text import listed
 
 ROOT = Path(__file__).parent.parent
@@ -80,10 +83,26 @@ def progress() -> str:
     return f"**The study is incomplete.** {done} of its {len(planned)} specs have been run: {runs}."
 
 
+def _fresh_verdicts() -> list[str]:
+    return [VERDICTS[check.holds] for check in planned_verdicts(read_tables(CLAIMS))]
+
+
+def _counted(found: list[str]) -> str:
+    return listed([f"{found.count(one)} {one}" for one in VERDICTS.values()])
+
+
 def verdicts() -> str:
-    counts = _read("tables/claims")["verdict"].value_counts()
-    told = [f"{counts.get(one, 0)} {one}" for one in ("reproduced", "not reproduced", "undecided")]
-    return f"The verdicts on {counts.sum()} of the thesis's claims are {listed(told)}."
+    first = _read("tables/claims")["verdict"].tolist()
+    return (
+        f"With three seeds, the verdicts on {len(first)} of the thesis's claims are {_counted(first)}. "
+        f"In a [larger study](analysis/claims/results.md), they are so far {_counted(_fresh_verdicts())}."
+    )
+
+
+def claims() -> str:
+    rows = zip(Table("", "", "", _read("tables/claims")).cells, _fresh_verdicts(), strict=True)
+    header = ["The thesis (section)", "Verdict", "Our evidence", "In the larger study, so far"]
+    return markdown(header, ([*row, fresh] for row, fresh in rows))
 
 
 def scores() -> str:
@@ -147,10 +166,9 @@ def candidates() -> str:
 
 
 BLOCKS: dict[str, Callable[[], str]] = {
-    **{block.__name__: block for block in (progress, verdicts, scores, saves, beside_the_authors)},
+    **{block.__name__: block for block in (progress, verdicts, claims, scores, saves, beside_the_authors)},
     **{block.__name__: block for block in (accuracy, fresh_accuracy, links, candidates)},
     **predictors.BLOCKS,
-    "claims": lambda: _as_reported("claims", ["The thesis (section)", "Verdict", "Our evidence"]),
     "goals": lambda: _as_reported(
         "goals", ["Agent", "All goals", "Their mean", "Shared goals", "Their mean", "SD of a random draw"]
     ),
