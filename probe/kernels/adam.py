@@ -6,7 +6,16 @@ import numpy as np
 
 from probe.constants import TARGET_PERIOD
 from probe.kernels import inlined, kernel
-from probe.kernels.vectors import load, multiply_add, nonzero_bits, square_root, store, where_positive, zeros
+from probe.kernels.vectors import (
+    load,
+    load_like,
+    multiply_add,
+    nonzero_bits,
+    square_root,
+    store,
+    where_positive,
+    zeros,
+)
 
 BETA1, BETA2, EPS = 0.9, 0.999, 1e-8
 _NEGLIGIBLE = 1e-25
@@ -37,10 +46,10 @@ def bias_corrections(adam: Adam, step: int) -> tuple[np.float32, np.float32]:
 
 @inlined
 def update_moments(adam: Adam, at: int, slope: Any) -> tuple[Any, Any]:
-    """Of the 64 weights from `at` on. Returns the first moment, and the root of the second."""
-    first = load(adam.first, (at,), 64)
+    """Of the weights from `at` on that `slope` is for. Returns the first moment, and the second's root."""
+    first = load_like(adam.first, (at,), slope)
     first = multiply_add(slope - first, 1 - BETA1, first)
-    second = multiply_add(slope * (1 - BETA2), slope, load(adam.second, (at,), 64) * BETA2)
+    second = multiply_add(slope * (1 - BETA2), slope, load_like(adam.second, (at,), slope) * BETA2)
     store(adam.first, (at,), first)
     store(adam.second, (at,), second)
     return first, square_root(second)
@@ -53,7 +62,7 @@ def adam_direction(first: Any, root: Any, unbias: float) -> Any:
 
 @inlined
 def take_step(weights: np.ndarray, at: int, direction: Any, rate: float) -> None:
-    store(weights, (at,), multiply_add(direction, rate, load(weights, (at,), 64)))
+    store(weights, (at,), multiply_add(direction, rate, load_like(weights, (at,), direction)))
 
 
 @inlined
@@ -66,13 +75,13 @@ def decay_second(adam: Adam, at: int) -> None:
 def adam_step(adam: Adam, weights: np.ndarray, gradient: np.ndarray, step: int, start: int) -> None:
     """Update the weights from `start` on, and clear `gradient` for the next update."""
     rate, unbias = bias_corrections(adam, step)
-    for at in range(start, len(weights), 64):
-        slope = load(gradient, (at,), 64)
-        if nonzero_bits(slope) or nonzero_bits(load(adam.first, (at,), 64)):
-            first, root = update_moments(adam, at, slope)
-            take_step(weights, at, adam_direction(first, root, unbias), rate)
-            store(gradient, (at,), zeros(64))
+    for row in range(start, len(weights), 64):
+        if nonzero_bits(load(gradient, (row,), 64)) or nonzero_bits(load(adam.first, (row,), 64)):
+            for at in range(row, row + 64, 16):  # a whole row's moments do not fit in AVX2's registers
+                first, root = update_moments(adam, at, load(gradient, (at,), 16))
+                take_step(weights, at, adam_direction(first, root, unbias), rate)
+            store(gradient, (row,), zeros(64))
         else:
-            decay_second(adam, at)
+            decay_second(adam, row)
     if step % TARGET_PERIOD == 0:
         flush_moments(adam)

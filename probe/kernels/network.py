@@ -9,15 +9,18 @@ from probe.kernels import kernel
 from probe.kernels.experience import Slots, claim_slots
 from probe.kernels.head import HeadWeights, Layers, head_backward, head_forward
 from probe.kernels.scene import (
+    CELL,
     COLOURS,
+    CORNERS,
     KERNEL_SIDE,
     PARITIES,
+    SPOT,
     EncoderWeights,
     Scene,
     scene_backward,
     scene_forward,
 )
-from probe.kernels.vectors import add_to, load, relu, store, total, where_positive, zeros
+from probe.kernels.vectors import add_to, load, nonzero_bits, relu, store, total, where_positive, zeros
 from probe.kernels.windows import Windows, windows_backward, windows_forward
 
 BINS = 20
@@ -136,8 +139,8 @@ def forward(network: Network, observations: np.ndarray, slots: np.ndarray) -> No
 @kernel
 def transpose_conv2(encoder: EncoderWeights, d: Gradient) -> None:
     for parity in range(PARITIES):
-        for i in range(encoder.conv2.shape[1]):
-            for j in range(encoder.conv2.shape[2]):
+        for j in range(CORNERS * SPOT):
+            for i in range(CELL):  # constant bounds, which the compiler unrolls
                 d.conv2_transposed[parity, j, i] = encoder.conv2[parity, i, j]
 
 
@@ -151,8 +154,9 @@ def backward(network: Network, d: Gradient) -> None:
     head_backward(network.head, d.head, network.layers, d.layers, len(held))
     for slot, observation in enumerate(held):
         for k in range(0, d.outside.shape[1], 32):
-            add_to(d.layers.features, (slot, k), load(d.outside, (slot, k), 32))
-            store(d.outside, (slot, k), zeros(32))
+            if nonzero_bits(load(d.outside, (slot, k), 32)):
+                add_to(d.layers.features, (slot, k), load(d.outside, (slot, k), 32))
+                store(d.outside, (slot, k), zeros(32))
         features, d_features = network.layers.features[slot], d.layers.features[slot]
         activate_backward(network.z[slot], network.bin_edges, features, d_features, d.z[slot])
         if observation >= len(network.canvas.images):  # its scene was not kept, so it is computed again

@@ -74,6 +74,20 @@ def sparse_product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
+def sparse_narrow_product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """out = a @ b for a (2n, 64) that is mostly 0, and b (64, 32)."""
+    for i in range(0, len(a), 2):  # one row has too few sums to keep the processor busy
+        upper = lower = zeros(32)
+        active = nonzero_bits(load(a, (i, 0), 64)) | nonzero_bits(load(a, (i + 1, 0), 64))
+        while active:
+            k, active = pop_bit(active)
+            across = load(b, (k, 0), 32)
+            upper, lower = multiply_add(a[i, k], across, upper), multiply_add(a[i + 1, k], across, lower)
+        store(out, (i, 0), upper)
+        store(out, (i + 1, 0), lower)
+
+
+@kernel
 def add_sparse_transposed(a: np.ndarray, d_out: np.ndarray, d_b: np.ndarray, users: np.ndarray) -> None:
     """d_b += aᵀ d_out: the gradient of `sparse_product`, each row of it summed in registers."""
     for first in range(0, len(a), 32):

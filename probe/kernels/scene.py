@@ -31,6 +31,7 @@ from probe.kernels.products import (
     product,
     sparse_backward,
     sparse_forward,
+    sparse_narrow_product,
     sparse_product,
 )
 from probe.kernels.vectors import add_to, load, relu, store, where_positive, zeros
@@ -130,7 +131,7 @@ def scene_backward(
                 share = load(scene.d_pre2, (scene.spots[parity, cell, corner], 0), SPOT)
                 store(scene.d_spread, (cell, corner * SPOT), share)
         add_sparse_transposed(scene.act1[parity], scene.d_spread, gradient.conv2[parity], scene.entries.users)
-        product(scene.d_spread, conv2_transposed[parity], scene.d_act1, np.bool_(False))
+        sparse_narrow_product(scene.d_spread, conv2_transposed[parity], scene.d_act1)
         d_bias = zeros(CELL)
         for cell in range(scene.pre1.shape[1]):
             at = (parity, cell, 0)

@@ -79,6 +79,16 @@ def load(_: Any, array: Any, index: Any, width: Any) -> Any:
 
 
 @intrinsic
+def load_like(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """As many values as `vector` has."""
+
+    def generate(*call: Any) -> Any:
+        return call[1].load(_address(*call, width=vector.width), align=4)  # type: ignore[misc]
+
+    return vector(array, index, vector), generate
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, signature, arguments, vector.width), align=4)

@@ -21,9 +21,9 @@ from probe.kernels import inlined, kernel
 from probe.kernels.products import (
     add_sparse_transposed,
     hold_group,
-    product,
     sparse_backward,
     sparse_forward,
+    sparse_narrow_product,
     sparse_product,
 )
 from probe.kernels.scene import CELL, COLOURS, CORNERS, KERNEL_SIDE, PARITIES, SPOT, EncoderWeights, Scene
@@ -160,7 +160,7 @@ def cells_backward(
     for parity in range(PARITIES):
         changes, d_spread = windows.change1[parity][:rows], windows.d_spread[parity][:rows]
         add_sparse_transposed(changes, d_spread, gradient.conv2[parity], background.entries.users)
-        product(d_spread, conv2_transposed[parity], windows.d_change1, np.bool_(False))
+        sparse_narrow_product(d_spread, conv2_transposed[parity], windows.d_change1)
         for slot, state in enumerate(states):
             if state >= n_states:
                 continue
