@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PRINT_PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: demo test test-slow test-slurm test-libraries test-versions test-install lint benchmark thesis claims predictors
+.PHONY: demo test test-slow test-slurm test-libraries test-versions test-install lint benchmark thesis claims predictors docs-figures
 
 demo: .venv/installed
 	$(BIN)/probe study quick
@@ -70,18 +70,19 @@ thesis: .venv/installed
 	$(BIN)/probe study analysis/thesis/study.toml --out analysis/thesis
 	$(BIN)/python -m benchmarks candidates
 	cp analysis/thesis/representations.csv probe/stats/reference.csv
-	$(BIN)/probe report analysis/thesis
-	$(BIN)/python -m benchmarks.thesis
+	$(MAKE) docs-figures
 
 claims: .venv/installed-dev
 	$(BIN)/python -m benchmarks.population
 	$(BIN)/python -m benchmarks.claims
 	$(BIN)/python -m benchmarks.predictors maze
-	$(BIN)/probe report analysis/thesis
-	$(BIN)/python -m benchmarks.thesis
+	$(MAKE) docs-figures
 
 predictors: .venv/installed-dev
 	$(BIN)/python -m benchmarks.predictors
+	$(MAKE) docs-figures
+
+docs-figures: .venv/installed
 	$(BIN)/probe report analysis/thesis
 	$(BIN)/python -m benchmarks.thesis
 

@@ -6,6 +6,7 @@ Each stands between `<!-- NAME -->` and `<!-- end -->`. Run `probe report analys
 import json
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -83,6 +84,7 @@ def progress() -> str:
     return f"**The study is incomplete.** {done} of its {len(planned)} specs have been run: {runs}."
 
 
+@cache
 def _fresh_verdicts() -> list[str]:
     return [VERDICTS[check.holds] for check in planned_verdicts(read_tables(CLAIMS))]
 
