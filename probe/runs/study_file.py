@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     StrictInt,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -157,9 +158,16 @@ class Children(_Table):
     targets: Several[str] = []
     layers: Some[StrictInt | str] = ["last"]
     encoder: Some[str] = ["frozen"]
-    seeds: Seeds = (0,)
+    seeds: tuple[int, ...] | Literal["parent"] = (0,)
     steps: Steps | None = None
     scratch: bool = True
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _numbers_or_the_parents(cls, given: Any) -> Any:
+        if isinstance(given, str) and given.strip().lower() in ("parent", "parents"):
+            return "parent"
+        return parse_seeds(given)
 
 
 class GamesFile(_Table):

@@ -223,7 +223,8 @@ def _planned_children(parent: Run, table: Children, games: list[str]) -> Iterato
     if parent.task.id in sources:
         stand_in, steps = _stand_in(parent), parent.steps if table.steps is None else table.steps
         assert isinstance(stand_in, Parent)
-        for env, layers, encoder, seed in product(targets, table.layers, table.encoder, table.seeds):
+        seeds = (parent.seed,) if table.seeds == "parent" else table.seeds
+        for env, layers, encoder, seed in product(targets, table.layers, table.encoder, seeds):
             frozen = one_of("encoder", encoder, (FROZEN, FINE_TUNED)) == FROZEN
             yield child_run(stand_in, env, layers, frozen, seed, steps)
 

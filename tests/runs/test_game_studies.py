@@ -54,9 +54,22 @@ def test_parts_merge_into_the_whole_and_nothing_is_done_twice(probe, study):
         ('"CartPole-v1"', '"CartPole-v1", "Acrobot-v1"', "shape"),
         ('"frozen"', '"froze"', "frozen"),
         ("hidden", "hiden", "hidden"),
+        ("layers =", "seeds = 'parnet'\nlayers =", "parnet"),
     ],
 )
 def test_a_mistake_is_refused_before_any_training(study, old, new, cause):
     Path("games.toml").write_text(STUDY.replace(old, new))
     assert study().refused(cause)
     assert not list(Path().glob("analysis/games/*"))
+
+
+def test_a_child_can_take_its_parents_seed(study):
+    Path("games.toml").write_text(STUDY + 'seeds = "parent"\nscratch = false\n')
+    assert study().code == 0
+    children = pd.read_csv("analysis/games.csv").query("kind == 'transplant'")
+    assert sorted(zip(children["parent"].str[-2:], children["seed"], strict=True)) == [
+        ("s0", 0),
+        ("s0", 0),
+        ("s1", 1),
+        ("s1", 1),
+    ]
