@@ -69,7 +69,6 @@ benchmark: .venv/installed
 thesis: .venv/installed
 	$(BIN)/probe study analysis/thesis/study.toml --out analysis/thesis
 	$(BIN)/python -m benchmarks candidates
-	cp analysis/thesis/representations.csv probe/stats/reference.csv
 	$(MAKE) docs-figures
 
 claims: .venv/installed-dev
@@ -83,7 +82,8 @@ predictors: .venv/installed-dev
 	$(MAKE) docs-figures
 
 docs-figures: .venv/installed
-	$(BIN)/probe report analysis/thesis
+	$(BIN)/python -m benchmarks.package_tables
+	$(BIN)/probe report analysis/claims
 	$(BIN)/python -m benchmarks.thesis
 
 $(BIN)/python:

@@ -7,59 +7,59 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.candidates import fit_line
+from benchmarks.candidates import STUDY, fit_line
 from benchmarks.markdown import markdown
 from probe import population
 from probe.papers.miahi_claims import CLAIMS
 from probe.papers.miahi_planned import planned_verdicts
 from probe.papers.verdicts import VERDICTS
 from probe.report.wording import fixed, with_interval
-from probe.stats import reference
 from probe.stats.correlation import correlation
 from probe.stats.intervals import MIN_GROUPS, Estimate
 from probe.stats.models import predict_held_out, r2_gain
 from probe.stats.prediction import LEVEL, accuracy, conformal_reach, with_bounds
-from probe.stats.reference import ENDS
+from probe.stats.reference import ENDS, FIT, Reference, Values, out_of_range
 from probe.store.results_reader import read_tables
 from probe.store.spreadsheet import write_csv
 
 PREDICTIONS = "predictions.csv"
 PROCESS, LINE = "process", "line"  # the models
+SMALLER = Reference(STUDY / "representations.csv")  # it has none of the agents that are predicted
 
 
 @cache
-def _line() -> Callable[[reference.Values], list[float]]:
-    """The released prediction: a straight line in `tangent_fit`, with an interval of one width."""
-    agents = reference.fitted_agents()
+def _line() -> Callable[[Values], list[float]]:
+    """A straight line in `tangent_fit`, with an interval of one width."""
+    agents = SMALLER.fitted
     x, y, specs = (
-        agents[[reference.FIT]].to_numpy(),
+        agents[[FIT]].to_numpy(),
         agents["auc"].to_numpy(),
         pd.factorize(agents["spec"])[0],
     )
     line, reach = fit_line(x, y, specs), conformal_reach(predict_held_out(fit_line, x, y, specs) - y)
-    return lambda values: with_bounds(line(np.array([[values[reference.FIT]]])), reach)[:, 0].tolist()
+    return lambda values: with_bounds(line(np.array([[values[FIT]]])), reach)[:, 0].tolist()
 
 
 def keep_predictions(folder: Path) -> None:
-    """Add the agents that are new. Earlier rows stay, and so outlive a new reference population."""
+    """Add the agents that are new, as the smaller study predicts them."""
     path = folder / PREDICTIONS
     rows = pd.read_csv(path, dtype={"reference": str}).to_dict("records") if path.exists() else []
     known = {(row["name"], row["model"]) for row in rows}
     agents = read_tables(folder).metrics.to_dict("records")
-    for model, predict in {PROCESS: reference.predict, LINE: _line()}.items():
+    for model, predict in {PROCESS: SMALLER.predict, LINE: _line()}.items():
         for agent in (one for one in agents if (one["name"], model) not in known):
-            row = {"name": agent["name"], "model": model, "reference": reference.model_summary()["id"]}
+            row = {"name": agent["name"], "model": model, "reference": SMALLER.id}
             row |= dict.fromkeys(ENDS)
-            if not reference.out_of_range(agent, agent["width"], reference.fitted_agents()):
+            if not out_of_range(agent, agent["width"], SMALLER.fitted):
                 row |= dict(zip(ENDS, np.round(predict(agent), 4), strict=True))
             rows.append(row)
     write_csv(path, pd.DataFrame(rows))
 
 
-def prediction_table(agents: pd.DataFrame) -> str:
+def prediction_table(agents: pd.DataFrame, fitted_specs: pd.Series) -> str:
     """For all the agents and for parts of them. Those that were declined have no value in `ENDS`."""
     parts = {"All": agents} | {f"`{name}`": own for name, own in agents.groupby("activation")}
-    parts["New specs"] = agents[~agents["spec"].isin(reference.fitted_agents()["spec"])]
+    parts["New specs"] = agents[~agents["spec"].isin(fitted_specs)]
     rows = []
     for label, own in parts.items():
         given = own.dropna(subset="predicted")
@@ -85,7 +85,8 @@ def predictions_of(folder: Path, model: str) -> pd.DataFrame:
 
 
 def on_fresh_agents(folder: Path, model: str) -> str:
-    return prediction_table(population(folder).merge(predictions_of(folder, model), on="name"))
+    agents = population(folder).merge(predictions_of(folder, model), on="name")
+    return prediction_table(agents, SMALLER.fitted["spec"])
 
 
 def write_page(folder: Path, unfinished: list[str]) -> None:
@@ -100,10 +101,10 @@ def write_page(folder: Path, unfinished: list[str]) -> None:
         "## The claims",
         markdown(["", "The thesis (section)", "Verdict", "Evidence"], rows),
         "## The prediction, on agents that it has never seen",
-        "The [predicted score](../../docs/prediction.md) was fitted to the smaller study. These agents have "
-        "other seeds and goals, but mostly the same specs.",
+        "Here the model of the [predicted score](../../docs/prediction.md) is fitted to the smaller study "
+        "alone. It then predicts these agents, which have other seeds and goals, but mostly the same specs.",
         on_fresh_agents(folder, PROCESS),
-        "The last release predicted with a straight line in `tangent_fit`. This is how that does on them.",
+        "A straight line in `tangent_fit`, fitted to the same agents, is the simpler alternative.",
         on_fresh_agents(folder, LINE),
     ]
     if unfinished:

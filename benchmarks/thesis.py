@@ -1,29 +1,30 @@
-"""Fills in the docs' figures on the thesis study and on the predictors, from their published tables.
+"""Fills in the docs' figures on the maze, on Atari and on the predictors, from their published tables.
 
-Each stands between `<!-- NAME -->` and `<!-- end -->`. Run `probe report analysis/thesis` first.
+Each stands between `<!-- NAME -->` and `<!-- end -->`. Run `probe report analysis/claims` first.
 """
 
-import json
 import re
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.candidates import NESTED, STUDY
-from benchmarks.claims_page import PROCESS, on_fresh_agents, prediction_table
+from benchmarks import atari_page
+from benchmarks.candidates import NESTED
+from benchmarks.candidates import STUDY as SMALLER_STUDY
+from benchmarks.claims_page import prediction_table
 from benchmarks.markdown import markdown
+from benchmarks.package_tables import CLAIMS
 from benchmarks.predictors import page as predictors
-from benchmarks.predictors.maze import CLAIMS
 from probe import correlate
-from probe.papers.miahi_planned import planned_verdicts
+from probe.papers.miahi_planned import SEEDS
 from probe.papers.verdicts import VERDICTS
 from probe.report.tables import Table
 from probe.report.wording import fixed, with_interval
+from probe.stats import published_specs
 from probe.stats.intervals import Estimate
-from probe.stats.reference import ENDS, fitted_agents, left_out
-from probe.store.results_reader import read_tables
+from probe.stats.reference import ENDS, REFERENCE
+from probe.store.summary import read_summary
 from probe.store.text import listed
 
 ROOT = Path(__file__).parent.parent
@@ -42,82 +43,66 @@ AUTHORS = {
     "relu-l-none": "30k .105 .51 .50 .013 .65",
     "relu-vf5": "30k .070 .47 .83 .074 .47",
     "relu-xy": "50k .153 .35 .82 .027 .78",
-    "relu-atc-attach_conv": "50k .228 .49 .45 .50 .69",
+    "relu-atc-consecutive": "50k .228 .49 .45 .50 .69",
     "fta-vf5": "40k .008 .68 .54 .65 .87",
     "fta-sf": "50k .015 .53 .62 .19 .85",
 }
 
 
 def _read(name: str) -> pd.DataFrame:
-    return pd.read_csv(STUDY / f"{name}.csv")
+    return pd.read_csv(CLAIMS / f"{name}.csv")
 
 
-def _as_reported(slug: str, header: Sequence[str]) -> str:
-    return markdown(header, Table(slug, "", "", _read(f"tables/{slug}")).cells)
-
-
-def _planned() -> list[dict[str, str]]:
-    return json.loads((STUDY / "summary.json").read_text(encoding="utf-8"))["settings"]["specs"]
-
-
-def _by_recipe(cells: pd.Series) -> str:
+def _by_recipe(agents: pd.DataFrame, cells: pd.Series) -> str:
     """`cells`, by spec, as a grid with a column for each activation."""
     grid: dict[str, dict[str, str]] = {}
-    for spec in _planned():
-        recipe = spec["name"].removeprefix(f"{spec['activation']}-")
+    for spec, activation in agents.groupby("spec")["activation"].first().items():
+        recipe = str(spec).removeprefix(f"{activation}-")
         recipe = re.sub(r"-beta.*|-weight.*", "", recipe)  # the docs give these settings once
-        grid.setdefault(f"`{recipe}`", {})[spec["activation"]] = cells.get(spec["name"], "not run")
-    for kind in ("scratch", "random"):
-        if found := {one: cells[f"{kind}-{one}"] for one in ACTIVATIONS if f"{kind}-{one}" in cells}:
-            grid[kind.title()] = found
-    if "input" in cells:
-        grid["Input"] = {"relu": cells["input"]}
-    rows = ([recipe, *(row.get(one, "") for one in ACTIVATIONS)] for recipe, row in grid.items())
+        if spec in cells:
+            grid.setdefault(f"`{recipe}`", {})[activation] = cells[spec]
+    recipes = sorted(grid, key=lambda recipe: (recipe != "`none`", -len(grid[recipe]), recipe))
+    rows = ([recipe, *(grid[recipe].get(one, "") for one in ACTIVATIONS)] for recipe in recipes)
     return markdown(["", *(f"`{one}`" for one in ACTIVATIONS)], rows)
 
 
 def progress() -> str:
-    agents, planned = _read("representations"), _planned()
-    runs = f"{len(agents)} agents and {len(_read('transfer')):,} transfer runs"
-    if (done := agents["spec"].nunique()) == len(planned):
-        return f"All {done} specs have been run: {runs}."
-    return f"**The study is incomplete.** {done} of its {len(planned)} specs have been run: {runs}."
-
-
-@cache
-def _fresh_verdicts() -> list[str]:
-    return [VERDICTS[check.holds] for check in planned_verdicts(read_tables(CLAIMS))]
-
-
-def _counted(found: list[str]) -> str:
-    return listed([f"{found.count(one)} {one}" for one in VERDICTS.values()])
+    agents, runs = _read("representations"), _read("transfer")
+    size = f"{len(agents)} agents of {agents['spec'].nunique()} specs, and {len(runs):,} transfer runs"
+    return " ".join([f"The study has {size}.", *read_summary(CLAIMS)["unfinished"]])
 
 
 def verdicts() -> str:
-    first = _read("tables/claims")["verdict"].tolist()
-    return (
-        f"With three seeds, the verdicts on {len(first)} of the thesis's claims are {_counted(first)}. "
-        f"In a [larger study](analysis/claims/results.md), they are so far {_counted(_fresh_verdicts())}."
-    )
+    found = _read("tables/claims")["verdict"].tolist()
+    counts = [
+        f"{found.count(one)} {'is' if found.count(one) == 1 else 'are'} {one}" for one in VERDICTS.values()
+    ]
+    return f"Of {len(found)} of its claims, {listed(counts)}."
 
 
 def claims() -> str:
-    rows = zip(Table("", "", "", _read("tables/claims")).cells, _fresh_verdicts(), strict=True)
-    header = ["The thesis (section)", "Verdict", "Our evidence", "In the larger study, so far"]
-    return markdown(header, ([*row, fresh] for row, fresh in rows))
+    rows = _read("tables/claims")[["claim", "verdict"]].to_numpy()
+    return markdown(["", "The thesis (section)", "Verdict"], ([n, *row] for n, row in enumerate(rows, 1)))
 
 
 def scores() -> str:
-    specs = _read("tables/specs").set_index("spec")
-    means = specs[["mean", "mean_low", "mean_high"]].apply(lambda row: with_interval(Estimate(*row)), axis=1)
-    return _by_recipe(means.where(specs["goals"] == specs["goals"].max(), means + " ¹"))
+    ends = _read("tables/specs").set_index("spec")[["mean", "mean_low", "mean_high"]]
+    return _by_recipe(_read("representations"), ends.apply(lambda row: with_interval(Estimate(*row)), axis=1))
+
+
+def smaller_scores() -> str:
+    agents = published_specs.agents()
+    return _by_recipe(agents, agents.groupby("spec")["auc"].mean().map(fixed))
 
 
 def saves() -> str:
-    agents = _read("representations").sort_values("seed")
-    steps = (agents["saved_at"] // 1000).astype(str).where(agents["converged"], "unsolved")
-    steps = steps.where(agents["sparsity"].notna(), "collapsed")
-    return _by_recipe(steps.groupby(agents["spec"]).agg(", ".join))
+    def cell(own: pd.DataFrame) -> str:
+        solved = own.loc[own["converged"], "saved_at"]
+        steps = f", {solved.median() / 1000:.0f}k" if len(solved) else ""
+        return f"{len(solved)} of {len(own)}{steps}"
+
+    agents = _read("representations")
+    return _by_recipe(agents, pd.Series({spec: cell(own) for spec, own in agents.groupby("spec")}))
 
 
 def beside_the_authors() -> str:
@@ -127,7 +112,7 @@ def beside_the_authors() -> str:
 
     rows, agents = [], _read("representations")
     for spec, published in AUTHORS.items():
-        if len(own := agents[agents["spec"] == spec]):
+        if len(own := agents[(agents["spec"] == spec) & agents["seed"].isin(SEEDS)]):
             ours = [span(own[name], 3 if own[name].min() < 0.1 else 2) for name in COMPARED]
             rows.append([f"`{spec}`", "ours", span(own["saved_at"] / 1000, 0) + "k", *ours])
             rows.append(["", "authors'", *published.split()])
@@ -135,15 +120,16 @@ def beside_the_authors() -> str:
 
 
 def accuracy() -> str:
-    return prediction_table(fitted_agents().join(left_out()[ENDS]))
+    return prediction_table(REFERENCE.fitted.join(REFERENCE.left_out[ENDS]), REFERENCE.fitted["spec"])
 
 
-def fresh_accuracy() -> str:
-    return on_fresh_agents(CLAIMS, PROCESS)
+def families() -> str:
+    header = ["Predictors", "Properties", "Agents", "Linear", "Additive", "Forest"]
+    return markdown(header, Table("", "", "", _read("tables/families")).cells)
 
 
 def links() -> str:
-    analysis = correlate(STUDY)
+    analysis = correlate(REFERENCE.agents)
     scores, activations = pd.Series(analysis.cases.y), analysis.cases.strata
     rows = []
     for name, relation in analysis.relations.items():
@@ -159,7 +145,7 @@ def _rank_correlation(values: pd.Series, scores: pd.Series) -> str:
 
 
 def candidates() -> str:
-    fits = _read("candidate_fits")
+    fits = pd.read_csv(SMALLER_STUDY / "candidate_fits.csv")
     names = fits["candidate"]
     shown = (fits.index < 3) | names.isin([*NAMED_CANDIDATES, NESTED]) | (fits.index == len(fits) - 1)
     labels = names.map(lambda name: name if name == NESTED else f"`{name}`{NAMED_CANDIDATES.get(name, '')}")
@@ -169,14 +155,9 @@ def candidates() -> str:
 
 BLOCKS: dict[str, Callable[[], str]] = {
     **{block.__name__: block for block in (progress, verdicts, claims, scores, saves, beside_the_authors)},
-    **{block.__name__: block for block in (accuracy, fresh_accuracy, links, candidates)},
+    **{block.__name__: block for block in (smaller_scores, accuracy, families, links, candidates)},
+    **atari_page.BLOCKS,
     **predictors.BLOCKS,
-    "goals": lambda: _as_reported(
-        "goals", ["Agent", "All goals", "Their mean", "Shared goals", "Their mean", "SD of a random draw"]
-    ),
-    "families": lambda: _as_reported(
-        "families", ["Predictors", "Properties", "Agents", "Linear", "Additive", "Forest"]
-    ),
 }
 
 

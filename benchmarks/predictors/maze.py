@@ -1,4 +1,4 @@
-"""The maze's two populations: the agents of analysis/thesis, and those of analysis/claims so far."""
+"""The maze's two populations: the agents of analysis/thesis, and those of analysis/claims."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,10 +12,11 @@ from torch import Tensor
 from benchmarks.candidates import STUDY as FIRST_STUDY
 from benchmarks.claims import opened
 from benchmarks.claims_page import PROCESS, predictions_of
+from benchmarks.package_tables import CLAIMS
 from benchmarks.population import families
 from benchmarks.predictors.ledger import NO_DATA, REAL_RUNS, Entries, Ledger, Score
 from benchmarks.predictors.scoring import FEW_RUNS, RIVALS_SEED, metric_scores, timed_runs
-from benchmarks.predictors.study_file import AGENT, FOLDER
+from benchmarks.predictors.study_file import AGENT
 from probe import population
 from probe.encoders.encoder import Representation
 from probe.encoders.stored_agents import read_agents
@@ -29,7 +30,6 @@ from probe.store.results_reader import read_tables
 
 MAZE = "maze"
 FIRST_TITLE, SECOND_TITLE = "the first maze study", "the second maze study"
-CLAIMS = FOLDER.parent / "claims"
 CANDIDATES = [*METRICS, inverse_dynamics, state_probe]  # its fixed transitions have no rewards
 PREDICTED = "predicted_score"
 FEW_GOALS = ["rank:43", "rank:129"]  # the middle of each half
@@ -78,7 +78,7 @@ def values_of(metric: Metric, ledger: Entries) -> tuple[pd.Series, Counter[str]]
 
 
 def _enter_predictions(ledger: Ledger) -> None:
-    """Those of `probe measure`, as they were made before these agents could be fitted to."""
+    """Those of `probe measure`, when its model is fitted to the first study alone."""
     predicted = predictions_of(CLAIMS, PROCESS).set_index("name")["predicted"].replace({nan: None})
     seconds = ledger.scores[ledger.scores["candidate"].isin(INPUTS)].groupby("name")["seconds"].sum()
     for name in ledger.encoders["name"]:

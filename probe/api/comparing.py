@@ -40,7 +40,7 @@ from probe.runs.results import Results
 from probe.runs.rounds import Rounds
 from probe.runs.run import ENCODER_KIND, INPUT, RANDOM, Cut, Run
 from probe.runs.verdict import verdict
-from probe.stats import reference
+from probe.stats import published_specs
 from probe.stats.race import FIRST_TRIALS
 from probe.tasks.goals import select_goals
 from probe.tasks.maze import Maze, load_maze, thesis_maze
@@ -50,7 +50,6 @@ from probe.training.spec import one_of
 
 logger = logging.getLogger(__name__)
 _LARGEST_SEED = 1_000_000
-_PUBLISHED_GOALS = "spread:12"
 
 
 def _maze_runs(
@@ -239,17 +238,17 @@ def compare(
         rows = rows_of([runs], by_spec)
     if by_spec and all(len(row.cuts) == 1 for row in rows.values()):
         raise ProbeError("No spec has two seeds here, so specs cannot be compared. Leave out --by spec.")
-    is_published = against not in rows and not envs and against in set(reference.population()["spec"])
+    is_published = against not in rows and not envs and against in set(published_specs.agents()["spec"])
     if is_published:
         if goals or steps not in (None, TRANSFER_STEPS) or measured[0].maze != thesis_maze():
             raise ProbeError(
                 f"The published runs of {against} have {TRANSFER_STEPS:,} steps, on twelve goals of the "
                 "thesis's maze. To meet them, leave out --goals, --steps and --maze."
             )
-        ranks = {goal.rank for goal in select_goals(thesis_maze(), [_PUBLISHED_GOALS])}
+        ranks = {goal.rank for goal in select_goals(thesis_maze(), [published_specs.GOALS])}
         rows = rows_of([[run for run in runs if run.task.distance in ranks]], by_spec is not False)
     elif against is not None and against not in rows:
-        published = [] if envs else sorted(set(reference.population()["spec"]))
+        published = [] if envs else sorted(set(published_specs.agents()["spec"]))
         raise ProbeError(
             f"There is no {against!r} to compare against. Name one of: {', '.join([*rows, *published])}."
         )

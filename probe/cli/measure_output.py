@@ -21,7 +21,7 @@ from probe.report.measure_findings import MOST_NAMED, measure_findings, next_ste
 from probe.report.measured import PropertyEvidence
 from probe.runs.measurement import Measurement
 from probe.runs.prediction import PREDICTED, document_of, predict
-from probe.stats.reference import INPUTS, model_summary
+from probe.stats.reference import INPUTS, REFERENCE
 from probe.store.text import listed
 
 _SIDE_BY_SIDE = 4
@@ -154,7 +154,7 @@ def _print_predictions(measurements: Sequence[Measurement]) -> None:
     predictions = [predict(one) for one in measurements]
     if not any(one.percentiles for one in predictions):
         return
-    model = model_summary()
+    model = REFERENCE.summary()
     if len(measurements) <= _COLUMNS_AT_MOST:
         stdout.print(f"\nPercentiles are among up to {model['n_agents']} reference agents.")
     scores = {
@@ -172,12 +172,13 @@ def _print_predictions(measurements: Sequence[Measurement]) -> None:
     stdout.print()
     print_table(["name", "predicted transfer (of 10)", f"{model['level']:.0%} interval"], rows)
     stdout.print(
-        f"\nThe prediction follows from {listed(INPUTS)}.\n"
+        f"\nThe prediction is of the mean score over all goals.\n"
+        f"It follows from {listed(INPUTS)}.\n"
         f"It is fitted to {model['n_fitted']} agents of {model['n_fitted_specs']} kinds. "
         "When a kind is left out of the fit,\n"
         f"the error is {model['rmse']:.2f} (RMS; R² {model['r2']:.2f}), and "
         f"{model['coverage']:.0%} of scores fall in their intervals.\n"
-        "The model was chosen on those agents, so expect somewhat larger errors on yours."
+        "Expect larger errors if your encoder was trained in quite another way."
     )
 
 

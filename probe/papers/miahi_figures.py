@@ -7,7 +7,7 @@ from probe.report.evidence import Evidence
 from probe.report.figures import style
 from probe.report.figures.style import INK, SCORE, Drawn
 from probe.report.figures.transfer import MOST_ROWS
-from probe.stats.reference import population
+from probe.stats.reference import REFERENCE
 from probe.stats.scores import ratio_to_scratch
 from probe.store.run_tables import MAZE_PROTOCOL
 from probe.tasks.goals import ranked_goals
@@ -27,13 +27,13 @@ def follows_thesis(evidence: Evidence) -> bool:
 
 
 def over_population(evidence: Evidence) -> Drawn | str:
-    table, reference = evidence.board.representations.dropna(subset="auc"), population()
+    table, reference = evidence.board.representations.dropna(subset="auc"), REFERENCE.agents
     names = [name for name in _DRAWN if name in table and table[name].notna().any()]
     if not follows_thesis(evidence) or not names:
         return "It takes representations of the thesis's maze, and `probe transfer` with its defaults."
     drawn = table.dropna(subset=names, how="all")
-    if set(drawn.get("fingerprint", ())) == set(reference["fingerprint"]):
-        return "These runs are the reference population."
+    if set(drawn.get("fingerprint", ())) >= set(reference["fingerprint"]):
+        return "These runs include the reference population."
     scores, activations = table["auc"].to_numpy(), table["activation"].to_numpy()
     figure, all_axes = style.panels(len(names), sharey=True)
     for axes, name in zip(all_axes, names, strict=True):
@@ -46,8 +46,8 @@ def over_population(evidence: Evidence) -> Drawn | str:
     return Drawn(
         figure,
         f"In grey are {len(reference)} representations from probe's reproduction of the thesis. Their scores "
-        "are means over 12 goals spread over the ranks, at the default step size. These are over "
-        f"{evidence.board.shared.shape[1]}, at the best step size that was tried.",
+        "estimate the mean over all goals, at the default step size. The others are means over the goals "
+        "that they share, at the best step size that was tried.",
     )
 
 

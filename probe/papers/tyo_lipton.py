@@ -42,7 +42,7 @@ def _game(env: str) -> str:
 
 
 @dataclass
-class _Grid:
+class Grid:
     lineage: Lineage
 
     @cached_property
@@ -84,50 +84,50 @@ class _Grid:
         return one.as_share(difference(one.runs, other.runs, one.points))
 
 
-def _berzerk_gains_nothing(grid: _Grid) -> Iterator[Check]:
+def _berzerk_gains_nothing(grid: Grid) -> Iterator[Check]:
     yield _is_under("relative gain", grid.at(BERZERK, BERZERK, DEEP, FROZEN).relative_gain, NEGLIGIBLE)
 
 
-def _berzerk_is_harmed(grid: _Grid) -> Iterator[Check]:
+def _berzerk_is_harmed(grid: Grid) -> Iterator[Check]:
     for source in (KRULL, RIVER_RAID):
         yield _is_under(f"final gain from {source}", grid.at(source, BERZERK, DEEP, FROZEN).final_gain)
 
 
-def _krull_gains(grid: _Grid) -> Iterator[Check]:
+def _krull_gains(grid: Grid) -> Iterator[Check]:
     child = grid.at(KRULL, KRULL, DEEP, FROZEN)
     yield _is_over("AUC ratio", child.auc_ratio, 1)
     yield _is_over("final gain", child.final_gain)
 
 
-def _berzerk_helps_krull(grid: _Grid) -> Iterator[Check]:
+def _berzerk_helps_krull(grid: Grid) -> Iterator[Check]:
     yield _is_over("AUC ratio from berzerk", grid.at(BERZERK, KRULL, SHALLOW, FROZEN).auc_ratio, 1)
     gain = grid.at(RIVER_RAID, KRULL, SHALLOW, FROZEN).relative_gain
     yield _is_under("relative gain from riverraid", gain, NEGLIGIBLE)
 
 
-def _river_raid_is_harmed(grid: _Grid) -> Iterator[Check]:
+def _river_raid_is_harmed(grid: Grid) -> Iterator[Check]:
     for source in GAMES:
         yield _is_under(f"AUC ratio from {source}", grid.at(source, RIVER_RAID, DEEP, FROZEN).auc_ratio, 1)
 
 
-def _shallow_cuts_harm_less(grid: _Grid) -> Iterator[Check]:
+def _shallow_cuts_harm_less(grid: Grid) -> Iterator[Check]:
     for source in GAMES:
         cells = [(source, RIVER_RAID, cut, FROZEN) for cut in (SHALLOW, DEEP)]
         yield _is_over(f"rise in the ratio from {source}", grid.gap(*cells))
 
 
-def _tuning_helps_krull(grid: _Grid) -> Iterator[Check]:
+def _tuning_helps_krull(grid: Grid) -> Iterator[Check]:
     for source in GAMES:
         yield _is_over(f"AUC ratio from {source}", grid.at(source, KRULL, DEEP, TUNED).auc_ratio, 1)
 
 
-def _krull_suits_krull(grid: _Grid) -> Iterator[Check]:
+def _krull_suits_krull(grid: Grid) -> Iterator[Check]:
     for source in (BERZERK, RIVER_RAID):
         cells = [(one, KRULL, DEEP, TUNED) for one in (KRULL, source)]
         yield _is_over(f"lead in the ratio over {source}", grid.gap(*cells))
 
 
-def _scratch_wins_river_raid(grid: _Grid) -> Iterator[Check]:
+def _scratch_wins_river_raid(grid: Grid) -> Iterator[Check]:
     for source in GAMES:
         yield _is_under(f"AUC ratio from {source}", grid.at(source, RIVER_RAID, DEEP, TUNED).auc_ratio, 1)
 
@@ -137,7 +137,7 @@ def _most(what: str, outcomes: Sequence[bool | None]) -> Check:
     return Check(most(outcomes), f"{what} in {yes} of {len(outcomes)} pairs, and clearly the reverse in {no}")
 
 
-def _tuning_beats_freezing(grid: _Grid) -> Iterator[Check]:
+def _tuning_beats_freezing(grid: Grid) -> Iterator[Check]:
     both = [
         c[:3]
         for c, one in grid.cells.items()
@@ -149,7 +149,7 @@ def _tuning_beats_freezing(grid: _Grid) -> Iterator[Check]:
     yield _most(f"on {listed(sorted({cell[1] for cell in both}))}, clearly better", outcomes)
 
 
-def _is_asymmetric(grid: _Grid) -> Iterator[Check]:
+def _is_asymmetric(grid: Grid) -> Iterator[Check]:
     pairs = [
         pair
         for pair in grid.lineage.reversed_pairs
@@ -163,7 +163,7 @@ def _is_asymmetric(grid: _Grid) -> Iterator[Check]:
     )
 
 
-def _share_varies(grid: _Grid) -> Iterator[Check]:
+def _share_varies(grid: Grid) -> Iterator[Check]:
     own = {game: grid.at(game, game, DEEP, FROZEN) for game in GAMES}
     shares = {game: one.savings()["samples_saved"] for game, one in own.items()}
     most = any(shares[game] > 0.5 and one.gain.low > 0 for game, one in own.items())
@@ -173,7 +173,7 @@ def _share_varies(grid: _Grid) -> Iterator[Check]:
     yield Check(False if everywhere else (most and little) or None, f"samples saved: {', '.join(each)}")
 
 
-_FINDINGS: dict[str, Callable[[_Grid], Iterator[Check]]] = {
+_FINDINGS: dict[str, Callable[[Grid], Iterator[Check]]] = {
     "On Berzerk, its own frozen hidden layers bring no gain.": _berzerk_gains_nothing,
     "On Berzerk, other games' frozen hidden layers end below Scratch.": _berzerk_is_harmed,
     "On Krull, its own frozen hidden layers learn faster and end higher.": _krull_gains,
@@ -191,7 +191,7 @@ _FINDINGS: dict[str, Callable[[_Grid], Iterator[Check]]] = {
 
 def paper_table(lineage: Lineage) -> Table | None:
     """None unless some child is from one of the paper's games to one of them."""
-    grid = _Grid(lineage)
+    grid = Grid(lineage)
     if not grid.cells:
         return None
     found = {finding: verdict(checks(grid)) for finding, checks in _FINDINGS.items()}

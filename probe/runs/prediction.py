@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from probe.metrics.normalization import THESIS_MAXIMA, normalized
 from probe.runs.measurement import Measurement
-from probe.stats import reference
+from probe.stats.reference import FIT, REFERENCE, out_of_range
 from probe.store.records import Document
 from probe.tasks.names import MAZE_ID
 
@@ -29,18 +29,18 @@ class Prediction:
 
 
 def predict(measurement: Measurement) -> Prediction:
-    if measurement.data or reference.FIT not in measurement.values:
+    if measurement.data or FIT not in measurement.values:
         return Prediction(why_not=_ELSEWHERE)
-    if measurement.values[reference.FIT] is None:
-        return Prediction(why_not=measurement.notes[reference.FIT])
+    if measurement.values[FIT] is None:
+        return Prediction(why_not=measurement.notes[FIT])
     # The measurement's own scores may be relative to other maxima than the population's.
     raw = {name: measurement.values[name] for name in THESIS_MAXIMA}
     values = measurement.values | normalized(raw, THESIS_MAXIMA)
-    percentiles = reference.percentiles(values)
-    if unlike := reference.out_of_range(values, measurement.facts["width"], reference.fitted_agents()):
+    percentiles = REFERENCE.percentiles(values)
+    if unlike := out_of_range(values, measurement.facts["width"], REFERENCE.fitted):
         why_not = f"is not given so far from the reference agents ({'; '.join(unlike)}); use `probe transfer`"
         return Prediction(percentiles, why_not=why_not)
-    return Prediction(percentiles, reference.predict(values))
+    return Prediction(percentiles, REFERENCE.predict(values))
 
 
 def document_of(measurement: Measurement) -> Document:
@@ -49,6 +49,6 @@ def document_of(measurement: Measurement) -> Document:
     return document | {
         "percentiles": prediction.percentiles,
         **prediction.columns(),
-        "reference": prediction.percentiles and dict(reference.model_summary()),
+        "reference": prediction.percentiles and REFERENCE.summary(),
         "notes": document["notes"] | ({} if prediction.score else {PREDICTED: prediction.why_not}),
     }

@@ -11,7 +11,7 @@ from probe.runs.comparison import Comparison
 from probe.runs.contest import TENTHS
 from probe.runs.learners.heads.learner import RANDOM_POLICY, UNTRAINED
 from probe.runs.run import RANDOM
-from probe.stats import reference
+from probe.stats import published_specs
 from probe.stats.race import LEVEL, MOST_TRIALS, Estimate, difference_of_seeds
 from probe.store.text import listed
 from probe.training.run import log_steps
@@ -124,7 +124,7 @@ def _choice(comparison: Comparison) -> tuple[str | None, str]:
 
 def _published_difference(comparison: Comparison, name: str) -> Estimate:
     """Seeds are taken to vary about as they do in the published specs of that activation."""
-    population, against = reference.population(), comparison.question.against
+    population, against = published_specs.agents(), comparison.question.against
     theirs = population[population["spec"] == against]
     alike = population[population["activation"] == theirs["activation"].iloc[0]]
     usual = float(alike.groupby("spec")["auc"].var().mean())
@@ -201,7 +201,7 @@ def _cautions(comparison: Comparison) -> Iterator[tuple[str, str]]:
         )
     if comparison.question.is_published:
         spec = comparison.question.against
-        scores = reference.population().query("spec == @spec")["auc"]
+        scores = published_specs.agents().query("spec == @spec")["auc"]
         yield (
             "published",
             f"The {len(scores)} published agents of {spec} score {scores.mean():.3g} on average.",

@@ -1,7 +1,8 @@
-"""The reference population: the representations of the published study of the thesis's maze."""
+"""The reference population: published agents of the thesis's maze, and what they say of a new one."""
 
 from collections.abc import Mapping
-from functools import cache
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from probe.constants import NARROW
 from probe.stats.prediction import LEVEL, Forecaster, accuracy
 from probe.store.provenance import digest
 
-PATH = Path(__file__).with_name("reference.csv")
 # None of these needs action values, which a bare encoder lacks.
 FIT = "tangent_fit"
 INPUTS = [FIT, "orthogonality", "feature_norm"]
@@ -24,29 +24,6 @@ _FIT_MARGIN = 0.01  # many agents are within this of a perfect fit, which is no 
 ENDS = ["predicted", "low", "high"]
 
 Values = Mapping[str, float | None]
-
-
-@cache
-def population() -> pd.DataFrame:
-    """Those that have properties and a score."""
-    table = pd.read_csv(PATH, dtype={"fingerprint": str})
-    return table.dropna(subset=[*_SHAPE, "auc"], ignore_index=True)
-
-
-@cache
-def fitted_agents() -> pd.DataFrame:
-    return population().dropna(subset=INPUTS, ignore_index=True)
-
-
-def percentiles(values: Values) -> dict[str, float]:
-    """The share of the population that is lower, in percent. A tie, up to rounding, counts half."""
-    found = {}
-    for name, value in values.items():
-        if value is not None and name in population() and population()[name].notna().any():
-            known = population()[name].dropna()
-            tied = np.isclose(known, value, rtol=1e-9, atol=0)
-            found[name] = float(100 * np.where(tied, 0.5, known < value).mean())
-    return found
 
 
 def out_of_range(values: Values, width: int, among: pd.DataFrame) -> list[str]:
@@ -75,39 +52,68 @@ def _positions(agents: pd.DataFrame) -> np.ndarray:
     return np.column_stack([fit, np.log(orthogonality + _LEAST_ORTHOGONALITY), np.log(norm)]) / _LENGTH_SCALES
 
 
-@cache
-def forecaster() -> Forecaster:
-    table = fitted_agents()
-    return Forecaster(_positions(table), table["auc"].to_numpy(), table["spec"].to_numpy())
+@dataclass(frozen=True)
+class Reference:
+    """`path` has a row for each agent, with its `spec`, `width`, properties and score `auc`."""
+
+    path: Path
+
+    @cached_property
+    def agents(self) -> pd.DataFrame:
+        """Those that have properties and a score."""
+        table = pd.read_csv(self.path, dtype={"fingerprint": str})
+        return table.dropna(subset=[*_SHAPE, "auc"], ignore_index=True)
+
+    @cached_property
+    def fitted(self) -> pd.DataFrame:
+        return self.agents.dropna(subset=INPUTS, ignore_index=True)
+
+    def percentiles(self, values: Values) -> dict[str, float]:
+        """The share of the population that is lower, in percent. A tie, up to rounding, counts half."""
+        found = {}
+        for name, value in values.items():
+            if value is not None and name in self.agents and self.agents[name].notna().any():
+                known = self.agents[name].dropna()
+                tied = np.isclose(known, value, rtol=1e-9, atol=0)
+                found[name] = float(100 * np.where(tied, 0.5, known < value).mean())
+        return found
+
+    @cached_property
+    def _forecaster(self) -> Forecaster:
+        table = self.fitted
+        return Forecaster(_positions(table), table["auc"].to_numpy(), table["spec"].to_numpy())
+
+    def predict(self, values: Values) -> list[float]:
+        """The transfer score, and the ends of its interval."""
+        return self._forecaster.predict(_positions(pd.DataFrame([values])))[:, 0].tolist()
+
+    @cached_property
+    def left_out(self) -> pd.DataFrame:
+        """The agents that would get a prediction, with its `ENDS`, had their spec not been among them."""
+        table, parts = self.fitted, []
+        for spec, own in table.groupby("spec"):
+            others = table[table["spec"] != spec]
+            given = own[[not out_of_range(row, row["width"], others) for row in own.to_dict("records")]]
+            ends = self._forecaster.without(spec).predict(_positions(given))
+            parts.append(given.assign(**dict(zip(ENDS, ends, strict=True))))
+        return pd.concat(parts)
+
+    @cached_property
+    def id(self) -> str:
+        return digest(self.path.read_text(encoding="utf-8"))
+
+    def summary(self) -> dict[str, Any]:
+        """The accuracy is of `left_out`."""
+        table, given = self.fitted, self.left_out
+        return {
+            "id": self.id,
+            "n_agents": len(self.agents),
+            "n_fitted": len(table),
+            "n_fitted_specs": table["spec"].nunique(),
+            "level": LEVEL,
+            "declined": 1 - len(given) / len(table),
+            **accuracy(given[ENDS].to_numpy().T, given["auc"].to_numpy())._asdict(),
+        }
 
 
-def predict(values: Values) -> list[float]:
-    """The transfer score, and the ends of its interval."""
-    return forecaster().predict(_positions(pd.DataFrame([values])))[:, 0].tolist()
-
-
-@cache
-def left_out() -> pd.DataFrame:
-    """The agents that would get a prediction, with its `ENDS`, had their spec not been in the population."""
-    table, parts = fitted_agents(), []
-    for spec, own in table.groupby("spec"):
-        others = table[table["spec"] != spec]
-        given = own[[not out_of_range(row, row["width"], others) for row in own.to_dict("records")]]
-        ends = forecaster().without(spec).predict(_positions(given))
-        parts.append(given.assign(**dict(zip(ENDS, ends, strict=True))))
-    return pd.concat(parts)
-
-
-@cache
-def model_summary() -> dict[str, Any]:
-    """The accuracy is of `left_out`."""
-    table, given = fitted_agents(), left_out()
-    return {
-        "id": digest(PATH.read_text(encoding="utf-8")),
-        "n_agents": len(population()),
-        "n_fitted": len(table),
-        "n_fitted_specs": table["spec"].nunique(),
-        "level": LEVEL,
-        "declined": 1 - len(given) / len(table),
-        **accuracy(given[ENDS].to_numpy().T, given["auc"].to_numpy())._asdict(),
-    }
+REFERENCE = Reference(Path(__file__).with_name("reference.csv"))

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from itertools import product
@@ -20,6 +19,7 @@ from probe.report import sections
 
 ATARI = Path(__file__).parents[2] / "analysis/atari"
 GAMES = pd.read_csv(ATARI / "games.csv", dtype={"fingerprint": str, "parent_fingerprint": str})
+GAMES = GAMES[GAMES["seed"] == 0].reset_index(drop=True)
 PARENTS = GAMES[GAMES["kind"] == "scratch"]
 
 
@@ -99,7 +99,7 @@ def test_eight_modules_of_one_class_are_eight_independent_rows(own_data):
 
 
 def test_measurements_meet_rainbows_runs_by_fingerprint(probe, tmp_path):
-    shutil.copy(ATARI / "games.csv", tmp_path)
+    save(tmp_path, "games.csv", GAMES)
     labelled = measurements(
         "xyz", "labelled.npz", fingerprint=list(PARENTS["fingerprint"]), probe_y=[1, 2, 4]
     )
@@ -127,7 +127,7 @@ def test_measurements_meet_rainbows_runs_by_fingerprint(probe, tmp_path):
 
 def test_one_maze_run_does_not_hide_the_games(tmp_path):
     write_study(tmp_path, 1, 1, 1, [1e-3], extras=False)
-    shutil.copy(ATARI / "games.csv", tmp_path)
+    save(tmp_path, "games.csv", GAMES)
     found = correlate(tmp_path)
     assert (found.origin.protocol, len(found.cases.y)) == ("rainbow", 12)
     assert correlate(tmp_path, target="near").origin.protocol == "maze-frozen-nonlinear-100000"

@@ -13,7 +13,6 @@ from probe.runs.contest import spread_order
 from probe.runs.learners.heads.learner import HeadLearner
 from probe.runs.learners.maze_transfer import MazeTransfer
 from probe.runs.run import Outcome
-from probe.stats import reference
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
 FLAT = np.ones(10)
@@ -158,7 +157,8 @@ def test_a_published_spec_is_met_on_its_own_goals(plant, probe):
     made = plant(levels(**{"example-fta": 0.9}), noise=0)
     command = ["compare", EXAMPLE, "--against", "relu-none", "--jobs", 1]
     (difference,) = probe(*command, "--json").json["differences"]
-    published = reference.population().query("spec == 'relu-none'")["auc"]
+    agents = pd.read_csv(EXAMPLE.parents[1] / "analysis/thesis/representations.csv")
+    published = agents.query("spec == 'relu-none'")["auc"]
     assert difference["difference"] == pytest.approx(9 - published.mean())
     assert f"relu-none score {published.mean():.3g} on average" in probe(*command).out
     runs = pd.read_csv(EXAMPLE.parents[1] / "analysis/thesis/transfer.csv").query(
@@ -168,6 +168,12 @@ def test_a_published_spec_is_met_on_its_own_goals(plant, probe):
         zip(runs["rank"], runs["steps"], runs["head"], strict=True)
     )
     assert probe(*command, "--steps", 1000).refused("100,000 steps")
+
+
+def test_a_published_agent_that_collapsed_counts_toward_its_spec(plant, probe):
+    plant(levels(**{"example-fta": 0.9}), noise=0)
+    shown = probe("compare", EXAMPLE, "--against", "relu-sf", "--jobs", 1).out
+    assert "The 3 published agents of relu-sf score 3.52 on average." in shown
 
 
 def test_environments_count_alike_whatever_their_units(plant, networks):

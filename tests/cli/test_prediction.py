@@ -13,14 +13,7 @@ from probe.encoders.encoder import on_maze, open_encoder
 from probe.encoders.maze_checkpoint import read_checkpoint
 from probe.encoders.sources import Source
 from probe.networks.agent import MazeTrunk, seeded
-from probe.stats.reference import (
-    fitted_agents,
-    left_out,
-    model_summary,
-    out_of_range,
-    percentiles,
-    population,
-)
+from probe.stats.reference import REFERENCE, out_of_range
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
 QUICKLY = ["--resamples", 0]
@@ -39,10 +32,10 @@ def inputs(agents):
 def test_a_maze_agent_gets_percentiles_and_a_prediction(probe):
     [result] = probe("measure", EXAMPLE, *QUICKLY, "--json").json
     for name in ["complexity_reduction", "sparsity", "srank", "value_fit", "tangent_fit"]:
-        expected = percentileofscore(population()[name].dropna(), result[name], kind="mean")
+        expected = percentileofscore(REFERENCE.agents[name].dropna(), result[name], kind="mean")
         assert result["percentiles"][name] == pytest.approx(expected)
     process = GaussianProcessRegressor(Matern([0.25, 5, 4], nu=1.5) + 100, alpha=0.015, optimizer=None)
-    process.fit(inputs(fitted_agents()), fitted_agents()["auc"])
+    process.fit(inputs(REFERENCE.fitted), REFERENCE.fitted["auc"])
     score, low, high = (result[f"predicted_transfer{end}"] for end in ("", "_low", "_high"))
     assert score == pytest.approx(process.predict(inputs(result))[0])
     assert 0 <= low < score < high <= 10
@@ -108,13 +101,15 @@ def test_a_table_without_cells_is_told_to_name_the_maze(probe, table, env):
 
 
 def test_fitting_a_little_better_than_every_reference_agent_is_not_declined():
-    best = fitted_agents().sort_values("tangent_fit").to_dict("records")[-1]
-    assert out_of_range(best | {"tangent_fit": 1.0}, best["width"], fitted_agents()) == []
-    assert "tangent_fit" in out_of_range(best | {"tangent_fit": 0.1}, best["width"], fitted_agents())[0]
+    best = REFERENCE.fitted.sort_values("tangent_fit").to_dict("records")[-1]
+    assert out_of_range(best | {"tangent_fit": 1.0}, best["width"], REFERENCE.fitted) == []
+    assert "tangent_fit" in out_of_range(best | {"tangent_fit": 0.1}, best["width"], REFERENCE.fitted)[0]
 
 
 def test_rounding_does_not_break_a_tie():
-    assert percentiles({"effective_dimension": 1000.0}) == percentiles({"effective_dimension": 1000 - 1e-10})
+    assert REFERENCE.percentiles({"effective_dimension": 1000.0}) == REFERENCE.percentiles(
+        {"effective_dimension": 1000 - 1e-10}
+    )
 
 
 def test_another_maze_or_environment_gets_neither(probe, tmp_path):
@@ -129,12 +124,12 @@ def test_another_maze_or_environment_gets_neither(probe, tmp_path):
 
 
 def test_left_out_specs_of_the_population_fall_in_their_intervals_as_often_as_claimed():
-    model = model_summary()
+    model = REFERENCE.summary()
     assert model["coverage"] == pytest.approx(model["level"], abs=0.05)
 
 
 def test_left_out_agents_are_ranked_the_right_way_round_within_every_activation():
-    for _, own in left_out().groupby("activation"):
+    for _, own in REFERENCE.left_out.groupby("activation"):
         assert own["predicted"].corr(own["auc"], method="spearman") > 0.6
 
 

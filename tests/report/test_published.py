@@ -1,4 +1,4 @@
-"""The published thesis study, the package's copy of it, and the docs that quote it agree."""
+"""The published studies, the package's copies of them, and the docs that quote them agree."""
 
 import re
 import shutil
@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 
 from benchmarks import thesis
-from benchmarks.thesis import BLOCKS, PAGES, STUDY, filled
+from benchmarks.package_tables import CLAIMS, write_tables
+from benchmarks.thesis import BLOCKS, PAGES, filled
 from probe import report
-from probe.stats import reference
+from probe.stats import published_specs
+from probe.stats.reference import REFERENCE
 
 
 def words(page):
@@ -17,17 +19,17 @@ def words(page):
 
 
 def test_the_tables_alone_give_the_published_report_and_the_docs_figures(tmp_path, monkeypatch):
-    for path in [*STUDY.glob("*.csv"), STUDY / "summary.json"]:
+    for path in [*CLAIMS.glob("*.csv"), CLAIMS / "summary.json"]:
         shutil.copy(path, tmp_path)
-    assert words(report(tmp_path)) == words(STUDY / "report.html"), "Run `probe report analysis/thesis`."
-    monkeypatch.setattr(thesis, "STUDY", tmp_path)
+    assert words(report(tmp_path)) == words(CLAIMS / "report.html"), "Run `make docs-figures`."
+    monkeypatch.setattr(thesis, "CLAIMS", tmp_path)
     for page in PAGES:
-        assert page.read_text(encoding="utf-8") == filled(page), "Run `python -m benchmarks.thesis`."
+        assert page.read_text(encoding="utf-8") == filled(page), "Run `make docs-figures`."
 
 
 @pytest.mark.parametrize("study", ["thesis", "atari"])
 def test_the_archive_of_records_gives_the_published_tables(probe, tmp_path, study):
-    folder = STUDY.with_name(study)
+    folder = CLAIMS.with_name(study)
     (tmp_path / "merged").mkdir()
     for summary in folder.glob("*.json"):  # which says that the agents are a study's
         shutil.copy(summary, tmp_path / "merged")
@@ -37,8 +39,19 @@ def test_the_archive_of_records_gives_the_published_tables(probe, tmp_path, stud
         pd.testing.assert_frame_equal(pd.read_csv(f"merged/{name}")[published.columns], published)
 
 
-def test_the_package_ships_the_published_table():
-    assert reference.PATH.read_bytes() == (STUDY / "representations.csv").read_bytes()
+def test_the_package_ships_the_published_tables(tmp_path):
+    write_tables(tmp_path)
+    for path in (REFERENCE.path, published_specs.PATH):
+        assert path.read_bytes() == (tmp_path / path.name).read_bytes(), "Run `make docs-figures`."
+
+
+def test_the_reference_has_one_protocol_and_no_spec_outweighs_another():
+    agents = pd.read_csv(REFERENCE.path).set_index("name")
+    assert set(agents.groupby("spec").size()) == {5}
+    runs = pd.read_csv(CLAIMS / "transfer.csv").query("name in @agents.index")
+    assert set(zip(runs["head"], runs["steps"], strict=True)) == {("nonlinear", 100_000)}
+    means = runs["auc"].fillna(0).groupby(runs["name"]).mean()
+    assert agents["auc"].to_dict() == pytest.approx(means.to_dict())
 
 
 def test_every_block_of_figures_is_in_some_page():
