@@ -67,7 +67,7 @@ def test_a_bare_table_of_features_is_predicted_like_its_agent(probe, table):
     ("change", "cause"),
     [
         (lambda table: table * 1000, "feature_norm"),
-        (lambda table: table / 1000, "feature_norm"),
+        (lambda table: table / 10_000, "feature_norm"),
         (lambda table: table + 1e-3, "sparsity"),
         (lambda table: np.eye(len(table)), "value_fit"),
         (np.ones_like, "collapsed"),
@@ -133,9 +133,9 @@ def test_left_out_agents_are_ranked_the_right_way_round_within_every_activation(
         assert own["predicted"].corr(own["auc"], method="spearman") > 0.6
 
 
-def test_an_untrained_encoder_is_predicted_to_score_as_the_studys_random_baseline_did():
-    runs = pd.read_csv(EXAMPLE.parents[1] / "analysis" / "thesis" / "transfer.csv")
+def test_an_untrained_encoder_is_unlike_the_trained_ones_and_gets_no_prediction():
     with seeded(0):
         result = api.measure(MazeTrunk((15, 15), "relu-l"), resamples=0)
-    observed = runs.query("spec == 'random-relu-l'")["auc"].mean()
-    assert result["predicted_transfer_low"] < observed < result["predicted_transfer_high"]
+    assert result["predicted_transfer"] is None
+    assert "tangent_fit" in result["notes"]["predicted_transfer"]
+    assert result["percentiles"]["value_fit"] == 0

@@ -54,6 +54,12 @@ def test_the_reference_has_one_protocol_and_no_spec_outweighs_another():
     assert agents["auc"].to_dict() == pytest.approx(means.to_dict())
 
 
+def test_the_published_study_is_finished():
+    page = (CLAIMS / "report.html").read_text(encoding="utf-8")
+    assert "unfinished" not in "".join(words(CLAIMS / "report.html")).lower()
+    assert "ran only under another protocol" in page
+
+
 def test_every_block_of_figures_is_in_some_page():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     assert [name for name in BLOCKS if f"<!-- {name} -->" not in text] == []
