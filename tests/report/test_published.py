@@ -56,7 +56,7 @@ def test_the_reference_has_one_protocol_and_no_spec_outweighs_another():
 
 def test_the_published_study_is_finished():
     page = (CLAIMS / "report.html").read_text(encoding="utf-8")
-    assert "unfinished or failed" not in page.lower()
+    assert "Nothing is recorded as unfinished or failed." in page
     assert "ran only under another protocol" in page
 
 
