@@ -9,6 +9,7 @@ from probe.report.wording import with_interval
 from probe.stats.outcomes import Lineage, final_score, random_score
 from probe.store.results_reader import read_tables
 from probe.store.run_tables import with_curve_arrays
+from probe.store.text import listed
 from probe.tasks.names import short_name
 
 FOLDER = Path(__file__).parents[1] / "analysis" / "atari"
@@ -41,7 +42,11 @@ def atari_ratios() -> str:
 def atari_findings() -> str:
     table = paper_table(_lineage())
     assert table
-    return markdown(["The paper's finding", "In these runs"], table.data[["finding", "verdict"]].to_numpy())
+    counts = table.data["verdict"].value_counts()
+    found = listed(
+        [f"{count} {'is' if count == 1 else 'are'} {verdict}" for verdict, count in counts.items()]
+    )
+    return f"Of {counts.sum()} findings of the paper, {found} at this size."
 
 
 BLOCKS = {block.__name__: block for block in (atari_parents, atari_ratios, atari_findings)}

@@ -40,6 +40,13 @@ def property_findings(analysis: Analysis) -> list[str]:
     ]
 
 
+def _moved(target: str, slope: float) -> str:
+    direction = "higher" if slope > 0 else "lower"
+    if target.startswith("the "):
+        return f"a {direction} {target.removeprefix('the ')}"
+    return f"{direction} {target}"
+
+
 def _target(analysis: Analysis) -> str:
     return TARGET_NAMES.get(analysis.cases.target, analysis.cases.target)
 
@@ -106,9 +113,8 @@ def _shape(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
         if isfinite(bend.value) and not bend.high < 0:
             yield f"The bend is not clear with {stratum} held fixed, so it may reflect the {stratum}."
     elif relation.trends:
-        direction = "higher" if relation.linear.term.value > 0 else "lower"
         pearson = with_interval(relation.correlations["pearson"], bounded=True)
-        yield f"Higher {name} goes with {direction} {target} (Pearson {pearson})."
+        yield f"Higher {name} goes with {_moved(target, relation.linear.term.value)} (Pearson {pearson})."
         if why_apart(relation.correlations["pearson"], relation.linear.term.p, relation.p_holm):
             yield "That is unsure: the slope passes its test, but the correlation's interval includes 0."
         if relation.bends:
@@ -124,8 +130,8 @@ def _shape(analysis: Analysis, name: str, relation: Relation) -> Iterator[str]:
         yield f"The relation of {target} to {name} is curved, with no clear trend or peak."
     elif holds_within and "stratum" not in relation.reversals:
         yield (
-            f"With {stratum} held fixed, higher {name} goes with {'higher' if within.value > 0 else 'lower'} "
-            f"{target} (slope {with_interval(within)}). Pooled, there is no clear trend."
+            f"With {stratum} held fixed, higher {name} goes with {_moved(target, within.value)} "
+            f"(slope {with_interval(within)}). Pooled, there is no clear trend."
         )
 
 

@@ -238,7 +238,10 @@ def _children(lineage: Lineage) -> Iterator[str]:
         saved = one.savings()["samples_saved"]
         if isfinite(saved):
             share = f"{abs(saved):.0%} {'fewer' if saved >= 0 else 'more'}"
-            yield f"{_named(one)} took {share} samples than Scratch to reach Scratch's final level."
+            yield (
+                f"{_named(one)} took {share} samples than Scratch to reach Scratch's final level. "
+                "That figure has no interval, so it may be chance."
+            )
     unmatched = len(lineage.conditions) - len(everyone)
     if unmatched:
         yield (

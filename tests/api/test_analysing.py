@@ -111,6 +111,9 @@ def test_measurements_meet_rainbows_runs_by_fingerprint(probe, tmp_path):
     )
     children = GAMES[GAMES["kind"] != "scratch"]
     expected = children["parent_fingerprint"].map(labelled.set_index("fingerprint")["probe_y"])
+    # The stored ratios are against Scratch on all the seeds. The children have ten evaluations.
+    areas = GAMES["curve"].map(lambda curve: sum(map(float, curve.split()[:10])))
+    ratios = areas[children.index] / children["env"].map(areas[PARENTS.index].set_axis(PARENTS["env"]))
     for source in (".", "games.csv"):
         found = probe("correlate", source, "--properties", "probe_y", "--json").json
         assert (found["protocol"], found["data"], found["n"], found["n_groups"]) == (
@@ -119,9 +122,7 @@ def test_measurements_meet_rainbows_runs_by_fingerprint(probe, tmp_path):
             12,
             3,
         )
-        assert found["properties"]["probe_y"]["pearson"] == pytest.approx(
-            expected.corr(children["auc_ratio"])
-        )
+        assert found["properties"]["probe_y"]["pearson"] == pytest.approx(expected.corr(ratios))
     assert probe("correlate", ".", "--json").json["data"] == "cut"
 
 

@@ -173,3 +173,8 @@ def test_advice_for_measurements_from_elsewhere_is_not_about_the_maze(probe, tmp
     assert probe("report", ".").code == 0
     page = (tmp_path / "report.html").read_text()
     assert advice in page and not re.search("--goals|--head|probe study|probe train", page)
+
+
+def test_a_target_with_an_article_reads_as_english(probe):
+    shown = probe("correlate", Path(__file__).parents[2] / "analysis/atari/games.csv").out
+    assert "goes with a lower AUC ratio" in " ".join(shown.split())
