@@ -11,8 +11,8 @@ from benchmarks.candidates import STUDY, fit_line
 from benchmarks.markdown import markdown
 from probe import population
 from probe.papers.miahi_claims import CLAIMS
-from probe.papers.miahi_planned import planned_verdicts
-from probe.papers.verdicts import VERDICTS
+from probe.papers.miahi_planned import SEEDS, planned_verdicts, second_verdicts
+from probe.papers.verdicts import VERDICTS, Check
 from probe.report.wording import fixed, with_interval
 from probe.stats.correlation import correlation
 from probe.stats.intervals import MIN_GROUPS, Estimate
@@ -56,12 +56,11 @@ def keep_predictions(folder: Path) -> None:
     write_csv(path, pd.DataFrame(rows))
 
 
-def prediction_table(agents: pd.DataFrame, fitted_specs: pd.Series) -> str:
-    """For all the agents and for parts of them. Those that were declined have no value in `ENDS`."""
+def prediction_table(agents: pd.DataFrame, others: dict[str, pd.DataFrame]) -> str:
+    """A row for all the agents, each activation and each of `others`. A declined agent has no `ENDS`."""
     parts = {"All": agents} | {f"`{name}`": own for name, own in agents.groupby("activation")}
-    parts["New specs"] = agents[~agents["spec"].isin(fitted_specs)]
     rows = []
-    for label, own in parts.items():
+    for label, own in (parts | others).items():
         given = own.dropna(subset="predicted")
         if len(given) > 2:
             predicted, scores = given["predicted"].to_numpy(), given["auc"].to_numpy()
@@ -85,24 +84,34 @@ def predictions_of(folder: Path, model: str) -> pd.DataFrame:
 
 
 def on_fresh_agents(folder: Path, model: str) -> str:
-    agents = population(folder).merge(predictions_of(folder, model), on="name")
-    return prediction_table(agents, SMALLER.fitted["spec"])
+    agents = population(folder, collapsed=True).merge(predictions_of(folder, model), on="name")
+    others = {
+        "Seeds 3 to 7": agents[agents["seed"].isin(SEEDS)],
+        "New specs": agents[~agents["spec"].isin(SMALLER.fitted["spec"])],
+    }
+    return prediction_table(agents, others)
+
+
+def _verdict_table(checks: dict[int, Check]) -> str:
+    rows = [[number, CLAIMS[number - 1], VERDICTS[one.holds], one.evidence] for number, one in checks.items()]
+    return markdown(["", "The thesis (section)", "Verdict", "Evidence"], rows)
 
 
 def write_page(folder: Path, unfinished: list[str]) -> None:
-    checks = planned_verdicts(read_tables(folder))
-    rows = [
-        [number, claim, VERDICTS[check.holds], check.evidence]
-        for number, (claim, check) in enumerate(zip(CLAIMS, checks, strict=True), 1)
-    ]
+    tables = read_tables(folder)
     parts = [
         "# Results",
         "`make claims` writes this page from the tables beside it, by [the rules](README.md#the-rules).",
         "## The claims",
-        markdown(["", "The thesis (section)", "Verdict", "Evidence"], rows),
+        _verdict_table(dict(enumerate(planned_verdicts(tables), 1))),
+        "Two of them have [a second rule](README.md#a-second-rule-for-claims-16-and-17), with new agents.",
+        _verdict_table(second_verdicts(tables)),
         "## The prediction, on agents that it has never seen",
         "Here the model of the [predicted score](../../docs/prediction.md) is fitted to the smaller study "
-        "alone. It then predicts these agents, which have other seeds and goals, but mostly the same specs.",
+        "alone. It then predicts these agents, which have other seeds and goals, but mostly the same specs. "
+        "The test is [not wholly blind](../../docs/prediction.md#how-good-it-is).",
+        "An error is the prediction less the score. Agents that the model declined to predict are left out "
+        "of the errors. A few specs have many more seeds than the rest, and seeds 3 to 7 weigh them alike.",
         on_fresh_agents(folder, PROCESS),
         "A straight line in `tangent_fit`, fitted to the same agents, is the simpler alternative.",
         on_fresh_agents(folder, LINE),

@@ -25,7 +25,7 @@ def _representations(folder: Path) -> pd.DataFrame:
 def reference() -> pd.DataFrame:
     """The same seeds of every spec, so that those with more seeds do not outweigh the rest."""
     table = _representations(CLAIMS)
-    table = table[table["name"].isin(population(CLAIMS)["name"]) & table["seed"].isin(SEEDS)]
+    table = table[table["name"].isin(population(CLAIMS, collapsed=True)["name"]) & table["seed"].isin(SEEDS)]
     return table[[*_LABELS, *table.loc[:, "lipschitz":"non_interference"], "auc"]]
 
 

@@ -20,6 +20,7 @@ import pandas as pd
 import torch
 import typer
 
+from benchmarks.strongest_loss import Settings, strongest
 from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint, spec_identity, tabulate
 from probe.encoders.stored_agents import ARCHIVE, FOLDER, Record, read_records
 from probe.errors import ProbeError
@@ -73,6 +74,10 @@ def family_of(entry: Entry) -> str:
     """The name that the spec would have with its usual step sizes. The candidates of a sweep share it."""
     settings = {key: value for key, value in entry.request.settings.items() if not key.endswith("step_size")}
     return replace(entry.request, step_size=None, settings=settings).spec().name
+
+
+def follows_second_rule(entry: Entry) -> bool:
+    return entry.request.aux == "cr-o" and bool(entry.request.settings)
 
 
 def _pilots(entry: Entry) -> Entry:
@@ -186,6 +191,24 @@ class Population:
             finally:
                 self.collect(entry, pilot)
 
+    def confirm_strongest(self, entry: Entry, jobs: int | None) -> None:
+        """Run the pilots of the second rule, which must choose the settings that the entry has."""
+
+        def passes(settings: Settings) -> bool:
+            request = replace(entry.request, settings=settings)
+            tried = _pilots(
+                replace(entry, request=request, recipe=replace(entry.recipe, spec=request.spec()))
+            )
+            for seed in PILOT_SEEDS:  # in turn, as one failure is enough
+                self.advance(replace(tried, seeds=(seed,)), True, True, jobs)
+                if not self.records[_name(tried, seed)].get("converged"):
+                    return False
+            return True
+
+        chosen = strongest(passes)
+        if chosen != entry.request.settings:
+            raise ProbeError(f"The study has {entry.spec.name}, but its pilots choose {chosen or 'nothing'}.")
+
 
 def families(study: str) -> Iterable[list[Entry]]:
     """In the study's order, each spec with its candidates for the step sizes."""
@@ -210,6 +233,8 @@ def main(
         if len(candidates) > 1:
             for entry in candidates:
                 population.advance(_pilots(entry), True, train, jobs)
+        elif train and follows_second_rule(candidates[0]):
+            population.confirm_strongest(candidates[0], jobs)
         planned += len(candidates[0].seeds)
         chosen = population.best(candidates)
         if chosen:

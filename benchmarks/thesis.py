@@ -58,9 +58,10 @@ def _by_recipe(agents: pd.DataFrame, cells: pd.Series) -> str:
     grid: dict[str, dict[str, str]] = {}
     for spec, activation in agents.groupby("spec")["activation"].first().items():
         recipe = str(spec).removeprefix(f"{activation}-")
-        recipe = re.sub(r"-beta.*|-weight.*", "", recipe)  # the docs give these settings once
+        loss = re.sub(r"-beta.*|-weight.*", "", recipe)  # the docs give these settings once
+        label = f"`{loss}`" if loss == recipe else f"`{loss}`, lower weight"
         if spec in cells:
-            grid.setdefault(f"`{recipe}`", {})[activation] = cells[spec]
+            grid.setdefault(label, {})[activation] = cells[spec]
     recipes = sorted(grid, key=lambda recipe: (recipe != "`none`", -len(grid[recipe]), recipe))
     rows = ([recipe, *(grid[recipe].get(one, "") for one in ACTIVATIONS)] for recipe in recipes)
     return markdown(["", *(f"`{one}`" for one in ACTIVATIONS)], rows)
@@ -72,17 +73,25 @@ def progress() -> str:
     return " ".join([f"The study has {size}.", *read_summary(CLAIMS)["unfinished"]])
 
 
+def _counted(table: pd.DataFrame) -> str:
+    counts = table["verdict"].value_counts()
+    found = [one for one in VERDICTS.values() if one in counts]
+    return listed([f"{counts[one]} {'is' if counts[one] == 1 else 'are'} {one}" for one in found])
+
+
 def verdicts() -> str:
-    found = _read("tables/claims")["verdict"].tolist()
-    counts = [
-        f"{found.count(one)} {'is' if found.count(one) == 1 else 'are'} {one}" for one in VERDICTS.values()
-    ]
-    return f"Of {len(found)} of its claims, {listed(counts)}."
+    first, second = _read("tables/claims"), _read("tables/second-rule")
+    return (
+        f"Of {len(first)} of its claims, {_counted(first)}. We tried {len(second)} of the undecided ones "
+        f"again, with a second rule and new agents. Of those, {_counted(second)}."
+    )
 
 
 def claims() -> str:
-    rows = _read("tables/claims")[["claim", "verdict"]].to_numpy()
-    return markdown(["", "The thesis (section)", "Verdict"], ([n, *row] for n, row in enumerate(rows, 1)))
+    second, rows = _read("tables/second-rule").set_index("claim")["verdict"], []
+    for number, (claim, verdict) in enumerate(_read("tables/claims")[["claim", "verdict"]].to_numpy(), 1):
+        rows.append([number, claim, verdict, second.get(claim, "")])
+    return markdown(["", "The thesis (section)", "Verdict", "By a second rule"], rows)
 
 
 def scores() -> str:
@@ -120,7 +129,7 @@ def beside_the_authors() -> str:
 
 
 def accuracy() -> str:
-    return prediction_table(REFERENCE.fitted.join(REFERENCE.left_out[ENDS]), REFERENCE.fitted["spec"])
+    return prediction_table(REFERENCE.fitted.join(REFERENCE.left_out[ENDS]), {})
 
 
 def families() -> str:

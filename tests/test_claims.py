@@ -62,7 +62,7 @@ def test_the_archive_of_records_alone_resumes_it(folder, tmp_path, monkeypatch):
         shutil.copy(folder / name, tmp_path)
     monkeypatch.setattr("probe.runs.learners.maze_transfer.MazeTransfer.learn", pytest.fail)
     pd.testing.assert_frame_equal(advance(tmp_path), pd.read_csv(folder / "transfer.csv"))
-    assert "332 agent(s) are yet to be trained." in read_summary(tmp_path)["unfinished"]
+    assert "346 agent(s) are yet to be trained." in read_summary(tmp_path)["unfinished"]
 
 
 def test_the_report_scores_each_agent_on_its_own_goals(folder, tmp_path):
@@ -95,6 +95,24 @@ def test_a_new_property_is_tested_on_the_published_agents_as_the_readme_shows(mo
     np.testing.assert_allclose(agents["auc"], published[agents.index], atol=0.5)
     expected = agents["mine"].corr(agents["auc"], method="spearman")
     assert found["analysis"].relations["mine"].correlations["spearman"].value == pytest.approx(expected)
+
+
+def test_the_agents_are_those_on_which_the_report_tests_the_usual_properties():
+    published = pd.read_csv(PUBLISHED / "representations.csv").dropna(subset="auc")
+    assert set(probe.population(PUBLISHED, collapsed=True)["name"]) == set(published["name"])
+    defined = published.dropna(subset="dynamics_awareness")
+    assert set(probe.population(PUBLISHED)["name"]) == set(defined["name"]) != set(published["name"])
+
+
+@pytest.mark.parametrize(("column", "value"), [("steps", 1000), ("step_size", 0.5), ("rank", 100)])
+def test_an_agent_with_unplanned_runs_is_named(tmp_path, column, value):
+    for path in filter(Path.is_file, PUBLISHED.iterdir()):
+        shutil.copy(path, tmp_path)
+    runs = pd.read_csv(tmp_path / "transfer.csv")
+    runs.loc[runs.index[runs["name"] == "relu-aug-s5"][0], column] = value
+    runs.to_csv(tmp_path / "transfer.csv", index=False)
+    with pytest.raises(probe.ProbeError, match="runs of relu-aug-s5 that its study did not plan"):
+        probe.population(tmp_path)
 
 
 def test_the_published_page_is_that_of_the_published_tables(tmp_path):

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import probe
-from benchmarks.population import families, main, pilot_score
+from benchmarks.population import families, follows_second_rule, main, pilot_score
+from benchmarks.strongest_loss import strongest
 from probe.encoders.maze_checkpoint import read_checkpoint, tabulate
 from probe.encoders.stored_agents import FOLDER, read_agents, read_records
 
@@ -97,6 +98,31 @@ def test_a_pilot_that_solves_the_task_gets_full_marks_for_the_rest():
     assert pilot_score({"error": None, "steps": 50_000, "history": history}) == 0.25 + 1 + 3
 
 
+@pytest.mark.parametrize(
+    ("most_weight", "failing_beta", "chosen"),
+    [
+        (1.0, None, {"weight": 0.1, "beta": 20}),
+        (1e-3, 0.1, {"weight": 1e-3, "beta": 0.01}),
+        (1e-6, 5, {"weight": 1e-6, "beta": 1}),  # although 10 and 20 would pass
+        (1e-7, None, None),
+    ],
+)
+def test_the_strongest_settings_that_pass_are_chosen(most_weight, failing_beta, chosen):
+    assert strongest(lambda tried: tried["weight"] <= most_weight and tried["beta"] != failing_beta) == chosen
+
+
+def test_settings_of_cr_o_that_its_pilots_do_not_choose_are_refused(tmp_path):
+    (tmp_path / "maze.txt").write_text("....\n.#.G")
+    (tmp_path / "study.toml").write_text(
+        'maze = "maze.txt"\nseeds = 12\ntransfer = []\ntraining.steps = 40\n'
+        'specs = [{ aux = "cr-o", settings = { weight = 0.01, beta = 1 } }]'
+    )
+    with pytest.raises(probe.ProbeError, match="its pilots choose nothing"):
+        main(str(tmp_path / "study.toml"), tmp_path, jobs=1)
+    table = pd.read_csv(tmp_path / "agents.csv")
+    assert table["pilot"].all() and table["seed"].tolist() == [0] * 6  # one failure for each weight
+
+
 def test_a_clone_without_weights_trains_only_what_is_missing(trained, clone):
     assert sum(bool(record["error"]) for record in read_records(clone).values()) == 3  # they diverged
     fill(clone)
@@ -124,7 +150,8 @@ def test_agents_of_other_settings_are_refused(trained, clone):
 
 def test_the_preset_has_fresh_seeds_and_fits_the_published_archive(tmp_path):
     for candidates in families("thesis-claims"):
-        assert all(entry.seeds[:5] == (3, 4, 5, 6, 7) for entry in candidates)
+        first = 12 if follows_second_rule(candidates[0]) else 3  # from 12, they are outside the population
+        assert all(entry.seeds[:5] == tuple(range(first, first + 5)) for entry in candidates)
     for path in (ROOT / FOLDER).glob("agents.*"):
         assert path.stat().st_size < 15e6
         shutil.copy(path, tmp_path)

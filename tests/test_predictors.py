@@ -239,7 +239,9 @@ def test_a_metric_in_one_file_gets_its_row_as_the_manual_shows(tmp_path):
     printed = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=True).stdout
 
     agents = (
-        population(FOLDER.parent / "claims").set_index("name").loc[Ledger(FOLDER / "maze").encoders["name"]]
+        population(FOLDER.parent / "claims", collapsed=True)
+        .set_index("name")
+        .loc[Ledger(FOLDER / "maze").encoders["name"]]
     )
     collapsed = np.array([np.all(one == one[0]) for one in agents["features"]])
     assert f"{collapsed.sum()} agent(s) have no value: the representation has collapsed" in printed

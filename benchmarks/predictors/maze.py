@@ -88,7 +88,7 @@ def _enter_predictions(ledger: Ledger) -> None:
 
 def run_maze(folder: Path) -> None:
     ledger, runs, stored = Ledger(folder), read_tables(CLAIMS).runs, read_agents(CLAIMS)
-    for agent in population(CLAIMS).itertuples():
+    for agent in population(CLAIMS, collapsed=True).itertuples():
         name, width = agent.name, agent.features.shape[1]
         labels = {"name": name, "spec": agent.spec, "kind": AGENT, "architecture": agent.activation}
         ledger.enter(labels | {"width": width, "weights": stored[name].record["fingerprint"]})

@@ -169,15 +169,19 @@ def _print_predictions(measurements: Sequence[Measurement]) -> None:
     if len(rows) > _COLUMNS_AT_MOST:
         half = _COLUMNS_AT_MOST // 2
         rows = [*rows[:half], (f"{len(rows) - 2 * half} between", "", ""), *rows[-half:]]
+    given = REFERENCE.left_out
+    covered = given["auc"].between(given["low"], given["high"]).groupby(given["activation"]).mean()
     stdout.print()
     print_table(["name", "predicted transfer (of 10)", f"{model['level']:.0%} interval"], rows)
     stdout.print(
-        f"\nThe prediction is of the mean score over all goals.\n"
+        "\nThe prediction is of the mean score over all goals. "
+        f"The middle reference agent scores {REFERENCE.agents['auc'].median():.1f}.\n"
         f"It follows from {listed(INPUTS)}.\n"
         f"It is fitted to {model['n_fitted']} agents of {model['n_fitted_specs']} kinds. "
         "When a kind is left out of the fit,\n"
         f"the error is {model['rmse']:.2f} (RMS; R² {model['r2']:.2f}), and "
         f"{model['coverage']:.0%} of scores fall in their intervals.\n"
+        f"That share is lowest for {covered.idxmin()} encoders, at {covered.min():.0%}.\n"
         "Expect larger errors if your encoder was trained in quite another way."
     )
 

@@ -12,7 +12,7 @@ from probe.constants import TRANSFER_STEPS
 from probe.papers.miahi_claims import CLAIMS, PROPERTIES, SAME_SCORE, SETTLED, STRONG_CORRELATION
 from probe.papers.miahi_estimates import drift_after_save, lead, leads_of_middle_third, share_good_only_nearby
 from probe.papers.miahi_figures import follows_thesis, heads, over_population
-from probe.papers.miahi_planned import is_planned_study, planned_verdicts
+from probe.papers.miahi_planned import is_planned_study, planned_verdicts, second_verdicts
 from probe.papers.verdicts import VERDICTS, Check, Lacking, every, is_over, is_under, most, opposite, verdict
 from probe.report.evidence import Evidence
 from probe.report.figures.rendering import Catalogue, render_figures
@@ -206,8 +206,10 @@ _RULES: list[Callable[[_Runs], Iterator[Check]]] = [
 def claims_table(evidence: Evidence) -> Table | None:
     """None unless the study follows the thesis, with several of its specs."""
     theirs = {f"{activation}-{loss}" for activation in ("relu", "fta", "relu-l") for loss in LOSSES}
+    borrowing = ""
     if is_planned_study(evidence.selection.tables):
         checks = planned_verdicts(evidence.selection.tables)
+        borrowing = " These intervals borrow variance from similar specs, which those in other tables do not."
     elif follows_thesis(evidence) and len(theirs & set(evidence.learned_specs["spec"])) >= MIN_GROUPS:
         checks = [verdict(rule(_Runs(evidence))) for rule in _RULES]
     else:
@@ -220,7 +222,24 @@ def claims_table(evidence: Evidence) -> Table | None:
         f"contradicts it. A score counts as the same within {SAME_SCORE}, a correlation as strong over "
         f"{STRONG_CORRELATION}, and a property as settled if it moves by under {SETTLED} of its spread "
         "(the 10th to the 90th percentile). "
-        "Claims about all properties go by the majority. Nothing is corrected for the number of checks.",
+        "Claims about all properties go by the majority. Nothing is corrected for the number of checks."
+        + borrowing,
+        pd.DataFrame(rows, columns=["claim", "verdict", "evidence"]),
+    )
+
+
+def second_rule_table(evidence: Evidence) -> Table | None:
+    tables = evidence.selection.tables
+    checks = second_verdicts(tables) if is_planned_study(tables) else {}
+    if not checks:
+        return None
+    rows = [(CLAIMS[number - 1], VERDICTS[one.holds], one.evidence) for number, one in checks.items()]
+    return Table(
+        "second-rule",
+        "The claims on CR+O, by a second rule",
+        "At the published weight, no agent solved its task, so the first rule could not decide these. The "
+        "second was fixed after that was known. It uses new agents, with the strongest settings of the loss "
+        "at which two pilots solved the task.",
         pd.DataFrame(rows, columns=["claim", "verdict", "evidence"]),
     )
 
@@ -239,5 +258,5 @@ def section(evidence: Evidence) -> Section | None:
     if claims:
         counts = [f"{(claims.data['verdict'] == word).sum()} {word}" for word in VERDICTS.values()]
         found.findings = {"The claims of the thesis": [f"The verdicts are {listed(counts)}."]}
-        found.tables = [claims]
+        found.tables = [table for table in (claims, second_rule_table(evidence)) if table]
     return found

@@ -28,6 +28,7 @@ _REACH = {"near": range(58), "far": range(115, 173)}
 _BORROWED = 4  # degrees of freedom, from the pooled variance
 _POWER = (2.8 / 1.96) ** 2  # an 80% chance takes this many times the data that would just reach the bound
 _MOST_TIMES = 100
+_SECOND_RULE = {16: "fta", 17: "relu-l"}  # the claims that have one, and their activations
 
 
 def is_planned_study(tables: TidyTables) -> bool:
@@ -47,7 +48,8 @@ class _Study:
         self.planned = pd.DataFrame(settings["specs"]).set_index("name")
         self.diverged = pd.DataFrame(settings["diverged"], columns=["name", "spec", "seed"])
         self.measured, self.training = tables.metrics, tables.training
-        self.runs = tables.runs.assign(score=tables.runs["score"].fillna(0))  # a run that diverged scores 0
+        runs = tables.runs[tables.runs["steps"] == tables.runs["steps"].mode().max()]  # the study's own
+        self.runs = runs.assign(score=runs["score"].fillna(0))  # a run that diverged scores 0
 
     def _scores(self, spec: str, activation: str, seeds: int, head: str) -> pd.DataFrame:
         """A row for each agent, with its `all`, and its `near` and `far` thirds."""
@@ -285,11 +287,23 @@ _RULES: list[Callable[[_Study], Check]] = [
 ]
 
 
+def _judged(rule: Callable[[_Study], Check], study: _Study) -> Check:
+    try:
+        return rule(study)
+    except Lacking as lacking:
+        return Check(None, str(lacking))
+
+
 def planned_verdicts(tables: TidyTables) -> list[Check]:
-    study, checks = _Study(tables), []
-    for rule in _RULES:
-        try:
-            checks.append(rule(study))
-        except Lacking as lacking:
-            checks.append(Check(None, str(lacking)))
+    study = _Study(tables)
+    return [_judged(rule, study) for rule in _RULES]
+
+
+def second_verdicts(tables: TidyTables) -> dict[int, Check]:
+    """By claim number: those on CR+O again, at the settings that pilots chose in place of the published."""
+    study, checks = _Study(tables), {}
+    for claim, activation in _SECOND_RULE.items():
+        for spec in study.planned.index:
+            if spec.startswith(f"{activation}-cr-o-"):
+                checks[claim] = _judged(partial(_trails, spec, f"{activation}-none"), study)
     return checks

@@ -193,15 +193,12 @@ def _scoreboard_section(evidence: Evidence, draw: bool) -> Section:
             f"steps a run. {counted(len(board.all_runs), 'transfer runs')} in all."
         )
     section.caution = small_study_caution(evidence)
+    left, remarks = _unscored(evidence)
     section.findings = {
-        "How well they transfer": [
-            *transfer_findings(evidence),
-            *_unsolved(evidence),
-            *_under_other_protocols(evidence),
-        ]
+        "How well they transfer": [*transfer_findings(evidence), *_unsolved(evidence), *remarks]
     }
     section.tables = score_tables(evidence)
-    section.unfinished = _gaps(evidence)
+    section.unfinished = [*evidence.board.gaps, *left]
     return section
 
 
@@ -226,31 +223,25 @@ def _lineage_section(evidence: Evidence) -> Section:
 
 
 def _unscored(evidence: Evidence) -> tuple[list[str], list[str]]:
-    """The measured encoders without a score: those that never ran, and those with only other protocols."""
+    """Sentences on the measured encoders without a score: work that is left to do, and remarks.
+
+    A study may plan to run some only under another protocol, so that is a remark.
+    """
     board = evidence.board
     table = board.representations
     names = table.loc[table["auc"].isna() & ~table["name"].isin(board.left_out), "name"]
     if len(names) == len(table):
         return [], []
-    elsewhere = names.isin(board.all_runs["name"]) & ~names.isin(board.runs["name"])
-    return list(names[~elsewhere]), list(names[elsewhere])
-
-
-def _gaps(evidence: Evidence) -> list[str]:
-    gaps, (missing, _) = evidence.board.gaps, _unscored(evidence)
+    is_elsewhere = names.isin(board.all_runs["name"]) & ~names.isin(board.runs["name"])
+    missing, elsewhere = list(names[~is_elsewhere]), list(names[is_elsewhere])
+    left, remarks = [], []
     if missing:
-        gaps.append(f"Measured, but with no transfer score under this protocol: {listed(missing)}.")
-    return gaps
-
-
-def _under_other_protocols(evidence: Evidence) -> list[str]:
-    """A study may plan that, so it is not work that is left to do."""
-    _, names = _unscored(evidence)
-    return (
-        [f"Not compared here, because they ran only under another protocol: {listed(names)}."]
-        if names
-        else []
-    )
+        left.append(f"Measured, but with no transfer score under this protocol: {listed(missing)}.")
+    if elsewhere:
+        remarks.append(
+            f"Not compared here, because they ran only under another protocol: {listed(elsewhere)}."
+        )
+    return left, remarks
 
 
 def _unsolved(evidence: Evidence) -> list[str]:

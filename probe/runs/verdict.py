@@ -78,7 +78,10 @@ def _what_it_takes(comparison: Comparison, needed: dict[str, int]) -> str:
     if comparison.next_round:
         return f"Repeat the command to go on. It may also take about {needed['seeds']:,} seeds of each spec."
     if "seeds" in needed:
-        return f"More runs would not help: it takes about {needed['seeds']:,} seeds of each spec."
+        return (
+            "More runs of these encoders would not help. "
+            f"Deciding it takes about {needed['seeds']:,} trained seeds of each spec."
+        )
     if max(comparison.counts.values()) == MOST_TRIALS:
         return f"The limit of {MOST_TRIALS:,} trials is reached. Raise --tolerance."
     return f"It would take about {needed['runs']:,} runs of each, and a lower --tolerance."

@@ -187,6 +187,14 @@ def _told_apart(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(name=names, spec=table["spec"].where(table["spec"] != table["name"], names))
 
 
+def _why_not_numbers(column: pd.Series) -> str:
+    arrays = [cell for cell in column if hasattr(cell, "shape")]
+    if arrays:
+        kind = type(arrays[0]).__name__
+        return f"Column {column.name!r} holds objects of type {kind}. Make each one a number with float()."
+    return f"Column {column.name!r} holds text, not numbers. Choose another."
+
+
 def choose_cases(table: pd.DataFrame, columns: Columns, unreadable: Mapping[str, str] | None = None) -> Cases:
     """`unreadable` says why a column that looks numeric could not be read. That matters if it is needed."""
     unreadable = unreadable or {}
@@ -219,9 +227,7 @@ def choose_cases(table: pd.DataFrame, columns: Columns, unreadable: Mapping[str,
         names = [name for name in candidates if name not in roles]
     for name in [target, *names]:
         if name not in numeric:
-            raise ProbeError(
-                unreadable.get(name, f"Column {name!r} holds text, not numbers. Choose another.")
-            )
+            raise ProbeError(unreadable.get(name) or _why_not_numbers(table[name]))
     if not 0 < len(names) <= MOST_PROPERTIES:
         raise ProbeError(
             f"Found {len(names)} properties, and from 1 to {MOST_PROPERTIES} are needed. "

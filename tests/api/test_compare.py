@@ -143,7 +143,7 @@ def test_specs_are_ranked_by_their_seeds(plant, probe):
     assert (found["unit"], found["best"], by_name(found)["fta-none"]["runs"]) == ("spec", None, 12)
     assert difference["difference"] == pytest.approx(0.5, abs=0.03)
     assert difference["seeds_needed"] == pytest.approx(2 * (2.8 / 0.5) ** 2, rel=0.15)  # the seeds' SD is 1
-    assert "More runs would not help" in found["answer"]
+    assert "More runs of these encoders would not help" in found["answer"]
     assert probe("compare", "--by", "encoder", "--jobs", 1, "--json").json["best"] == "fta-none-s2"
 
 

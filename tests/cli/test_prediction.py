@@ -44,6 +44,8 @@ def test_a_maze_agent_gets_percentiles_and_a_prediction(probe):
     text = probe("measure", EXAMPLE, *QUICKLY).out
     assert "percentile" in text and f"{low:.1f} to {high:.1f}" in text
     assert f"the error is {result['reference']['rmse']:.2f}" in text
+    narrow = REFERENCE.left_out.query("activation == 'relu'")
+    assert f"lowest for relu encoders, at {narrow.eval('low <= auc <= high').mean():.0%}" in text
     row = pd.read_csv(io.StringIO(probe("measure", EXAMPLE, *QUICKLY, "--csv").out)).iloc[0]
     assert (row["predicted_transfer"], row["predicted_transfer_high"]) == pytest.approx((score, high))
     assert api.measure(EXAMPLE, resamples=0)["predicted_transfer"] == score

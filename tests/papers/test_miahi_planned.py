@@ -9,7 +9,7 @@ from scipy import stats
 
 from benchmarks.population import families, family_of
 from probe.papers.miahi_claims import PROPERTIES
-from probe.papers.miahi_planned import LOSSES, STUDY, planned_verdicts
+from probe.papers.miahi_planned import LOSSES, STUDY, planned_verdicts, second_verdicts
 from probe.store.results_reader import TidyTables
 from probe.tasks.goals import drawn_goals
 from probe.tasks.maze import thesis_maze
@@ -71,7 +71,9 @@ def study(level=as_in_the_thesis, unsolved=(), diverged=(), drift=0.0):
     lost = [{"name": name, "spec": name.rpartition("-")[0], "seed": int(name[-1])} for name in diverged]
     return TidyTables(
         pd.DataFrame(agents, columns=["name", "spec", "activation", "seed", "saved_at", "converged"]),
-        pd.DataFrame(runs, columns=["name", "spec", "head", "seed", "rank", "step_size", "score"]),
+        pd.DataFrame(runs, columns=["name", "spec", "head", "seed", "rank", "step_size", "score"]).assign(
+            steps=100_000
+        ),
         pd.DataFrame(training, columns=["name", "step", *PROPERTIES]),
         pd.DataFrame(),
         {"summary.json": {"settings": {"study": STUDY, "specs": SPECS, "diverged": lost}}},
@@ -124,8 +126,28 @@ def test_a_claim_waits_for_every_one_of_its_runs():
     assert found[4].holds is None and "relu-aug" in found[4].evidence
 
 
+def test_runs_of_another_length_decide_nothing():
+    tables = study()
+    tables.runs.loc[tables.runs["spec"] == "relu-aug", ["steps", "score"]] = 1000, 0
+    found = by_number(tables)[4]
+    assert found.holds is None and "waits" in found.evidence
+
+
 def test_unsolved_specs_decide_nothing_and_a_diverged_training_scores_0():
     found = by_number(study(unsolved=["relu-l-cr-o"], diverged=["relu-aug-s3"]))
     assert found[17].holds is None and "did not solve" in found[17].evidence
     assert numbers(found[4])[0] == pytest.approx(8.5 * 4 / 5 - (8 - 86 / 40), abs=0.2)
     assert found[4].holds is None and "times the data" in found[4].evidence
+
+
+def test_the_second_rule_has_its_own_agents_and_leaves_the_first_verdict():
+    def level(spec, rank):
+        if spec.startswith("fta-cr-o-"):
+            return 7.5
+        return 9.5 if spec.startswith("relu-l-cr-o-") else as_in_the_thesis(spec, rank)
+
+    tables = study(level, unsolved=["fta-cr-o", "relu-l-cr-o"])
+    first, second = by_number(tables), second_verdicts(tables)
+    assert (first[16].holds, first[17].holds) == (None, None)
+    assert {number: check.holds for number, check in second.items()} == {16: True, 17: False}
+    assert [numbers(check)[0] for check in second.values()] == pytest.approx([-1, 1], abs=0.3)

@@ -66,6 +66,7 @@ def test_a_summary_row_is_dropped_only_if_it_adds_up(label, score, rows):
         (TABLE, {"target": None}, "--target. Numeric columns: seed, rank, score"),
         (TABLE, {"target": "scor"}, "Did you mean 'score'"),
         (TABLE, {"target": "algo"}, "holds text"),
+        (TABLE.assign(algo=list(np.ones((len(TABLE), 1)))), {"target": "algo"}, "of type ndarray"),
         (TABLE, {"group": "score"}, "cannot be the target and a grouping"),
         (TABLE, {"properties": ["score"]}, "Leave it out"),
         (TABLE.assign(score=np.nan), {}, "No row has a value for 'score'"),
