@@ -98,7 +98,8 @@ def test_a_new_property_is_tested_on_the_published_agents_as_the_readme_shows(mo
 
 
 def test_the_agents_are_those_on_which_the_report_tests_the_usual_properties():
-    published = pd.read_csv(PUBLISHED / "representations.csv").dropna(subset="auc")
+    published = pd.read_csv(PUBLISHED / "representations.csv")
+    published = published[~published["spec"].str.endswith("-linear")]
     assert set(probe.population(PUBLISHED, collapsed=True)["name"]) == set(published["name"])
     defined = published.dropna(subset="dynamics_awareness")
     assert set(probe.population(PUBLISHED)["name"]) == set(defined["name"]) != set(published["name"])
