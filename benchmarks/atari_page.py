@@ -3,13 +3,12 @@
 from functools import cache
 from pathlib import Path
 
-from benchmarks.markdown import markdown
+from benchmarks.markdown import markdown, tally
 from probe.papers.tyo_lipton import BERZERK, DEEP, FROZEN, KRULL, RIVER_RAID, TUNED, Grid, paper_table
 from probe.report.wording import with_interval
 from probe.stats.outcomes import Lineage, final_score, random_score
 from probe.store.results_reader import read_tables
 from probe.store.run_tables import with_curve_arrays
-from probe.store.text import listed
 from probe.tasks.names import short_name
 
 FOLDER = Path(__file__).parents[1] / "analysis" / "atari"
@@ -43,10 +42,7 @@ def atari_findings() -> str:
     table = paper_table(_lineage())
     assert table
     counts = table.data["verdict"].value_counts()
-    found = listed(
-        [f"{count} {'is' if count == 1 else 'are'} {verdict}" for verdict, count in counts.items()]
-    )
-    return f"Of {counts.sum()} findings of the paper, {found} at this size."
+    return f"Of {counts.sum()} findings of the paper, {tally(counts.to_dict())} at this size."
 
 
 BLOCKS = {block.__name__: block for block in (atari_parents, atari_ratios, atari_findings)}

@@ -18,7 +18,7 @@ from probe.stats.correlation import correlation
 from probe.stats.intervals import MIN_GROUPS, Estimate
 from probe.stats.models import predict_held_out, r2_gain
 from probe.stats.prediction import LEVEL, accuracy, conformal_reach, with_bounds
-from probe.stats.reference import ENDS, FIT, Reference, Values, out_of_range
+from probe.stats.reference import ENDS, FIT, Reference, Values, coverage_by, out_of_range
 from probe.store.results_reader import read_tables
 from probe.store.spreadsheet import write_csv
 
@@ -71,7 +71,7 @@ def prediction_table(agents: pd.DataFrame, others: dict[str, pd.DataFrame]) -> s
             rho = correlation("spearman", predicted, scores, specs)
             errors = [fixed((predicted - scores).mean()), fixed(found.rmse)]
             figures = [*errors, *(with_interval(one, bounded=True) for one in (r2, rho))]
-            covered = given["auc"].between(given["low"], given["high"]).groupby(given["spec"]).mean()
+            covered = coverage_by("spec", given)
             counts = [len(own), own["spec"].nunique(), len(own) - len(given)]
             rows.append([label, *counts, *figures, f"{found.coverage:.0%}", f"{covered.mean():.0%}"])
     header = ["Agents", "Number", "Specs", "Declined", "Mean error", "RMS error", "R²", "Spearman's ρ"]

@@ -13,7 +13,7 @@ from benchmarks import atari_page
 from benchmarks.candidates import NESTED
 from benchmarks.candidates import STUDY as SMALLER_STUDY
 from benchmarks.claims_page import prediction_table
-from benchmarks.markdown import markdown
+from benchmarks.markdown import markdown, tally
 from benchmarks.package_tables import CLAIMS
 from benchmarks.predictors import page as predictors
 from probe import correlate
@@ -25,7 +25,6 @@ from probe.stats import published_specs
 from probe.stats.intervals import Estimate
 from probe.stats.reference import ENDS, REFERENCE
 from probe.store.summary import read_summary
-from probe.store.text import listed
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), predictors.FOLDER / "README.md"]
@@ -74,9 +73,7 @@ def progress() -> str:
 
 
 def _counted(table: pd.DataFrame) -> str:
-    counts = table["verdict"].value_counts()
-    found = [one for one in VERDICTS.values() if one in counts]
-    return listed([f"{counts[one]} {'is' if counts[one] == 1 else 'are'} {one}" for one in found])
+    return tally({one: (table["verdict"] == one).sum() for one in VERDICTS.values()})
 
 
 def verdicts() -> str:

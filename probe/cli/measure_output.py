@@ -21,7 +21,7 @@ from probe.report.measure_findings import MOST_NAMED, measure_findings, next_ste
 from probe.report.measured import PropertyEvidence
 from probe.runs.measurement import Measurement
 from probe.runs.prediction import PREDICTED, document_of, predict
-from probe.stats.reference import INPUTS, REFERENCE
+from probe.stats.reference import INPUTS, REFERENCE, coverage_by
 from probe.store.text import listed
 
 _SIDE_BY_SIDE = 4
@@ -169,8 +169,7 @@ def _print_predictions(measurements: Sequence[Measurement]) -> None:
     if len(rows) > _COLUMNS_AT_MOST:
         half = _COLUMNS_AT_MOST // 2
         rows = [*rows[:half], (f"{len(rows) - 2 * half} between", "", ""), *rows[-half:]]
-    given = REFERENCE.left_out
-    covered = given["auc"].between(given["low"], given["high"]).groupby(given["activation"]).mean()
+    covered = coverage_by("activation", REFERENCE.left_out)
     stdout.print()
     print_table(["name", "predicted transfer (of 10)", f"{model['level']:.0%} interval"], rows)
     stdout.print(

@@ -47,6 +47,11 @@ def out_of_range(values: Values, width: int, among: pd.DataFrame) -> list[str]:
     return phrases
 
 
+def coverage_by(column: str, agents: pd.DataFrame) -> pd.Series:
+    """For each value of `column`, the share of its agents whose `auc` is within their interval."""
+    return agents["auc"].between(agents["low"], agents["high"]).groupby(agents[column]).mean()
+
+
 def _positions(agents: pd.DataFrame) -> np.ndarray:
     fit, orthogonality, norm = agents[INPUTS].to_numpy(float).T
     return np.column_stack([fit, np.log(orthogonality + _LEAST_ORTHOGONALITY), np.log(norm)]) / _LENGTH_SCALES
