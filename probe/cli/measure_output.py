@@ -175,7 +175,7 @@ def _print_predictions(measurements: Sequence[Measurement]) -> None:
     stdout.print(
         "\nThe prediction is of the mean score over all goals. "
         f"The middle reference agent scores {REFERENCE.agents['auc'].median():.1f}.\n"
-        f"It follows from {listed(INPUTS)}.\n"
+        f"The prediction follows from {listed(INPUTS)}.\n"
         f"It is fitted to {model['n_fitted']} agents of {model['n_fitted_specs']} kinds. "
         "When a kind is left out of the fit,\n"
         f"the error is {model['rmse']:.2f} (RMS; R² {model['r2']:.2f}), and "
