@@ -84,9 +84,10 @@ def _print_network(found: dict[str, Any]) -> None:
 
     stdout.print(f"Format: {found['format']}\nInput: {_text(found['input_shape'])}\n")
     layers = (
-        (one["name"], _text(one["shape"]), "default" if one["default"] else "") for one in found["layers"]
+        (one["name"], _text(one["shape"]), one["activation"] or "", "default" if one["default"] else "")
+        for one in found["layers"]
     )
-    print_table(["layer", "shape", ""], layers)
+    print_table(["layer", "shape", "ends in", ""], layers)
     stdout.print()
     conventions = (
         (name, Convention(**one).text, one["source"]) for name, one in found["conventions"].items()

@@ -12,6 +12,7 @@ from probe.encoders.maze_checkpoint import read_checkpoint
 from probe.encoders.rainbow_checkpoint import read_rainbow
 from probe.encoders.sampling import TRANSITIONS, Sampling, sampled
 from probe.errors import ProbeError
+from probe.networks.chain import Chain
 from probe.networks.network import Agent
 from probe.store.arrays import open_arrays
 from probe.store.containers import container_of
@@ -22,8 +23,14 @@ Description = dict[str, Any]
 
 def describe_agent(agent: Agent) -> Description:
     network = agent.network
+    activations = network.activations() if isinstance(network, Chain) else {}
     layers = [
-        {"name": name, "shape": list(network.shapes[name]), "default": name == network.default_layer}
+        {
+            "name": name,
+            "shape": list(network.shapes[name]),
+            "activation": activations.get(name),
+            "default": name == network.default_layer,
+        }
         for name in dict.fromkeys([*network.profile, *network.shapes])
     ]
     return {

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from probe.networks.agent import seeded
-from probe.networks.blocks import Memory
-from probe.networks.network import CRITIC, JOINED, OUTPUT, Network, Shape
+from probe.networks.blocks import Memory, Parts
+from probe.networks.initialising import HIDDEN_GAIN, POLICY_GAIN, VALUE_GAIN, redraw
+from probe.networks.network import CRITIC, EXTRACTOR, JOINED, OUTPUT, Network, Shape
 from probe.networks.roles import ADVANTAGE, POLICY, VALUE
 
 _DRAWN = nn.Linear | nn.Conv2d | nn.LayerNorm | nn.BatchNorm1d | nn.BatchNorm2d | nn.PReLU
@@ -35,6 +36,14 @@ class Layer(nn.Module):
             x = self.front(x)
         y = self.affine(x.flatten(1) if isinstance(self.affine, nn.Linear) else x)
         return y if self.activation is None else self.activation(y)
+
+    def reset_memory(self) -> None:
+        """If it is an LSTM or a GRU, draw it as PyTorch draws those."""
+        for memory in self.modules():
+            if isinstance(memory, Memory):
+                bound = memory.recurrence.in_features**-0.5
+                for weights in (*self.affine.parameters(), *memory.parameters()):
+                    nn.init.uniform_(weights, -bound, bound)
 
 
 class Readout(nn.Module):
@@ -93,7 +102,8 @@ class Chain(nn.Module, Network):
         def hidden(layers: Sequence[Layer]) -> list[str]:
             return [layer.name for layer in layers if layer.activation is not None]
 
-        shared = hidden(trunk)
+        has_extractor = any(list(parts.parameters()) for parts in self._parts())
+        shared = [EXTRACTOR] * has_extractor + hidden(trunk)
         last = {name: (shared + hidden(streams.get(name, [])))[-1:] for name in (VALUE, ADVANTAGE, POLICY)}
         joins = last[VALUE] + last[ADVANTAGE] if ADVANTAGE in streams else []
         self.joins = joins if len(set(joins)) == 2 else []
@@ -109,8 +119,19 @@ class Chain(nn.Module, Network):
         if POLICY in streams and streams.get(VALUE):
             self.has_critic = len(streams[VALUE][-1].affine.weight) == 1
 
+    def _parts(self) -> list[Parts]:
+        """What encodes the parts of a dict observation, if anything does."""
+        return [module for module in self.modules() if isinstance(module, Parts)]
+
+    def module(self) -> nn.Module:
+        return self
+
     def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
         found = {}
+        if EXTRACTOR in layers and self._parts():
+            found[EXTRACTOR] = self._parts()[0](inputs)
+            if len(layers) == 1:
+                return found
 
         def through(stack: nn.Module, x: Tensor) -> Tensor:
             for layer in stack.children():
@@ -132,6 +153,17 @@ class Chain(nn.Module, Network):
     def forward(self, inputs: Tensor) -> Tensor:
         return self.run(inputs, [OUTPUT])[OUTPUT]
 
+    def activations(self) -> dict[str, str]:
+        """For each hidden layer, the names of all that follows its linear map, such as `layernorm, relu`."""
+
+        def names(module: nn.Module) -> list[str]:
+            if isinstance(module, nn.Sequential):
+                return [name for part in module for name in names(part)]
+            return [type(module).__name__.lower()]
+
+        layers = [one for one in self.modules() if isinstance(one, Layer)]
+        return {one.name: ", ".join(names(one.activation)) for one in layers if one.activation is not None}
+
     def up_to(self, layer: str) -> nn.Module:
         """The layers that `layer` depends on. For the output, or a join of the streams, that is all."""
         for stream in (nn.Sequential(), *self.streams.values()):
@@ -143,10 +175,20 @@ class Chain(nn.Module, Network):
 
     def untrained(self, seed: int) -> "Chain":
         twin = copy.deepcopy(self)
+        gains: dict[nn.Module, float] = {}
+        for name, stack in [(POLICY, twin.trunk), *twin.streams.items()]:
+            for layer in stack.children():
+                if isinstance(layer, Layer) and layer.activation is None:
+                    gains[layer.affine] = VALUE_GAIN if name == VALUE else POLICY_GAIN
         with seeded(seed):
             for module in twin.modules():
                 if isinstance(module, _DRAWN):
                     module.reset_parameters()
+                if isinstance(module, nn.Linear | nn.Conv2d):
+                    redraw(self.init, module.weight, module.bias, gains.get(module, HIDDEN_GAIN))
+            for layer in twin.modules():
+                if isinstance(layer, Layer):
+                    layer.reset_memory()
         return twin
 
     def remembering(self) -> "Chain":

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from torch import nn
 
 from probe.errors import ProbeError, unknown
+from probe.networks.initialising import SCHEMES
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,
@@ -59,6 +60,7 @@ _SYNTAX = {
     "mean": _numbers("one number, or one per channel", float, -1e30, 1e30),
     "std": _numbers("one positive number, or one per channel", float, 1e-30, 1e30),
     "clip": _numbers("the largest size of a standardised value, such as 10", float, 1e-30, 1e30, 1),
+    "stack": _numbers("the number of frames that were stacked after standardising", int, 1, 64, 1),
     "statistics": _Syntax("the file that VecNormalize saved, or none", str),
     "keys": _Syntax("the parts of a dict observation, such as observation,goal", str),
     "one-hot": _numbers("the number of discrete observations, up to 100000", int, 2, 100_000, 1),
@@ -75,6 +77,7 @@ _SYNTAX = {
     "distribution": _choice("categorical", "quantiles"),
     "support": _numbers("the lowest and the highest atom, such as -10,10", float, -1e30, 1e30, 2),
     "noise": _choice("off", "saved"),
+    "init": _choice(*SCHEMES),
     "output": _choice(*OUTPUTS),
     "squash": _choice(*SQUASHES),
     "masks": _choice("on", "off"),
@@ -164,4 +167,6 @@ class Conventions:
             name: _as_text(convention.value).replace(".0,", ",").removesuffix(".0")
             for name, convention in self.listed().items()
             if name not in OUTSIDE_THE_FUNCTION and convention.value is not None
+            # Another initialisation makes other untrained twins, whose results go by this network's identity.
+            if name != "init" or convention.source == "given"
         }

@@ -91,7 +91,7 @@ def settle_inputs(conventions: Conventions, scale: float, layout: str | None) ->
         conventions.assume("layout", layout)
         conventions.assume("channels", None)
         conventions.assume("resize", None)
-    for name in conventions.given.keys() & {"channels", "clip", "one-hot", "stored"}:
+    for name in conventions.given.keys() & {"channels", "clip", "one-hot", "stack", "stored"}:
         conventions.assume(name, None)
 
 
@@ -109,6 +109,16 @@ def _one_hot(x: Tensor, size: int) -> Tensor:
     if x.numel() != len(x) or (x % 1).any() or x.min() < 0 or x.max() >= size:
         raise ShapeMismatch(f"The network takes observations that are whole numbers from 0 to {size - 1}.")
     return functional.one_hot(x.flatten().long(), size).float()
+
+
+def _padding(x: Tensor, count: int) -> Tensor:
+    """Where a stack of `count` frames has the zeros that stand for those before an episode's first."""
+    if x.shape[1] % count:
+        raise ShapeMismatch(f"Observations of {x.shape[1]} values or channels are no stack of {count}.")
+    frames = x.reshape(len(x), count, -1)
+    blank = frames.ne(0).any(dim=2).cumsum(dim=1) == 0
+    blank[:, -1] = False
+    return blank.unsqueeze(2).expand_as(frames).reshape(x.shape)
 
 
 def prepare(observations: np.ndarray, conventions: Conventions) -> Tensor:
@@ -129,6 +139,7 @@ def prepare(observations: np.ndarray, conventions: Conventions) -> Tensor:
         x = x[:, channels]
     if conventions["resize"] and x.ndim == 4:
         x = functional.interpolate(x, conventions["resize"], mode="bilinear", antialias=True)
+    padding = _padding(x, conventions["stack"]) if conventions["stack"] else None
     if (scale := conventions["scale"]) not in (None, 1):
         x /= scale
     if (mean := conventions["mean"]) not in (None, [0]):
@@ -138,6 +149,8 @@ def prepare(observations: np.ndarray, conventions: Conventions) -> Tensor:
     if clip := conventions["clip"]:
         bound = torch.tensor(clip)
         x.clamp_(-bound, bound)
+    if padding is not None:
+        x = x.masked_fill(padding, 0)
     return (x.permute(0, 2, 3, 1) if layout == "hwc" and x.ndim == 4 else x).contiguous()
 
 

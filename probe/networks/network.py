@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from probe.errors import ProbeError, unknown
 from probe.networks.conventions import Q_VALUES, Conventions, assumptions
+from probe.networks.initialising import PYTORCH
 from probe.networks.inputs import prepare
 from probe.store.provenance import digest
 
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 OUTPUT = "output"
 CRITIC = "critic's value"
 JOINED = "joined"
+EXTRACTOR = "features_extractor"  # as Stable-Baselines3 names its encoder
 ALL_LAYERS = "all"
 Shape = tuple[int, ...]
 
@@ -32,6 +34,7 @@ class Network(ABC):
     default_layer: str
     has_critic = False  # `run` then takes `CRITIC` too, and gives one value per input
     is_recurrent = False  # `run` then starts from an empty memory for each input
+    init = PYTORCH  # how its library draws new weights
 
     def choose_default(self, layer: str) -> None:
         self.default_layer = layer
@@ -43,7 +46,11 @@ class Network(ABC):
 
     @abstractmethod
     def untrained(self, seed: int) -> "Network":
-        """The same architecture with new random weights."""
+        """The same architecture with new random weights, drawn as its library would draw them."""
+
+    def module(self) -> nn.Module | None:
+        """The PyTorch module that holds its weights. An ONNX graph and a plain function have none."""
+        return None
 
     def remembering(self) -> "Network":
         """For one episode: a network that takes one input at a time, and keeps its memory between them."""

@@ -14,8 +14,10 @@ from onnx import numpy_helper
 from torch import Tensor
 
 from probe.errors import ProbeError
+from probe.networks.agent import seeded
 from probe.networks.graph import BOUND, CHOICE, SOFTMAX, TANH, Kind, Operation, Returned, find_layers
 from probe.networks.identity import Computation
+from probe.networks.initialising import gain_by_name, redraw
 from probe.networks.network import OUTPUT, Network, in_fixed_batches
 
 _WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "RNN"}
@@ -168,26 +170,32 @@ class OnnxNetwork(Network):
         return Computation(hashed.hexdigest()[:16], readable=True)
 
     def untrained(self, seed: int) -> "OnnxNetwork":
-        """Weights and biases uniform within ±1/√fan-in, as PyTorch draws them."""
-        twin, random = copy.copy(self), np.random.default_rng(seed)
+        twin = copy.copy(self)
         twin.model = copy.deepcopy(self.model)
-        constants = {tensor.name: tensor for tensor in twin.model.graph.initializer}
-        bounds: dict[str, float] = {}
-        for node in twin.model.graph.node:
-            if node.op_type in _WEIGHTED:
-                if node.input[1] not in constants:
-                    raise ProbeError(f"An untrained twin cannot be drawn: {node.name} computes its weights.")
-                dims = constants[node.input[1]].dims
-                transposed = any(one.name == "transB" and one.i for one in node.attribute)
-                inputs_first = node.op_type == "MatMul" or (node.op_type == "Gemm" and not transposed)
-                bound = bounds[node.output[0]] = (dims[0] if inputs_first else math.prod(dims[1:])) ** -0.5
-            elif node.op_type == "Add" and (after := bounds.keys() & set(node.input)):
-                bound = bounds[after.pop()]
-            else:
-                continue
-            for tensor in (constants[name] for name in node.input if name in constants):
-                old = numpy_helper.to_array(tensor)
-                new = random.uniform(-bound, bound, old.shape).astype(old.dtype)
-                tensor.CopyFrom(numpy_helper.from_array(new, tensor.name))
+        with seeded(seed):
+            for node in twin.model.graph.node:
+                if node.op_type in _WEIGHTED:
+                    _draw(node, twin.model.graph, self.init)
         twin._session = twin._start()
         return twin
+
+
+def _draw(node: onnx.NodeProto, graph: onnx.GraphProto, scheme: str) -> None:
+    """Give a weighted node new weights and biases: by default uniform within ±1/√fan-in, as PyTorch's are."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    if node.input[1] not in constants:
+        raise ProbeError(f"An untrained twin cannot be drawn: {node.name} computes its weights.")
+    sums = [one for one in graph.node if one.op_type == "Add" and node.output[0] in one.input]
+    names = [name for one in (node, *sums) for name in one.input if name in constants]
+    transposed = any(one.name == "transB" and one.i for one in node.attribute)
+    inputs_first = node.op_type == "MatMul" or (node.op_type == "Gemm" and not transposed)
+    dims = constants[node.input[1]].dims
+    bound = (dims[0] if inputs_first else math.prod(dims[1:])) ** -0.5
+    drawn = {name: torch.empty(tuple(constants[name].dims)).uniform_(-bound, bound) for name in names}
+    weight, *biases = drawn.values()
+    if weight.ndim in (2, 4):
+        gain = gain_by_name(node.input[1].removesuffix(".weight"))
+        redraw(scheme, weight.T if inputs_first else weight, next(iter(biases), None), gain)
+    for name, values in drawn.items():
+        kind = onnx.helper.tensor_dtype_to_np_dtype(constants[name].data_type)
+        constants[name].CopyFrom(numpy_helper.from_array(values.numpy().astype(kind), name))

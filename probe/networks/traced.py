@@ -16,6 +16,7 @@ from probe.errors import ProbeError
 from probe.networks.agent import seeded
 from probe.networks.graph import Layers, Returned, find_layers
 from probe.networks.identity import Computation, code_identity, computation
+from probe.networks.initialising import gain_by_name, redraw
 from probe.networks.inputs import TRIAL_ROWS
 from probe.networks.network import OUTPUT, Network, in_fixed_batches
 from probe.networks.recording import Capture, Recording, tensors_in
@@ -164,6 +165,10 @@ class Traced(Network):
         if self.names_features or function is not module or POOLED_KEY in dict(arrays):
             self.choose_default(FEATURES_KEY if self.names_features else OUTPUT)
 
+    def module(self) -> nn.Module | None:
+        module = module_of(self.function)
+        return module if list(module.parameters()) else None
+
     def _placed(self, inputs: Tensor) -> Tensor:
         """Inputs go to the module, never the module to the inputs."""
         weight = next((w for w in module_of(self.function).parameters() if w.is_floating_point()), None)
@@ -239,15 +244,18 @@ class Traced(Network):
         return twin
 
     def untrained(self, seed: int) -> "Traced":
-        if not list(module_of(self.function).parameters()):
+        if self.module() is None:
             raise ProbeError(
                 "An untrained twin needs a torch.nn.Module with weights, and this has none to draw."
             )
         twin = self._copy()
         device = next(module_of(twin.function).parameters()).device
         with seeded(seed), torch.no_grad():
-            for part in module_of(twin.function).cpu().modules():
+            for name, part in module_of(twin.function).cpu().named_modules():
                 _reset(part)
+                own = dict(part.named_parameters(recurse=False))
+                if "weight" in own and own["weight"].ndim in (2, 4) and not isinstance(part, nn.Embedding):
+                    redraw(self.init, own["weight"], own.get("bias"), gain_by_name(name))
         module_of(twin.function).to(device)
         return twin
 

@@ -17,13 +17,13 @@ from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from probe import ProbeError
 from probe.encoders.formats import LoadOptions, load_agent, recorded_keys
 from probe.encoders.playing import env_example
 from probe.encoders.policies import Greedy
-from probe.tasks.wrappers import with_array_observations
+from probe.tasks.wrappers import FrameStack, with_array_observations
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 40, 40, 3), np.uint8)
 SMALL = {"features_extractor_kwargs": {"features_dim": 16}}
@@ -307,6 +307,20 @@ def test_vec_normalize_of_some_parts_of_a_dict(tmp_path):
     model.save(path := tmp_path / "agent.zip")
     env.save(tmp_path / "vec_normalize.pkl")
     assert_same_actions(model, path, Drawn(PARTS, TORQUES), env.normalize_obs)
+
+
+def test_a_stack_of_standardised_frames_starts_with_zeros(tmp_path):
+    space = spaces.Box(1, 3, (2,))
+    normaliser = VecNormalize(DummyVecEnv([lambda: Drawn(space, CHOICE)]))
+    theirs, ours = VecFrameStack(normaliser, 3), FrameStack(Drawn(space, CHOICE), 3)
+    model = build(A2C, "MlpPolicy", theirs).learn(64)
+    model.save(path := tmp_path / "agent.zip")
+    normaliser.save(tmp_path / "vec_normalize.pkl")
+    normaliser.training = False
+    theirs.seed(1)
+    seen = np.concatenate([theirs.reset(), *(theirs.step([0])[0] for _ in range(3))])
+    stacks = np.stack([ours.reset(seed=1)[0], *(ours.step(0)[0] for _ in range(3))])
+    assert_close(outputs(load(path, stacks), stacks), their_output(model, seen))
 
 
 def test_each_checkpoint_of_a_run_gets_its_own_statistics(tmp_path):

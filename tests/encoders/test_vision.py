@@ -25,9 +25,10 @@ def test_timm():
     import timm
 
     model = timm.create_model(RESNET, pretrained=True).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model) | {"crop_pct": 1})
 
     def pooled(pictures):
+        pictures = [one.resize((224, 224), Image.Resampling.BICUBIC) for one in pictures]
         return model.forward_head(
             model.forward_features(torch.stack([*map(transform, pictures)])), pre_logits=True
         )
@@ -58,6 +59,57 @@ def test_transformers_pools_only_with_trained_weights(tmp_path, has_pooler):
     expected = result.pooler_output if has_pooler else result.last_hidden_state[:, 0]
     assert_close(outputs(agent, SCREENS, agent.network.default_layer), expected)
     assert load(f"hf:{tmp_path}", SCREENS).fingerprint == agent.fingerprint
+
+
+def tiny(folder, family, **processing):
+    import transformers
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = getattr(transformers, f"{family}Config")(image_size=32, patch_size=8, **sizes)
+    model = getattr(transformers, f"{family}Model")(config).eval()
+    processing = {"size": {"height": 32, "width": 32}, "do_center_crop": False} | processing
+    processor = transformers.BitImageProcessor(crop_size={"height": 32, "width": 32}, **processing)
+    for part in (model, processor):
+        part.save_pretrained(folder)
+    return model, processor(PICTURES, return_tensors="pt")["pixel_values"]
+
+
+def test_every_edge_of_a_frame_reaches_the_model(tmp_path):
+    tiny(tmp_path, "Dinov2", size={"shortest_edge": 40}, do_center_crop=True)
+    screens = np.zeros((5, 210, 160, 3), np.uint8)
+    screens[1, :4] = screens[2, -4:] = screens[3, :, :4] = screens[4, :, -4:] = 255
+    for name in (f"timm:{RESNET}", f"hf:{tmp_path}"):
+        blank, *marked = outputs(load(name, screens), screens)
+        assert (np.abs(marked - blank).max(axis=1) > 1e-5).all()
+
+
+def test_a_model_without_a_class_token_gives_the_mean_of_its_patches(tmp_path):
+    model, pixels = tiny(tmp_path, "IJepa")
+    assert_close(
+        outputs(load(f"hf:{tmp_path}", SCREENS), SCREENS), model(pixels).last_hidden_state.mean(dim=1)
+    )
+
+
+def test_a_masked_autoencoder_sees_every_patch_in_order(tmp_path):
+    model, pixels = tiny(tmp_path, "ViTMAE")
+    model.config.mask_ratio = 0.0
+    agent = load(f"hf:{tmp_path}", SCREENS)
+    assert_close(outputs(agent, SCREENS), model(pixels).last_hidden_state[:, 0])
+    first, second = (agent.run(SCREENS, agent.network.profile) for _ in range(2))
+    assert all(np.array_equal(first[name], second[name]) for name in first)
+
+
+def test_an_untrained_twin_keeps_nothing_and_can_be_trained_through_any_layer(tmp_path):
+    model, _ = tiny(tmp_path, "Dinov2")
+    for weights in model.parameters():
+        weights.data += 7
+    model.save_pretrained(tmp_path)
+    twin = load(f"hf:{tmp_path}", SCREENS).network.untrained(0)
+    assert max(weights.max() for weights in twin.module().parameters()) < 2
+    for layer in (twin.profile[1], "output"):
+        twin.module().zero_grad()
+        twin.run(torch.tensor(SCREENS).permute(0, 3, 1, 2).float(), [layer])[layer].pow(3).sum().backward()
+        assert twin.module().model.embeddings.patch_embeddings.projection.weight.grad.any()
 
 
 def test_a_name_stands_for_a_path_in_a_command(probe):

@@ -130,6 +130,8 @@ def _from_file(path: Path, options: LoadOptions, conventions: Conventions, examp
         return fit(python_program(saved, "a pickled module"), conventions, example)
     weights = Weights(saved, conventions, ordered=container != "safetensors")
     zip_settings = settings if container == "sb3" else None
+    if zip_settings:
+        sb3.read_init(weights, zip_settings, conventions)
     if options.model:
         doubts = {}
         if zip_settings:
@@ -194,6 +196,7 @@ def load_agent(
             agent = _from_factory(options.model, None, conventions, example)
         else:
             raise ProbeError("Name a checkpoint, or a factory with --model FILE.py:FACTORY.")
+        sb3.follow_library(agent)
         for name, read in conventions.overridden.items():
             agent.doubts[f"given {name}"] = (
                 f"its file says {name}={read.text}, but --assume overrides that, as it does for every encoder"

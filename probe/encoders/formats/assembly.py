@@ -117,6 +117,8 @@ def assemble(
     output = conventions.assume("output", ACTIONS if is_continuous else blueprint.output)
     if output == ACTIONS:
         conventions.assume("squash", UNSQUASHED)
+    if blueprint.init:
+        conventions.assume("init", blueprint.init)
     dueling = ADVANTAGE in blueprint.streams
     value_outputs = weights.shape(blueprint.streams[VALUE][-1])[0] if dueling else None
     readout = _readout(blueprint, conventions, shapes[-1][0], value_outputs)

@@ -29,6 +29,7 @@ class Blueprint:
         geometry: The strides and padding, where the format fixes them.
         pools: The pooling that `endings` do, for each convolution.
         frames: How the library prepares Atari's frames.
+        init: How the library draws new weights, if not as PyTorch does.
         limit: The size that the outputs are clipped to.
         doubts: What may be wrong, by topic.
     """
@@ -51,6 +52,7 @@ class Blueprint:
     pools: Sequence[Pool] = ()
     input_shape: Shape | None = None
     frames: str = "deepmind"
+    init: str | None = None
     atoms: int = 1
     quantiles: bool = False
     atoms_first: bool = False

@@ -68,6 +68,8 @@ def checked(agent: Agent, example: Example | None) -> Agent:
         conventions.assume("gamma", _GAMMA)
     if conventions["atari"]:
         conventions.assume("atari", None)
+    if conventions["init"]:
+        agent.network.init = conventions.assume("init", None)
     for name in conventions.given.keys() - conventions.settled.keys():
         agent.doubts[name] = f"--assume {name} was ignored, as it does not apply to this network"
     if agent.network.is_recurrent:

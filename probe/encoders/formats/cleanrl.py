@@ -9,6 +9,7 @@ from probe.encoders.formats.normalisation import are_declined
 from probe.encoders.formats.weights import Weights
 from probe.networks.blocks import Residual
 from probe.networks.conventions import ACTIONS, LOGITS, Q_VALUES, UNSQUASHED, Conventions
+from probe.networks.initialising import ORTHOGONAL
 from probe.networks.roles import ADVANTAGE, POLICY, VALUE
 
 _TRUNK = r"network\.\d+"
@@ -55,9 +56,12 @@ def _separate_networks(weights: Weights, actor: str, conventions: Conventions) -
         return None
     weights.discard(list(others))
     blueprint = Blueprint("an actor and a critic", [], streams, LOGITS, activation="tanh", white=None)
+    has_its_widths = _widths(weights, streams[POLICY][:-1]) == [64, 64]
+    if has_its_widths or actor == "actor_mean":
+        blueprint.init = ORTHOGONAL
     if actor == "actor_mean":
         blueprint.format, blueprint.output = "CleanRL PPO", ACTIONS
-        blueprint.activation_is_fixed = _widths(weights, streams[POLICY][:-1]) == [64, 64]
+        blueprint.activation_is_fixed = has_its_widths
         conventions.read("squash", UNSQUASHED)
         if not (are_declined(conventions) or conventions["mean"]):
             blueprint.doubts["mean"] = (
@@ -82,7 +86,7 @@ def _blueprint(weights: Weights, conventions: Conventions) -> Blueprint | None:
     if weights.has("network.0", "actor", "critic"):
         trunk, streams = weights.layers(_TRUNK), {POLICY: ["actor"], VALUE: ["critic"]}
         if _widths(weights, trunk) == _NATURE_WIDTHS:
-            return Blueprint("CleanRL PPO", trunk, streams, LOGITS, activation_is_fixed=True)
+            return Blueprint("CleanRL PPO", trunk, streams, LOGITS, activation_is_fixed=True, init=ORTHOGONAL)
     for actor in ("actor", "actor_mean"):
         if weights.has("critic.0", "critic.2", "critic.4", f"{actor}.0", f"{actor}.2", f"{actor}.4"):
             return _separate_networks(weights, actor, conventions)

@@ -3,6 +3,7 @@
 from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.weights import Weights
 from probe.networks.conventions import Conventions
+from probe.networks.initialising import LECUN
 from probe.networks.roles import ADVANTAGE, VALUE
 
 
@@ -24,5 +25,5 @@ def _blueprint(weights: Weights) -> Blueprint | None:
 def recognise(weights: Weights, conventions: Conventions) -> Blueprint | None:
     blueprint = _blueprint(weights)
     if blueprint:
-        blueprint.activation_is_fixed, blueprint.frames = True, "pfrl"
+        blueprint.activation_is_fixed, blueprint.frames, blueprint.init = True, "pfrl", LECUN
     return blueprint

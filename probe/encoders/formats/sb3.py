@@ -26,8 +26,11 @@ from probe.networks.conventions import (
     UNSQUASHED,
     Conventions,
 )
+from probe.networks.initialising import ORTHOGONAL, PYTORCH
 from probe.networks.inputs import Example
+from probe.networks.network import EXTRACTOR, OUTPUT, Agent
 from probe.networks.roles import POLICY, VALUE
+from probe.networks.traced import FEATURES_KEY, Traced
 from probe.store.provenance import digest
 
 _EXTRACTOR = r"features_extractor\..+"
@@ -89,18 +92,18 @@ def _actor_critic(weights: Weights) -> Blueprint:
     trunk = weights.layers(_EXTRACTOR, r"mlp_extractor\.shared_net\.\d+")
     if weights.layers(memory):
         blueprint = Blueprint(f"{_NAME} recurrent PPO", trunk + policy, output=LOGITS, activation="tanh")
+        blueprint.init = ORTHOGONAL
         return blueprint.leave_the_rest(weights.layers())
     value = weights.layers(f"vf_{_EXTRACTOR}", r"mlp_extractor\.value_net\.\d+", "value_net")
     streams = {POLICY: policy, VALUE: value}
-    return Blueprint(f"{_NAME} PPO or A2C", trunk, streams, LOGITS, activation="tanh")
+    return Blueprint(f"{_NAME} PPO or A2C", trunk, streams, LOGITS, activation="tanh", init=ORTHOGONAL)
 
 
 def _extractor_layers(weights: Weights) -> list[str]:
     return weights.layers(r".*features_extractor\.(cnn|linear)\.\d+")
 
 
-def recognise(weights: Weights, conventions: Conventions) -> Blueprint | None:
-    """By the keys alone, so that a `policy.pth` taken out of its zip is known too."""
+def _by_keys(weights: Weights) -> Blueprint | None:
     if weights.has("action_net", "value_net"):
         blueprint = _actor_critic(weights)
     elif weights.has("q_net.q_net.0"):
@@ -112,6 +115,45 @@ def recognise(weights: Weights, conventions: Conventions) -> Blueprint | None:
         return None
     blueprint.always_relu, blueprint.frames = _extractor_layers(weights), "sb3"
     return blueprint
+
+
+def recognise(weights: Weights, conventions: Conventions) -> Blueprint | None:
+    """A `policy.pth` that was taken out of its zip."""
+    blueprint = _by_keys(weights)
+    if blueprint and weights.layers(rf".*{_EXTRACTOR}") != _extractor_layers(weights):
+        _own_extractor(weights, blueprint, conventions)
+    return blueprint
+
+
+def read_init(weights: Weights, settings: dict[str, Any], conventions: Conventions) -> None:
+    """Settle how a zip's policy was drawn. Only those with a `value_net` can be orthogonal."""
+    if weights.layers("value_net"):
+        is_orthogonal = (settings.get("policy_kwargs") or {}).get("ortho_init", True)
+        conventions.read("init", ORTHOGONAL if is_orthogonal else PYTORCH)
+
+
+def follow_library(agent: Agent) -> None:
+    """Give any network with this library's layers its default layer and initialisation, however it came."""
+    network = agent.network
+    module = network.module()
+    for part in module.modules() if module else ():
+        if hasattr(part, "ortho_init"):
+            agent.conventions.read("init", ORTHOGONAL if part.ortho_init else PYTORCH)
+    leaves = {part for name in network.shapes for part in name.split(".")}
+    if "action_net" in leaves and leaves & {"mlp_extractor", "value_net"}:
+        agent.conventions.assume("init", ORTHOGONAL)
+    inside = [name for name in network.profile if re.search(rf"(^|\.|pi_|vf_){EXTRACTOR}(\.|$)", name)]
+    # An export may keep a shared extractor under the critic's name for it.
+    inside = [name for name in inside if not re.search("vf_features|critic", name)] or inside
+    if not inside or network.default_layer in (OUTPUT, FEATURES_KEY):
+        return
+    network.default_layer = last = inside[-1]
+    whole = last[: last.index(EXTRACTOR)] + EXTRACTOR
+    values = network.layers.values if isinstance(network, Traced) else {}
+    if whole in values and values[whole] != values[last]:  # it does more after its last layer
+        network.default_layer = whole
+        network.profile = [name for name in network.profile if name != whole]
+        network.profile.insert(network.profile.index(last) + 1, whole)
 
 
 def _lone_actor(weights: Weights, algorithm: str, options: dict[str, Any]) -> Blueprint | None:
@@ -185,7 +227,7 @@ def describe(
 ) -> Blueprint:
     options, module = settings.get("policy_kwargs") or {}, settings["policy_class"].get("__module__", "")
     algorithm = module.removesuffix(".policies").rpartition(".")[2]
-    blueprint = recognise(weights, conventions) or _lone_actor(weights, algorithm, options)
+    blueprint = _by_keys(weights) or _lone_actor(weights, algorithm, options)
     if blueprint is None:
         raise ProbeError(f"Its policy ({module}) is not one of Stable-Baselines3's own. {USE_A_FACTORY}")
     space, extractor = decoded(settings["observation_space"]), options.get("features_extractor_class", "")

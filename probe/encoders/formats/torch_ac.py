@@ -5,6 +5,7 @@ from probe.encoders.formats.geometry import Geometry
 from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.conventions import LOGITS, Conventions
+from probe.networks.initialising import UNIT_ROWS
 from probe.networks.roles import POLICY, VALUE
 
 _CONVOLUTIONS = ["image_conv.0", "image_conv.3", "image_conv.5"]
@@ -31,4 +32,5 @@ def recognise(weights: Weights, conventions: Conventions) -> Blueprint | None:
         activation_is_fixed=True,
         always_relu=_CONVOLUTIONS,
         geometry=Geometry([1, 1, 1], [0, 0, 0]),
+        init=UNIT_ROWS,
     )

@@ -140,6 +140,9 @@ def use_statistics(
         }
     if saved["norm_obs"]:
         _statistics(saved, space).settle(conventions, certain)
+        running = saved["obs_rms"]
+        if isinstance(running, Inert) and (count := math.prod(shape_of(space)) // running["mean"].size) > 1:
+            conventions.read("stack", count)
     if certain:
         return {}
     return {"mean": f"it is a guess that the VecNormalize statistics in {path.name} are its own. {_ADVICE}"}

@@ -1,10 +1,12 @@
-"""Pretrained vision encoders by name, with their own preprocessing and their pooled output."""
+"""Pretrained vision encoders by name. They see the whole frame, and give their pooled output."""
 
+import re
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,35 +23,68 @@ from probe.store.provenance import digest
 
 _INSTALL = 'Pretrained vision models need an extra. In the probe folder, run: pip install ".[vision]"'
 _BATCH = 16  # small observations come in batches that would not fit in memory once they are enlarged
-_BLANK = Example(np.full((TRIAL_ROWS, 224, 224, 3), 255, np.uint8))
+_SIDE = 224
+_BLANK = Example(np.full((TRIAL_ROWS, _SIDE, _SIDE, 3), 255, np.uint8))
+_CLASS_TOKEN = re.compile("cls_token|class_embedding|class_token")
 Preprocess = Callable[[Image.Image], Tensor]
 
 
 class Pooled(nn.Module):
-    """One vector per image from a model of transformers: its trained pooler's, or else its first token."""
+    """One vector per image from a model of transformers: its trained pooler's, class token, or mean."""
 
-    def __init__(self, model: nn.Module, has_pooler: bool) -> None:
+    def __init__(self, model: Any, has_pooler: bool) -> None:
         super().__init__()
-        self.model, self.has_pooler = model, has_pooler
+        self.model, self.has_pooler = getattr(model, "vision_model", model), has_pooler
+        self.has_class_token = any(_CLASS_TOKEN.search(name) for name, _ in self.model.named_parameters())
 
     def forward(self, pixels: Tensor) -> Tensor:
-        result = self.model(pixel_values=pixels)
+        order = {}
+        if hasattr(self.model.config, "mask_ratio"):  # it shuffles the patches, even when it hides none
+            count = self.model.embeddings.patch_embeddings.num_patches
+            order["noise"] = torch.arange(count).to(pixels.device).expand(len(pixels), -1)
+        result = self.model(pixel_values=pixels, **order)
         if self.has_pooler and result.get("pooler_output") is not None:
             return result.pooler_output.flatten(1)
         last = result.last_hidden_state
-        return last[:, 0] if last.ndim == 3 else last.mean(dim=(2, 3))
+        if last.ndim == 4:
+            return last.mean(dim=(2, 3))
+        return last[:, 0] if self.has_class_token else last.mean(dim=1)
 
 
-def _from_timm(name: str) -> tuple[nn.Module, Preprocess, object]:
-    """The module, its preprocessing, and the settings of that."""
+class _Model(NamedTuple):
+    """`preprocess` keeps the whole image, `settings` describes it, and `untrained` builds a new module."""
+
+    module: nn.Module
+    preprocess: Preprocess
+    settings: object
+    untrained: Callable[[], nn.Module]
+
+
+def _from_timm(name: str) -> _Model:
     import timm
 
     module = timm.create_model(name, pretrained=True, num_classes=0)
-    settings = timm.data.resolve_model_data_config(module)
-    return module, timm.data.create_transform(**settings), repr(settings)
+    settings = timm.data.resolve_model_data_config(module) | {"crop_pct": 1.0, "crop_mode": "squash"}
+    untrained = partial(timm.create_model, name, num_classes=0)
+    return _Model(module, timm.data.create_transform(**settings), repr(settings), untrained)
 
 
-def _from_transformers(name: str) -> tuple[nn.Module, Preprocess, object]:
+def _whole_images(processor: Any) -> Preprocess:
+    """The processor's own work, but with each image stretched to the model's size in place of a crop."""
+
+    def preprocess(image: Image.Image) -> Tensor:
+        return processor(images=image, return_tensors="pt")["pixel_values"][0]
+
+    size = dict(getattr(processor, "size", None) or {})
+    if size.get("height") and not getattr(processor, "do_center_crop", False):
+        return preprocess
+    height, width = preprocess(Image.new("RGB", (_SIDE, _SIDE))).shape[-2:]
+    processor.do_resize = processor.do_center_crop = False
+    resample = int(getattr(processor, "resample", None) or Image.Resampling.BICUBIC)
+    return lambda image: preprocess(image.resize((width, height), resample))
+
+
+def _from_transformers(name: str) -> _Model:
     import transformers
 
     processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
@@ -62,11 +97,15 @@ def _from_transformers(name: str) -> tuple[nn.Module, Preprocess, object]:
     if untrained:
         raise ProbeError(f"Its files hold no weights for {untrained[0]}, which would be random. Use --model.")
     has_pooler = not any("pooler" in key for key in loading["missing_keys"])
-
-    def preprocess(image: Image.Image) -> Tensor:
-        return processor(images=image, return_tensors="pt")["pixel_values"][0]
-
-    return Pooled(getattr(model, "vision_model", model), has_pooler), preprocess, processor.to_json_string()
+    if hasattr(model.config, "mask_ratio"):  # a masked autoencoder hides patches in evaluation mode too
+        model.config.mask_ratio = 0.0
+    pooled, preprocess, config = Pooled(model, has_pooler), _whole_images(processor), model.config
+    return _Model(
+        pooled,
+        preprocess,
+        [processor.to_json_string(), pooled.has_class_token],
+        lambda: Pooled(transformers.AutoModel.from_config(config), has_pooler),
+    )
 
 
 _LIBRARIES = {"timm": _from_timm, "hf": _from_transformers}
@@ -84,25 +123,35 @@ class Pretrained(Network):
 
     traced: Traced
     preprocess: Preprocess
+    build_untrained: Callable[[], nn.Module]
     input_shape: tuple[int, ...]
 
     def __post_init__(self) -> None:
         self.shapes, self.profile = self.traced.shapes, self.traced.profile
         self.choose_default(OUTPUT)
 
+    def module(self) -> nn.Module | None:
+        return self.traced.module()
+
     def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
+        # Hidden layers keep their gradient only if the input asks for one.
         parts = [
-            self.traced.run(_preprocessed(batch, self.preprocess), layers) for batch in inputs.split(_BATCH)
+            self.traced.run(
+                _preprocessed(batch, self.preprocess).requires_grad_(torch.is_grad_enabled()), layers
+            )
+            for batch in inputs.split(_BATCH)
         ]
         return {name: torch.cat([part[name] for part in parts]) for name in layers}
 
     def untrained(self, seed: int) -> "Pretrained":
-        return replace(self, traced=self.traced.untrained(seed))
+        with seeded(seed):
+            module = self.build_untrained()
+        return replace(self, traced=Traced(module, torch.zeros(2, *self.traced.input_shape)))
 
 
 def _preprocessed(images: Tensor, preprocess: Preprocess) -> Tensor:
     pixels = images.expand(-1, 3, -1, -1).permute(0, 2, 3, 1).round().clamp(0, 255).to(torch.uint8)
-    return torch.stack([preprocess(Image.fromarray(image)) for image in pixels.numpy()])
+    return torch.stack([preprocess(Image.fromarray(image)) for image in pixels.numpy(force=True)])
 
 
 def _import_torchvision() -> None:
@@ -122,7 +171,7 @@ def _import_torchvision() -> None:
             )
 
 
-def _download(text: str) -> tuple[nn.Module, Preprocess, Any]:
+def _download(text: str) -> _Model:
     library, _, name = text.partition(":")
     try:
         _import_torchvision()
@@ -173,7 +222,7 @@ def load_pretrained(text: str, conventions: Conventions, example: Example | None
     images = prepare(example.observations[:2], conventions)
     if images.shape[1] not in (1, 3):
         raise ShapeMismatch(f"The model takes 1 or 3 channels, and not {images.shape[1]}.")
-    module, preprocess, settings = _download(text)
+    module, preprocess, settings, untrained = _download(text)
     try:
         traced = Traced(module, _preprocessed(images, preprocess))
     except Exception as error:
@@ -184,5 +233,5 @@ def load_pretrained(text: str, conventions: Conventions, example: Example | None
     conventions.assume("atari", "rgb")
     weights = module.state_dict().values()
     fingerprint = fingerprint_of([text, digest(settings)], weights, conventions)
-    network = Pretrained(traced, preprocess, tuple(images.shape[1:]))
+    network = Pretrained(traced, preprocess, untrained, tuple(images.shape[1:]))
     return Agent(text, network, conventions, fingerprint, doubts=doubts, white=255)
