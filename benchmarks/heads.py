@@ -22,7 +22,7 @@ from probe.networks.agent import seeded
 from probe.networks.network import Agent
 from probe.tasks.registry import find_task
 from probe.tasks.task import Task
-from probe.training.heads.baselines import ScratchDqn
+from probe.training.heads.baselines import UnfrozenDqn
 from probe.training.heads.dqn import FrozenDqn
 from probe.training.heads.networks import frozen_features
 from probe.training.heads.settings import HeadSettings, head_settings
@@ -45,7 +45,7 @@ def trained_agent(task: Task, steps: int) -> Agent:
         layers = nn.Conv2d(channels, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16 * (side - 2) ** 2, 128)
         agent = _imported(nn.Sequential(*layers, nn.ReLU(), nn.Linear(128, env.action_space.n)), task)
         settings = head_settings(task.family, steps, {"step_size": 2.5e-4})
-        scratch = ScratchDqn(task, agent, agent.network.default_layer, settings, steps)
+        scratch = UnfrozenDqn(task, agent, agent.network.default_layer, settings, steps)
         learner = scratch.new_learner(0, settings)
         cpu_seconds(lambda: list(islice(learner.steps(env, 0), steps)))
     return Agent(agent.format, learner.network[0].network, agent.conventions, agent.fingerprint)

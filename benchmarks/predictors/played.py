@@ -13,8 +13,8 @@ from probe.metrics.fitted_q import fit_action_values, with_bias
 from probe.metrics.sample import Sample, Undefined, metric
 from probe.tasks.registry import make_env
 from probe.training.engines.layout import aligned, head_views, padded
-from probe.training.heads.compiled import new_head, new_learner, new_rules
-from probe.training.heads.inputs import feature_scale
+from probe.training.heads.compiled import new_head, new_learner
+from probe.training.heads.inputs import Scaling
 from probe.training.heads.networks import frozen_features
 from probe.training.heads.settings import HeadSettings
 
@@ -71,11 +71,11 @@ def offline_head(sample: Sample) -> ActionValues:
         experience.rewards(sample),
         sample.features.shape,
     )
-    scale = feature_scale(sample.features, OFFLINE_SETTINGS.feature_norm)
+    scaling = Scaling.fit(sample.features, OFFLINE_SETTINGS)
     rows = aligned(2 * count, padded(width))
-    rows[:, :width] = scale * np.concatenate([sample.features, sample.next_features])
+    rows[:, :width] = scaling.anchored(np.concatenate([sample.features, sample.next_features]))
     head = new_head(width, actions.max() + 1, seed=0)
-    learner = new_learner(head, rows, new_rules(OFFLINE_SETTINGS, count, 0, 1), OFFLINE_SETTINGS, count)
+    learner = new_learner(head, rows, scaling.anchored(scaling.mean), 1, OFFLINE_SETTINGS, count, seed=0)
     replay = learner.replay
     replay.rows[:count], replay.next_rows[:count] = np.arange(2 * count).reshape(2, count)
     replay.actions[:count], replay.returns[:count] = actions, rewards / np.abs(rewards[rewards != 0]).mean()
@@ -87,7 +87,7 @@ def offline_head(sample: Sample) -> ActionValues:
     named = head_views(learner.head, width)
 
     def action_values(features: np.ndarray) -> np.ndarray:
-        hidden = scale * features
+        hidden = scaling.anchored(features)
         for layer in ("head.0", "head.2"):
             hidden = np.maximum(hidden @ named[f"{layer}.weight"].T + named[f"{layer}.bias"], 0)
         return hidden @ named["head.4.weight"].T + named["head.4.bias"]

@@ -34,7 +34,7 @@ from probe.kernels.replay import (
     remember,
 )
 from probe.kernels.transfer import look_up, lower_update
-from probe.kernels.vectors import add_to, load, prefetch, store, total, where_positive, zeros
+from probe.kernels.vectors import add_to, load, multiply_add, prefetch, store, total, where_positive, zeros
 
 CACHE_LINE = 16  # numbers
 UPDATES, STATE, EPISODE_STEPS = range(3)  # the entries of `Learner.counts`
@@ -50,7 +50,6 @@ class Rules(NamedTuple):
     learning_starts: int
     final_epsilon: float
     exploration_steps: float
-    reward_scale: float
 
 
 class Target(NamedTuple):
@@ -74,14 +73,19 @@ class Batch(NamedTuple):
 
 
 class Learner(NamedTuple):
-    """One run. `head` and `d_head` are views of the flat `weights` and `gradient`."""
+    """One run. `head` and `d_head` are views of the flat `weights` and `gradient`.
+
+    The first layer computes W(x − mean) + bias as Wx + `head.bias1`, so that it can skip the zeros of x.
+    """
 
     rules: Rules
     counts: np.ndarray
     features: np.ndarray  # (rows, a multiple of 64)
+    mean: np.ndarray
     replay: Replay
     weights: np.ndarray
     head: HeadWeights
+    bias: np.ndarray
     gradient: np.ndarray
     d_head: HeadWeights
     adam: Adam
@@ -111,6 +115,7 @@ class Lanes(NamedTuple):
     statuses: np.ndarray
     features: np.ndarray  # of the observation to act on, which is a new episode's first if one just ended
     final_features: np.ndarray  # of the last observation of an episode that was just truncated
+    anchor: np.ndarray  # a row of features is stored as (features − anchor) × feature_scale
     feature_scale: float
 
 
@@ -195,6 +200,16 @@ def huber_backward(
 
 
 @kernel
+def fold_mean(head: HeadWeights, mean: np.ndarray, bias: np.ndarray) -> None:
+    """Set `head.bias1` to `bias` − W · `mean`."""
+    row = load(bias, (0,), ROW)
+    for k in range(len(mean)):
+        if mean[k]:
+            row = multiply_add(-mean[k], load(head.hidden1, (k, 0), ROW), row)
+    store(head.bias1, (0,), row)
+
+
+@kernel
 def update(learner: Learner) -> None:
     head, d_head, replay, batch = learner.head, learner.d_head, learner.replay, learner.batch
     layers, d, target = batch.layers, batch.d_layers, learner.target
@@ -210,8 +225,9 @@ def update(learner: Learner) -> None:
 
     huber_backward(head, d_head, replay, target.values, batch)
     learner.counts[UPDATES] += 1
-    step = learner.counts[UPDATES]
-    lower_update(learner.adam, learner.weights, learner.gradient, head, d_head, layers, d, count, step)
+    step, mean = learner.counts[UPDATES], learner.mean
+    lower_update(learner.adam, learner.weights, learner.gradient, head, d_head, layers, d, count, step, mean)
+    fold_mean(head, mean, learner.bias)
     if step % learner.rules.target_period == 0:
         for at in range(0, len(learner.weights), ROW):
             store(target.weights, (at,), load(learner.weights, (at,), ROW))
@@ -259,17 +275,17 @@ def run_table(learner: Learner, table: Table, rewards: np.ndarray, endings: np.n
                 pick(table.start_bounds, draw(seed, step + 1, START_DRAW)),
                 0,
             )
-        reward = rewards[i] * learner.rules.reward_scale
-        remember(learner.replay, action, reward, table.rows[following], endings[i], table.rows[counts[STATE]])
+        next_row, start_row = table.rows[following], table.rows[counts[STATE]]
+        remember(learner.replay, action, rewards[i], next_row, endings[i], start_row)
         update_if_due(learner)
 
 
 @kernel
-def store_row(ring: np.ndarray, copies: np.ndarray, row: int, features: np.ndarray, scale: float) -> bool:
+def store_row(ring: np.ndarray, copies: np.ndarray, row: int, features: np.ndarray, lanes: Lanes) -> bool:
     """Whether the features are all finite."""
-    into, factor, finite = ring[row], np.float32(scale), True
+    into, anchor, factor, finite = ring[row], lanes.anchor, np.float32(lanes.feature_scale), True
     for k in range(len(features)):
-        into[k] = features[k] * factor
+        into[k] = (features[k] - anchor[k]) * factor
         finite &= abs(into[k]) < np.inf
     copies[row] = 0
     return finite
@@ -282,14 +298,13 @@ def step_lane(learner: Learner, lanes: Lanes, lane: int, is_first: bool) -> None
     next_row = row = 0 if is_first else (learner.replay.clock[OBSERVATIONS] + 1) % len(ring)
     finite = True
     if ending == TRUNCATED:
-        finite = store_row(ring, copies, next_row, lanes.final_features[lane], lanes.feature_scale)
+        finite = store_row(ring, copies, next_row, lanes.final_features[lane], lanes)
         row = (next_row + 1) % len(ring)
-    if not (store_row(ring, copies, row, lanes.features[lane], lanes.feature_scale) and finite):
+    if not (store_row(ring, copies, row, lanes.features[lane], lanes) and finite):
         lanes.statuses[lane] = NOT_FINITE
         return
     if not is_first:
-        reward = lanes.rewards[lane] * learner.rules.reward_scale
-        remember(learner.replay, lanes.actions[lane], reward, next_row, ending, row)
+        remember(learner.replay, lanes.actions[lane], lanes.rewards[lane], next_row, ending, row)
         update_if_due(learner)
     lanes.actions[lane] = choose_action(learner)
 

@@ -20,6 +20,7 @@ class Replay(NamedTuple):
 
     gamma: float
     n_step: int
+    reward_unit: np.ndarray  # one number, which divides the rewards. If it is 0, the first reward sets it
     clock: np.ndarray
     rows: np.ndarray  # of the features that the transition starts from
     actions: np.ndarray
@@ -47,6 +48,9 @@ def remember(replay: Replay, action: int, reward: float, next_row: int, ending: 
     clock, capacity = replay.clock, len(replay.actions)
     step = clock[STEP]
     newest = step % capacity
+    if reward:
+        replay.reward_unit[0] = replay.reward_unit[0] or abs(reward)
+        reward /= replay.reward_unit[0]
     replay.rows[newest], replay.actions[newest] = clock[CURRENT_ROW], action
     replay.returns[newest], replay.discounts[newest] = 0, 1
     replay.observation_numbers[newest] = clock[OBSERVATIONS]

@@ -38,7 +38,7 @@ from probe.kernels.head import (
     row_gradient,
     top_layer,
 )
-from probe.kernels.vectors import load, nonzero_bits, store, zeros
+from probe.kernels.vectors import load, multiply_add, nonzero_bits, store, zeros
 
 
 class FrozenAgent(NamedTuple):
@@ -81,8 +81,13 @@ def hidden_adam(
     d_out: np.ndarray,
     users: np.ndarray,
     corrections: tuple[float, float],
+    mean: np.ndarray,
+    d_bias: np.ndarray,
 ) -> None:
     """Adam on the hidden layer whose weights start at each of `rows`, with gradients straight from registers.
+
+    The layer's inputs are `x` − `mean`, where `mean` may be empty. Its share of the gradient is one outer
+    product with the bias's gradient, so the zeros of `x` still cost nothing.
 
     A row's square root and its division take long, and each is left to run beside the next row's gradient.
     """
@@ -90,10 +95,13 @@ def hidden_adam(
     rooted = divided = -1  # the rows that wait for their division, and for their step
     first = root = direction = zeros(ROW)
     for k, at in enumerate(rows):
-        if not users[k] and not nonzero_bits(load(adam.first, (at,), ROW)):
+        offset = mean[k] if len(mean) else np.float32(0)
+        if not users[k] and not offset and not nonzero_bits(load(adam.first, (at,), ROW)):
             decay_second(adam, at)
             continue
         slope = row_gradient(x, d_out, users, 0, k)
+        if len(mean):
+            slope = multiply_add(-offset, load(d_bias, (0,), ROW), slope)
         if divided >= 0:
             take_step(weights, divided, direction, rate)
         direction, divided = adam_direction(first, root, unbias), rooted
@@ -116,18 +124,22 @@ def lower_update(
     d: Layers,
     count: int,
     step: int,
+    mean: np.ndarray,
 ) -> None:
-    """From the output layer's gradient and `d.hidden2`, of up to 32 slots, to the head's new weights."""
+    """From the output layer's gradient and `d.hidden2`, of up to 32 slots, to the head's new weights.
+
+    `mean` is subtracted from the features, unless it is empty.
+    """
     second_layer, others = head.hidden1.size, head.hidden1.size + head.hidden2.size
     if len(head.hidden2):
         factors = bias_corrections(adam, step)
         inputs_backward(layers.hidden1, d.hidden2, head.hidden2, d.hidden1, count)
         mark_users(layers.hidden1, d.hidden2, d_head.bias2, d.users, range(count))
-        hidden_adam(
-            adam, weights, range(second_layer, others, ROW), layers.hidden1, d.hidden2, d.users, factors
-        )
+        rows = range(second_layer, others, ROW)
+        hidden_adam(adam, weights, rows, layers.hidden1, d.hidden2, d.users, factors, mean[:0], d_head.bias2)
         mark_users(layers.features, d.hidden1, d_head.bias1, d.users, range(count))
-        hidden_adam(adam, weights, range(0, second_layer, ROW), layers.features, d.hidden1, d.users, factors)
+        rows = range(0, second_layer, ROW)
+        hidden_adam(adam, weights, rows, layers.features, d.hidden1, d.users, factors, mean, d_head.bias1)
     adam_step(adam, weights, gradient, step, others)
 
 
@@ -136,7 +148,8 @@ def update(agent: FrozenAgent, step: int) -> None:
     head, layers, d = agent.head, agent.layers, agent.d_layers
     count = min(agent.slots.used[0], BATCH)  # a slot beyond the batch's is only for acting
     output_backward(top_layer(head, layers), head, agent.d_head, d.q, top_layer(head, d), count)
-    lower_update(agent.adam, agent.weights, agent.gradient, head, agent.d_head, layers, d, count, step)
+    weights, no_mean = agent.weights, agent.weights[:0]
+    lower_update(agent.adam, weights, agent.gradient, head, agent.d_head, layers, d, count, step, no_mean)
 
 
 @kernel

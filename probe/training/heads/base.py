@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
 
@@ -21,14 +21,10 @@ class HeadRuns(ABC):
     """Runs of `steps` steps on `task`, which differ only in their seeds.
 
     A run's outcome depends on its seed, and not on the seeds that are asked for with it.
-
-    Attributes:
-        scale: The factor that the features are multiplied by, if there are any.
     """
 
     task: Task
     steps: int
-    scale: float | None = None
 
     @abstractmethod
     def learn(self, seeds: Sequence[int]) -> Iterator[tuple[int, Learned]]:
@@ -41,6 +37,23 @@ class HeadRuns(ABC):
     @abstractmethod
     def seconds(self, seeds: Sequence[int]) -> float:
         """The CPU time that `learn` will take, judged from a few steps."""
+
+
+class EachSeed(HeadRuns):
+    """Runs that share nothing, because each seed draws an encoder of its own."""
+
+    def __init__(self, runs_of: Callable[[int], HeadRuns]) -> None:
+        self._runs_of = runs_of
+
+    def learn(self, seeds: Sequence[int]) -> Iterator[tuple[int, Learned]]:
+        for seed in seeds:
+            yield from self._runs_of(seed).learn([seed])
+
+    def memory(self, seeds: Sequence[int]) -> int:
+        return self._runs_of(0).memory([0])
+
+    def seconds(self, seeds: Sequence[int]) -> float:
+        return self._runs_of(0).seconds([0]) * len(seeds)
 
 
 class OneAtATime(HeadRuns):

@@ -1,5 +1,6 @@
-"""The baselines that are no frozen encoder: a random policy, and the whole network trained from scratch."""
+"""The runs that have no frozen encoder: a random policy, and an encoder that learns with its head."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
@@ -13,9 +14,10 @@ from probe.tasks.task import Task
 from probe.training.heads.base import OneAtATime, Steps
 from probe.training.heads.compiled import buffer_size, new_head, new_rules
 from probe.training.heads.dqn import FrozenDqn, check_actions
-from probe.training.heads.inputs import encode_all, feature_scale, survey
-from probe.training.heads.networks import TrainableEncoder, frozen_features, untrained
+from probe.training.heads.inputs import survey
+from probe.training.heads.networks import TrainableEncoder
 from probe.training.heads.plain import PlainHead
+from probe.training.heads.returns import Learned
 from probe.training.heads.settings import HeadSettings
 
 _BYTES_PER_TRANSITION = 400  # of Python's objects, beside the observation
@@ -38,35 +40,28 @@ def random_policy(task: Task, steps: int) -> FrozenDqn | _RandomWalks:
     """On a table, it is a head that always explores and never learns."""
     if survey(task).rows is None:
         return _RandomWalks(task, steps)
-    settings = HeadSettings(epsilon=1, learning_starts=steps + 1, feature_norm=0)
+    settings = HeadSettings(epsilon=1, learning_starts=steps + 1)
     return FrozenDqn(task, lambda batch: np.ones((len(batch), 1), np.float32), settings, steps)
 
 
-def scratch_scale(task: Task, agent: Agent, layer: str, norm: float) -> float:
-    """That of the untrained encoder, so that Scratch starts as it does."""
-    return feature_scale(
-        encode_all(frozen_features(untrained(agent, 0), layer), survey(task).observations), norm
-    )
-
-
-class ScratchDqn(OneAtATime):
-    """The architecture of `agent` up to `layer` and the usual head, all trained from new weights."""
-
-    scale: float
+class UnfrozenDqn(OneAtATime):
+    """The usual head on a copy of `agent` up to `layer`, all trained together."""
 
     def __init__(self, task: Task, agent: Agent, layer: str, settings: HeadSettings, steps: int) -> None:
         check_actions(task)
-        self.task, self.agent, self.layer, self.settings, self.steps = task, agent, layer, settings, steps
-        self.scale = scratch_scale(task, agent, layer, settings.feature_norm)
-        self.new_learner(0, settings)  # refuses a network that cannot be trained
+        self.task, self.settings, self.steps = task, settings, steps
+        self._encoder = TrainableEncoder(agent, layer, survey(task).observations, settings)
 
     def new_learner(self, seed: int, settings: HeadSettings) -> PlainHead:
-        known = survey(self.task)
-        encoder = TrainableEncoder(self.agent, self.layer, seed, self.scale)
+        known, encoder = survey(self.task), copy.deepcopy(self._encoder)
         space: Any = known.action_space
-        head = new_head(encoder(encoder.inputs(known.observations[:2])).shape[1], int(space.n), seed)
-        rules = new_rules(settings, self.steps, seed, known.reward_scale)
-        return PlainHead(nn.Sequential(encoder, head), encoder.inputs, rules, settings)
+        network = nn.Sequential(encoder, new_head(encoder.features_dim, int(space.n), seed))
+        rules = new_rules(settings, self.steps, seed)
+        return PlainHead(network, encoder.inputs, rules, settings, known.reward_unit)
+
+    def learn(self, seeds: Sequence[int]) -> Iterator[tuple[int, Learned]]:
+        for seed, learned in super().learn(seeds):
+            yield seed, learned.scaled_by(self._encoder.scaling.factor)
 
     @contextmanager
     def stepping(self, seed: int, at_once: bool = False) -> Iterator[Steps]:

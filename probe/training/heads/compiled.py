@@ -4,13 +4,14 @@ import numpy as np
 from torch import nn
 
 from probe.constants import BATCH, START_DRAW
-from probe.kernels.dqn import STATE, Batch, Learner, Rules, Table, Target, pick, run_table
-from probe.kernels.head import HeadWeights
+from probe.kernels.dqn import STATE, Batch, Learner, Rules, Table, Target, fold_mean, pick, run_table
+from probe.kernels.head import ROW, HeadWeights
 from probe.kernels.replay import CURRENT_ROW, Replay, draw
 from probe.networks.agent import mlp, seeded
 from probe.tasks.task import TaskTable
 from probe.training.engines.buffers import new_adam, new_slots
 from probe.training.engines.layout import aligned, fill, flat_views, head_shapes, head_views, layers, padded
+from probe.training.heads.inputs import Scaling
 from probe.training.heads.returns import Learned, Returns, RunFailure
 from probe.training.heads.settings import HeadSettings
 
@@ -22,10 +23,10 @@ def new_head(width: int, actions: int, seed: int) -> nn.Sequential:
         return mlp(width, actions)
 
 
-def new_rules(settings: HeadSettings, steps: int, seed: int, reward_scale: float) -> Rules:
+def new_rules(settings: HeadSettings, steps: int, seed: int) -> Rules:
     stream = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) >> 1
     periods = settings.update_period, settings.target_period, settings.learning_starts
-    return Rules(stream, *periods, float(settings.epsilon), settings.exploration * steps, float(reward_scale))
+    return Rules(stream, *periods, float(settings.epsilon), settings.exploration * steps)
 
 
 def buffer_size(settings: HeadSettings, steps: int) -> int:
@@ -34,19 +35,32 @@ def buffer_size(settings: HeadSettings, steps: int) -> int:
 
 
 def new_learner(
-    head: nn.Sequential, features: np.ndarray, rules: Rules, settings: HeadSettings, steps: int
+    head: nn.Sequential,
+    features: np.ndarray,
+    mean: np.ndarray,
+    reward_unit: float,
+    settings: HeadSettings,
+    steps: int,
+    seed: int,
 ) -> Learner:
-    """It starts from the weights of `head`. `features` is (rows, padded width), and is not copied."""
+    """A run that starts from the weights of `head`, which is given `features` − `mean`.
+
+    `features` is (rows, padded width), and is not copied.
+    """
     named = {f"head.{name}": tensor.numpy() for name, tensor in head.state_dict().items()}
     width, actions = named["head.0.weight"].shape[1], len(named["head.4.bias"])
-    shapes = head_shapes(width, linear=False, actions=actions)
+    shapes = [*head_shapes(width, linear=False, actions=actions), (ROW,)]  # the last is the folded bias
     (weights, views), (gradient, d_views), (copy, copy_views) = (flat_views(shapes) for _ in range(3))
-    fill(head_views(HeadWeights(*views), width), named)
+    unfolded, mean = HeadWeights(*views[:-1]), np.ascontiguousarray(mean, np.float32)
+    online, target = (HeadWeights(*one[:-1])._replace(bias1=one[-1]) for one in (views, copy_views))
+    fill(head_views(unfolded, width), named)
+    fold_mean(online, mean, unfolded.bias1)
     copy[:] = weights
     size, rows = buffer_size(settings, steps), len(features)
     replay = Replay(
         gamma=float(settings.gamma),
         n_step=settings.n_step,
+        reward_unit=np.array([reward_unit], float),
         clock=np.zeros(5, np.int64),
         rows=np.zeros(size, np.int32),
         actions=np.zeros(size, np.int32),
@@ -58,16 +72,18 @@ def new_learner(
     places, batch_rows, slot_of = np.zeros((3, BATCH), np.int64)
     scratch = layers(BATCH, width, actions), layers(BATCH, width, actions)
     return Learner(
-        rules=rules,
+        rules=new_rules(settings, steps, seed),
         counts=np.zeros(3, np.int64),
         features=features,
+        mean=mean,
         replay=replay,
         weights=weights,
-        head=HeadWeights(*views),
+        head=online,
+        bias=unfolded.bias1,
         gradient=gradient,
-        d_head=HeadWeights(*d_views),
+        d_head=HeadWeights(*d_views[:-1]),
         adam=new_adam(weights, settings.step_size),
-        target=Target(copy, HeadWeights(*copy_views), np.zeros(rows, np.float32), np.zeros(rows, np.int32)),
+        target=Target(copy, target, np.zeros(rows, np.float32), np.zeros(rows, np.int32)),
         batch=Batch(places, batch_rows, slot_of, new_slots(rows, BATCH), *scratch),
     )
 
@@ -87,10 +103,12 @@ class TableRuns:
 
     Args:
         rows: (S,), each state's row of `features`.
-        features: (rows, width), already scaled. One that is 0 in every row is left out, as it never learns.
+        features: (rows, width). One that `scaling` makes 0 in every row is left out, as it never learns.
     """
 
-    def __init__(self, table: TaskTable, rows: np.ndarray, features: np.ndarray, reward_scale: float) -> None:
+    def __init__(
+        self, table: TaskTable, rows: np.ndarray, features: np.ndarray, scaling: Scaling, reward_unit: float
+    ) -> None:
         self.table = Table(
             np.ascontiguousarray(rows, np.int64),
             np.ascontiguousarray(table.next_states, np.int64),
@@ -101,17 +119,17 @@ class TableRuns:
             int(table.time_limit),
             float(table.reward_decay),
         )
-        self._reward_scale, self._width = reward_scale, features.shape[1]
-        self.alive = np.flatnonzero(features.any(axis=0))
+        self._reward_unit, self._width = reward_unit, features.shape[1]
+        self.alive = np.flatnonzero((features != scaling.mean).any(axis=0))
         self._features = aligned(len(features), padded(len(self.alive)))
-        self._features[:, : len(self.alive)] = features[:, self.alive]
+        self._features[:, : len(self.alive)] = scaling.anchored(features)[:, self.alive]
+        self._mean = scaling.anchored(scaling.mean)[self.alive]
 
     def start(self, settings: HeadSettings, steps: int, seed: int) -> Learner:
         head = new_head(self._width, self.table.next_states.shape[1], seed)
         head[0].weight = nn.Parameter(head.state_dict()["0.weight"][:, self.alive])
-        rules = new_rules(settings, steps, seed, self._reward_scale)
-        learner = new_learner(head, self._features, rules, settings, steps)
-        learner.counts[STATE] = pick(self.table.start_bounds, draw(rules.seed, 0, START_DRAW))
+        learner = new_learner(head, self._features, self._mean, self._reward_unit, settings, steps, seed)
+        learner.counts[STATE] = pick(self.table.start_bounds, draw(learner.rules.seed, 0, START_DRAW))
         learner.replay.clock[CURRENT_ROW] = self.table.rows[learner.counts[STATE]]
         return learner
 

@@ -15,7 +15,7 @@ from probe.tasks.task import Task
 from probe.training.engines.layout import padded
 from probe.training.heads.base import TIMED_STEPS, HeadRuns
 from probe.training.heads.compiled import TableRuns, buffer_size
-from probe.training.heads.inputs import Encode, encode_all, feature_scale, survey
+from probe.training.heads.inputs import Encode, Scaling, encode_all, survey
 from probe.training.heads.live import Lockstep, waves
 from probe.training.heads.returns import Learned
 from probe.training.heads.settings import HeadSettings
@@ -49,8 +49,6 @@ class FrozenDqn(HeadRuns):
             batch gets one lane.
     """
 
-    scale: float
-
     def __init__(self, task: Task, encode: Encode, settings: HeadSettings, steps: int) -> None:
         check_actions(task)
         self.task, self.steps, self._encode = task, steps, encode
@@ -63,22 +61,26 @@ class FrozenDqn(HeadRuns):
             if table is not None:
                 check_memory(self._run_bytes, f"A table of {len(known.observations):,} × {width:,} features")
             features = encode_all(encode, known.observations)
-        self.scale = feature_scale(features, settings.feature_norm)
+        self.scaling = Scaling.fit(features, settings)
         lanes = max(1, min(settings.lanes, WAVE_BYTES // self._run_bytes))
         if table is None and _rows_interact(encode, known.observations, lanes):
             lanes = 1
         self.settings = settings.model_copy(update={"lanes": lanes})
         self._on_table = None
         if table is not None and known.rows is not None:
-            self._on_table = TableRuns(table, known.rows, features * self.scale, known.reward_scale)
+            self._on_table = TableRuns(table, known.rows, features, self.scaling, known.reward_unit)
 
     def learn(self, seeds: Sequence[int]) -> Iterator[tuple[int, Learned]]:
         if self._on_table:
             for seed in seeds:
-                yield seed, self._on_table.learn(self.settings, self.steps, seed)
+                yield (
+                    seed,
+                    self._on_table.learn(self.settings, self.steps, seed).scaled_by(self.scaling.factor),
+                )
         else:
             for wave in waves(seeds, self.settings.lanes):
-                yield from self._learn_wave(wave).items()
+                for seed, learned in self._learn_wave(wave).items():
+                    yield seed, learned.scaled_by(self.scaling.factor)
 
     def _learn_wave(self, wave: list[int]) -> dict[int, Learned]:
         """Its buffers are freed as it returns, before the next wave's are made."""
@@ -90,7 +92,7 @@ class FrozenDqn(HeadRuns):
             return dict.fromkeys(wave, Learned.failure(error))
 
     def _lockstep(self, settings: HeadSettings, wave: list[int]) -> Lockstep:
-        return Lockstep(self.task, self._encode, self.scale, settings, self.steps, wave)
+        return Lockstep(self.task, self._encode, self.scaling, settings, self.steps, wave)
 
     def memory(self, seeds: Sequence[int]) -> int:
         together = 1 if self._on_table else len(next(waves(seeds, self.settings.lanes)))

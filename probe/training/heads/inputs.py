@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
+from typing import Self
 
 import gymnasium
 import numpy as np
@@ -18,11 +19,13 @@ from probe.errors import ProbeError
 from probe.networks.inputs import check_observations, stored_layout
 from probe.networks.network import last_line
 from probe.tasks.task import Task
+from probe.training.heads.settings import FeatureSettings
 
 Encode = Callable[[np.ndarray], np.ndarray]  # observations (N, ...) to float32 features (N, width)
 
 MOST_RAW_PIXELS = 4096
-_SURVEY_STEPS, _SURVEY_STRIDE = 1024, 8
+_SURVEY_STEPS, _SURVEYED = 1024, 128
+_ROUNDING = 1e-6  # features that vary by less than this share of their size are constant
 _ROWS_AT_ONCE = 32
 
 
@@ -33,14 +36,15 @@ class TaskSurvey:
     Attributes:
         observations: (N, ...): each distinct one of a table, or some that a random policy met.
         rows: (S,), each state's place in `observations`, if the task has a table.
-        reward_scale: The factor that brings the mean size of the rewards other than 0 to 1.
+        reward_unit: The mean size of the rewards other than 0. If none was met it is 0, and a run takes the
+            size of its own first reward.
     """
 
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
     observations: np.ndarray
     rows: np.ndarray | None
-    reward_scale: float
+    reward_unit: float
 
 
 @lru_cache(maxsize=16)
@@ -54,15 +58,17 @@ def survey(task: Task) -> TaskSurvey:
             observations, rewards = _random_walk(env, task.id)
     check_observations(observations.shape[1:], observations.dtype)
     sizes = np.abs(rewards[(rewards != 0) & np.isfinite(rewards)])
-    scale = 1 / float(sizes.mean()) if len(sizes) else 1.0
-    return TaskSurvey(env.observation_space, env.action_space, observations, rows, scale)
+    unit = float(sizes.mean()) if len(sizes) else 0.0
+    return TaskSurvey(env.observation_space, env.action_space, observations, rows, unit)
 
 
 def _random_walk(env: gymnasium.Env, name: str) -> tuple[np.ndarray, np.ndarray]:
     observations, rewards = [], list[float]()
+    # Drawn at random, as a fixed stride could meet the same moment of every episode.
+    kept = {0, *np.random.default_rng(0).choice(range(1, _SURVEY_STEPS), _SURVEYED - 1, replace=False)}
     try:
         for step in islice(walk(env, None, 1, 0), _SURVEY_STEPS):
-            if len(rewards) % _SURVEY_STRIDE == 0:
+            if len(rewards) in kept:
                 observations.append(step.observation)
             rewards.append(step.reward)
     except Exception as error:  # if it comes later, it may spare some runs
@@ -79,10 +85,42 @@ def encode_all(encode: Encode, observations: np.ndarray) -> np.ndarray:
     return features
 
 
-def feature_scale(features: np.ndarray, norm: float) -> float:
-    """The one factor that brings the rows' mean length to `norm`. It keeps zeros and angles."""
-    length = float(np.linalg.norm(features.astype(float), axis=1).mean())
-    return norm / length if norm and length else 1.0
+@dataclass(frozen=True)
+class Scaling:
+    """What a head is given of features x: (x − `mean`) × `factor`.
+
+    Attributes:
+        anchor: Each feature's commonest value. The kernels keep x − `anchor`, which has the most zeros, and
+            fold the rest of the mean into their first layer.
+    """
+
+    mean: np.ndarray
+    anchor: np.ndarray
+    factor: float
+
+    @classmethod
+    def fit(cls, features: np.ndarray, settings: FeatureSettings) -> Self:
+        """To features (N, width). One factor serves them all, so that their angles are kept."""
+        mean, anchor = np.zeros((2, features.shape[1]), np.float32)
+        if settings.centre:
+            mean, anchor = features.mean(axis=0, dtype=float).astype(np.float32), _commonest(features)
+        length = float(np.linalg.norm(features - mean.astype(float), axis=1).mean())
+        varies = length > _ROUNDING * np.linalg.norm(mean.astype(float))
+        return cls(mean, anchor, settings.feature_norm / length if settings.feature_norm and varies else 1.0)
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return (features - self.mean) * np.float32(self.factor)
+
+    def anchored(self, features: np.ndarray) -> np.ndarray:
+        return (features - self.anchor) * np.float32(self.factor)
+
+
+def _commonest(features: np.ndarray) -> np.ndarray:
+    """The value that each column has most often, among a few of the rows."""
+    values = np.sort(features[:: -(-len(features) // _SURVEYED)], axis=0)
+    places = np.arange(len(values))[:, None]
+    starts = np.maximum.accumulate(np.where(values != np.roll(values, 1, axis=0), places, 0))
+    return np.take_along_axis(values, (places - starts).argmax(axis=0)[None], axis=0)[0].astype(np.float32)
 
 
 def raw_features(space: gymnasium.Space) -> Encode:

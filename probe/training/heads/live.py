@@ -16,8 +16,8 @@ from probe.kernels.dqn import NOT_FINITE, RUNNING, STOPPED, Lanes, Learner, join
 from probe.kernels.replay import GOES_ON, TERMINATED, TRUNCATED
 from probe.tasks.task import LONGEST_EPISODE, Task
 from probe.training.engines.layout import aligned, padded
-from probe.training.heads.compiled import buffer_size, check_weights, new_head, new_learner, new_rules
-from probe.training.heads.inputs import Encode, survey
+from probe.training.heads.compiled import buffer_size, check_weights, new_head, new_learner
+from probe.training.heads.inputs import Encode, Scaling, survey
 from probe.training.heads.returns import Learned, Returns, RunFailure
 from probe.training.heads.settings import HeadSettings
 
@@ -44,13 +44,13 @@ def waves(seeds: Sequence[int], lanes: int) -> Iterator[list[int]]:
 
 
 class Lockstep:
-    """One wave of runs, of one encoder on one task. `scale` multiplies the features. The caller closes it."""
+    """One wave of runs, of one encoder on one task. The caller closes it."""
 
     def __init__(
         self,
         task: Task,
         encode: Encode,
-        scale: float,
+        scaling: Scaling,
         settings: HeadSettings,
         steps: int,
         seeds: Sequence[int],
@@ -63,14 +63,24 @@ class Lockstep:
         width = encode(self._observations).shape[1]
         actions, endings = np.zeros((2, count), np.int64)
         features, final_features = np.zeros((2, count, width), np.float32)
+        statuses, mean = np.full(count, STOPPED), scaling.anchored(scaling.mean)
         self._lanes = Lanes(
-            actions, np.zeros(count), endings, np.full(count, STOPPED), features, final_features, float(scale)
+            actions,
+            np.zeros(count),
+            endings,
+            statuses,
+            features,
+            final_features,
+            scaling.anchor,
+            scaling.factor,
         )
         self.runs = []
         for seed in seeds:
-            ring = aligned(buffer_size(settings, steps), padded(width))
-            rules = new_rules(settings, steps, seed, known.reward_scale)
-            learner = new_learner(new_head(width, int(space.n), seed), ring, rules, settings, steps)
+            head, ring = (
+                new_head(width, int(space.n), seed),
+                aligned(buffer_size(settings, steps), padded(width)),
+            )
+            learner = new_learner(head, ring, mean, known.reward_unit, settings, steps, seed)
             self.runs.append(_LiveRun(seed, seed % count, learner, Returns(steps)))
         self._crowd = new_crowd(self._lanes, self.runs[0].lane, self.runs[0].learner)
         for run in self.runs[1:]:

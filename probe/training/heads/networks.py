@@ -2,8 +2,9 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,7 +16,8 @@ from probe.networks.inputs import prepare
 from probe.networks.network import Agent, Network, last_line
 from probe.networks.threads import exact_convolutions
 from probe.networks.traced import Traced, module_of
-from probe.training.heads.inputs import Encode
+from probe.training.heads.inputs import Encode, Scaling, encode_all
+from probe.training.heads.settings import FeatureSettings
 from probe.training.heads.small_chain import SmallChain, is_plain
 
 _SMALL_INPUT = 2048  # values
@@ -81,15 +83,20 @@ def frozen_features(agent: Agent, layer: str, device: str = "cpu") -> Encode:
 
 
 class TrainableEncoder(nn.Module):
-    """The architecture of `agent` up to `layer`, with new weights from `seed`. Its features are scaled."""
+    """A copy of `agent` up to `layer`, whose weights learn with the head.
 
-    def __init__(self, agent: Agent, layer: str, seed: int, scale: float) -> None:
+    Its features are centred and scaled as a frozen encoder's are, by their first values on `observations`.
+    """
+
+    def __init__(self, agent: Agent, layer: str, observations: np.ndarray, settings: FeatureSettings) -> None:
         super().__init__()
-        self.conventions, self.layer, self.scale = agent.conventions, layer, scale
-        self.network = agent.network.untrained(seed)
+        self.conventions, self.layer = agent.conventions, layer
+        self.scaling = Scaling.fit(encode_all(frozen_features(agent, layer), observations), settings)
+        self.features_dim = len(self.scaling.mean)
+        self.network = copy.deepcopy(agent.network)
         self.weights = weights_module(self.network)  # makes them this module's parameters
         if self.weights is None:
-            raise ProbeError("Scratch needs a PyTorch module, whose weights it can train.")
+            raise ProbeError("Only a PyTorch module can be trained with the head, and this encoder is none.")
         self.weights.cpu().float().requires_grad_()
         trial = torch.linspace(0, 1, 2 * math.prod(agent.network.input_shape)).view(
             2, *agent.network.input_shape
@@ -98,9 +105,7 @@ class TrainableEncoder(nn.Module):
             expected = self(trial)
         found = self(trial)
         if not (found.requires_grad and torch.allclose(found, expected, rtol=1e-3, atol=1e-5)):
-            raise ProbeError(
-                f"Scratch cannot train the network through its layer {layer}. Try another layer."
-            )
+            raise ProbeError(f"The network cannot be trained through its layer {layer}. Try another layer.")
 
     def inputs(self, observations: np.ndarray) -> Tensor:
         return prepare(observations, self.conventions)
@@ -108,4 +113,9 @@ class TrainableEncoder(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         if isinstance(self.network, Traced) and torch.is_grad_enabled():
             inputs = inputs.detach().requires_grad_()  # asks for layers that have a gradient
-        return self.network.run(inputs, [self.layer])[self.layer].reshape(len(inputs), -1) * self.scale
+        features = self.network.run(inputs, [self.layer])[self.layer].reshape(len(inputs), -1)
+        return (features - torch.from_numpy(self.scaling.mean)) * self.scaling.factor
+
+    def apply(self, fn: Callable[[nn.Module], None]) -> Self:
+        """Does nothing. Stable-Baselines3's PPO would draw the weights again through it."""
+        return self

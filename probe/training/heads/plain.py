@@ -40,9 +40,10 @@ class PlainHead:
         inputs: Callable[[np.ndarray], torch.Tensor],
         rules: Rules,
         settings: HeadSettings,
+        reward_unit: float,
     ) -> None:
         self.network, self.target = network, copy.deepcopy(network)
-        self.inputs, self.rules, self.settings = inputs, rules, settings
+        self.inputs, self.rules, self.settings, self.reward_unit = inputs, rules, settings, reward_unit
         self.optimizer = torch.optim.Adam(network.parameters(), settings.step_size)
         self.buffer, self.waiting = deque[Transition](), deque[Transition]()
         self.observations = self.updates = 0
@@ -60,8 +61,9 @@ class PlainHead:
 
     def remember(self, newest: Transition, reward: float, terminated: bool, truncated: bool) -> None:
         self.waiting.append(newest)
+        self.reward_unit = self.reward_unit or abs(reward)
         for transition in self.waiting:
-            transition.n_step_return += transition.discount * reward * self.rules.reward_scale
+            transition.n_step_return += transition.discount * reward / (self.reward_unit or 1)
             transition.discount *= 0 if terminated else self.settings.gamma
             transition.following = newest.following
         while self.waiting and (terminated or truncated or len(self.waiting) == self.settings.n_step):

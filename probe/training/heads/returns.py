@@ -1,6 +1,6 @@
 """From the rewards of a run's steps to its learning curve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from probe.errors import ProbeError
 from probe.networks.network import last_line
 
 PARTS = 10
+BAD_REWARD = "The environment paid a reward that is NaN or infinite."
 
 
 class RunFailure(Exception):
@@ -19,9 +20,10 @@ class Learned:
     """What one run came to.
 
     Attributes:
-        curve: The mean return of the episodes that ended in each tenth of the run. Empty if it failed.
+        curve: The mean return of the episodes of each tenth of the run. Empty if it failed.
         episodes: How many ended.
         rewarded_steps: How many steps had a reward other than 0.
+        feature_scale: The factor that the features were multiplied by, if there were any.
         error: Why it failed, if it did.
         may_pass: Whether that was an exception, which a second try might not meet.
     """
@@ -29,8 +31,12 @@ class Learned:
     curve: tuple[float, ...] = ()
     episodes: int = 0
     rewarded_steps: int = 0
+    feature_scale: float | None = None
     error: str | None = None
     may_pass: bool = False
+
+    def scaled_by(self, factor: float) -> "Learned":
+        return replace(self, feature_scale=factor)
 
     @classmethod
     def failure(cls, error: Exception) -> "Learned":
@@ -45,31 +51,35 @@ class Returns:
     def __init__(self, steps: int) -> None:
         self._steps, self._done, self._rewarded = steps, 0, 0
         self._unfinished = 0.0
-        self._sums, self._counts = np.zeros(PARTS), np.zeros(PARTS, int)
+        self._ends, self._returns = [np.zeros(0, int)], [np.zeros(0)]  # of the episodes, as they came in
 
     def add(self, rewards: np.ndarray, endings: np.ndarray) -> None:
         """The next steps. `endings` is not 0 where a step was its episode's last."""
         if not np.isfinite(rewards).all():
-            raise RunFailure("The environment paid a reward that is NaN or infinite.")
+            raise RunFailure(BAD_REWARD)
         last_steps = np.flatnonzero(endings)
         episode_of_step = np.searchsorted(last_steps, np.arange(len(rewards)))
         totals = np.bincount(episode_of_step, rewards, minlength=len(last_steps) + 1)
         totals[0] += self._unfinished
-        parts = (self._done + last_steps) * PARTS // self._steps
-        np.add.at(self._sums, parts, totals[:-1])
-        np.add.at(self._counts, parts, 1)
+        self._ends.append(self._done + last_steps)
+        self._returns.append(totals[:-1])
         self._unfinished = float(totals[-1])
         self._done += len(rewards)
         self._rewarded += int(np.count_nonzero(rewards))
 
     def learned(self) -> Learned:
-        """A tenth in which no episode ended repeats the one before, or else the first that had one.
+        """Each tenth has the mean return of the episodes that ended in it, or else of the one that spans it.
 
-        If no episode ever ended, the curve is the return so far.
+        The episode that is still running counts, with its return so far, if it has outlasted all those of
+        the latest tenth in which any ended. A shorter one says only that the run stopped.
         """
-        known = np.flatnonzero(self._counts)
-        if not len(known):
-            return Learned((self._unfinished,) * PARTS, 0, self._rewarded)
-        latest = known[np.maximum(np.searchsorted(known, np.arange(PARTS), side="right") - 1, 0)]
-        curve = self._sums[latest] / self._counts[latest]
-        return Learned(tuple(curve.tolist()), int(self._counts.sum()), self._rewarded)
+        ends, returns = np.concatenate(self._ends), np.concatenate(self._returns)
+        ended, parts = len(ends), ends * PARTS // self._steps
+        lengths = np.diff([-1, *ends, self._steps - 1])
+        if not ended or lengths[-1] > lengths[:-1][parts == parts[-1]].max():
+            returns, parts = np.append(returns, self._unfinished), np.append(parts, PARTS - 1)
+        curve: list[float] = []
+        for part in range(PARTS):
+            own, later = returns[parts == part], returns[parts > part]
+            curve.append(float(own.mean() if len(own) else later[0] if len(later) else curve[-1]))
+        return Learned(tuple(curve), ended, self._rewarded)

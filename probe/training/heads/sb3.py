@@ -1,9 +1,10 @@
 """`--learner sac` and `ppo`: Stable-Baselines3's own learners, on frozen features."""
 
+import copy
 import math
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, SupportsFloat
 
@@ -11,7 +12,7 @@ import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from probe.errors import ProbeError
 from probe.networks.network import Agent
@@ -19,20 +20,16 @@ from probe.networks.threads import one_thread
 from probe.tasks.gymnasium_ids import install_advice
 from probe.tasks.task import LONGEST_EPISODE, Task
 from probe.training.heads.base import TIMED_STEPS, HeadRuns
-from probe.training.heads.baselines import scratch_scale
-from probe.training.heads.inputs import Encode, encode_all, feature_scale, survey
+from probe.training.heads.inputs import Encode, Scaling, encode_all, survey
 from probe.training.heads.networks import TrainableEncoder
-from probe.training.heads.returns import Learned, Returns, RunFailure
-from probe.training.heads.settings import checked_settings
+from probe.training.heads.returns import BAD_REWARD, Learned, Returns, RunFailure
+from probe.training.heads.settings import FeatureSettings, checked_settings
 
 
-class Sb3Settings(BaseModel):
-    """Each name but `feature_norm` is Stable-Baselines3's. The head has two layers of 64 units."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+class Sb3Settings(FeatureSettings):
+    """The further names are Stable-Baselines3's. The head has two layers of 64 units."""
 
     gamma: float = Field(default=0.99, ge=0, le=1)
-    feature_norm: float = Field(default=4, ge=0, le=1e6)
 
 
 class SacSettings(Sb3Settings):
@@ -79,12 +76,14 @@ def _library() -> Any:
 
 
 class _Encoded(gymnasium.Wrapper):
-    """Shows each observation as `encode` makes it, and writes down each step's reward and ending."""
+    """Shows observations as `encode` makes them and rewards in `reward_unit`, and notes each step."""
 
-    def __init__(self, env: gymnasium.Env, encode: Encode, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, env: gymnasium.Env, encode: Encode, shape: tuple[int, ...], reward_unit: float
+    ) -> None:
         super().__init__(gymnasium.wrappers.TimeLimit(env, LONGEST_EPISODE))
         self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float32)
-        self._encode = encode
+        self._encode, self._reward_unit = encode, reward_unit
         self.rewards, self.endings = list[float](), list[bool]()
 
     def _shown(self, observation: Any) -> np.ndarray:
@@ -102,7 +101,10 @@ class _Encoded(gymnasium.Wrapper):
         observation, reward, terminated, truncated, _ = self.env.step(action)
         self.rewards.append(float(reward))
         self.endings.append(terminated or truncated)
-        return self._shown(observation), reward, terminated, truncated, {}
+        if not math.isfinite(reward):
+            raise RunFailure(BAD_REWARD)
+        self._reward_unit = self._reward_unit or abs(float(reward))
+        return self._shown(observation), float(reward) / (self._reward_unit or 1), terminated, truncated, {}
 
 
 @contextmanager
@@ -120,8 +122,6 @@ def _generators_restored() -> Iterator[None]:
 class Sb3Runs(HeadRuns):
     """SAC or PPO, as `settings` says, over the features that `encode` gives."""
 
-    scale: float
-
     def __init__(self, task: Task, encode: Encode, settings: SacSettings | PpoSettings, steps: int) -> None:
         _library()
         self.task, self.settings, self.steps, known = task, settings, steps, survey(task)
@@ -133,22 +133,22 @@ class Sb3Runs(HeadRuns):
         self._encode = encode
         with one_thread():
             features = encode_all(encode, known.observations)
-        self.scale, self._shape = feature_scale(features, settings.feature_norm), features.shape[1:]
+        self.scaling, self._shape = Scaling.fit(features, settings), features.shape[1:]
 
     def _observe(self, observations: np.ndarray) -> np.ndarray:
-        return self._encode(observations) * np.float32(self.scale)
+        return self.scaling(self._encode(observations))
 
-    def _policy_arguments(self, seed: int) -> dict[str, Any]:
+    def _policy_arguments(self) -> dict[str, Any]:
         return {"net_arch": [64, 64]}
 
     def _learn_one(self, seed: int, steps: int, **changes: int) -> _Encoded:
-        arguments = self.settings.model_dump(exclude={"feature_norm"}) | changes
+        arguments = self.settings.model_dump(exclude=set(FeatureSettings.model_fields)) | changes
         algorithm = _library().PPO
         if isinstance(self.settings, SacSettings):
             algorithm, arguments["buffer_size"] = _library().SAC, min(self.settings.buffer_size, steps)
-        env = _Encoded(self.task.make_env(), self._observe, self._shape)
+        env = _Encoded(self.task.make_env(), self._observe, self._shape, survey(self.task).reward_unit)
         with one_thread(), _generators_restored(), closing(env):
-            policy = self._policy_arguments(seed)
+            policy = self._policy_arguments()
             model = algorithm("MlpPolicy", env, policy_kwargs=policy, seed=seed, device="cpu", **arguments)
             model.set_logger(_library().common.logger.Logger(None, []))  # its own makes a folder for each run
             model.learn(steps, callback=lambda *_: len(env.rewards) <= steps)
@@ -160,7 +160,7 @@ class Sb3Runs(HeadRuns):
             try:
                 env = self._learn_one(seed, self.steps)
                 returns.add(np.array(env.rewards[: self.steps]), np.array(env.endings[: self.steps]))
-                learned = returns.learned()
+                learned = returns.learned().scaled_by(self.scaling.factor)
             except Exception as error:  # the user's own code may raise anything
                 learned = Learned.failure(error)
             yield seed, learned
@@ -184,26 +184,22 @@ class Sb3Runs(HeadRuns):
         return (time.process_time() - start) / steps * self.steps * len(seeds)
 
 
-class Sb3Scratch(Sb3Runs):
-    """The architecture of `agent` up to `layer` is the learner's features extractor, with new weights."""
+class Sb3Unfrozen(Sb3Runs):
+    """A copy of `agent` up to `layer` is the learner's features extractor, and learns with it."""
 
     def __init__(
         self, task: Task, agent: Agent, layer: str, settings: SacSettings | PpoSettings, steps: int
     ) -> None:
-        encoder = TrainableEncoder(agent, layer, 0, 1)
-        super().__init__(task, lambda observations: encoder.inputs(observations).numpy(), settings, steps)
-        self.scale = scratch_scale(task, agent, layer, settings.feature_norm)
-        self._new_encoder: Callable[[int], TrainableEncoder] = lambda seed: TrainableEncoder(
-            agent, layer, seed, self.scale
+        self._encoder = TrainableEncoder(agent, layer, survey(task).observations, settings)
+        super().__init__(
+            task, lambda observations: self._encoder.inputs(observations).numpy(), settings, steps
         )
+        self.scaling = self._encoder.scaling
 
     def _observe(self, observations: np.ndarray) -> np.ndarray:
         return self._encode(observations)
 
-    def _policy_arguments(self, seed: int) -> dict[str, Any]:
-        def extractor(_: spaces.Box) -> TrainableEncoder:
-            encoder: Any = self._new_encoder(seed)
-            encoder.features_dim = encoder(torch.zeros(2, *self._shape)).shape[1]
-            return encoder
-
-        return super()._policy_arguments(seed) | {"features_extractor_class": extractor}
+    def _policy_arguments(self) -> dict[str, Any]:
+        return super()._policy_arguments() | {
+            "features_extractor_class": lambda _: copy.deepcopy(self._encoder)
+        }

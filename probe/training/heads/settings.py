@@ -10,7 +10,21 @@ from probe.errors import ProbeError, unknown
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
-class HeadSettings(BaseModel):
+class FeatureSettings(BaseModel):
+    """How every light learner prepares its features.
+
+    Attributes:
+        centre: Whether their mean is subtracted.
+        feature_norm: One factor then brings their mean length to this. With 0, they keep their size.
+    """
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    centre: bool = True
+    feature_norm: float = Field(default=4, ge=0, le=1e6)
+
+
+class HeadSettings(FeatureSettings):
     """DQN with a 64 × 64 head, batches of 32, a Huber loss and Adam.
 
     Attributes:
@@ -21,11 +35,8 @@ class HeadSettings(BaseModel):
         epsilon: The share of random actions, once it has fallen from 1.
         exploration: The share of the run over which it falls.
         capacity: The observations whose transitions the replay buffer keeps.
-        feature_norm: One factor brings the features' mean length to this. With 0, they are left as they are.
         lanes: The most live runs that share a forward pass of the encoder.
     """
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     step_size: float = Field(default=1e-3, gt=0, le=1)
     gamma: float = Field(default=0.99, ge=0, le=1)
@@ -36,7 +47,6 @@ class HeadSettings(BaseModel):
     epsilon: float = Field(default=0.05, ge=0, le=1)
     exploration: float = Field(default=0.125, gt=0, le=1)
     capacity: int = Field(default=100_000, ge=200, le=10**9)
-    feature_norm: float = Field(default=4, ge=0, le=1e6)
     lanes: int = Field(default=8, ge=1, le=64)
 
 
@@ -48,6 +58,7 @@ _FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "minatar": {"n_step": 3, "update_period": 2},
     "atari": {"n_step": 10, "update_period": 2, "step_size": 5e-4},
 }
+_MINIGRID_NORM = 2  # with longer centred features, a new head's noise drowns the rare reward
 
 
 def checked_settings(
@@ -67,7 +78,10 @@ def checked_settings(
 def head_settings(family: str, steps: int, changes: Mapping[str, Any]) -> HeadSettings:
     """Unless `changes` say otherwise, a short run learns for at least four fifths of its steps."""
     early = {"learning_starts": min(HeadSettings().learning_starts, steps // 5)}
-    settings = checked_settings(HeadSettings, "DQN", _FAMILY_DEFAULTS.get(family, {}) | early, changes)
+    defaults = _FAMILY_DEFAULTS.get(family, {}) | early
+    settings = checked_settings(HeadSettings, "DQN", defaults, changes)
+    if family == "minigrid" and settings.centre:
+        settings = checked_settings(HeadSettings, "DQN", defaults | {"feature_norm": _MINIGRID_NORM}, changes)
     if max(settings.learning_starts, settings.update_period) >= steps:
         raise ProbeError(f"With these settings, a run of {steps:,} steps would end before its first update.")
     return settings

@@ -15,13 +15,13 @@ from probe.networks.chain import Chain, Layer, Readout
 from probe.networks.inputs import Example
 from probe.tasks.registry import find_task
 from probe.tasks.user_envs import GivenEnv
-from probe.training.heads.baselines import ScratchDqn, random_policy
+from probe.training.heads.baselines import UnfrozenDqn, random_policy
 from probe.training.heads.dqn import FrozenDqn
-from probe.training.heads.inputs import feature_scale, raw_features, survey
+from probe.training.heads.inputs import Scaling, raw_features, survey
 from probe.training.heads.networks import frozen_features
 from probe.training.heads.returns import Returns
-from probe.training.heads.sb3 import Sb3Runs, Sb3Scratch, sb3_settings
-from probe.training.heads.settings import head_settings
+from probe.training.heads.sb3 import Sb3Runs, Sb3Unfrozen, sb3_settings
+from probe.training.heads.settings import FeatureSettings, head_settings
 from probe.training.heads.small_chain import SmallChain
 
 
@@ -38,13 +38,29 @@ def flat(batch):
     return batch.reshape(len(batch), -1).astype(np.float32)
 
 
-def test_a_curve_has_the_mean_return_of_each_tenth():
-    """Episodes end at steps 25, 27 and 70 of 100, with returns 26, 2 and 43."""
-    returns, endings = Returns(100), np.isin(np.arange(100), (25, 27, 70))
-    for part in np.split(endings, [26, 60]):
-        returns.add(np.ones(len(part)), part)
-    assert returns.learned().curve == (14,) * 7 + (43,) * 3
-    assert (returns.learned().episodes, returns.learned().rewarded_steps) == (3, 100)
+def curve_of(last_steps, reward=1):
+    """Of 100 steps that each pay `reward`."""
+    returns = Returns(100)
+    for part in np.split(np.isin(np.arange(100), last_steps), [26, 60]):
+        returns.add(np.full(len(part), reward), part)
+    assert (returns.learned().episodes, returns.learned().rewarded_steps) == (len(last_steps), 100)
+    return returns.learned().curve
+
+
+def test_a_tenth_has_the_mean_return_of_its_episodes_or_of_the_one_that_spans_it():
+    """The returns are 26, 2 and 43. The last 29 steps are no sign of a longer episode."""
+    assert curve_of([25, 27, 70]) == (26, 26, 14) + (43,) * 7
+
+
+@pytest.mark.parametrize("reward", [1, -1])
+def test_an_episode_that_outlasts_the_others_counts_before_it_ends(reward):
+    assert curve_of([1, 5], reward) == (3 * reward,) + (94 * reward,) * 9
+    assert curve_of([], reward) == (100 * reward,) * 10
+
+
+@given(st.integers(1, 100))
+def test_episodes_of_one_length_are_not_diluted_by_the_one_that_is_cut(length):
+    assert curve_of(range(length - 1, 100, length)) == (length,) * 10
 
 
 @given(st.lists(st.tuples(st.integers(-3, 3), st.booleans()), min_size=2), st.integers(1, 20))
@@ -70,9 +86,17 @@ def test_a_live_run_does_not_depend_on_its_company(mixes_rows):
 def test_the_size_of_the_features_does_not_matter(env):
     task = find_task(env)
     small, large = (dqn(task, lambda x, size=size: flat(x) * size) for size in (2**-10, 2**12))
-    assert small.scale == large.scale * 2**22
-    assert list(small.learn([0])) == list(large.learn([0]))
-    assert feature_scale(np.array([[3, 4], [0, 15]]), 4) == 0.4
+    assert small.scaling.factor == large.scaling.factor * 2**22
+    assert dict(small.learn([0]))[0].curve == dict(large.learn([0]))[0].curve
+
+
+def test_features_are_centred_and_given_one_length_by_hand():
+    features = np.array([[7, 1, 0], [7, 1, 0], [7, 10, 12]], np.float32)  # 5, 5 and 10 from their mean
+    scaling = Scaling.fit(features, FeatureSettings(feature_norm=2))
+    np.testing.assert_allclose(scaling(features), [[0, -0.9, -1.2], [0, -0.9, -1.2], [0, 1.8, 2.4]])
+    assert np.count_nonzero(scaling.anchored(features)) == 2
+    uncentred = Scaling.fit(np.array([[3, 4], [0, 15]]), FeatureSettings(centre=False))
+    np.testing.assert_allclose(uncentred(np.array([10, 0])), [4, 0])
 
 
 class Faulty(gymnasium.Wrapper):
@@ -167,10 +191,10 @@ def test_a_small_chain_computes_what_pytorch_does(depth):
     assert np.isnan(small(inputs)).any(axis=1).tolist() == [False, True, False]
 
 
-def test_scratch_trains_a_new_encoder_and_leaves_the_users_alone():
+def test_an_unfrozen_run_trains_a_copy_and_leaves_the_users_alone():
     task = find_task("CartPole-v1")
     agent = agent_for(task, nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
-    scratch = ScratchDqn(task, agent, "0", head_settings(task.family, 100, {}), 100)
+    scratch = UnfrozenDqn(task, agent, "0", head_settings(task.family, 100, {}), 100)
     learner, observations = scratch.new_learner(3, scratch.settings), survey(task).observations
     encoder, users = learner.network[0], agent.run(observations, ["0"])["0"]
     before = encoder(encoder.inputs(observations)).detach()
@@ -186,7 +210,7 @@ def test_stable_baselines_repeats_under_a_seed_and_leaves_the_generators_alone(l
     settings = sb3_settings(learner, 70, {"learning_starts": 55} if learner == "sac" else {})
     runs = Sb3Runs(task, flat, settings, 70)
     if scratch:
-        runs = Sb3Scratch(task, agent_for(task, nn.Linear(3, 8), nn.ReLU()), "output", settings, 70)
+        runs = Sb3Unfrozen(task, agent_for(task, nn.Linear(3, 8), nn.ReLU()), "output", settings, 70)
     before = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
     first, other, again = (learned for _, learned in runs.learn([0, 1, 0]))
     assert first == again != other

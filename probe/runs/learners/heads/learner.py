@@ -126,7 +126,7 @@ class HeadLearner(Learner):
         opened, by_seed = open_runs(runs[0], device), {run.seed: run for run in runs}
         self._check_fit(runs[0], opened.memory(list(by_seed)))
         for seed, learned in opened.learn(list(by_seed)):
-            result = self.describe(by_seed[seed], device) | {"feature_scale": opened.scale}
+            result = self.describe(by_seed[seed], device) | {"feature_scale": learned.feature_scale}
             if learned.error:
                 result |= {"error": learned.error, "retry": learned.may_pass}
             else:

@@ -11,13 +11,15 @@ from probe.networks.network import Agent, last_line
 from probe.runs.learners.heads.learner import DQN, RANDOM_POLICY, RAW, SAC, UNTRAINED, HeadCut, HeadLearner
 from probe.runs.run import SCRATCH, Run
 from probe.tasks.task import Task
-from probe.training.heads.base import HeadRuns
-from probe.training.heads.baselines import ScratchDqn, random_policy
+from probe.training.heads.base import EachSeed, HeadRuns
+from probe.training.heads.baselines import UnfrozenDqn, random_policy
 from probe.training.heads.dqn import FrozenDqn
-from probe.training.heads.inputs import raw_features, survey
+from probe.training.heads.inputs import Encode, raw_features, survey
 from probe.training.heads.networks import frozen_features, untrained
-from probe.training.heads.sb3 import PpoSettings, SacSettings, Sb3Runs, Sb3Scratch
+from probe.training.heads.sb3 import PpoSettings, SacSettings, Sb3Runs, Sb3Unfrozen
 from probe.training.heads.settings import HeadSettings
+
+Settings = HeadSettings | SacSettings | PpoSettings
 
 
 @lru_cache(maxsize=16)
@@ -42,6 +44,18 @@ def _agent(cut: HeadCut, task: Task) -> Agent:
     return agent
 
 
+def _frozen(task: Task, encode: Encode, settings: Settings, steps: int) -> HeadRuns:
+    if isinstance(settings, HeadSettings):
+        return FrozenDqn(task, encode, settings, steps)
+    return Sb3Runs(task, encode, settings, steps)
+
+
+def _unfrozen(task: Task, agent: Agent, layer: str, settings: Settings, steps: int) -> HeadRuns:
+    if isinstance(settings, HeadSettings):
+        return UnfrozenDqn(task, agent, layer, settings, steps)
+    return Sb3Unfrozen(task, agent, layer, settings, steps)
+
+
 def open_runs(run: Run, device: str) -> HeadRuns:
     """The runs that differ from `run` only in their seeds."""
     cut, learner, task, kind = run.encoder, run.learner, run.task, run.treatment.kind
@@ -49,20 +63,21 @@ def open_runs(run: Run, device: str) -> HeadRuns:
     if kind == RANDOM_POLICY:
         return random_policy(task, run.steps)
     values = dict(learner.settings)
-    settings: HeadSettings | SacSettings | PpoSettings
+    settings: Settings
     if learner.algorithm == DQN:
         settings = HeadSettings(**values)
     else:
         settings = SacSettings(**values) if learner.algorithm == SAC else PpoSettings(**values)
     if kind == RAW:
-        encode = raw_features(survey(task).observation_space)
-    else:
-        agent, layer = _agent(cut, task), str(cut.layer)
-        if kind == SCRATCH and isinstance(settings, HeadSettings):
-            return ScratchDqn(task, agent, layer, settings, run.steps)
-        if kind == SCRATCH and not isinstance(settings, HeadSettings):
-            return Sb3Scratch(task, agent, layer, settings, run.steps)
-        encode = frozen_features(untrained(agent, 0) if kind == UNTRAINED else agent, layer, device)
-    if isinstance(settings, HeadSettings):
-        return FrozenDqn(task, encode, settings, run.steps)
-    return Sb3Runs(task, encode, settings, run.steps)
+        return _frozen(task, raw_features(survey(task).observation_space), settings, run.steps)
+    agent, layer = _agent(cut, task), str(cut.layer)
+    if kind == SCRATCH:
+        return EachSeed(lambda seed: _unfrozen(task, untrained(agent, seed), layer, settings, run.steps))
+    if kind == UNTRAINED:
+        alone = settings.model_copy(update={"lanes": 1} if learner.algorithm == DQN else {})
+        return EachSeed(
+            lambda seed: _frozen(
+                task, frozen_features(untrained(agent, seed), layer, device), alone, run.steps
+            )
+        )
+    return _frozen(task, frozen_features(agent, layer, device), settings, run.steps)

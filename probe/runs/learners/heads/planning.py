@@ -99,7 +99,6 @@ def _fitted(encoder: Encoder, layer: str | None, base: Task) -> tuple[HeadCut, s
         frames = agent.conventions["atari"]
         agent = encoder.agent(example_of(_with_frames(base, frames)))
     base, name = _with_frames(base, frames), encoder.source.name
-    agent.doubts.pop("output", None)  # a head's actions are its own
     agent.announce(name)
     chosen, *others = agent.select(layer)
     if others:
