@@ -62,10 +62,12 @@ class LogProperties(BaseCallback):
             result["series"] = self.results[0]["series"]
         self.results.append(result)
         layers = {f"probe/{name}": one for name, one in result.get("layers", {}).items()}
+        # The printed table cuts long keys short, and refuses two that then look alike.
+        unprinted = ("stdout", "log") if layers else None
         for prefix, values in (layers or {"probe": result}).items():
             for name, value in values.items():
                 if is_property(name) and value is not None:
-                    self.logger.record(f"{prefix}/{name}", value)
+                    self.logger.record(f"{prefix}/{name}", value, unprinted)
         # Written at once, or the values would appear under the step of the model's next own dump.
         self.logger.record("probe/step", step)
         self.logger.dump(step)

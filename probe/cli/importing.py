@@ -72,6 +72,15 @@ Epsilon = Annotated[
         min=0, max=1, metavar="P", help="The agent's share of random actions.", rich_help_panel=TRANSITIONS
     ),
 ]
+Sample = Annotated[
+    bool | None,
+    Option(
+        "--sample/--greedy",
+        help="Draw each action from the agent's policy, or take the likeliest.",
+        show_default="as its library does",
+        rich_help_panel=TRANSITIONS,
+    ),
+]
 EpisodeCap = Annotated[
     int | None,
     Option(

@@ -1,4 +1,5 @@
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from probe.cli.importing import (
     FrameStack,
     Model,
     ObservationKey,
+    Sample,
     Trust,
     env_id,
     load_options,
@@ -31,6 +33,7 @@ def play(
         Option(metavar="ID", help=ENV_HELP, show_default="a probe agent's own"),
     ] = None,
     episodes: Annotated[int, Option(min=1, max=1_000_000, metavar="N", help="Episodes to play.")] = 10,
+    sample: Sample = None,
     epsilon: Epsilon = 0.0,
     maze_file: MazeFile = None,
     observation_key: ObservationKey = None,
@@ -49,7 +52,7 @@ def play(
     env = env_id(env, observation_key, frame_stack, env_arguments)
     maze = load_maze(maze_file) if maze_file else None
     actor = playing.actor_for(checkpoint, env, load_options(assume, trust, model), epsilon, maze)
-    played = playing.play(actor, episodes, seed)
+    played = playing.play(replace(actor, sample=sample), episodes, seed)
     if "sticky" in played["notes"]:
         log.warning(f"{played['notes']['sticky']}.")
     if as_json:
@@ -60,5 +63,7 @@ def play(
     stdout.print(f"\nMean return: {played['mean_return']:g}")
     if played["std_return"] is not None:
         stdout.print(f"Spread (standard deviation): {played['std_return']:.3g}")
+    how = played["notes"].get("actions")
+    stdout.print(f"Actions: {played['actions']}" + (f" ({how})" if how else ""))
     if "std_return" in played["notes"]:
         stdout.print(f"Note: {played['notes']['std_return']}.")

@@ -11,8 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from scipy import stats
 
-from probe.encoders.playing import Actor, acting, returns, spread
-from probe.encoders.policies import Greedy
+from probe.encoders.playing import Actor, acting, policy_of, returns, spread
 from probe.errors import ProbeError
 from probe.networks.conventions import SQUASHES, TANH, UNSQUASHED, Convention
 from probe.networks.network import Agent
@@ -58,7 +57,8 @@ def _alternatives(agent: Agent, env: gymnasium.Env) -> Iterator[tuple[str, Seque
 
 def _returns(actor: Actor, episodes: int, seed: int, what: str) -> list[float]:
     with acting(actor) as (env, agent):
-        played = islice(returns(env, Greedy(agent, env) if agent else None, 0, seed), episodes)
+        policy = policy_of(actor, agent, env, seed) if agent else None
+        played = islice(returns(env, policy, 0, seed), episodes)
         return list(track(played, episodes, f"Playing with {what}"))
 
 

@@ -14,9 +14,9 @@ import numpy as np
 from gymnasium import spaces
 
 from probe.data.collecting import Step, save_transitions
-from probe.encoders.formats import LoadOptions, load_agent, recorded_keys
+from probe.encoders.formats import LoadOptions, load_agent, recorded_keys, sb3
 from probe.encoders.maze_checkpoint import read_checkpoint
-from probe.encoders.policies import Greedy, squash_doubt
+from probe.encoders.policies import Greedy, Sampled, squash_doubt, why_not_sampled
 from probe.encoders.rainbow_checkpoint import rainbow_env
 from probe.errors import ProbeError
 from probe.networks.conventions import parse_overrides
@@ -38,13 +38,17 @@ Policy = Callable[[np.ndarray], Any]
 
 @dataclass(frozen=True)
 class Actor:
-    """Who acts, and where. With neither a `checkpoint` nor `options.model`, actions are random."""
+    """Who acts, and where. With neither a `checkpoint` nor `options.model`, actions are random.
+
+    `sample` says whether the agent's actions are drawn. With None, it acts as its library evaluates it.
+    """
 
     env_id: str
     checkpoint: Path | None = None
     options: LoadOptions = field(default_factory=LoadOptions)
     epsilon: float = 0.0
     maze: Maze | None = None
+    sample: bool | None = None
 
     @property
     def policy_name(self) -> str:
@@ -70,6 +74,20 @@ def actor_for(
         env_id, own_maze = home_of(checkpoint, options.trust)
         maze = maze or own_maze
     return Actor(env_id, checkpoint, options, epsilon, maze)
+
+
+def policy_of(actor: Actor, agent: Agent, env: gymnasium.Env, seed: int) -> Greedy:
+    """How the agent chooses its actions."""
+    samples = agent.samples
+    if agent.format.startswith(sb3.NAME):  # the RL Zoo draws them in these two, and nowhere else
+        samples = find_task(actor.env_id).family in ("atari", "minigrid")
+    if actor.sample or (actor.sample is None and samples and not why_not_sampled(agent)):
+        return Sampled(agent, env, seed)
+    return Greedy(agent, env)
+
+
+def _how(policy: Greedy) -> str:
+    return "sampled" if isinstance(policy, Sampled) else "greedy"
 
 
 def walk(env: gymnasium.Env, policy: Policy | None, epsilon: float, seed: int) -> Iterator[Step]:
@@ -160,7 +178,7 @@ def play(actor: Actor, episodes: int, seed: int = 0) -> dict[str, Any]:
     """The agent's returns, with their mean and spread, under the keys of `probe play --json`."""
     with acting(actor) as (env, agent):
         assert agent is not None
-        policy, notes = Greedy(agent, env), _acting_doubts(agent, env)
+        policy, notes = policy_of(actor, agent, env, seed), _acting_doubts(agent, env)
         replace(agent, doubts=notes).warn(actor.policy_name)
         played = islice(returns(env, policy, actor.epsilon, seed), episodes)
         scores = list(track(played, episodes, f"Playing {episodes} episodes"))
@@ -172,6 +190,10 @@ def play(actor: Actor, episodes: int, seed: int = 0) -> dict[str, Any]:
             f"{actor.env_id} has sticky actions, and most published agents were trained without them and "
             f"score far less with them. To play without, use --env {game.with_other_stickiness()}"
         )
+    if isinstance(policy, Sampled):
+        notes["actions"] = "they are drawn from its policy, and --greedy takes the likeliest"
+    elif not why_not_sampled(agent):
+        notes["actions"] = "it takes its likeliest action, and --sample draws them from its policy"
     if len(scores) == 1:
         notes["std_return"] = "one episode has no spread"
     elif len(set(scores)) == 1:
@@ -183,6 +205,7 @@ def play(actor: Actor, episodes: int, seed: int = 0) -> dict[str, Any]:
         "returns": scores,
         "mean_return": statistics.fmean(scores),
         "std_return": spread(scores),
+        "actions": _how(policy),
         "format": agent.format,
         "conventions": agent.conventions.document(),
         "notes": notes,
@@ -196,18 +219,19 @@ def collect(actor: Actor, steps: int, seed: int, path: Path) -> list[int]:
         raise ProbeError(f"{path} already exists, and is kept. Remove it, or choose another name with --out.")
     with acting(actor) as (env, agent):
         check_observations(env.observation_space.shape or (), np.dtype(env.observation_space.dtype))
+        policy = policy_of(actor, agent, env, seed) if agent else None
         settings = {
             "env": actor.env_id,
             "frames": getattr(env, "frames", None),
             "policy": actor.policy_name,
             "fingerprint": agent and agent.fingerprint,
             "conventions": agent and agent.conventions.document(),
+            "actions": policy and _how(policy),
             "epsilon": actor.epsilon if agent else 1,
             "seed": seed,
             "action_count": action_count(env),
         }
         if agent:
             replace(agent, doubts=_acting_doubts(agent, env)).warn(actor.policy_name)
-        policy = Greedy(agent, env) if agent else None
         walked = islice(walk(WithStateVariables(env), policy, actor.epsilon, seed), steps)
         return save_transitions(path, track(walked, steps, f"Collecting {steps:,} steps"), settings)

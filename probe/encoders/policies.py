@@ -13,6 +13,8 @@ from probe.networks.chain import Chain
 from probe.networks.conventions import ACTIONS, LOGITS, Q_VALUES, SCALED, SQUASHES, TANH, TANH_SCALED
 from probe.networks.network import OUTPUT, Agent
 
+_LOG_STD_RANGE = (-20, 2)  # as SAC clips it
+
 
 def output_width(space: gymnasium.Space) -> int | None:
     """How many outputs a policy has for these actions."""
@@ -63,10 +65,17 @@ class Greedy:
     def start_episode(self) -> None:
         self._in_episode = replace(self._agent, network=self._agent.network.remembering())
 
-    def __call__(self, observation: np.ndarray) -> Any:
-        values, space = self._in_episode.run(observation[None])[OUTPUT][0], self._space
-        if not np.isfinite(values).all():
+    def _run(self, observation: np.ndarray, *layers: str) -> dict[str, np.ndarray]:
+        found = self._in_episode.run(observation[None], {OUTPUT, *layers})
+        if not np.isfinite(found[OUTPUT]).all():
             raise ProbeError("The network's output has NaN or infinite values.")
+        return {name: rows[0] for name, rows in found.items()}
+
+    def _values(self, observation: np.ndarray) -> np.ndarray:
+        return self._run(observation)[OUTPUT]
+
+    def __call__(self, observation: np.ndarray) -> Any:
+        values, space = self._values(observation), self._space
         if isinstance(space, spaces.Box):
             return _continuous(values.reshape(space.shape), space, self._agent.conventions["squash"])
         if isinstance(space, spaces.MultiBinary):
@@ -78,6 +87,45 @@ class Greedy:
         assert isinstance(space, spaces.MultiDiscrete)
         choices = [part.argmax() for part in np.split(values, space.nvec.cumsum()[:-1])]
         return space.start + np.reshape(choices, space.shape)
+
+
+def why_not_sampled(agent: Agent) -> str | None:
+    """Why its actions cannot be drawn, if they cannot."""
+    output = agent.conventions["output"]
+    if output == Q_VALUES:
+        return (
+            f"Its outputs are taken for action values. If they are a policy's, use --assume output={LOGITS}"
+        )
+    if output == ACTIONS and agent.spread is None:
+        return "It has no spread of its actions that probe can read"
+    return None
+
+
+class Sampled(Greedy):
+    """An action that is drawn from the agent's policy: the best one, once noise is added to its outputs."""
+
+    def __init__(self, agent: Agent, env: gymnasium.Env, seed: int) -> None:
+        super().__init__(agent, env)
+        if reason := why_not_sampled(agent):
+            raise ProbeError(f"The agent's actions cannot be sampled. {reason}. --epsilon P varies them.")
+        self._random = np.random.default_rng([seed, 1])
+
+    def _values(self, observation: np.ndarray) -> np.ndarray:
+        spread = self._agent.spread
+        if spread and isinstance(self._space, spaces.Box):
+            found, log_std = self._run(observation, spread.layer), spread.bias.numpy()
+            if spread.weight is not None:
+                log_std = (log_std + spread.weight.numpy() @ found[spread.layer]).clip(*_LOG_STD_RANGE)
+            return self._random.normal(found[OUTPUT], np.exp(log_std))
+        logits = super()._values(observation)
+        if isinstance(self._space, spaces.MultiBinary):
+            return self._random.logistic(logits)
+        parts = self._space.nvec.size if isinstance(self._space, spaces.MultiDiscrete) else 1
+        is_program = not isinstance(self._agent.network, Chain)
+        if is_program and logits.min() >= 0 and math.isclose(logits.sum(), parts, rel_tol=1e-5):
+            with np.errstate(divide="ignore"):  # it ends in a softmax
+                logits = np.log(logits)
+        return self._random.gumbel(logits)
 
 
 def _check_bounded(space: spaces.Box) -> None:

@@ -15,7 +15,11 @@ from probe.store.text import escaped
 
 FILES, PATHS, PATTERN = "the files", "the paths", "the pattern"
 PATTERN_EXAMPLE = "{spec}/seed{seed}/model_{step}.zip"
-_COUNT = r"\d{1,15}(?:\.\d+)?[kKM]|\d{1,15}"
+_PLAIN_COUNT = r"\d{1,15}(?:\.\d+)?[kKM]|\d(?:\.\d+)?[eE]\+?0?\d|\d{1,15}"
+_GROUPED = r"[1-9]\d{0,2}(?:[_,]\d{3}){1,4}(?!\d)"
+_COUNT = f"{_GROUPED}|{_PLAIN_COUNT}"
+# Before the word, 3_100_steps is likelier the third run's 100 steps, and seed_3_100_000_steps is seed 3's.
+_SURELY_GROUPED = rf"(?<!(?i:seed)[_=-])(?=\d+(?:,|_0|_\d{{3}}_\d)){_GROUPED}"
 _STEPS = r"(?:(?:global|time|env)[_-]?)?steps"
 _STEP_WORDS = rf"{_STEPS}?|epoch|iter(?:ation)?|update|checkpoint|ckpt"
 _NO_SETTING = r"(?<!\bn_)(?<![_-]n_)(?<!num_)(?<!max_)"  # n_steps_3 is a hyperparameter, as 3step is
@@ -25,10 +29,15 @@ _MARKS = {
     "seed": [rf"{_START}(?i:seed)[_=-]?(\d{{1,15}}){_END}"],
     "step": [
         rf"{_START}{_NO_SETTING}(?i:{_STEP_WORDS})[_=-]?({_COUNT}){_END}(?![_-]?(?i:{_STEPS})$)",
-        rf"{_START}({_COUNT})[_-]?(?i:{_STEPS}){_END}(?![_=-]?\d)",
+        rf"{_START}({_SURELY_GROUPED}|{_PLAIN_COUNT})[_-]?(?i:{_STEPS}){_END}(?![_=-]?\d)",
     ],
 }
 _BARE = {"seed": rf"(?:^(?=\d+$)|{_START}s)(\d{{1,15}}){_END}", "step": rf"{_START}({_COUNT}){_END}"}
+_METRIC = re.compile(
+    rf"(?i){_START}(?:(?:val|eval|test|train|mean|avg|best|ep|episode)[_-]?)*"
+    r"(?:ret(?:urn)?|rew(?:ard)?|score|loss|acc(?:uracy)?|success(?:_rate)?)(?:_mean)?"
+    rf"[_=]?\[?-?\d+(\.\d+)?(?:e-?\d+)?\]?{_END}"
+)
 _PARTS_SEARCHED = {"seed": 4, "step": 2}  # further up, a folder's name is about something else
 _USUAL_WORDS = r"rl|models?|checkpoints?|ckpts?|weights|saved"
 _STAGE_WORDS = r"best|final|last|latest"
@@ -92,7 +101,7 @@ def _whole(path: Path) -> str:
 
 def _number(text: str) -> int:
     factor = {"k": 10**3, "K": 10**3, "M": 10**6}.get(text[-1])
-    return round(float(text[:-1]) * factor) if factor else int(text)
+    return round(float(text[:-1]) * factor if factor else float(text.replace(",", "")))
 
 
 def _marks(name: str, parts: list[str], recorded: int | None) -> list[tuple[int, int, int]]:
@@ -109,6 +118,15 @@ def _marks(name: str, parts: list[str], recorded: int | None) -> list[tuple[int,
     if name == "seed":  # another seed further up may be a layout's, and is then part of the spec
         return [mark for mark in found if mark[0] == found[0][0]]
     return [mark for mark in found if mark[1] > "/".join(parts).rfind("/") or mark[0] == found[0][0]]
+
+
+def _metrics(path: str, steps: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The spans of scores beside a step, as in `step500_ret12.5`. `loss2_step500` may name a variant."""
+    if not steps:
+        return []
+    step = min(steps)[0]
+    found = _METRIC.finditer(path, path.rfind("/", 0, step) + 1)
+    return [match.span() for match in found if match[1] or match.start() > step]
 
 
 def _without(path: str, spans: list[tuple[int, int]], usual_words: str) -> str:
@@ -140,6 +158,7 @@ def read_facts(path: Path, pattern: PathPattern | None = None) -> TrainingFacts:
         spans[name] = [(start, end) for _, start, end in marks]
         if marks and name not in values:
             values[name], read_from[name] = marks[0][0], PATTERN if given else PATHS
+    spans["step"] += _metrics("/".join(parts), spans["step"])
     # A run's best model, if it records its step, is one more of that run's checkpoints.
     usual_words = f"{_USUAL_WORDS}|{_STAGE_WORDS}" if "step" in values else _USUAL_WORDS
     spec = "/".join(whole[start:end] for field, start, end in places if field == "spec") or None

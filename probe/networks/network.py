@@ -5,6 +5,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -74,6 +75,14 @@ def in_fixed_batches(
     return {name: torch.cat([part[name] for part in parts])[: len(inputs)] for name in parts[0]}
 
 
+class Spread(NamedTuple):
+    """The log standard deviations of a Gaussian policy: `bias`, plus any `weight` times its `layer`."""
+
+    bias: Tensor
+    weight: Tensor | None = None
+    layer: str = OUTPUT
+
+
 @dataclass(frozen=True)
 class Agent:
     """A network with the conventions that make it a function of stored observations.
@@ -89,6 +98,8 @@ class Agent:
     doubts: dict[str, str] = field(default_factory=dict)
     white: int = 1  # the pixel value that the first layer is thought to expect for white
     readable: bool = True  # if its operations are not, the fingerprint goes by its outputs on a few inputs
+    samples: bool = False  # whether its library draws its actions when it evaluates it
+    spread: Spread | None = None
 
     @property
     def has_q_values(self) -> bool:

@@ -12,6 +12,7 @@ from probe.tasks.names import split_flavour, split_options, with_flavour, with_o
 from probe.tasks.task import Task
 
 _STICKINESS = "repeat_action_probability"
+_LIMIT = "max_episode_steps"
 _USUAL_STICKINESS = 0.25  # also the emulator's default
 
 
@@ -78,5 +79,10 @@ class AtariGame(Task):
         except ImportError as error:
             raise ProbeError(INSTALL_ATARI) from error
         plain, flavour = split_flavour(self.env_id)
-        screens = RECIPES[self.frames].screens
-        return AtariFrames(start(plain, frameskip=1, obs_type=screens, **flavour), self.frames)
+        name, options = split_options(plain)
+        # Gymnasium's own limit would count the emulator's frames.
+        limit = options.pop(_LIMIT, registered(plain).max_episode_steps)
+        if limit is not None and (type(limit) is not int or limit < -1 or limit == 0):
+            raise ProbeError(f"{_LIMIT} takes a positive whole number, and not {limit!r}.")
+        settings = {"frameskip": 1, "obs_type": RECIPES[self.frames].screens, _LIMIT: -1}
+        return AtariFrames(start(with_options(name, options), **settings, **flavour), self.frames, limit)

@@ -27,8 +27,8 @@ def _grey_first(screens: Screens) -> np.ndarray:
 
 
 def _grey_last(screens: Screens) -> np.ndarray:
-    """With the weights of Gymnasium's GrayscaleObservation, rounding down as it does."""
-    return (_shrunk(_brightest(screens)) * np.array([0.2125, 0.7154, 0.0721])).sum(axis=-1).astype(np.uint8)
+    """As Gymnasium 0.29 does, which CleanRL pins. Gymnasium 1 weighs the colours differently."""
+    return cv2.cvtColor(_shrunk(_brightest(screens)), cv2.COLOR_RGB2GRAY)
 
 
 def _bilinear(screens: Screens) -> np.ndarray:
@@ -67,11 +67,13 @@ RECIPES = {
 class AtariFrames(gymnasium.Wrapper):
     """Wraps an emulator that skips no frames. Rewards are not clipped, and an episode is a whole game.
 
-    `frames` names one of `RECIPES`. With `rgb`, an observation is one screen at full size.
+    `frames` names one of `RECIPES`. With `rgb`, an observation is one screen at full size. An episode is cut
+    after `most_steps` of the agent's steps.
     """
 
-    def __init__(self, env: gymnasium.Env, frames: str) -> None:
+    def __init__(self, env: gymnasium.Env, frames: str, most_steps: int | None = None) -> None:
         super().__init__(env)
+        self._most_steps, self._steps = most_steps, 0
         self.frames, self._recipe = frames, RECIPES[frames]
         emulator: Any = env.unwrapped
         self._ale = emulator.ale
@@ -99,6 +101,7 @@ class AtariFrames(gymnasium.Wrapper):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        self._steps = 0
         screen, info = self.env.reset(seed=seed, options=options)
         for _ in range(self.np_random.integers(MOST_NOOPS) + (self.frames != "kaixhin")):
             screen, *_, info = self.env.step(_NOOP)
@@ -120,4 +123,5 @@ class AtariFrames(gymnasium.Wrapper):
             if self._recipe.restarts:
                 self._fill_stack(frame)
         self._stack.append(frame)
-        return self._observation(), reward, terminated, truncated, info
+        self._steps += 1
+        return self._observation(), reward, terminated, truncated or self._steps == self._most_steps, info

@@ -1,7 +1,7 @@
 """MinAtar's five small games."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import gymnasium
 
@@ -17,6 +17,15 @@ def _register() -> None:
         except ImportError as error:
             raise ProbeError(install_advice("MinAtar", "minatar")) from error
         register_envs()
+
+
+class _Repeatable(gymnasium.Wrapper):
+    """A seed settles all that follows. MinAtar keeps the last action, which may stick, past a reset."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if seed is not None:
+            self.get_wrapper_attr("game").last_action = 0
+        return self.env.reset(seed=seed, options=options)
 
 
 @dataclass(frozen=True)
@@ -35,4 +44,4 @@ class MinAtarGame(GymnasiumTask):
 
     def make_env(self) -> gymnasium.Env:
         _register()  # again, as this may be another process
-        return super().make_env()
+        return _Repeatable(super().make_env())

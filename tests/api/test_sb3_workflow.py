@@ -99,6 +99,13 @@ def test_models_by_name_give_plain_results_with_a_frame_a_figure_and_a_view(tmp_
     assert "-1.00" in analysis._repr_html_()
 
 
+def test_every_layer_is_logged_by_a_model_that_prints_its_progress(tmp_path):
+    model = PPO("MlpPolicy", "CartPole-v1", n_steps=8, batch_size=8, n_epochs=1)
+    model.set_logger(configure(str(tmp_path), ["stdout", "log", "csv"]))
+    model.learn(8, callback=LogProperties(STATES, layer="all"))
+    assert pd.read_csv(tmp_path / "progress.csv")["probe/mlp_extractor.policy_net.2/effective_rank"][0] > 1
+
+
 class Squared(BaseFeaturesExtractor):
     def __init__(self, space):
         super().__init__(space, 6)

@@ -245,3 +245,21 @@ def test_pfrl_rainbow_splits_its_main_stream(tmp_path):
     assert_close(outputs(load(path, FRAMES), FRAMES), dueling_q(v.mu(value), a.mu(advantage)))
     with pytest.raises(ProbeError, match="no saved noise"):
         load(path, FRAMES, noise="saved")
+
+
+@pytest.mark.parametrize(
+    ("last", "width", "is_head"),
+    [
+        ("b", 3, True),
+        ("b", 18, True),
+        ("b", 3 * 51, True),
+        ("q_out", 40, True),
+        ("b", 16, False),
+        ("b", 40, False),
+    ],
+)
+def test_a_head_for_other_actions_is_not_taken_for_features(tmp_path, last, width, is_head):
+    path = saved(tmp_path, module(a=nn.Linear(4, 32), **{last: nn.Linear(32, width)}).state_dict())
+    agent = load_agent(path, LoadOptions(), Example(VECTORS, action_count=2))
+    assert agent.network.shapes[agent.network.default_layer] == (32 if is_head else width,)
+    assert "is a guess" in agent.doubts["output"]

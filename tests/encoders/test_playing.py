@@ -1,5 +1,6 @@
 """`play`, `inspect --check`, and Atari's frames beside those of the libraries."""
 
+import cv2
 import gymnasium
 import numpy as np
 import pytest
@@ -113,7 +114,11 @@ def cleanrls(env):
     """The wrappers of its Atari scripts, in their order."""
     env = atari_wrappers.MaxAndSkipEnv(atari_wrappers.NoopResetEnv(env))
     env = atari_wrappers.FireResetEnv(atari_wrappers.EpisodicLifeEnv(env))
-    env = wrappers.GrayscaleObservation(wrappers.ResizeObservation(env, (84, 84)))
+    env = wrappers.TransformObservation(  # Gymnasium 0.29, which it pins, turns them grey with OpenCV
+        wrappers.ResizeObservation(env, (84, 84)),
+        lambda screen: cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY),
+        gymnasium.spaces.Box(0, 255, (84, 84), np.uint8),
+    )
     return DummyVecEnv([lambda: wrappers.FrameStackObservation(env, 4)])
 
 
@@ -133,3 +138,25 @@ def test_frames_are_the_librarys_own_across_lost_lives(frames, wrap):
     assert len(lives) > 1
     for stack, expected in pairs:
         assert np.array_equal(stack, expected.transpose(2, 0, 1) if frames == "sb3" else expected)
+
+
+@pytest.mark.parametrize("game", ["ALE/Pong-v5", BREAKOUT])
+def test_an_atari_time_limit_counts_the_agents_steps(game):
+    env = make_env(f"{game}+max_episode_steps=12")
+    for _ in range(2):
+        env.reset(seed=0)
+        assert [env.step(0)[3] for _ in range(12)] == 11 * [False] + [True]
+
+
+@pytest.mark.parametrize("game", ["Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"])
+def test_a_seed_settles_a_minatar_episode_whatever_came_before(game):
+    """A resumed Rainbow run relies on this."""
+    episodes = []
+    for earlier in (0, 1, 2):
+        env = make_env(f"MinAtar/{game}-v0+sticky_action_prob=0.9")
+        env.reset(seed=earlier)
+        for _ in range(50):
+            env.step(earlier)
+        env.reset(seed=5)
+        episodes.append([env.step(3)[0] for _ in range(10)])
+    assert np.array_equal(episodes, [episodes[0]] * 3)

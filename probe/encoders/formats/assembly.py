@@ -140,4 +140,6 @@ def assemble(
         weights.set_aside,
         _guess_doubts(blueprint, conventions) | blueprint.doubts,
         blueprint.white or 1,
+        samples=blueprint.samples,
+        spread=blueprint.spread,
     )

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from probe.encoders.formats.geometry import Geometry, Pool
 from probe.networks.conventions import Q_VALUES
-from probe.networks.network import Shape
+from probe.networks.network import Shape, Spread
 
 USE_A_FACTORY = "Describe the network in Python, and pass it with --model FILE.py:FACTORY."
 
@@ -31,6 +31,7 @@ class Blueprint:
         frames: How the library prepares Atari's frames.
         init: How the library draws new weights, if not as PyTorch does.
         limit: The size that the outputs are clipped to.
+        samples, spread: As in an `Agent`.
         doubts: What may be wrong, by topic.
     """
 
@@ -58,6 +59,8 @@ class Blueprint:
     atoms_first: bool = False
     support: Tensor | None = None
     limit: float | None = None
+    samples: bool = False
+    spread: Spread | None = None
     doubts: dict[str, str] = field(default_factory=dict)
 
     @property

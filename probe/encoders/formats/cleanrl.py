@@ -10,6 +10,7 @@ from probe.encoders.formats.weights import Weights
 from probe.networks.blocks import Residual
 from probe.networks.conventions import ACTIONS, LOGITS, Q_VALUES, UNSQUASHED, Conventions
 from probe.networks.initialising import ORTHOGONAL
+from probe.networks.network import Spread
 from probe.networks.roles import ADVANTAGE, POLICY, VALUE
 
 _TRUNK = r"network\.\d+"
@@ -54,8 +55,10 @@ def _separate_networks(weights: Weights, actor: str, conventions: Conventions) -
     }
     if others - {"actor_logstd"} or weights.shape("critic.0")[1] != weights.shape(f"{actor}.0")[1]:
         return None
+    spread = Spread(weights.take("actor_logstd").flatten()) if others else None
     weights.discard(list(others))
     blueprint = Blueprint("an actor and a critic", [], streams, LOGITS, activation="tanh", white=None)
+    blueprint.spread = spread
     has_its_widths = _widths(weights, streams[POLICY][:-1]) == [64, 64]
     if has_its_widths or actor == "actor_mean":
         blueprint.init = ORTHOGONAL
@@ -103,5 +106,5 @@ def _blueprint(weights: Weights, conventions: Conventions) -> Blueprint | None:
 def recognise(weights: Weights, conventions: Conventions) -> Blueprint | None:
     blueprint = _blueprint(weights, conventions)
     if blueprint:
-        blueprint.frames = "cleanrl"
+        blueprint.frames, blueprint.samples = "cleanrl", blueprint.output != Q_VALUES
     return blueprint

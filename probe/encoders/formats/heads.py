@@ -12,6 +12,7 @@ from probe.networks.conventions import (
     EMBEDDING,
     FEATURES,
     LOGITS,
+    OTHER_HEAD,
     Q_VALUES,
     TANH,
     TANH_SCALED,
@@ -19,10 +20,12 @@ from probe.networks.conventions import (
     Conventions,
 )
 from probe.networks.inputs import Example
-from probe.networks.roles import ACTION_VALUE, ADVANTAGE, POLICY, SPREAD, VALUE, role, words
+from probe.networks.network import Spread
+from probe.networks.roles import ACTION_VALUE, ADVANTAGE, POLICY, SPREAD, VALUE, distinguishing, role, words
 
 _SUPPORTS = {"support", "supports", "atoms", "z"}
 _BOUNDS = {"action_scale", "action_bias", "max_action", "action_high", "action_low", "act_limit"}
+_HEAD_WORDS = {"q", "qf", "action", "actions", "actor", "policy", "pi", "logits"}
 _BOOKKEEPING = {"alpha", "temp", "temperature", "step", "steps", "count", "epoch"}
 
 
@@ -56,7 +59,9 @@ class _Signs(NamedTuple):
         return UNSQUASHED if self.spread_vector else TANH
 
 
-def _take_signs(chosen: Head, heads: list[Head], weights: Weights, action_width: int) -> _Signs:
+def _take_signs(
+    chosen: Head, heads: list[Head], weights: Weights, action_width: int
+) -> tuple[_Signs, Spread | None]:
     """Tensors that are no layer's are set aside: the spread of the actions, their bounds, and counters."""
     layers = set(weights.layers())
     leaves = {name: name.rpartition(".")[2] for name in weights.tensors if container(name) not in layers}
@@ -65,10 +70,12 @@ def _take_signs(chosen: Head, heads: list[Head], weights: Weights, action_width:
     bounds = [name for name, leaf in leaves.items() if leaf in _BOUNDS]
     counters = [name for name, leaf in leaves.items() if set(words(leaf)) & _BOOKKEEPING]
     counters = [name for name in counters if weights.tensors[name].numel() == 1]
+    logs = [name for name in spreads if "log" in name.rpartition(".")[2].lower()]
+    spread = Spread(weights.tensors[logs[0]].detach().float().flatten()) if len(logs) == 1 else None
     weights.discard(list(dict.fromkeys([*spreads, *bounds, *counters])))
     spread_head = any(head.role == SPREAD for head in heads)
     spread_in_head = chosen.width == 2 * action_width and not (spreads or spread_head)
-    return _Signs(bool(spreads), spread_head, spread_in_head, bool(bounds))
+    return _Signs(bool(spreads), spread_head, spread_in_head, bool(bounds)), spread
 
 
 def _value_head(chosen: Head, heads: list[Head]) -> Head | None:
@@ -110,7 +117,7 @@ def describe_head(
 ) -> Blueprint:
     """The network that ends in `chosen`, with the value head among `heads` if it has one."""
     count, width = action_sizes(example)
-    signs, value = _take_signs(chosen, heads, weights, width), _value_head(chosen, heads)
+    (signs, spread), value = _take_signs(chosen, heads, weights, width), _value_head(chosen, heads)
     supports = [name for name in weights.tensors if name.rpartition(".")[2] in _SUPPORTS]
     support = weights.take(supports[0]).flatten() if supports else None
     continuous = not count and (width > 0 or any(signs))
@@ -125,6 +132,9 @@ def describe_head(
         guess = ACTIONS if continuous else LOGITS
     else:
         guess = likely_output(chosen.width, example)
+        own_name = distinguishing(chosen.path)[-1]
+        if guess == FEATURES and len(chosen.path) > 1 and set(words(own_name)) & _HEAD_WORDS:
+            guess = OTHER_HEAD
     output = conventions.assume("output", guess)
     if output == ACTIONS:
         conventions.assume("squash", signs.squash)
@@ -144,8 +154,10 @@ def describe_head(
         white=None,
         atoms=conventions["atoms"] or 1,
         support=support,
+        spread=spread,
     )
     is_named = chosen.role == POLICY or "adv" in chosen.name.lower() or signs.spread_head or bool(supports)
     if conventions.is_guess("output") and (signs.spread_in_head or output == EMBEDDING or not is_named):
         blueprint.doubts["output"] = output_doubt(output, chosen.width, halved=signs.spread_in_head)
+    blueprint.samples = output == LOGITS and "output" not in blueprint.doubts
     return blueprint

@@ -5,13 +5,17 @@ from probe.networks.inputs import Example
 
 C51_ATOMS = 51
 MOST_ACTIONS = 18  # Atari's
+_USUAL_CODES = (8, 16)  # commoner as an encoder's width than as a number of actions
 # What each guess means, and the likeliest alternative.
 _READINGS = {
     Q_VALUES: ("action values", f"If they are a policy's, use --assume output={LOGITS}"),
     LOGITS: ("a policy's logits", f"If they are action values, use --assume output={Q_VALUES}"),
     ACTIONS: ("actions", f"If they are an encoder's, use --assume output={EMBEDDING}"),
     STATE_VALUE: ("a state's value", f"If it is an action, use --assume output={ACTIONS}"),
-    OTHER_HEAD: ("a head's", f"If they are an encoder's, use --assume output={EMBEDDING}"),
+    OTHER_HEAD: (
+        "a head's, so the layer before is measured",
+        f"If they are an encoder's, use --assume output={EMBEDDING}",
+    ),
     EMBEDDING: (
         "an autoencoder's code, and measured",
         f"To measure the layer before, use --assume output={OTHER_HEAD}",
@@ -29,7 +33,7 @@ def action_sizes(example: Example | None) -> tuple[int, int]:
 
 
 def likely_output(width: int, example: Example | None, policy: bool = False) -> str:
-    """One number per action is a head, and anything wider is an encoder's features.
+    """One number per action is a head, even for another task's actions, and anything wider is features.
 
     `policy` says that it ends in tanh or softmax, or returns something beside.
     """
@@ -40,7 +44,8 @@ def likely_output(width: int, example: Example | None, policy: bool = False) -> 
         return STATE_VALUE
     if width == count or (not count and not continuous and width <= MOST_ACTIONS):
         return (LOGITS if count else ACTIONS) if policy else Q_VALUES
-    return FEATURES
+    has_atoms = width % C51_ATOMS == 0 and width // C51_ATOMS <= MOST_ACTIONS
+    return OTHER_HEAD if has_atoms or (width <= MOST_ACTIONS and width not in _USUAL_CODES) else FEATURES
 
 
 def output_doubt(output: str, width: int, halved: bool = False) -> str:

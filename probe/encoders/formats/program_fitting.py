@@ -171,7 +171,11 @@ def fit(program: Program, conventions: Conventions, example: Example | None) -> 
     operations, readable = network.computation(prepare(example.observations, conventions))
     kind = [list(network.shapes.items()), operations]
     fingerprint = fingerprint_of(kind, weights, conventions)
-    agent = Agent(program.format, network, conventions, fingerprint, doubts=doubts, readable=readable)
+    chooses = OUTPUT in network.layers.values
+    samples = conventions["output"] == LOGITS and "output" not in doubts and not chooses
+    agent = Agent(
+        program.format, network, conventions, fingerprint, doubts=doubts, readable=readable, samples=samples
+    )
     if readable:
         return agent
     return replace(agent, fingerprint=digest(agent.fingerprint, _fixed_outputs(agent, example)))

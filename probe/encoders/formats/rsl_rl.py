@@ -5,6 +5,7 @@ from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.conventions import ACTIONS, TANH_SCALED, UNSQUASHED, Conventions
 from probe.networks.inputs import Example
+from probe.networks.network import Spread
 
 _ENTRIES = {"iter", "infos"}
 _MEMORY = r"(\.l\d+)?"
@@ -32,10 +33,16 @@ def describe(weights: Weights, conventions: Conventions, example: Example | None
     loose = [name for name in weights.tensors if not weights.owner(name)]
     has_spread = any(name.endswith(("std", "std_param")) for name in loose)
     squashes = any(name.endswith("range_scale") for name in loose)
+    logs = [
+        weights.take(name) if "log" in name.rpartition(".")[2] else weights.take(name).abs().log()
+        for name in loose
+        if name.endswith(("std", "std_param")) and "critic" not in name and "teacher" not in name
+    ]
     weights.discard(
         [name for name in loose if name.endswith(("std", "std_param")) or ".distribution." in name]
     )
     blueprint = Blueprint("rsl_rl", trunk, output=ACTIONS, unused=others, activation="elu")
+    blueprint.spread = Spread(logs[0]) if len(logs) == 1 else None
     width = weights.shape(trunk[-1])[0]
     if not has_spread and width % 2 == 0 and not (example and example.action_width == width):
         weights.keep_first_half(trunk[-1])

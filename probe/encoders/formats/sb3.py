@@ -28,13 +28,13 @@ from probe.networks.conventions import (
 )
 from probe.networks.initialising import ORTHOGONAL, PYTORCH
 from probe.networks.inputs import Example
-from probe.networks.network import EXTRACTOR, OUTPUT, Agent
+from probe.networks.network import EXTRACTOR, OUTPUT, Agent, Spread
 from probe.networks.roles import POLICY, VALUE
 from probe.networks.traced import FEATURES_KEY, Traced
 from probe.store.provenance import digest
 
 _EXTRACTOR = r"features_extractor\..+"
-_NAME = "Stable-Baselines3"
+NAME = "Stable-Baselines3"
 _OFF_POLICY_NAMES = {"sac": "SAC", "tqc": "TQC", "crossq": "CrossQ", "td3": "TD3 or DDPG"}
 # BatchRenorm1d computes what BatchNorm1d does, once it is trained.
 _RENORM = {
@@ -81,6 +81,8 @@ def dict_keys(path: Path) -> str | None:
 
 
 def _actor_critic(weights: Weights) -> Blueprint:
+    log_std = weights.take_optional("log_std")  # a matrix, if its noise depends on the state
+    spread = Spread(log_std) if log_std is not None and log_std.ndim == 1 else None
     weights.discard([name for name in weights.tensors if name == "log_std"])
     copies = {name: name[3:] for name in weights.tensors if name.startswith(("pi_features", "vf_features"))}
     if all(torch.equal(weights.tensors[copy], weights.tensors[name]) for copy, name in copies.items()):
@@ -91,12 +93,14 @@ def _actor_critic(weights: Weights) -> Blueprint:
     policy = weights.layers(f"pi_{_EXTRACTOR}", memory, r"mlp_extractor\.policy_net\.\d+", "action_net")
     trunk = weights.layers(_EXTRACTOR, r"mlp_extractor\.shared_net\.\d+")
     if weights.layers(memory):
-        blueprint = Blueprint(f"{_NAME} recurrent PPO", trunk + policy, output=LOGITS, activation="tanh")
-        blueprint.init = ORTHOGONAL
+        blueprint = Blueprint(f"{NAME} recurrent PPO", trunk + policy, output=LOGITS, activation="tanh")
+        blueprint.init, blueprint.spread = ORTHOGONAL, spread
         return blueprint.leave_the_rest(weights.layers())
     value = weights.layers(f"vf_{_EXTRACTOR}", r"mlp_extractor\.value_net\.\d+", "value_net")
     streams = {POLICY: policy, VALUE: value}
-    return Blueprint(f"{_NAME} PPO or A2C", trunk, streams, LOGITS, activation="tanh", init=ORTHOGONAL)
+    return Blueprint(
+        f"{NAME} PPO or A2C", trunk, streams, LOGITS, activation="tanh", init=ORTHOGONAL, spread=spread
+    )
 
 
 def _extractor_layers(weights: Weights) -> list[str]:
@@ -107,10 +111,10 @@ def _by_keys(weights: Weights) -> Blueprint | None:
     if weights.has("action_net", "value_net"):
         blueprint = _actor_critic(weights)
     elif weights.has("q_net.q_net.0"):
-        blueprint = Blueprint(f"{_NAME} DQN", weights.layers(rf"q_net\.{_EXTRACTOR}", r"q_net\.q_net\.\d+"))
+        blueprint = Blueprint(f"{NAME} DQN", weights.layers(rf"q_net\.{_EXTRACTOR}", r"q_net\.q_net\.\d+"))
     elif weights.has("quantile_net.quantile_net.0"):
         trunk = weights.layers(rf"quantile_net\.{_EXTRACTOR}", r"quantile_net\.quantile_net\.\d+")
-        blueprint = Blueprint(f"{_NAME} QR-DQN", trunk, atoms=200, quantiles=True, atoms_first=True)
+        blueprint = Blueprint(f"{NAME} QR-DQN", trunk, atoms=200, quantiles=True, atoms_first=True)
     else:
         return None
     blueprint.always_relu, blueprint.frames = _extractor_layers(weights), "sb3"
@@ -159,15 +163,18 @@ def follow_library(agent: Agent) -> None:
 def _lone_actor(weights: Weights, algorithm: str, options: dict[str, Any]) -> Blueprint | None:
     """ARS has nothing else. The critics of the others take an action too, and are set aside."""
     if algorithm == "ars":
-        return Blueprint(f"{_NAME} ARS", weights.layers(r"action_net\.\d+"), output=LOGITS)
+        return Blueprint(f"{NAME} ARS", weights.layers(r"action_net\.\d+"), output=LOGITS)
     trunk = weights.layers(rf"actor\.{_EXTRACTOR}", r"actor\.latent_pi\.\d+", r"actor\.mu(\.\d+)?")
     if not weights.layers(r"actor\.mu(\.\d+)?"):
         return None
     renorms = {container(name) for name in weights.tensors if name.endswith(".ra_mean")}
     weights.rename({f"{one}.{old}": f"{one}.{new}" for one in renorms for old, new in _RENORM.items()})
     weights.discard([name for name in weights.tensors if name == "actor.log_std"])
-    blueprint = Blueprint(f"{_NAME} {_OFF_POLICY_NAMES.get(algorithm, 'actor')}", trunk, output=ACTIONS)
+    blueprint = Blueprint(f"{NAME} {_OFF_POLICY_NAMES.get(algorithm, 'actor')}", trunk, output=ACTIONS)
     blueprint.always_relu = _extractor_layers(weights)
+    if weights.layers(r"actor\.log_std") and len(trunk) > 1:
+        head = weights.take_layer("actor.log_std")
+        blueprint.spread = Spread(head["bias"], head["weight"], trunk[-2])
     if renorms:
         blueprint.norm, blueprint.norm_epsilon = "after", options.get("batch_norm_eps", 1e-3)
     if algorithm != "td3" and trunk[-1] == "actor.mu.0" and options.get("use_sde"):

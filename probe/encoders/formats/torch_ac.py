@@ -33,4 +33,5 @@ def recognise(weights: Weights, conventions: Conventions) -> Blueprint | None:
         always_relu=_CONVOLUTIONS,
         geometry=Geometry([1, 1, 1], [0, 0, 0]),
         init=UNIT_ROWS,
+        samples=True,
     )
