@@ -10,9 +10,11 @@ import numpy as np
 
 from probe.networks.threads import one_thread
 from probe.tasks.task import Task
+from probe.training.heads.policies import Policy
 from probe.training.heads.returns import Learned, Returns
 
 Steps = Iterator[tuple[float, bool]]  # each step's reward, and whether it ended its episode
+Stepping = tuple[Steps, Policy | None]  # the policy changes as the steps are taken
 TIMED_STEPS = 40
 _STEPS_AT_ONCE = 512
 
@@ -60,25 +62,25 @@ class OneAtATime(HeadRuns):
     """Runs that are stepped from Python, one after the other."""
 
     @abstractmethod
-    def stepping(self, seed: int, at_once: bool = False) -> AbstractContextManager[Steps]:
+    def stepping(self, seed: int, at_once: bool = False) -> AbstractContextManager[Stepping]:
         """One run's endless steps. With `at_once`, it learns from the start, as it must to be timed."""
 
     def _learn_one(self, seed: int) -> Learned:
         returns = Returns(self.steps)
         try:
-            with one_thread(), self.stepping(seed) as steps:
+            with one_thread(), self.stepping(seed) as (steps, policy):
                 for done in range(0, self.steps, _STEPS_AT_ONCE):
                     returns.add(*np.transpose(list(islice(steps, min(_STEPS_AT_ONCE, self.steps - done)))))
         except Exception as error:  # the user's own code may raise anything
             return Learned.failure(error)
-        return returns.learned()
+        return returns.learned(policy)
 
     def learn(self, seeds: Sequence[int]) -> Iterator[tuple[int, Learned]]:
         for seed in seeds:
             yield seed, self._learn_one(seed)
 
     def seconds(self, seeds: Sequence[int]) -> float:
-        with one_thread(), self.stepping(0, at_once=True) as steps:
+        with one_thread(), self.stepping(0, at_once=True) as (steps, _):
             list(islice(steps, TIMED_STEPS // 2))
             start = time.process_time()
             list(islice(steps, TIMED_STEPS // 2))

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from torch import nn
 from probe.encoders.playing import walk
 from probe.networks.network import Agent
 from probe.tasks.task import Task
-from probe.training.heads.base import OneAtATime, Steps
+from probe.training.heads.base import HeadRuns, OneAtATime, Stepping
 from probe.training.heads.compiled import buffer_size, new_head, new_rules
 from probe.training.heads.dqn import FrozenDqn, check_actions
 from probe.training.heads.inputs import survey
 from probe.training.heads.networks import TrainableEncoder
 from probe.training.heads.plain import PlainHead
+from probe.training.heads.policies import greedy_policy
 from probe.training.heads.returns import Learned
 from probe.training.heads.settings import HeadSettings
 
@@ -28,20 +30,29 @@ class _RandomWalks(OneAtATime):
         self.task, self.steps = task, steps
 
     @contextmanager
-    def stepping(self, seed: int, at_once: bool = False) -> Iterator[Steps]:
+    def stepping(self, seed: int, at_once: bool = False) -> Iterator[Stepping]:
         with closing(self.task.make_env()) as env:
-            yield ((step.reward, step.terminated or step.truncated) for step in walk(env, None, 1, seed))
+            steps = walk(env, None, 1, seed)
+            yield ((step.reward, step.terminated or step.truncated) for step in steps), None
 
     def memory(self, seeds: Sequence[int]) -> int:
         return 0
 
 
-def random_policy(task: Task, steps: int) -> FrozenDqn | _RandomWalks:
-    """On a table, it is a head that always explores and never learns."""
-    if survey(task).rows is None:
-        return _RandomWalks(task, steps)
-    settings = HeadSettings(epsilon=1, learning_starts=steps + 1)
-    return FrozenDqn(task, lambda batch: np.ones((len(batch), 1), np.float32), settings, steps)
+class _RandomOnTable(FrozenDqn):
+    """A head that always explores and never learns."""
+
+    def __init__(self, task: Task, steps: int) -> None:
+        settings = HeadSettings(epsilon=1, learning_starts=steps + 1)
+        super().__init__(task, lambda batch: np.ones((len(batch), 1), np.float32), settings, steps)
+
+    def learn(self, seeds: Sequence[int]) -> Iterator[tuple[int, Learned]]:
+        for seed, learned in super().learn(seeds):
+            yield seed, replace(learned, policy=None)
+
+
+def random_policy(task: Task, steps: int) -> HeadRuns:
+    return _RandomWalks(task, steps) if survey(task).rows is None else _RandomOnTable(task, steps)
 
 
 class UnfrozenDqn(OneAtATime):
@@ -64,10 +75,11 @@ class UnfrozenDqn(OneAtATime):
             yield seed, learned.scaled_by(self._encoder.scaling.factor)
 
     @contextmanager
-    def stepping(self, seed: int, at_once: bool = False) -> Iterator[Steps]:
+    def stepping(self, seed: int, at_once: bool = False) -> Iterator[Stepping]:
         settings = self.settings.model_copy(update={"learning_starts": 0} if at_once else {})
         with closing(self.task.make_env()) as env:
-            yield self.new_learner(seed, settings).steps(env, seed)
+            learner = self.new_learner(seed, settings)
+            yield learner.steps(env, seed), greedy_policy(learner.network, learner.inputs, env.action_space)
 
     def memory(self, seeds: Sequence[int]) -> int:
         observation = survey(self.task).observations[0]

@@ -1,5 +1,7 @@
 """The arrays of one compiled run, and runs on a finite task's table."""
 
+from collections.abc import Callable
+
 import numpy as np
 from torch import nn
 
@@ -12,6 +14,7 @@ from probe.tasks.task import TaskTable
 from probe.training.engines.buffers import new_adam, new_slots
 from probe.training.engines.layout import aligned, fill, flat_views, head_shapes, head_views, layers, padded
 from probe.training.heads.inputs import Scaling
+from probe.training.heads.policies import Policy
 from probe.training.heads.returns import Learned, Returns, RunFailure
 from probe.training.heads.settings import HeadSettings
 
@@ -88,6 +91,17 @@ def new_learner(
     )
 
 
+def learned_head(
+    learner: Learner, width: int, seed: int, alive: np.ndarray | slice = slice(None)
+) -> nn.Sequential:
+    """A copy of the learner's head in PyTorch. Features other than `alive` keep their first weights."""
+    head = new_head(width, len(learner.head.output), seed)
+    views = head_views(learner.head._replace(bias1=learner.bias), width)
+    for name, tensor in head.state_dict().items():
+        tensor.numpy()[..., alive if name == "0.weight" else slice(None)] = views[f"head.{name}"]
+    return head
+
+
 def check_weights(learner: Learner) -> None:
     if not np.isfinite(learner.weights).all():
         raise RunFailure("The head's weights became NaN or infinite. Try a lower step_size.")
@@ -139,7 +153,9 @@ class TableRuns:
         run_table(learner, self.table, rewards, endings)
         return rewards, endings
 
-    def learn(self, settings: HeadSettings, steps: int, seed: int) -> Learned:
+    def learn(
+        self, settings: HeadSettings, steps: int, seed: int, policy_of: Callable[[nn.Module], Policy]
+    ) -> Learned:
         learner, returns = self.start(settings, steps, seed), Returns(steps)
         try:
             for done in range(0, steps, STEPS_AT_ONCE):
@@ -147,4 +163,4 @@ class TableRuns:
             check_weights(learner)
         except RunFailure as failure:
             return Learned.failure(failure)
-        return returns.learned()
+        return returns.learned(policy_of(learned_head(learner, self._width, seed, self.alive)))

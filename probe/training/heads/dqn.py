@@ -17,6 +17,7 @@ from probe.training.heads.base import TIMED_STEPS, HeadRuns
 from probe.training.heads.compiled import TableRuns, buffer_size
 from probe.training.heads.inputs import Encode, Scaling, encode_all, survey
 from probe.training.heads.live import Lockstep, waves
+from probe.training.heads.policies import greedy_policy, scaled_features
 from probe.training.heads.returns import Learned
 from probe.training.heads.settings import HeadSettings
 
@@ -64,7 +65,9 @@ class FrozenDqn(HeadRuns):
         self.scaling = Scaling.fit(features, settings)
         lanes = max(1, min(settings.lanes, WAVE_BYTES // self._run_bytes))
         if table is None and _rows_interact(encode, known.observations, lanes):
-            lanes = 1
+            lanes, encode = 1, partial(_row_by_row, encode)
+        inputs = scaled_features(encode, self.scaling)
+        self._policy_of = partial(greedy_policy, inputs=inputs, space=known.action_space)
         self.settings = settings.model_copy(update={"lanes": lanes})
         self._on_table = None
         if table is not None and known.rows is not None:
@@ -73,10 +76,8 @@ class FrozenDqn(HeadRuns):
     def learn(self, seeds: Sequence[int]) -> Iterator[tuple[int, Learned]]:
         if self._on_table:
             for seed in seeds:
-                yield (
-                    seed,
-                    self._on_table.learn(self.settings, self.steps, seed).scaled_by(self.scaling.factor),
-                )
+                learned = self._on_table.learn(self.settings, self.steps, seed, self._policy_of)
+                yield seed, learned.scaled_by(self.scaling.factor)
         else:
             for wave in waves(seeds, self.settings.lanes):
                 for seed, learned in self._learn_wave(wave).items():
@@ -87,7 +88,7 @@ class FrozenDqn(HeadRuns):
         try:
             with one_thread(), closing(self._lockstep(self.settings, wave)) as runs:
                 runs.advance(self.steps)
-                return runs.learned()
+                return runs.learned(self._policy_of)
         except ProbeError as error:  # the encoder failed, which the whole wave shares
             return dict.fromkeys(wave, Learned.failure(error))
 
@@ -116,6 +117,10 @@ def _rows_interact(encode: Encode, observations: np.ndarray, lanes: int) -> bool
     with one_thread():
         alone = encode(np.repeat(mixed[:1], lanes, axis=0))[0].copy()
         return not np.array_equal(encode(mixed)[0], alone)
+
+
+def _row_by_row(encode: Encode, observations: np.ndarray) -> np.ndarray:
+    return np.concatenate([encode(one[None]).copy() for one in observations])
 
 
 def _seconds_per_step(advance: Callable[[int], object], steps: int) -> float:

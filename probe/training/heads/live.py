@@ -5,19 +5,21 @@ number of lanes, used or not, and a run's seed decides its lane.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from probe.kernels.dqn import NOT_FINITE, RUNNING, STOPPED, Lanes, Learner, join_crowd, new_crowd, step_live
 from probe.kernels.replay import GOES_ON, TERMINATED, TRUNCATED
 from probe.tasks.task import LONGEST_EPISODE, Task
 from probe.training.engines.layout import aligned, padded
-from probe.training.heads.compiled import buffer_size, check_weights, new_head, new_learner
+from probe.training.heads.compiled import buffer_size, check_weights, learned_head, new_head, new_learner
 from probe.training.heads.inputs import Encode, Scaling, survey
+from probe.training.heads.policies import Policy
 from probe.training.heads.returns import Learned, Returns, RunFailure
 from probe.training.heads.settings import HeadSettings
 
@@ -144,9 +146,14 @@ class Lockstep:
                 except RunFailure as failure:
                     self._fail(run, failure)
 
-    def learned(self) -> dict[int, Learned]:
+    def learned(self, policy_of: Callable[[nn.Module], Policy]) -> dict[int, Learned]:
         """By seed."""
-        return {run.seed: run.failure or run.returns.learned() for run in self.runs}
+        width = self._lanes.features.shape[1]
+        return {
+            run.seed: run.failure
+            or run.returns.learned(policy_of(learned_head(run.learner, width, run.seed)))
+            for run in self.runs
+        }
 
     def close(self) -> None:
         for run in self.runs:

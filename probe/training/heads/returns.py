@@ -1,11 +1,12 @@
 """From the rewards of a run's steps to its learning curve."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from probe.errors import ProbeError
 from probe.networks.network import last_line
+from probe.training.heads.policies import Policy
 
 PARTS = 10
 BAD_REWARD = "The environment paid a reward that is NaN or infinite."
@@ -26,6 +27,7 @@ class Learned:
         feature_scale: The factor that the features were multiplied by, if there were any.
         error: Why it failed, if it did.
         may_pass: Whether that was an exception, which a second try might not meet.
+        policy: The head's greedy or deterministic actions at the end. A failed or random run has none.
     """
 
     curve: tuple[float, ...] = ()
@@ -34,6 +36,7 @@ class Learned:
     feature_scale: float | None = None
     error: str | None = None
     may_pass: bool = False
+    policy: Policy | None = field(default=None, compare=False, repr=False)
 
     def scaled_by(self, factor: float) -> "Learned":
         return replace(self, feature_scale=factor)
@@ -51,7 +54,8 @@ class Returns:
     def __init__(self, steps: int) -> None:
         self._steps, self._done, self._rewarded = steps, 0, 0
         self._unfinished = 0.0
-        self._ends, self._returns = [np.zeros(0, int)], [np.zeros(0)]  # of the episodes, as they came in
+        self._ends: list[np.ndarray] = [np.zeros(0, int)]  # of the episodes, as they came in
+        self._returns: list[np.ndarray] = [np.zeros(0)]
 
     def add(self, rewards: np.ndarray, endings: np.ndarray) -> None:
         """The next steps. `endings` is not 0 where a step was its episode's last."""
@@ -67,7 +71,7 @@ class Returns:
         self._done += len(rewards)
         self._rewarded += int(np.count_nonzero(rewards))
 
-    def learned(self) -> Learned:
+    def learned(self, policy: Policy | None = None) -> Learned:
         """Each tenth has the mean return of the episodes that ended in it, or else of the one that spans it.
 
         The episode that is still running counts, with its return so far, if it has outlasted all those of
@@ -82,4 +86,4 @@ class Returns:
         for part in range(PARTS):
             own, later = returns[parts == part], returns[parts > part]
             curve.append(float(own.mean() if len(own) else later[0] if len(later) else curve[-1]))
-        return Learned(tuple(curve), ended, self._rewarded)
+        return Learned(tuple(curve), ended, self._rewarded, policy=policy)

@@ -22,6 +22,7 @@ from probe.tasks.task import LONGEST_EPISODE, Task
 from probe.training.heads.base import TIMED_STEPS, HeadRuns
 from probe.training.heads.inputs import Encode, Scaling, encode_all, survey
 from probe.training.heads.networks import TrainableEncoder
+from probe.training.heads.policies import Policy
 from probe.training.heads.returns import BAD_REWARD, Learned, Returns, RunFailure
 from probe.training.heads.settings import FeatureSettings, checked_settings
 
@@ -141,7 +142,7 @@ class Sb3Runs(HeadRuns):
     def _policy_arguments(self) -> dict[str, Any]:
         return {"net_arch": [64, 64]}
 
-    def _learn_one(self, seed: int, steps: int, **changes: int) -> _Encoded:
+    def _learn_one(self, seed: int, steps: int, **changes: int) -> tuple[_Encoded, Policy]:
         arguments = self.settings.model_dump(exclude=set(FeatureSettings.model_fields)) | changes
         algorithm = _library().PPO
         if isinstance(self.settings, SacSettings):
@@ -152,15 +153,16 @@ class Sb3Runs(HeadRuns):
             model = algorithm("MlpPolicy", env, policy_kwargs=policy, seed=seed, device="cpu", **arguments)
             model.set_logger(_library().common.logger.Logger(None, []))  # its own makes a folder for each run
             model.learn(steps, callback=lambda *_: len(env.rewards) <= steps)
-        return env
+        network = model.policy  # without the model, which holds the buffer
+        return env, lambda observations: network.predict(self._observe(observations), deterministic=True)[0]
 
     def learn(self, seeds: Sequence[int]) -> Iterator[tuple[int, Learned]]:
         for seed in seeds:
             returns = Returns(self.steps)
             try:
-                env = self._learn_one(seed, self.steps)
+                env, policy = self._learn_one(seed, self.steps)
                 returns.add(np.array(env.rewards[: self.steps]), np.array(env.endings[: self.steps]))
-                learned = returns.learned().scaled_by(self.scaling.factor)
+                learned = returns.learned(policy).scaled_by(self.scaling.factor)
             except Exception as error:  # the user's own code may raise anything
                 learned = Learned.failure(error)
             yield seed, learned

@@ -17,7 +17,6 @@ from probe.networks.network import Agent, fingerprint_of
 from probe.networks.traced import Traced
 from probe.runs.learners.heads.learner import (
     ALGORITHMS,
-    DQN,
     HEAD_BASELINES,
     RANDOM_POLICY,
     RAW,
@@ -35,9 +34,8 @@ from probe.tasks.minigrid import MiniGridTask
 from probe.tasks.registry import find_task
 from probe.tasks.task import Task
 from probe.tracking import each_doubt_once
+from probe.training.heads.algorithms import settings_of
 from probe.training.heads.networks import untrained, weights_module
-from probe.training.heads.sb3 import sb3_settings
-from probe.training.heads.settings import head_settings
 from probe.training.run import check_steps
 from probe.training.spec import one_of
 
@@ -164,11 +162,7 @@ class HeadRequest:
         )
 
     def _learner(self, task: Task) -> HeadLearner:
-        settings: Any
-        if self.algorithm == DQN:
-            settings = head_settings(task.family, self.steps, self.changes)
-        else:
-            settings = sb3_settings(self.algorithm, self.steps, self.changes)
+        settings = settings_of(self.algorithm, task, self.steps, self.changes)
         return HeadLearner(self.algorithm, tuple(sorted(settings.model_dump().items())))
 
     def _treatments(self, fitted: Sequence[tuple[HeadCut, str | None]]) -> Iterator[tuple[HeadCut, Any, str]]:

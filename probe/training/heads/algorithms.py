@@ -1,0 +1,43 @@
+"""From an algorithm's name, which is `dqn`, `sac` or `ppo`, to its settings and its runs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from probe.networks.network import Agent
+from probe.tasks.task import Task
+from probe.training.heads.base import EachSeed, HeadRuns
+from probe.training.heads.baselines import UnfrozenDqn, random_policy
+from probe.training.heads.dqn import FrozenDqn
+from probe.training.heads.inputs import Encode
+from probe.training.heads.sb3 import PpoSettings, SacSettings, Sb3Runs, Sb3Unfrozen, sb3_settings
+from probe.training.heads.settings import FeatureSettings, HeadSettings, head_settings
+
+__all__ = ["EachSeed", "HeadRuns", "frozen_runs", "random_policy", "settings_of", "unfrozen_runs"]
+
+_SETTINGS: dict[str, Any] = {"dqn": HeadSettings, "sac": SacSettings, "ppo": PpoSettings}
+_FROZEN: dict[str, Any] = {"dqn": FrozenDqn, "sac": Sb3Runs, "ppo": Sb3Runs}
+_UNFROZEN: dict[str, Any] = {"dqn": UnfrozenDqn, "sac": Sb3Unfrozen, "ppo": Sb3Unfrozen}
+
+
+def settings_of(algorithm: str, task: Task, steps: int, changes: Mapping[str, Any]) -> FeatureSettings:
+    """The algorithm's defaults for a run of `steps` on `task`, with the user's `changes`.
+
+    They have a field `lanes` if the algorithm's runs go in lockstep.
+    """
+    if algorithm == "dqn":
+        return head_settings(task.family, steps, changes)
+    return sb3_settings(algorithm, steps, changes)
+
+
+def frozen_runs(
+    algorithm: str, task: Task, encode: Encode, settings: Mapping[str, Any], steps: int
+) -> HeadRuns:
+    """Runs of a head on the features that `encode` gives. `settings` are the fields of `settings_of`."""
+    return _FROZEN[algorithm](task, encode, _SETTINGS[algorithm](**settings), steps)
+
+
+def unfrozen_runs(
+    algorithm: str, task: Task, agent: Agent, layer: str, settings: Mapping[str, Any], steps: int
+) -> HeadRuns:
+    """Runs in which a copy of `agent`, up to `layer`, learns with its head."""
+    return _UNFROZEN[algorithm](task, agent, layer, _SETTINGS[algorithm](**settings), steps)
