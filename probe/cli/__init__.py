@@ -2,14 +2,17 @@
 
 import os
 import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import wraps
 from importlib import import_module
 from io import TextIOWrapper
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from probe.cli.command import Command, Group
-from probe.cli.output import show_warnings, stderr
+from probe.cli.output import only_results_on_stdout, show_warnings, stderr
 from probe.errors import ProbeError
 from probe.store.text import escaped
 
@@ -38,8 +41,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """A command whose JSON and exit status no user's code can spoil."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            with only_results_on_stdout() if arguments.get("as_json") else nullcontext():
+                command(**arguments)
+        except SystemExit as stop:
+            raise ProbeError(
+                stop.code if isinstance(stop.code, str) else "Your code called sys.exit() before the end."
+            ) from stop
+
+    return run
+
+
 for name in COMMANDS:
-    app.command(name, cls=Command)(getattr(import_module(f"probe.cli.{name}"), name))
+    app.command(name, cls=Command)(_guarded(getattr(import_module(f"probe.cli.{name}"), name)))
 
 
 def _print_version(asked: bool) -> None:
@@ -78,6 +99,10 @@ def main() -> None:
     # Redirected output on Windows has no ρ, and one letter must not cost the result.
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    if sys.stdout is sys.__stdout__ and sys.stdout and sys.stderr:
+        # Simulators in C and worker processes write to descriptor 1, so the results take another.
+        sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")
+        os.dup2(2, 1)
     try:
         _run()
     except ProbeError as error:

@@ -2,7 +2,9 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from rich import box
@@ -31,10 +33,21 @@ def show_warnings() -> None:
     logger.setLevel(logging.INFO)
 
 
+@contextmanager
+def only_results_on_stdout() -> Iterator[None]:
+    """Send whatever else is printed meanwhile, as by a user's model, to stderr."""
+    stdout.file = sys.stdout
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        stdout.file = None  # type: ignore[assignment]
+
+
 def print_json(document: Any) -> None:
     import json  # here, as `--help` does without it
 
-    print(json.dumps(document, indent=2, allow_nan=False))
+    print(json.dumps(document, indent=2, allow_nan=False), file=stdout.file)
 
 
 def cell(value: object) -> str:
@@ -50,7 +63,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         table.add_column(title, justify="right" if index else "left")
     for row in rows:
         table.add_row(*map(cell, row))
-    Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)
+    Console(file=stdout.file, markup=False, emoji=False, highlight=False, width=10_000).print(table)
 
 
 def print_meanings(meanings: Mapping[str, str]) -> None:

@@ -2,8 +2,9 @@
 
 import difflib
 import importlib
+import sys
 import warnings
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,6 +23,7 @@ def install_advice(what: str, extra: str) -> str:
 
 
 INSTALL_ATARI = install_advice("Atari", "atari")
+_KNOWN_PACKAGES = {"ale_py", "gymnasium", "minatar", "minigrid", "probe"}
 
 
 def registered(env_id: str) -> EnvSpec:
@@ -30,9 +32,12 @@ def registered(env_id: str) -> EnvSpec:
     module, _, name = split_options(env_id)[0].rpartition(":")
     if module:
         try:
-            importlib.import_module(module)
+            with redirect_stdout(sys.stderr):
+                importlib.import_module(module)
         except (ImportError, TypeError) as error:  # a TypeError, if the name starts with a dot
             raise ProbeError(f"Cannot import {module} for {name}: {error}.") from error
+        except (Exception, SystemExit) as error:
+            raise ProbeError(f"Importing {module} for {name} raised {error!r}.") from error
     if name not in gymnasium.registry:
         with suppress(ImportError):
             import ale_py
@@ -46,6 +51,21 @@ def registered(env_id: str) -> EnvSpec:
     nearest = same_game[-3:] or difflib.get_close_matches(name, gymnasium.registry, n=3)
     hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
     raise ProbeError(f"Unknown environment {name!r}.{hint} One from another package is named PACKAGE:ID.")
+
+
+def defining_module(spec: EnvSpec) -> str:
+    entry = spec.entry_point
+    return entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "")
+
+
+def users_modules(env_id: str) -> list[str]:
+    """The modules that register and define it, without those of the families that probe knows."""
+    modules = [split_options(env_id)[0].rpartition(":")[0], defining_module(registered(env_id))]
+    theirs = [name for name in modules if name and name.partition(".")[0] not in _KNOWN_PACKAGES]
+    for name in theirs:
+        with suppress(Exception), redirect_stdout(sys.stderr):  # which making the environment reports
+            importlib.import_module(name)
+    return theirs
 
 
 def make_registered(env_id: str, **settings: Any) -> gymnasium.Env:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, Self
 
 import gymnasium
@@ -12,11 +12,13 @@ import numpy as np
 
 from probe.errors import ProbeError, unknown
 from probe.tasks.goals import select_ranks
-from probe.tasks.gymnasium_ids import install_advice, make_registered, registered
+from probe.tasks.gymnasium_ids import install_advice, make_registered, registered, users_modules
+from probe.tasks.isolation import Isolated
 from probe.tasks.minigrid_tables import Cell, NoTable, list_states, ranked_cells
 from probe.tasks.names import split_options, with_options
 from probe.tasks.task import Task, TaskTable
-from probe.tasks.wrappers import with_array_observations
+from probe.tasks.user_envs import PackageEnv
+from probe.tasks.wrappers import own_arguments, with_array_observations
 
 _PREFIXES = ("minigrid-", "babyai-")
 # Those of MiniGrid's wrappers that change only what is seen of a state, so that a layout keeps its table.
@@ -34,6 +36,10 @@ def _register() -> None:
         import minigrid  # noqa: F401
     except ImportError as error:
         raise ProbeError(install_advice("MiniGrid", "minigrid")) from error
+
+
+def _room_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in own_arguments(options).items() if name != "wrapper"}
 
 
 class FixedLayout(gymnasium.Wrapper):
@@ -105,6 +111,16 @@ class MiniGridTask(Task):
             options["goal"] = self.goal
         return with_options(name, options)
 
+    @cached_property
+    def _users_env(self) -> PackageEnv | None:
+        """The room with its plain images, if it is from a user's own package."""
+        name, options = split_options(self.env_id)
+        return PackageEnv(with_options(name, _room_options(options))) if users_modules(name) else None
+
+    @property
+    def identity(self) -> str:
+        return f"{self._users_env.identity}:{self.id}" if self._users_env else self.id
+
     @property
     def base(self) -> Self:
         return replace(self, layout=None, goal=None)
@@ -139,8 +155,8 @@ class MiniGridTask(Task):
         """With MiniGrid's own dict observations."""
         _register()
         name, options = split_options(self.env_id)
-        options.pop("wrapper", None)
-        env = make_registered(with_options(name, options))
+        make = partial(make_registered, with_options(name, _room_options(options)))
+        env = Isolated(name, make, imports_random=True) if self._users_env else make()
         return env if self.layout is None else FixedLayout(env, self.layout, self.goal)
 
     def _shown(self, room: gymnasium.Env) -> gymnasium.Env:

@@ -13,9 +13,9 @@ from probe.tasks.names import with_options
 from probe.tasks.table_file import TableFile
 from probe.tasks.task import Task
 from probe.tasks.toy_text import ToyText
-from probe.tasks.user_envs import EnvFactory, GivenEnv
+from probe.tasks.user_envs import EnvFactory, GivenEnv, PackageEnv
 
-# Each is asked in turn. The last three consult Gymnasium, which refuses an ID that it does not know.
+# Each is asked in turn. The last four consult Gymnasium, which refuses an ID that it does not know.
 FAMILIES: list[type[Task]] = [
     Goal,
     GivenEnv,
@@ -25,6 +25,7 @@ FAMILIES: list[type[Task]] = [
     MinAtarGame,
     AtariGame,
     ToyText,
+    PackageEnv,
     GymnasiumTask,
 ]
 

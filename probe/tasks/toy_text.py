@@ -1,13 +1,15 @@
 """Gymnasium's toy text: FrozenLake, CliffWalking and Taxi, which carry their own tables."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from probe.tasks.gymnasium_ids import GymnasiumTask, registered
+from probe.tasks.gymnasium_ids import GymnasiumTask, registered, users_modules
 from probe.tasks.names import split_flavour, split_options
 from probe.tasks.task import LONGEST_EPISODE, TaskTable
+from probe.tasks.user_envs import PackageEnv
 
 _MODULES = tuple(f"gymnasium.envs.toy_text.{name}:" for name in ("frozen_lake", "cliffwalking", "taxi"))
 
@@ -21,6 +23,11 @@ class ToyText(GymnasiumTask):
         if not str(registered(split_flavour(text)[0]).entry_point).startswith(_MODULES):
             return None
         return super().parse(text)
+
+    @cached_property
+    def identity(self) -> str:
+        """A user's package may register one with a map of its own."""
+        return PackageEnv(self.env_id).identity if users_modules(self.env_id) else self.id
 
     def why_no_table(self) -> str | None:
         options = split_options(self.env_id)[1]

@@ -7,7 +7,7 @@ from typing import Any, SupportsFloat
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.wrappers import TransformObservation
+from gymnasium.wrappers import TransformAction, TransformObservation
 
 from probe.errors import ProbeError
 from probe.tasks.names import WRAPPER_OPTIONS
@@ -83,10 +83,29 @@ def _with_parts(env: gymnasium.Env, name: str, key: str | None) -> gymnasium.Env
     )
 
 
+def _from_zero(space: gymnasium.Space) -> gymnasium.Space | None:
+    """The space counted from 0, if it is a discrete one that starts elsewhere."""
+    if isinstance(space, spaces.Discrete) and space.start:
+        return spaces.Discrete(space.n)
+    if isinstance(space, spaces.MultiDiscrete) and space.start.any():
+        return spaces.MultiDiscrete(space.nvec)
+    return None
+
+
+def _counted_from_zero(env: gymnasium.Env) -> gymnasium.Env:
+    observations: Any = env.observation_space
+    actions: Any = env.action_space
+    if (space := _from_zero(observations)) is not None:
+        env = TransformObservation(env, lambda observation: observation - observations.start, space)
+    if (space := _from_zero(actions)) is not None:
+        env = TransformAction(env, lambda action: (action + actions.start).astype(actions.dtype), space)
+    return env
+
+
 def with_array_observations(env: gymnasium.Env, name: str, options: Mapping[str, Any]) -> gymnasium.Env:
-    """`env` under the options of its ID. It is closed if it is refused."""
+    """`env` under the options of its ID, with discrete spaces that start at 0. It is closed if refused."""
     try:
-        wrapped = _with_parts(env, name, options.get("observation_key"))
+        wrapped = _counted_from_zero(_with_parts(env, name, options.get("observation_key")))
         for kind, space in (("observations", wrapped.observation_space), ("actions", wrapped.action_space)):
             if not isinstance(space, _ARRAYS):
                 raise ProbeError(

@@ -211,7 +211,8 @@ def test_a_study_keeps_its_goals_and_its_specs_through_later_commands(probe, mon
 
 
 def test_editing_what_an_environment_imports_makes_another_task(probe):
-    Path("my_env.py").write_text("def make():\n    from settings import LENGTH")
+    made = f"def make():\n    from settings import LENGTH\n    return gymnasium.make('{CARTPOLE}')"
+    Path("my_env.py").write_text(f"import gymnasium\n{made}")
     identities = set()
     for length in (1, 2):
         Path("settings.py").write_text("from deeper import LENGTH")

@@ -16,6 +16,11 @@ import gymnasium
 def make_env(g=10.0):
     return gymnasium.make("Pendulum-v1", g=g)
 """
+PACKAGE = """
+import gymnasium
+
+gymnasium.register("Swing-v0", "gymnasium.envs.classic_control:PendulumEnv", kwargs={"g": 2})
+"""
 TABLES = [
     "probe/Maze-v0@3,4",
     "FrozenLake-v1",
@@ -34,6 +39,7 @@ LIVE = [
     "MiniGrid-Dynamic-Obstacles-5x5-v0@1",
     "{folder}/envs.py:make_env+g=3.5",
     "{given}",
+    "contract_envs:Swing-v0",
 ]
 
 
@@ -41,6 +47,7 @@ LIVE = [
 def named(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tasks")
     (folder / "envs.py").write_text(FACTORY)
+    (folder / "contract_envs.py").write_text(PACKAGE)
     np.savez(
         folder / "chain.npz",
         next_states=[[[0, 0], [1, 0]], [[0, 0], [2, 0]], [[1, 1], [2, 2]]],
@@ -51,7 +58,9 @@ def named(tmp_path_factory):
         time_limit=9,
     )
     given = GivenEnv.of(lambda: gymnasium.make("MountainCar-v0"))
-    return lambda text: find_task(text.format(folder=folder, given=given.id))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        yield lambda text: find_task(text.format(folder=folder, given=given.id))
 
 
 def walk(task, seed, steps):

@@ -105,7 +105,9 @@ def test_a_stored_id_runs_no_code_unless_it_is_trusted(env_id):
 
 def test_editing_a_file_makes_another_task_and_moving_it_does_not(tmp_path):
     for name, steps in (("a", 5), ("b", 5), ("c", 6)):
-        (tmp_path / f"{name}.py").write_text(f"def make_env(): return {steps}")
+        (tmp_path / f"{name}.py").write_text(
+            f"import gymnasium\nmake_env = lambda: gymnasium.make('Acrobot-v1', {steps}00)"
+        )
     first, moved, edited = (find_task(f"{tmp_path}/{name}.py:make_env").identity for name in "abc")
     assert first == moved != edited
 
