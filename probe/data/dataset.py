@@ -61,6 +61,7 @@ class Transitions:
         maze: The maze, if these are its fixed transitions. Then `observations` has every state once.
         env: The ID of the environment, if it is known.
         may_jump: Whether the pairs rest on marks of the episodes' ends, which could be wrong.
+        reading_doubts: By topic, what the file left open.
         random_policy: Whether the actions are random, if that is known.
         returns: Reads the discounted return after each, (N,), with NaN where that is cut short. It is None
             without whole episodes of rewards.
@@ -78,6 +79,7 @@ class Transitions:
     may_jump: bool = False
     random_policy: bool | None = None
     returns: Callable[[], np.ndarray] | None = None
+    reading_doubts: Mapping[str, str] = field(default_factory=dict)
     _digests: dict[int, bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
@@ -109,6 +111,8 @@ class Transitions:
     def doubts(self) -> dict[str, str]:
         """What may be wrong with them, by topic."""
         shape = self.observations.shape[1:]
+        if self.reading_doubts:
+            return dict(self.reading_doubts)
         if (
             not self.may_jump
             or self.next_rows is None
@@ -176,6 +180,7 @@ def maze_transitions(maze: Maze) -> Transitions:
 class Dataset:
     """Episode e has `steps[e]` transitions, from row `starts[e]` of `observations` and of `per_observation`.
 
+    An episode's rows are `stride` apart, which is more than 1 where environments take turns.
     A state's successor lies `successor` rows further on; None if there is no telling. `per_step` columns have
     one row per transition, and no row for an episode's final observation.
 
@@ -195,11 +200,15 @@ class Dataset:
     unfinished: np.ndarray | None = None
     may_jump: bool = False
     random_policy: bool | None = None
+    stride: int = 1
+    doubts: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_observations(self.observations.shape[1:], self.observations.dtype)
         paired = self.steps if self.unfinished is None else self.steps - self.unfinished
-        if (self.steps < 0).any() or (self.starts + paired).max(initial=0) > self.rows:
+        if (self.steps < 0).any() or (self.starts + self.stride * (paired - 1))[paired > 0].max(
+            initial=-1
+        ) >= max(self.rows, 0):
             raise ProbeError(
                 f"Its episodes do not add up to its {self.observations.shape[0]:,} observations."
             )
@@ -230,28 +239,49 @@ class Dataset:
 
         ends = np.zeros(len(drawn), bool)
         if TERMINATED in self.labels:
-            ends = _read(source, self.labels[TERMINATED], starts(TERMINATED) + lengths - 1).ravel() != 0
+            ends = (
+                _read(
+                    source, self.labels[TERMINATED], starts(TERMINATED) + self.stride * (lengths - 1)
+                ).ravel()
+                != 0
+            )
         read, limit = partial(_read, source, self.labels[REWARDS]), time_limit_of(lengths, ends)
-        return discounted_returns(read, starts(REWARDS)[own] + times, times, lengths[own], ends[own], limit)
+        positions = starts(REWARDS)[own] + self.stride * times
+        return discounted_returns(read, positions, times, lengths[own], ends[own], limit, self.stride)
+
+    def _actions(self, source: str, read: Callable[[], np.ndarray]) -> np.ndarray:
+        """Discrete actions are counted from 0, where the data show that they start elsewhere."""
+        actions, count = read(), self.action_count
+        if actions.dtype.kind not in "iu" or (actions.min() >= 0 and (not count or actions.max() < count)):
+            return actions
+        with reading(Path(source)):
+            every = np.asarray(self.labels[ACTIONS][:], np.int64)
+        first = every.min(axis=0)
+        if count:
+            return actions - first if every.max() - first.min() + 1 == count else actions
+        return actions - np.minimum(first, 0)
 
     def draw(self, source: str, count: int, seed: int = 0) -> Transitions:
-        """Up to `count` transitions, uniformly without replacement, in the file's order."""
+        """Up to `count` transitions, uniformly without replacement, in the order of their episodes."""
         if self.size < 2:
             raise ProbeError(f"{source} holds {self.size} transition(s), and measuring takes two or more.")
         steps = np.sort(np.random.default_rng(seed).choice(self.size, min(count, self.size), replace=False))
         first_steps = starts_of(self.steps)
         episodes = np.searchsorted(first_steps, steps, "right") - 1
-        rows = self.starts[episodes] + steps - first_steps[episodes]
+        times = steps - first_steps[episodes]
+        rows = self.starts[episodes] + self.stride * times
         columns = {
             name: partial(_read, source, column, steps if name in self.per_step else rows)
             for name, column in self.labels.items()
         }
+        if ACTIONS in columns:
+            columns[ACTIONS] = partial(self._actions, source, columns[ACTIONS])
         next_rows = None if self.successor is None else rows + self.successor
         if next_rows is not None and self.unfinished is not None:
             starts = self.starts[episodes]
-            is_last = self.unfinished[episodes] & (rows == starts + self.steps[episodes] - 1)
-            next_rows[is_last] = np.maximum(rows - 1, starts)[is_last]
-        returns = cache(partial(self._returns, source, episodes, steps - first_steps[episodes]))
+            is_last = self.unfinished[episodes] & (times == self.steps[episodes] - 1)
+            next_rows[is_last] = np.maximum(rows - self.stride, starts)[is_last]
+        returns = cache(partial(self._returns, source, episodes, times))
         return Transitions(
             source,
             self.observations,
@@ -264,6 +294,7 @@ class Dataset:
             may_jump=self.may_jump,
             random_policy=self.random_policy,
             returns=returns if REWARDS in columns else None,
+            reading_doubts=self.doubts,
         )
 
 

@@ -15,6 +15,7 @@ def discounted_returns(
     lengths: np.ndarray,
     terminates: np.ndarray,
     time_limit: int | None = None,
+    stride: int = 1,
 ) -> np.ndarray:
     """Σ γᵏ rₜ₊ₖ over the next `HORIZON` steps, or NaN where the record may stop before those are over.
 
@@ -28,11 +29,12 @@ def discounted_returns(
         lengths: (N,), how many steps of its episode are recorded.
         terminates: (N,), whether the last of those is terminal.
         time_limit: The number of steps at which episodes are cut, if there is one.
+        stride: How far apart an episode's steps lie in the record.
     """
     ahead = np.arange(HORIZON)
     is_recorded = ahead < (lengths - times)[:, None]
     rewards = np.zeros(is_recorded.shape)
-    rewards[is_recorded] = read_rewards((positions[:, None] + ahead)[is_recorded]).ravel()
+    rewards[is_recorded] = read_rewards((positions[:, None] + stride * ahead)[is_recorded]).ravel()
     is_whole = terminates | is_recorded[:, -1]
     if time_limit:
         is_whole &= times + HORIZON <= time_limit

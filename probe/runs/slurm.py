@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import time
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -74,7 +75,17 @@ def _parts(study: Study, stage: str) -> list[Part]:
     return [Part(index, count) for index in sorted(busy)]
 
 
+def _check_script_text(slurm: Slurm, folder: Path) -> None:
+    """Each goes on an #SBATCH line, where quoting does not hold a line break."""
+    texts = {f"`{name}` in [slurm]": value for name, value in slurm if isinstance(value, str)}
+    texts |= {f"`{name}` in [slurm.options]": str(value) for name, value in slurm.options.items()}
+    for what, text in (texts | {"The results folder's path": str(folder.resolve())}).items():
+        if any(unicodedata.category(character) in ("Cc", "Zl", "Zp") for character in text):
+            raise ProbeError(f"{what} has a line break or a control character: {text!r}. Remove it.")
+
+
 def _submitter(slurm: Slurm, folder: Path, device: str) -> Any:
+    _check_script_text(slurm, folder)
     submitit = _submitit()
     if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
         raise ProbeError("Slurm's sbatch, srun and squeue are not on the PATH. Run this on a submit node.")

@@ -2,8 +2,9 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import PurePosixPath
 
 import pandas as pd
@@ -64,31 +65,33 @@ def _plain(value: object) -> Hashable:
         return None
     if not isinstance(value, str):
         return value
-    return unicodedata.normalize("NFKC", value).casefold().replace("\\", "/").removeprefix("./")
+    return unicodedata.normalize("NFC", value).replace("\\", "/").removeprefix("./")
 
 
-def _spellings(encoder: Mapping[Hashable, object]) -> Iterator[Hashable]:
-    """Its name, and every end of its path, with or without the extension."""
-    yield _plain(encoder["name"])
-    if isinstance(encoder["path"], str):
-        path = PurePosixPath(str(_plain(encoder["path"])))
-        for parts in (path.parts, path.with_suffix("").parts):
+def _caseless(value: object) -> Hashable:
+    plain = _plain(value)
+    return unicodedata.normalize("NFKC", plain).casefold() if isinstance(plain, str) else plain
+
+
+def _path_ends(path: object) -> Iterator[str]:
+    """Every end of a path, with or without the extension."""
+    if isinstance(path, str):
+        whole = PurePosixPath(str(_plain(path)))
+        for parts in (whole.parts, whole.with_suffix("").parts):
             yield from (str(PurePosixPath(*parts[start:])) for start in range(len(parts)))
 
 
-def _encoders_by_key(encoders: pd.DataFrame, keys: Mapping[str, str]) -> dict[tuple, set[str]]:
-    found = defaultdict(set)
-    others = [key for key in keys if key != "name"]
+def _encoders_by_key(
+    encoders: pd.DataFrame, keys: Mapping[str, str], spell: Callable[[object], Hashable]
+) -> dict[tuple, set[str]]:
+    by_path, by_own_key = defaultdict(set), defaultdict(set)
     for encoder in encoders.to_dict("records"):
-        rest = tuple(_plain(encoder[key]) for key in others)
-        for start in [(one,) for one in _spellings(encoder)] if "name" in keys else [()]:
-            found[start + rest].add(encoder["encoder_id"])
-    if "name" in keys:  # an exact name stands above the end of another's path
-        for encoder in encoders.to_dict("records"):
-            found[_plain(encoder["name"]), *(_plain(encoder[key]) for key in others)] = {
+        by_own_key[tuple(spell(encoder[key]) for key in keys)].add(encoder["encoder_id"])
+        for end in _path_ends(encoder["path"]) if "name" in keys else ():
+            by_path[tuple(spell(end if key == "name" else encoder[key]) for key in keys)].add(
                 encoder["encoder_id"]
-            }
-    return found
+            )
+    return by_path | by_own_key  # an exact name stands above the end of another's path
 
 
 def _described(keys: Mapping[str, str], values: tuple) -> str:
@@ -102,20 +105,39 @@ def _some(names: list[str]) -> str:
 
 
 def _matches(encoders: pd.DataFrame, scores: pd.DataFrame, keys: Mapping[str, str]) -> list[set[str]]:
-    by_key = _encoders_by_key(encoders, keys)
-    rows = scores[list(keys.values())].itertuples(index=False)
-    return [by_key.get(tuple(map(_plain, row)), set()) for row in rows]
+    """The encoders that each score fits. Letter case is overlooked for those that no score fits exactly."""
+    rows = list(scores[list(keys.values())].itertuples(index=False))
+    exact, loose = (
+        [by_key.get(tuple(map(spell, row)), set()) for row in rows]
+        for spell in (_plain, _caseless)
+        for by_key in [_encoders_by_key(encoders, keys, spell)]
+    )
+    scored = set[str]().union(*exact)
+    return [one or other - scored for one, other in zip(exact, loose, strict=True)]
 
 
 def _best_keys(encoders: pd.DataFrame, scores: pd.DataFrame, offered: Mapping[str, str]) -> dict[str, str]:
-    """The columns to join by: those that give the most scores exactly one encoder."""
+    """The columns to join by: those that give the most encoders a score, and of those, the most columns."""
     facts = {key: column for key, column in offered.items() if key != "name"}
-    choices = [facts] if facts else []
-    if "name" in offered:
-        choices += [{"name": offered["name"]}, dict(offered)]
-        if "spec" not in offered:  # people call a method by its name too
-            choices.append({"spec": offered["name"]} | facts)
-    return max(choices, key=lambda keys: sum(len(one) == 1 for one in _matches(encoders, scores, keys)))
+    if "name" not in offered:
+        return facts
+    choices = [
+        {"name": offered["name"], **dict(some)}
+        for count in range(len(facts), -1, -1)
+        for some in combinations(facts.items(), count)
+    ]
+    if "spec" not in offered:  # people call a method by its name too
+        choices.append({"spec": offered["name"]} | facts)
+    # Names are overlooked only if the other columns tell the same rows apart, or other methods' would join.
+    if facts and (scores.groupby(list(facts.values()))[offered["name"]].nunique() <= 1).all():
+        names_fit = any(any(_matches(encoders, scores, keys)) for keys in choices)
+        choices += [facts] if "spec" in facts or not names_fit else []
+
+    def scored(keys: Mapping[str, str]) -> tuple[int, bool]:
+        matches = _matches(encoders, scores, keys)
+        return len(set[str]().union(*(one for one in matches if len(one) == 1))), any(matches)
+
+    return max(choices, key=scored)
 
 
 def join_scores(

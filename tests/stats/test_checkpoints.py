@@ -97,3 +97,36 @@ def test_what_is_left_over_is_counted_and_named():
 def test_scores_that_cannot_be_placed_are_refused(columns, cause):
     with pytest.raises(ProbeError, match=cause):
         joined(**columns)
+
+
+def scores_of(names, **columns):
+    measured = pd.DataFrame({"name": names, "encoder_id": names, "seed": range(len(names)), "step": 10})
+    rows = join_scores(measured.assign(sparsity=0.5), pd.DataFrame(columns), "reward", {}).rows
+    return rows.set_index("name")["reward"].dropna().to_dict()
+
+
+@pytest.mark.parametrize(
+    ("columns", "right"),
+    [
+        ({"name": ["p0", "q0", "p1", "q1"], "seed": [0, 0, 1, 1]}, {"p0": 1, "p1": 3}),
+        ({"name": ["p0", "q1", "q2", "q3"], "seed": [0, 1, 2, 3]}, {"p0": 1}),
+        ({"name": ["p0", "p0", "p1", "p1"], "step": [10, 20, 20, 10]}, {"p0": 1, "p1": 4}),
+        ({"name": ["p0", "p0", "p1", "p1"], "seed": [70, 71, 70, 71]}, {"p0": 1.5, "p1": 3.5}),
+        ({"name": ["calm-sky", "red-fox", "old-oak", "icy-bay"], "seed": [1, 0, 2, 3]}, {"p0": 2, "p1": 1}),
+    ],
+)
+def test_no_score_of_another_method_or_step_is_taken_in(columns, right):
+    assert scores_of(["p0", "p1"], **columns, reward=[1, 2, 3, 4]) == right
+
+
+def test_names_that_fit_nothing_are_not_averaged_by_seed():
+    with pytest.raises(ProbeError, match="No score matches"):
+        scores_of(["p0", "p1"], name=["x", "y"], seed=[0, 0], reward=[1, 2])
+
+
+def test_letter_case_counts_where_it_tells_names_apart():
+    both = {"name": ["vit-L", "vit-l", "CNN"], "reward": [9, 1, 5]}
+    assert scores_of(["vit-l", "vit-L", "cnn"], **both) == {"vit-L": 9, "vit-l": 1, "cnn": 5}
+    assert scores_of(["vit-l", "cnn"], **both) == {"vit-l": 1, "cnn": 5}
+    with pytest.raises(ProbeError, match="fits 2 representations"):
+        scores_of(["vit-l", "vit-L"], name=["VIT-L"], reward=[1])

@@ -1,5 +1,6 @@
 """One row per step, all episodes end to end: D4RL, d3rlpy 1 and plain `.npz` files."""
 
+import logging
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -16,9 +17,11 @@ from probe.data.dataset import (
     observation_paths,
     side_by_side,
 )
+from probe.data.vectorised import head_rows, matching_lag, nearest_lag, spends_steps_on_resets
 from probe.errors import ProbeError
 from probe.store.columns import Column, LazyColumn, joined, listing, take
 
+logger = logging.getLogger(__name__)
 _NAMES = {
     "observations": ("observations", "obs", "observation", "states", "state"),
     "next": ("next_observations", "next_obs", "obs_next", "next_observation", "next_states", "next_state"),
@@ -31,6 +34,7 @@ _NAMES = {
     "episodes": ("episodes", "episode", "episode_ids", "episode_id"),
 }
 _MARKS = (TERMINATED, "truncated", "ended", "started", "episodes")
+_END_FLAGS = {TERMINATED, "truncated", "ended"}
 _SCAN_ROWS = 1 << 20
 _FEWEST_REPEATS = 20
 
@@ -41,7 +45,7 @@ def _flags(column: Column, start: int, stop: int) -> np.ndarray:
 
 def _ends_in(marks: Mapping[str, Column], start: int, stop: int) -> Iterator[np.ndarray]:
     """Rows from `start` after which an episode ends."""
-    for role in marks.keys() & {TERMINATED, "truncated", "ended"}:
+    for role in marks.keys() & _END_FLAGS:
         yield np.flatnonzero(_flags(marks[role], start, stop))
     if "started" in marks:
         yield np.flatnonzero(_flags(marks["started"], start + 1, stop + 1))
@@ -64,6 +68,48 @@ def _episode_starts(marks: Mapping[str, Column], rows: int, cap: int | None) -> 
     return np.repeat(starts, pieces) + cap * (
         np.arange(pieces.sum()) - np.repeat(pieces.cumsum() - pieces, pieces)
     )
+
+
+def _environments(known: Mapping[str, Column], marks: Mapping[str, Column]) -> tuple[int, dict[str, str]]:
+    """How many environments take turns in the rows, and a doubt if the data only hint at several."""
+    count = head_rows(known["observations"])
+    if count < 2:
+        return 1, {}
+    rows = np.asarray(known["observations"][:count])
+    if "next" in known:
+        lag = matching_lag(rows, np.asarray(known["next"][:count])) or 1
+    else:
+        ends = np.zeros(count, bool)
+        for role in marks.keys() & _END_FLAGS:
+            ends |= _flags(marks[role], 0, count)
+        lag, is_settled = nearest_lag(rows, ends)
+        if not is_settled and "started" in marks:
+            is_settled = nearest_lag(rows, np.roll(_flags(marks["started"], 0, count), -lag))[1]
+        if not is_settled and "episodes" in marks:
+            episodes = np.asarray(marks["episodes"][:count])
+            is_settled = matching_lag(episodes, episodes) == lag
+        if not is_settled:
+            return 1, {
+                "interleaved": f"each row is most like the one {lag} rows on, as if {lag} environments were "
+                "interleaved. If so, dynamics awareness is too low: save `next_observations` too"
+            }
+    if lag > 1:
+        logger.info(f"The rows are of {lag} environments in turn, and are read so.")
+    return lag, {}
+
+
+def _episodes(
+    marks: Mapping[str, Column], rows: int, lag: int, cap: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each episode's first row and its number of rows, one environment after another."""
+    if lag == 1:
+        starts = _episode_starts(marks, rows, cap)
+        return starts, np.diff(starts, append=rows)
+    order = np.concatenate([np.arange(first, rows, lag) for first in range(lag)])
+    in_order = {role: np.asarray(column[:rows]).ravel()[order] for role, column in marks.items()}
+    in_order["started"] = (in_order.get("started", 0) != 0) | (order < lag)
+    starts = _episode_starts(in_order, rows, cap)
+    return order[starts], np.diff(starts, append=rows)
 
 
 def _goes_on_after_terminals(marks: Mapping[str, Column], options: ReadOptions) -> bool:
@@ -124,8 +170,25 @@ def read_flat(columns: Mapping[str, Column], options: ReadOptions) -> Dataset:
     ends = {"ended": known["ended"]} if "episode_terminals" in columns else marks
     if "next" not in known and _goes_on_after_terminals(ends, options):
         ends = {role: column for role, column in ends.items() if role != TERMINATED}
-    starts = _episode_starts(ends, rows, options.episode_cap)
-    steps = np.diff(starts, append=rows)
+    is_paired = "next" in known or bool(marks) or options.episode_cap is not None
+    lag, doubts = _environments(known, ends) if is_paired else (1, {})
+    starts, steps = _episodes(ends, rows, lag, options.episode_cap)
+    last = starts + lag * (steps - 1)
+    # The episodes whose final observation has a row of its own, which is then no part of the next episode.
+    has_final = np.zeros(len(starts), bool)
+    if ends and not options.episode_cap and ends.keys() <= _END_FLAGS:
+        resets = spends_steps_on_resets(known, last[(last + 2 * lag < rows) & (steps > 1)], lag)
+        # No episode ends on a step that only resets.
+        if resets and (steps[(starts >= lag) & (last + lag < rows)] > 1).all():
+            logger.info("The row after each episode's end only resets the environment, and is left out.")
+            has_final = last + lag < rows
+            follows = np.r_[False, has_final[:-1]]
+            starts, steps = starts + lag * follows, steps - follows
+        elif resets is None:
+            doubts["resets"] = (
+                "the row after an episode's end may still show that episode. If a vector environment spent "
+                "that step on a reset, leave those rows out, or dynamics awareness is too low"
+            )
     labels = {
         name: column
         for name, column in columns.items()
@@ -136,11 +199,12 @@ def read_flat(columns: Mapping[str, Column], options: ReadOptions) -> Dataset:
     if "next" in known:
         both = [observations, known["next"]]
         observations, successor = joined("observations", both.__getitem__, [rows, rows]), rows
-    elif marks or options.episode_cap is not None:
+    elif is_paired:
         if TERMINATED in marks and "episode_terminals" not in columns and rows:
-            unfinished = take(marks[TERMINATED], starts + steps - 1).ravel() != 0
+            unfinished = (take(marks[TERMINATED], last).ravel() != 0) & ~has_final
         # The row after an episode's last is another episode's.
-        steps, successor = np.maximum(steps - (1 if unfinished is None else ~unfinished), 0), 1
+        keeps_last = has_final if unfinished is None else has_final | unfinished
+        steps, successor = np.maximum(steps - ~keeps_last, 0), lag
     names = {"episode_terminals": "d3rlpy 1", "terminals": "D4RL"}
     format = next((format for name, format in names.items() if name in columns), "arrays")
     return Dataset(
@@ -152,4 +216,6 @@ def read_flat(columns: Mapping[str, Column], options: ReadOptions) -> Dataset:
         per_observation=labels,
         unfinished=unfinished,
         may_jump=True,
+        stride=lag,
+        doubts=doubts,
     )

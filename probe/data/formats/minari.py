@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from probe.data.dataset import (
+    ACTIONS,
     MAX_EPISODES,
     TERMINATED,
     Dataset,
@@ -45,6 +46,16 @@ def _space(file: h5py.File, name: str) -> dict[str, object]:
     with reading(beside):
         metadata = json.loads(beside.read_text(encoding="utf-8-sig")) if beside.exists() else file.attrs
     return dict(json.loads(metadata.get(name, "{}")))
+
+
+def _from_zero(column: Column, space: dict[str, object]) -> Column:
+    """The values of a discrete space, counted from 0 as in an environment."""
+    first = np.asarray(space.get("start", 0))
+    if not first.any():
+        return column
+    return LazyColumn(
+        column.shape, column.dtype, lambda start, stop: (column[start:stop] - first).astype(column.dtype)
+    )
 
 
 def _decoded(frames: Column) -> Column:
@@ -83,12 +94,16 @@ def read_minari(file: h5py.File, options: ReadOptions) -> Dataset | None:
 
     paths = observation_paths("observations", first, options)
     observations = side_by_side([joined(path, partial(part, path), steps + 1) for path in paths])
-    columns = {
+    columns: dict[str, Column] = {
         TERMINATED if name == "terminations" else name: joined(name, partial(part, name), steps)
         for name, column in first.items()
         if not name.startswith(("observations", "truncations")) and column.shape[0] - steps[0] in (0, 1)
     }
     space = _space(file, "action_space")
+    if ACTIONS in columns:
+        columns[ACTIONS] = _from_zero(columns[ACTIONS], space)
+    if paths == ["observations"]:
+        observations = _from_zero(observations, _space(file, "observation_space"))
     actions = space.get("n") if space.get("type") != "MultiBinary" else None
     return whole_episodes(
         "Minari", observations, steps, columns, actions if isinstance(actions, int) else None
