@@ -191,7 +191,7 @@ def test_losses_on_other_layers(activation, aux, changes, device):
 
 @pytest.mark.parametrize("shift_probability", [0, 0.5])
 @pytest.mark.parametrize(("activation", "maze"), [("fta", thesis_maze()), ("relu", parse_maze("G..#\n...."))])
-def test_a_loss_on_the_compiled_convolutions(activation, maze, shift_probability):
+def test_a_loss_on_the_convolutions(activation, maze, shift_probability):
     settings = strong("atc-consecutive") | {"shift_probability": shift_probability}
     run = training_run(activation, "atc-consecutive", 0, maze, settings=settings, step_size=1e-5)
     assert_follows_plain([run], "cpu", 40)

@@ -36,9 +36,6 @@ class AuxiliaryLoss(nn.Module):
     stacks: ClassVar[bool] = False
     # Whether it takes the place of the TD loss.
     replaces_td: ClassVar[bool] = False
-    # Whether `batch.convolved` runs in the kernels. That is faster but rounds differently, so it is not the
-    # default: a seed's curves must not change between releases.
-    compiled_convolutions: ClassVar[bool] = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()

@@ -59,7 +59,6 @@ class ConsecutiveTemporalContrast(TemporalContrast):
     """
 
     defaults = TemporalContrast.defaults | {"attach": "conv"}
-    compiled_convolutions = True
 
     def forward(self, batch: Batch) -> Tensor:
         now, later, counts = batch.sample_consecutive_pairs(self.settings["offset"])

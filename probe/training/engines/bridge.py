@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from probe.constants import SHIFT_SIDE
 from probe.errors import ProbeError
@@ -13,10 +12,9 @@ from probe.kernels.convolved import convolved_backward, convolved_forward
 from probe.kernels.network import Network, forward
 from probe.kernels.products import add_rows
 from probe.networks.agent import ACTIONS, MazeTrunk
-from probe.training.auxiliary.batch import Which, render
+from probe.training.auxiliary.batch import Which
 from probe.training.engines.buffers import MAX_SHIFTED
 from probe.training.engines.compiled import CompiledNetwork
-from probe.training.engines.layout import encoder_views
 from probe.training.engines.objective import no_momentum
 
 
@@ -27,7 +25,6 @@ class KernelNetworks:
         encoder = agents[0].run.network.encoder
         assert isinstance(encoder, MazeTrunk)
         self._agents, self._images, self._encoder = agents, images, encoder
-        self._compiled_convolutions = any(loss.compiled_convolutions for loss in agents[0].run.losses)
         self._returns: list[Callable[[], None]] = []
 
     def _networks(self, which: Which) -> list[Network]:
@@ -78,14 +75,11 @@ class KernelNetworks:
         return self._outputs(observations, which, "q", ACTIONS)
 
     def convolved(self, observations: Tensor, which: Which) -> Tensor:
-        convolve = self._convolve_in_kernels if self._compiled_convolutions else self._convolve_in_torch
         each = zip(self._agents, self._networks(which), self._checked(observations), strict=True)
-        outputs = [convolve(agent, network, row) for agent, network, row in each]
+        outputs = [self._convolve(agent, network, row) for agent, network, row in each]
         return torch.stack(outputs).view(*observations.shape, -1)
 
-    def _convolve_in_kernels(
-        self, agent: CompiledNetwork, network: Network, observations: np.ndarray
-    ) -> Tensor:
+    def _convolve(self, agent: CompiledNetwork, network: Network, observations: np.ndarray) -> Tensor:
         slots = np.empty_like(observations)
         outputs = np.empty((len(observations), *network.background.pre2.shape), np.float32)
         forward(network, observations % len(self._images), slots)
@@ -98,28 +92,6 @@ class KernelNetworks:
 
         self._returns.append(give_back)
         return leaf[:, :-1].mT.flatten(1)  # without the spare spot, and in PyTorch's order
-
-    def _convolve_in_torch(
-        self, agent: CompiledNetwork, network: Network, observations: np.ndarray
-    ) -> Tensor:
-        x, views = render(self._images, torch.from_numpy(observations)), encoder_views(network.encoder)
-        leaves: dict[str, Tensor] = {}
-        for name in ("conv1", "conv2"):
-            layer = getattr(self._encoder, name)
-            keys = {f"encoder.{name}.{part}": like.shape for part, like in layer.named_parameters()}
-            pair = [torch.from_numpy(views[key].copy().reshape(shape)) for key, shape in keys.items()]
-            weight, bias = (tensor.requires_grad_(network is agent.online) for tensor in pair)
-            leaves.update(zip(keys, pair, strict=True))
-            x = functional.conv2d(x, weight, bias, layer.stride, layer.padding).relu()
-
-        def give_back() -> None:
-            slopes = encoder_views(agent.gradient.encoder)
-            for key, leaf in leaves.items():
-                if leaf.grad is not None:
-                    slopes[key] += leaf.grad.numpy().reshape(slopes[key].shape)
-
-        self._returns.append(give_back)
-        return x.flatten(1)
 
     def give_back_gradients(self) -> None:
         """After `backward`: add the leaves' gradients to the kernels'."""
