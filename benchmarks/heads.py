@@ -1,7 +1,9 @@
 """`--learner dqn` over whole runs, against Stable-Baselines3's DQN, and against Atari's bare emulator."""
 
 import tempfile
+from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -19,7 +21,8 @@ from probe.cli.output import print_table
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.encoders.playing import env_example
 from probe.networks.agent import seeded
-from probe.networks.network import Agent
+from probe.networks.blocks import Residual
+from probe.networks.network import OUTPUT, Agent
 from probe.tasks.registry import find_task
 from probe.tasks.task import Task
 from probe.training.heads.baselines import UnfrozenDqn
@@ -27,7 +30,8 @@ from probe.training.heads.dqn import FrozenDqn
 from probe.training.heads.networks import frozen_features
 from probe.training.heads.settings import HeadSettings, head_settings
 
-SEEDS, ROUNDS = list(range(8)), 3
+MINATAR, MINIGRID = "MinAtar/Breakout-v1", "MiniGrid-FourRooms-v0@3"
+SEEDS, ROUNDS, FEATURES = list(range(8)), 3, 128
 STEPS, ATARI_STEPS, SB3_STEPS, TRAINING_STEPS = 40_000, 2_000, 4_000, 6_000
 
 
@@ -38,29 +42,57 @@ def _imported(network: nn.Sequential, task: Task) -> Agent:
         return load_agent(Path(folder, "weights.pt"), LoadOptions(), env_example(env))
 
 
-def trained_agent(task: Task, steps: int) -> Agent:
-    """MinAtar's own network, with 128 features, after DQN has trained it for `steps`."""
+def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1)
+
+
+def tuned(channels: int, side: int) -> nn.Sequential:
+    """MinAtar's own network."""
+    linear = nn.Linear(16 * (side - 2) ** 2, FEATURES)
+    return nn.Sequential(nn.Conv2d(channels, 16, 3), nn.ReLU(), nn.Flatten(), linear, nn.ReLU())
+
+
+def residual(channels: int, side: int) -> nn.Sequential:
+    block = Residual(_convolution(16, 16), _convolution(16, 16))
+    stem = _convolution(channels, 16), nn.MaxPool2d(2), block, nn.ReLU(), nn.Flatten()
+    return nn.Sequential(*stem, nn.Linear(16 * (side // 2) ** 2, FEATURES), nn.LayerNorm(FEATURES), nn.Tanh())
+
+
+def group_norm(channels: int, side: int) -> nn.Sequential:
+    first = _convolution(channels, 16), nn.GroupNorm(4, 16), nn.ELU()
+    second = _convolution(16, 32, stride=2), nn.ELU(), nn.AvgPool2d(2), nn.Flatten()
+    return nn.Sequential(*first, *second, nn.Linear(32 * (side // 4) ** 2, FEATURES), nn.ELU())
+
+
+def perceptron(channels: int, side: int) -> nn.Sequential:
+    first = nn.Flatten(), nn.Linear(channels * side**2, 256), nn.LayerNorm(256), nn.GELU()
+    return nn.Sequential(*first, nn.Linear(256, FEATURES), nn.Tanh())
+
+
+CASES = [(MINATAR, design) for design in (tuned, residual, group_norm, perceptron)] + [(MINIGRID, tuned)]
+
+
+def trained_encoder(task: Task, design: Callable[[int, int], nn.Module], steps: int) -> Agent:
+    """A module of that design, after DQN has trained it for `steps`."""
     with closing(task.make_env()) as env, seeded(0):
         side, _, channels = env.observation_space.shape
-        layers = nn.Conv2d(channels, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16 * (side - 2) ** 2, 128)
-        agent = _imported(nn.Sequential(*layers, nn.ReLU(), nn.Linear(128, env.action_space.n)), task)
+        options = LoadOptions(assume={"layout": "chw", "scale": 1})
+        agent = load_agent(design(channels, side), options, env_example(env))
         settings = head_settings(task.family, steps, {"step_size": 2.5e-4})
-        scratch = UnfrozenDqn(task, agent, agent.network.default_layer, settings, steps)
-        learner = scratch.new_learner(0, settings)
+        learner = UnfrozenDqn(task, agent, OUTPUT, settings, steps).new_learner(0, settings)
         cpu_seconds(lambda: list(islice(learner.steps(env, 0), steps)))
-    return Agent(agent.format, learner.network[0].network, agent.conventions, agent.fingerprint)
+    return replace(agent, network=learner.network[0].network)
 
 
 def _sb3_microseconds(task: Task, agent: Agent, settings: HeadSettings) -> float:
     """At its best: the bare encoder is an observation wrapper, so that its buffer holds features too."""
-    convolution, linear = (layer.affine for layer in agent.network.trunk[:2])
-    encoder = nn.Sequential(convolution, nn.ReLU(), nn.Flatten(0), linear, nn.ReLU())
+    encoder = agent.network.function
 
     @torch.inference_mode()
     def encode(observation: np.ndarray) -> np.ndarray:
-        return encoder(torch.from_numpy(observation).float().permute(2, 0, 1)).numpy()
+        return encoder(torch.from_numpy(observation).float().permute(2, 0, 1)[None]).numpy()[0]
 
-    features = gymnasium.spaces.Box(-np.inf, np.inf, (128,))
+    features = gymnasium.spaces.Box(-np.inf, np.inf, (FEATURES,))
     model = DQN(
         "MlpPolicy",
         gymnasium.wrappers.TransformObservation(task.make_env(), encode, features),
@@ -79,10 +111,10 @@ def _sb3_microseconds(task: Task, agent: Agent, settings: HeadSettings) -> float
     return cpu_seconds(lambda: model.learn(SB3_STEPS)) / SB3_STEPS * 1e6
 
 
-def _our_microseconds(task: Task, agent: Agent, steps: int) -> float:
+def _our_microseconds(task: Task, agent: Agent, layer: str, steps: int) -> float:
     """With the encoding of a table, and the making of environments and buffers."""
     settings = head_settings(task.family, steps, {"learning_starts": 32})
-    new_runs = partial(FrozenDqn, task, frozen_features(agent, agent.network.default_layer), settings, steps)
+    new_runs = partial(FrozenDqn, task, frozen_features(agent, layer), settings, steps)
     new_runs().seconds(SEEDS)  # loads the kernels
     outcomes = []
     seconds = cpu_seconds(lambda: outcomes.extend(new_runs().learn(SEEDS)))
@@ -121,19 +153,27 @@ def _medians(*timings: partial[float]) -> list[float]:
     ]
 
 
-def run() -> None:
-    rows = []
-    for env_id in ("MinAtar/Breakout-v1", "MiniGrid-FourRooms-v0@3"):
-        task = find_task(env_id)
-        agent, settings = trained_agent(task, TRAINING_STEPS), head_settings(task.family, STEPS, {})
-        theirs, ours = _medians(
-            partial(_sb3_microseconds, task, agent, settings), partial(_our_microseconds, task, agent, STEPS)
-        )
-        rows.append([env_id, "SB3's DQN", round(theirs), round(ours, 1), f"{theirs / ours:.1f}× as fast"])
+def design_row(env_id: str, design: Callable[[int, int], nn.Module]) -> list[object]:
+    task = find_task(env_id)
+    agent, settings = trained_encoder(task, design, TRAINING_STEPS), head_settings(task.family, STEPS, {})
+    theirs, ours = _medians(
+        partial(_sb3_microseconds, task, agent, settings),
+        partial(_our_microseconds, task, agent, OUTPUT, STEPS),
+    )
+    name = f"{env_id}, {design.__name__}"
+    return [name, "SB3's DQN", round(theirs), round(ours, 1), f"{theirs / ours:.1f}× as fast"]
+
+
+def atari_row() -> list[object]:
     task = find_task("ALE/Pong-v5")
     agent = _nature_agent(task)
     bare, ours = _medians(
-        partial(_bare_microseconds, task, agent), partial(_our_microseconds, task, agent, ATARI_STEPS)
+        partial(_bare_microseconds, task, agent),
+        partial(_our_microseconds, task, agent, agent.network.default_layer, ATARI_STEPS),
     )
-    rows.append([task.id, "emulator and encoder", round(bare), round(ours), f"{ours / bare:.2f}× as long"])
+    return [task.id, "emulator and encoder", round(bare), round(ours), f"{ours / bare:.2f}× as long"]
+
+
+def run() -> None:
+    rows = [*(design_row(*case) for case in CASES), atari_row()]
     print_table(["µs per step", "baseline", "it takes", "we take", "ratio"], rows)

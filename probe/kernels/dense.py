@@ -88,14 +88,3 @@ def affine_product(
                     row6, row7 = multiply_add(a6[k], across, row6), multiply_add(a7[k], across, row7)
                 _keep(out, i, j, rectify and last == len(b), (row0, row1, row2, row3))
                 _keep(out, i + 4, j, rectify and last == len(b), (row4, row5, row6, row7))
-
-
-@kernel
-def gather(values: np.ndarray, sources: np.ndarray, out: np.ndarray) -> None:
-    """out[n · len(sources) + i, k] = values[n, sources[i, k]]. Where a source is negative, `out` is left."""
-    for n in range(len(values)):
-        for i in range(len(sources)):
-            given, places, row = values[n], sources[i], out[n * len(sources) + i]
-            for k in range(len(places)):
-                if places[k] >= 0:
-                    row[k] = given[np.uint32(places[k])]

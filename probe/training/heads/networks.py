@@ -13,20 +13,20 @@ from torch import Tensor, nn
 from probe.errors import ProbeError
 from probe.networks.chain import Chain, Layer
 from probe.networks.inputs import prepare
-from probe.networks.network import Agent, Network, last_line
+from probe.networks.network import Agent, Network, Shape, last_line
 from probe.networks.threads import exact_convolutions
-from probe.networks.traced import Traced, module_of
+from probe.networks.traced import Traced
+from probe.networks.translation import translated
 from probe.training.heads.inputs import Encode, Scaling, encode_all
 from probe.training.heads.settings import FeatureSettings
-from probe.training.heads.small_chain import SmallChain, is_plain
 
 _SMALL_INPUT = 2048  # values
+_SMALL_NETWORK = 4_000_000  # weights, of which each translation holds a copy
 
 
 def weights_module(network: Network) -> nn.Module | None:
     """The PyTorch module that holds its weights. An ONNX graph and a plain function have none."""
-    module = module_of(network.function if isinstance(network, Traced) else network)
-    return module if list(module.parameters()) else None
+    return network.module()
 
 
 def untrained(agent: Agent, seed: int) -> Agent:
@@ -43,7 +43,7 @@ def _layers_up_to(network: Network, layer: str) -> list[Layer]:
 def _on_gpu(network: Network, device: str) -> Network:
     """A copy, so that the user's own module stays where it is."""
     network = copy.deepcopy(network)
-    module = weights_module(network)
+    module = network.module()
     if module is None:
         raise ProbeError(f"Only a PyTorch module can be moved to {device}. Use --device cpu.")
     module.to(device)
@@ -51,33 +51,54 @@ def _on_gpu(network: Network, device: str) -> Network:
     return network
 
 
+def _is_worth_translating(module: nn.Module | None, readable: bool) -> bool:
+    """Unless it is `readable` or TorchScript, some of its work may be done unseen, in NumPy."""
+    if module is None or not (readable or isinstance(module, torch.jit.ScriptModule)):
+        return False
+    weights = list(module.parameters())
+    return all(one.is_cpu for one in weights) and sum(one.numel() for one in weights) <= _SMALL_NETWORK
+
+
 def frozen_features(agent: Agent, layer: str, device: str = "cpu") -> Encode:
-    """What `agent.run` gives for `layer`, up to rounding. A chain's later layers are not computed."""
+    """What `agent.run` gives for `layer`, up to rounding. A small network runs on ONNX Runtime."""
     on_gpu = device.startswith("cuda")
     network = _on_gpu(agent.network, device) if on_gpu else agent.network
-    layers = _layers_up_to(network, layer)
-    is_small = math.prod(network.input_shape) <= _SMALL_INPUT and not on_gpu
-    if layers and is_small and all(map(is_plain, layers)):
-        chain = SmallChain(layers, network.input_shape)
-        return lambda observations: chain(prepare(observations, agent.conventions))
-    trunk = nn.Sequential(*layers)
+    trunk = nn.Sequential(*_layers_up_to(network, layer))
+    translates = _is_worth_translating(trunk or network.module(), agent.readable)
+    has_small_input = math.prod(network.input_shape) <= _SMALL_INPUT
     onednn: Any = torch.backends.mkldnn
+    by_shape: dict[Shape, Encode] = {}
 
-    def encode(observations: np.ndarray) -> np.ndarray:
-        inputs, was_enabled = prepare(observations, agent.conventions), onednn.enabled
-        inputs = inputs.to(device) if on_gpu else inputs
+    def forward(inputs: Tensor) -> Tensor:
+        inputs, was_enabled = inputs.to(device) if on_gpu else inputs, onednn.enabled
         try:
             # oneDNN takes longer to set up a small convolution than PyTorch's own code takes to compute it.
-            onednn.enabled = was_enabled and not is_small
+            onednn.enabled = was_enabled and not has_small_input
             with torch.no_grad():
-                features = trunk(inputs) if layers else network.run(inputs, [layer])[layer]
+                features = trunk(inputs) if trunk else network.run(inputs, [layer])[layer]
         except ProbeError:
             raise
         except Exception as error:  # the user's own code may raise anything
             raise ProbeError(f"The network failed: {last_line(error)}") from error
         finally:
             onednn.enabled = was_enabled
-        return features.reshape(len(inputs), -1).float().numpy(force=True)
+        return features.reshape(len(inputs), -1).float()
+
+    def prepared(observations: np.ndarray) -> Tensor:
+        return prepare(observations, agent.conventions)
+
+    def fastest(batch: np.ndarray) -> Encode:
+        if translates:
+            if whole := translated(lambda x: forward(prepared(x)), batch):
+                return whole
+            if rest := translated(lambda x: forward(torch.from_numpy(x)), prepared(batch).numpy()):
+                return lambda observations: rest(prepared(observations).numpy())
+        return lambda observations: forward(prepared(observations)).numpy(force=True)
+
+    def encode(observations: np.ndarray) -> np.ndarray:
+        if observations.shape not in by_shape:
+            by_shape[observations.shape] = fastest(observations)
+        return by_shape[observations.shape](observations)
 
     return encode
 
@@ -94,7 +115,7 @@ class TrainableEncoder(nn.Module):
         self.scaling = Scaling.fit(encode_all(frozen_features(agent, layer), observations), settings)
         self.features_dim = len(self.scaling.mean)
         self.network = copy.deepcopy(agent.network)
-        self.weights = weights_module(self.network)  # makes them this module's parameters
+        self.weights = self.network.module()  # makes them this module's parameters
         if self.weights is None:
             raise ProbeError("Only a PyTorch module can be trained with the head, and this encoder is none.")
         self.weights.cpu().float().requires_grad_()

@@ -67,10 +67,10 @@ def twins(task, agent, steps, seeds, **changes):
 
 @pytest.mark.slow
 def test_a_trained_encoder_beats_an_untrained_one_on_minatar():
-    from benchmarks.heads import trained_agent
+    from benchmarks.heads import trained_encoder, tuned
 
     task = find_task("MinAtar/Breakout-v1")
-    trained, blank = twins(task, trained_agent(task, 100_000), 40_000, 8)
+    trained, blank = twins(task, trained_encoder(task, tuned, 100_000), 40_000, 8)
     assert trained.mean(axis=1).min() > blank.mean(axis=1).max()
 
 

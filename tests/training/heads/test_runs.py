@@ -11,7 +11,6 @@ from torch import nn
 from probe import memory
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.errors import ProbeError
-from probe.networks.chain import Chain, Layer, Readout
 from probe.networks.inputs import Example
 from probe.tasks.registry import find_task
 from probe.tasks.user_envs import GivenEnv
@@ -22,7 +21,6 @@ from probe.training.heads.networks import frozen_features
 from probe.training.heads.returns import Returns
 from probe.training.heads.sb3 import Sb3Runs, Sb3Unfrozen, sb3_settings
 from probe.training.heads.settings import FeatureSettings, head_settings
-from probe.training.heads.small_chain import SmallChain
 
 
 def dqn(task, encode, steps=600, **changes):
@@ -171,24 +169,6 @@ def test_raw_features_of_each_kind_of_observation():
     screens = np.arange(4 * 84 * 84).reshape(1, 4, 84, 84)
     averaged = raw_features(spaces.Box(0, 255, (4, 84, 84)))(screens)
     np.testing.assert_allclose(averaged[0], screens.reshape(4, 28, 3, 28, 3).mean(axis=(2, 4)).ravel())
-
-
-@pytest.mark.parametrize("depth", [1, 2, 3, 4])
-def test_a_small_chain_computes_what_pytorch_does(depth):
-    torch.manual_seed(0)
-    layers = [
-        Layer("a", nn.Conv2d(3, 5, (3, 2), padding=(1, 2)), nn.ReLU()),
-        Layer("b", nn.Conv2d(5, 40, 2, stride=2, dilation=2, bias=False), nn.ReLU()),
-        Layer("c", nn.Linear(40 * 3 * 5, 33), None),
-        Layer("d", nn.Linear(33, 70), nn.ReLU()),
-    ][:depth]
-    small = SmallChain(layers, (3, 7, 9))
-    for rows in (11, 3):
-        inputs = torch.randn(rows, 3, 7, 9) * (torch.rand(rows, 3, 7, 9) < 0.3)
-        expected = Chain((3, 7, 9), layers, {}, Readout()).trunk(inputs).flatten(1).detach()
-        np.testing.assert_allclose(small(inputs), expected, atol=1e-5)
-    inputs[1, 0, 3, 3] = np.nan
-    assert np.isnan(small(inputs)).any(axis=1).tolist() == [False, True, False]
 
 
 def test_an_unfrozen_run_trains_a_copy_and_leaves_the_users_alone():
