@@ -52,6 +52,27 @@ def _walk(env: gymnasium.Env, seed: int) -> Iterator[tuple[Any, ...]]:
         yield ()
 
 
+def _as_bytes(response: tuple[Any, ...]) -> bytes:
+    """In single precision, since processors differ in the last bits of a double."""
+    with suppress(TypeError, ValueError), np.errstate(over="ignore"):
+        return b"".join(np.asarray(part, np.float32).tobytes() for part in response)
+    return b""
+
+
+def responses_from(env: gymnasium.Env, seed: int, walks: int) -> str:
+    """A digest of how the episode of one seed begins, under several fixed sequences of actions."""
+    hashed, actions = hashlib.sha256(), copy.deepcopy(env.action_space)
+    for walk in range(walks):
+        actions.seed(walk)
+        hashed.update(_as_bytes(env.reset(seed=seed)[:1]))
+        for _ in range(_STEPS):
+            response = env.step(actions.sample())[:4]
+            hashed.update(_as_bytes(response))
+            if response[2] or response[3]:
+                break
+    return hashed.hexdigest()
+
+
 def _responses(make: Make, in_company: bool = False) -> str:
     with ExitStack() as envs:
         env = envs.enter_context(closing(make()))
@@ -60,10 +81,7 @@ def _responses(make: Make, in_company: bool = False) -> str:
         for seed in _SEEDS:
             beside = _walk(other, seed + len(_SEEDS)) if other else iter(())
             for response in _walk(env, seed):
-                for part in response:
-                    # In single precision, since processors differ in the last bits of a double.
-                    with suppress(TypeError, ValueError), np.errstate(over="ignore"):
-                        hashed.update(np.asarray(part, np.float32).tobytes())
+                hashed.update(_as_bytes(response))
                 next(beside, None)
     return hashed.hexdigest()
 

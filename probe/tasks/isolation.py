@@ -98,7 +98,7 @@ class Isolated(gymnasium.Wrapper):
     def doing(self, method: str) -> str:
         if not method:
             return "while it was made"
-        return f"in {method}()" + ("" if self._seed is None else f" of the run with seed {self._seed}")
+        return f"in {method}()" + ("" if self._seed is None else f" with seed {self._seed}")
 
     def _call(self, method: str, function: Callable[..., Any], *arguments: Any) -> Any:
         generators, thread = self._generators, threading.get_ident()

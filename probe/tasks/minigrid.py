@@ -1,7 +1,7 @@
 """MiniGrid: with a new layout in each episode, or with one fixed layout, whose goal can be moved."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -67,6 +67,40 @@ class FixedLayout(gymnasium.Wrapper):
         return room.gen_obs(), info
 
 
+class Recoloured(gymnasium.Wrapper):
+    """Shows each key, door, ball, box and goal in the colour `steps` further on. The rules see no change."""
+
+    def __init__(self, env: gymnasium.Env, steps: int) -> None:
+        super().__init__(env)
+        self._steps = steps
+
+    def _recolour(self, thing: Any) -> None:
+        from minigrid.core.constants import COLOR_TO_IDX, IDX_TO_COLOR
+
+        shown = IDX_TO_COLOR[(COLOR_TO_IDX[thing.color] + self._steps) % len(COLOR_TO_IDX)]
+
+        def in_new_colour(method: Callable[..., Any], *arguments: Any) -> Any:
+            own, thing.color = thing.color, shown
+            try:
+                return method(thing, *arguments)
+            finally:
+                thing.color = own
+
+        thing.encode = partial(in_new_colour, type(thing).encode)
+        thing.render = partial(in_new_colour, type(thing).render)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        info = self.env.reset(seed=seed, options=options)[1]
+        room: Any = self.env.unwrapped
+        for thing in [*room.grid.grid, room.carrying]:
+            while thing and thing.type in ("key", "door", "ball", "box", "goal"):
+                self._recolour(thing)
+                thing = thing.contains
+        return room.gen_obs(), info
+
+
 @dataclass(frozen=True)
 class MiniGridTask(Task):
     """NAME[@LAYOUT][+goal=ROW,COL][+wrapper=CLASS].
@@ -75,11 +109,13 @@ class MiniGridTask(Task):
         env_id: Gymnasium's ID, with every option but the goal.
         layout: The seed whose layout and start every episode has. With None, each has its own.
         goal: The row and column that the goal is moved to. With None, it stays.
+        colour_steps: For the shift `recolour`, which alone sets it and names it.
     """
 
     env_id: str
     layout: int | None = None
     goal: Cell | None = None
+    colour_steps: int = 0
     family = "minigrid"
 
     @classmethod
@@ -91,7 +127,7 @@ class MiniGridTask(Task):
         _register()
         registered(name)
         if at and not re.fullmatch(r"[0-9]{1,9}", layout):
-            raise ProbeError(f"Cannot read {text!r}. A layout is written as in {name}@3.")
+            raise ProbeError(f"Cannot read {text!r}. Layouts are written as in {name}@3 or @0-15.")
         if options.get("wrapper", WRAPPERS[0]) not in WRAPPERS:
             raise unknown("wrapper", str(options["wrapper"]), WRAPPERS)
         goal = options.pop("goal", None)
@@ -157,7 +193,8 @@ class MiniGridTask(Task):
         name, options = split_options(self.env_id)
         make = partial(make_registered, with_options(name, _room_options(options)))
         env = Isolated(name, make, imports_random=True) if self._users_env else make()
-        return env if self.layout is None else FixedLayout(env, self.layout, self.goal)
+        env = env if self.layout is None else FixedLayout(env, self.layout, self.goal)
+        return Recoloured(env, self.colour_steps) if self.colour_steps else env
 
     def _shown(self, room: gymnasium.Env) -> gymnasium.Env:
         """With the observations that the ID asks for."""

@@ -96,7 +96,9 @@ def list_states(env: gymnasium.Env, shown: Callable[[Any], Any]) -> TaskTable:
 
 def _has_wrappers(env: gymnasium.Env) -> bool:
     """Whether its registration or its arguments add a wrapper or a time limit to MiniGrid's own rules."""
-    spec = env.env.spec  # type: ignore[attr-defined]
+    while isinstance(env, gymnasium.Wrapper) and type(env).__module__.startswith("probe."):
+        env = env.env
+    spec: Any = env.spec
     return bool(spec.additional_wrappers or spec.max_episode_steps)
 
 

@@ -1,7 +1,8 @@
 """Environments' IDs, which are needed without importing Gymnasium.
 
 An ID is NAME[@VARIANT][+OPTION=VALUE]..., as in `MiniGrid-FourRooms-v0@3+frame_stack=4+max_steps=200`. Each
-family reads its own variant. Options other than those in `WRAPPER_OPTIONS` go to the environment itself.
+family reads its own variant, and any may end in layouts, as `@0-15`. Options other than a shift and those in
+`WRAPPER_OPTIONS` go to the environment itself.
 """
 
 import ast
@@ -22,6 +23,8 @@ WRAPPER_OPTIONS = {"frame_stack": 1, "observation_key": "image"}  # with their d
 _LONGEST_ID = 4000
 _FLAVOUR = re.compile(r"(?:m(\d{1,4}))?(?:d(\d{1,4}))?")
 _NEXT_OPTION = re.compile(r"\+(?=[A-Za-z_]\w*=)")
+_LAYOUTS = re.compile(r"(.+)@([0-9]{1,9}(?:[-,][0-9]{1,9})*)")
+_SHIFT = re.compile(r"(?i)[a-z]+ *:[^:/\\]*|noise|dropout|brightness|colour|translation|background|recolour")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -85,6 +88,24 @@ def is_factory(env_id: str) -> bool:
     return split_options(env_id)[0].rpartition(":")[0].endswith(".py")
 
 
+def split_layouts(env_id: str) -> tuple[str, str | None]:
+    """The ID without its layouts, and those as they are written. The maze's `@3,4` is a goal."""
+    name, options = split_options(env_id)
+    match = _LAYOUTS.fullmatch(name)
+    if not match or (match[1] == MAZE_ID and "-" not in match[2]):
+        return env_id, None
+    return with_options(match[1], options), match[2]
+
+
+def split_shift(env_id: str) -> tuple[str, str | None]:
+    """The ID without its shift, and that as NAME:AMOUNT. Any other `shift` is the environment's argument."""
+    name, options = split_options(env_id)
+    shift = options.pop("shift", None)
+    if not isinstance(shift, str) or not _SHIFT.fullmatch(shift):
+        return env_id, None
+    return with_options(name, options), shift
+
+
 def split_flavour(env_id: str) -> tuple[str, dict[str, int]]:
     """An Atari ID may have a mode and a difficulty, as in ALE/Freeway-v5@m1d0. Its options stay with it."""
     name, options = split_options(env_id)
@@ -92,8 +113,8 @@ def split_flavour(env_id: str) -> tuple[str, dict[str, int]]:
     match = _FLAVOUR.fullmatch(flavour.lower())
     if not match or (at and not flavour):
         raise ProbeError(
-            f"Cannot read {env_id!r}. A mode and a difficulty are written as in {plain}@m1d0. "
-            "Only MiniGrid has layouts."
+            f"Cannot read {env_id!r}. Layouts are written as in {plain}@0-15, "
+            "and an Atari game's mode and difficulty as in ALE/Freeway-v5@m1d0."
         )
     given = zip(("mode", "difficulty"), match.groups(), strict=True)
     return with_options(plain, options), {name: int(number) for name, number in given if number}
@@ -102,12 +123,13 @@ def split_flavour(env_id: str) -> tuple[str, dict[str, int]]:
 def with_flavour(env_id: str, mode: int | None = None, difficulty: int | None = None) -> str:
     if mode is None and difficulty is None and not re.search(r"@[md]\d+", env_id, re.IGNORECASE):
         return env_id.strip()  # another family's variant is left as it is
-    unflavoured, flavour = split_flavour(env_id)
+    game, layouts = split_layouts(env_id)
+    unflavoured, flavour = split_flavour(game)
     plain, options = split_options(unflavoured)
     mode = flavour.get("mode") if mode is None else mode
     difficulty = flavour.get("difficulty") if difficulty is None else difficulty
     variant = "".join(f"{letter}{n}" for letter, n in (("m", mode), ("d", difficulty)) if n is not None)
-    return with_options(f"{plain}@{variant}", options)
+    return with_options(f"{plain}@{variant}" + (f"@{layouts}" if layouts else ""), options)
 
 
 def short_name(env_id: str) -> str:
@@ -126,7 +148,7 @@ def check_recorded_id(env_id: object, trust: bool) -> str:
     """An ID that was read from a file. It may name a package or a file to run, or arguments that do."""
     if not isinstance(env_id, str):
         raise ProbeError(f"The name of its environment is {env_id!r}, and not text.")
-    name, options = split_options(env_id)
+    name, options = split_options(split_shift(env_id)[0])
     source = name.rpartition(":")[0]
     arguments = sorted(options.keys() - {*WRAPPER_OPTIONS, "goal"})
     if source and source not in _ENVIRONMENT_PACKAGES:

@@ -30,6 +30,11 @@ TABLES = [
     "{folder}/chain.npz",
     "MiniGrid-Empty-Random-6x6-v0@2+goal=1,3",
     "MiniGrid-Empty-5x5-v0@0+observation_key=direction,image",
+    "MiniGrid-DoorKey-5x5-v0@0-3,7",
+    "MiniGrid-DoorKey-5x5-v0@0-2+shift=recolour:2",
+    "MiniGrid-Empty-Random-5x5-v0@1+shift=colour:0.2+wrapper=RGBImgObsWrapper",
+    "probe/Maze-v0@3,4@0-5+shift=translation:0.1",
+    f"{latest('Taxi')}@0-9",
 ]
 LIVE = [
     "CartPole-v1+frame_stack=3",
@@ -39,6 +44,12 @@ LIVE = [
     "MiniGrid-Dynamic-Obstacles-5x5-v0@1",
     "{folder}/envs.py:make_env+g=3.5",
     "{given}",
+    "{given}@0-99+shift=dropout:0.2",
+    "{folder}/envs.py:make_env@5-50+g=2",
+    "ALE/Freeway-v5@m1+shift=background:0.5",
+    "MinAtar/Breakout-v1+shift=noise:0.1",
+    "MiniGrid-Dynamic-Obstacles-5x5-v0@1-2",
+    "FrozenLake-v1@0-50+shift=noise:0.2",
     "contract_envs:Swing-v0",
 ]
 

@@ -67,7 +67,7 @@ def test_the_flags_build_the_id_that_is_stored(probe):
         (["CartPole-v1", "--env-arg", "gravity=3"], "unexpected keyword argument 'gravity'"),
         (["CartPole-v1", "--env-arg", "gravity"], "NAME=VALUE"),
         (["CartPole-v1", "--frame-stack", 1000], "from 1 to 64"),
-        (["CartPole-v1@3"], "Only MiniGrid has layouts"),
+        (["CartPole-v1@x"], "Layouts are written as in CartPole-v1@0-15"),
         (["ALE/Pong-v5", "--frame-stack", 2], "stacked in fours"),
         (["ALE/Pong-v5", "--env-arg", "frameskip=2"], "cannot be changed"),
         (["MinAtar/Brakeout-v1"], "Did you mean MinAtar/Breakout-v1"),

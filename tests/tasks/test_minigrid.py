@@ -103,7 +103,7 @@ def test_goals_are_ranked_from_the_rooms_own():
         ("MiniGrid-Empty-8x8-v0@0+goal=0,0", "not a free cell"),
         ("MiniGrid-Empty-8x8-v0@0+goal=3", "a row and a column"),
         ("MiniGrid-DoorKey-5x5-v0@0+goal=1,1", "cannot be moved"),
-        ("MiniGrid-Empty-8x8-v0@m1", "A layout is written"),
+        ("MiniGrid-Empty-8x8-v0@m1", "Layouts are written"),
         ("Minigrid-FourRooms-v0", "Did you mean MiniGrid-FourRooms-v0"),
     ],
 )

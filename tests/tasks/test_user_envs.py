@@ -232,7 +232,7 @@ def test_a_draw_that_first_comes_late_follows_the_seed_too(way):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_failure_names_the_environment_the_run_and_the_line(way):
-    with pytest.raises(ProbeError, match=r"step\(\) of the run with seed 4, at line 2\d of mine.py. ZeroDiv"):
+    with pytest.raises(ProbeError, match=r"step\(\) with seed 4, at line 2\d of mine.py. ZeroDiv"):
         rewards(bring(way, paying("1 / (3 - self.time)")), [4])
 
 
@@ -244,7 +244,7 @@ def test_a_hang_is_reported_with_its_run_and_line(way, monkeypatch, caplog):
         env.unwrapped.wait = lambda: caplog.text or time.sleep(0.05)
         env.reset(seed=3)
         env.step(0)
-    assert "has spent 0.5 s in step() of the run with seed 3, at line" in caplog.text
+    assert "has spent 0.5 s in step() with seed 3, at line" in caplog.text
 
 
 @pytest.mark.parametrize(
