@@ -7,6 +7,7 @@ NAMES = [
     "transfer",
     "updates",
     "heads",
+    "sac",
     "losses",
     "rainbow",
     "studies",

@@ -6,17 +6,24 @@ from typing import Any
 from probe.networks.network import Agent
 from probe.tasks.task import Task
 from probe.training.heads.base import EachSeed, HeadRuns
-from probe.training.heads.baselines import UnfrozenDqn, random_policy
+from probe.training.heads.baselines import UnfrozenDqn, UnfrozenSac, random_policy
 from probe.training.heads.dqn import FrozenDqn
 from probe.training.heads.inputs import Encode
-from probe.training.heads.sb3 import PpoSettings, SacSettings, Sb3Runs, Sb3Unfrozen, sb3_settings
-from probe.training.heads.settings import FeatureSettings, HeadSettings, head_settings
+from probe.training.heads.sac import FrozenSac
+from probe.training.heads.sb3 import FrozenPpo, PpoSettings, UnfrozenPpo, ppo_settings
+from probe.training.heads.settings import (
+    FeatureSettings,
+    HeadSettings,
+    SacSettings,
+    head_settings,
+    sac_settings,
+)
 
 __all__ = ["EachSeed", "HeadRuns", "frozen_runs", "random_policy", "settings_of", "unfrozen_runs"]
 
 _SETTINGS: dict[str, Any] = {"dqn": HeadSettings, "sac": SacSettings, "ppo": PpoSettings}
-_FROZEN: dict[str, Any] = {"dqn": FrozenDqn, "sac": Sb3Runs, "ppo": Sb3Runs}
-_UNFROZEN: dict[str, Any] = {"dqn": UnfrozenDqn, "sac": Sb3Unfrozen, "ppo": Sb3Unfrozen}
+_FROZEN: dict[str, Any] = {"dqn": FrozenDqn, "sac": FrozenSac, "ppo": FrozenPpo}
+_UNFROZEN: dict[str, Any] = {"dqn": UnfrozenDqn, "sac": UnfrozenSac, "ppo": UnfrozenPpo}
 
 
 def settings_of(algorithm: str, task: Task, steps: int, changes: Mapping[str, Any]) -> FeatureSettings:
@@ -26,7 +33,7 @@ def settings_of(algorithm: str, task: Task, steps: int, changes: Mapping[str, An
     """
     if algorithm == "dqn":
         return head_settings(task.family, steps, changes)
-    return sb3_settings(algorithm, steps, changes)
+    return sac_settings(steps, changes) if algorithm == "sac" else ppo_settings(steps, changes)
 
 
 def frozen_runs(

@@ -16,8 +16,9 @@ from probe.training.engines.layout import aligned, fill, flat_views, head_shapes
 from probe.training.heads.inputs import Scaling
 from probe.training.heads.policies import Policy
 from probe.training.heads.returns import Learned, Returns, RunFailure
-from probe.training.heads.settings import HeadSettings
+from probe.training.heads.settings import HeadSettings, ReplaySettings
 
+BYTES_PER_TRANSITION = 48  # in a replay buffer, beside the features
 STEPS_AT_ONCE = 2048  # Ctrl-C is heard between calls
 
 
@@ -26,15 +27,35 @@ def new_head(width: int, actions: int, seed: int) -> nn.Sequential:
         return mlp(width, actions)
 
 
+def stream_of(seed: int) -> int:
+    """What a run gives `draw` as its seed."""
+    return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) >> 1
+
+
 def new_rules(settings: HeadSettings, steps: int, seed: int) -> Rules:
-    stream = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) >> 1
     periods = settings.update_period, settings.target_period, settings.learning_starts
-    return Rules(stream, *periods, float(settings.epsilon), settings.exploration * steps)
+    return Rules(stream_of(seed), *periods, float(settings.epsilon), settings.exploration * steps)
 
 
-def buffer_size(settings: HeadSettings, steps: int) -> int:
+def buffer_size(settings: ReplaySettings, steps: int) -> int:
     """A step brings at most two observations, so a larger buffer would never fill."""
     return min(settings.capacity, 2 * steps + 2)
+
+
+def new_replay(settings: ReplaySettings, steps: int, reward_unit: float) -> Replay:
+    size = buffer_size(settings, steps)
+    return Replay(
+        gamma=float(settings.gamma),
+        n_step=settings.n_step,
+        reward_unit=np.array([reward_unit], float),
+        clock=np.zeros(5, np.int64),
+        rows=np.zeros(size, np.int32),
+        actions=np.zeros(size, np.int32),
+        returns=np.zeros(size, np.float32),
+        discounts=np.zeros(size, np.float32),
+        next_rows=np.zeros(size, np.int32),
+        observation_numbers=np.zeros(size, np.int64),
+    )
 
 
 def new_learner(
@@ -59,19 +80,7 @@ def new_learner(
     fill(head_views(unfolded, width), named)
     fold_mean(online, mean, unfolded.bias1)
     copy[:] = weights
-    size, rows = buffer_size(settings, steps), len(features)
-    replay = Replay(
-        gamma=float(settings.gamma),
-        n_step=settings.n_step,
-        reward_unit=np.array([reward_unit], float),
-        clock=np.zeros(5, np.int64),
-        rows=np.zeros(size, np.int32),
-        actions=np.zeros(size, np.int32),
-        returns=np.zeros(size, np.float32),
-        discounts=np.zeros(size, np.float32),
-        next_rows=np.zeros(size, np.int32),
-        observation_numbers=np.zeros(size, np.int64),
-    )
+    rows = len(features)
     places, batch_rows, slot_of = np.zeros((3, BATCH), np.int64)
     scratch = layers(BATCH, width, actions), layers(BATCH, width, actions)
     return Learner(
@@ -79,7 +88,7 @@ def new_learner(
         counts=np.zeros(3, np.int64),
         features=features,
         mean=mean,
-        replay=replay,
+        replay=new_replay(settings, steps, reward_unit),
         weights=weights,
         head=online,
         bias=unfolded.bias1,
@@ -91,9 +100,7 @@ def new_learner(
     )
 
 
-def learned_head(
-    learner: Learner, width: int, seed: int, alive: np.ndarray | slice = slice(None)
-) -> nn.Sequential:
+def learned_head(learner: Learner, width: int, seed: int, alive: np.ndarray | slice) -> nn.Sequential:
     """A copy of the learner's head in PyTorch. Features other than `alive` keep their first weights."""
     head = new_head(width, len(learner.head.output), seed)
     views = head_views(learner.head._replace(bias1=learner.bias), width)
@@ -102,9 +109,9 @@ def learned_head(
     return head
 
 
-def check_weights(learner: Learner) -> None:
-    if not np.isfinite(learner.weights).all():
-        raise RunFailure("The head's weights became NaN or infinite. Try a lower step_size.")
+def check_weights(weights: np.ndarray, rate_name: str) -> None:
+    if not np.isfinite(weights).all():
+        raise RunFailure(f"The head's weights became NaN or infinite. Try a lower {rate_name}.")
 
 
 def _bounds(probabilities: np.ndarray) -> np.ndarray:
@@ -154,13 +161,13 @@ class TableRuns:
         return rewards, endings
 
     def learn(
-        self, settings: HeadSettings, steps: int, seed: int, policy_of: Callable[[nn.Module], Policy]
+        self, settings: HeadSettings, steps: int, seed: int, policy_of: Callable[[Learner, int], Policy]
     ) -> Learned:
         learner, returns = self.start(settings, steps, seed), Returns(steps)
         try:
             for done in range(0, steps, STEPS_AT_ONCE):
                 returns.add(*self.advance(learner, min(STEPS_AT_ONCE, steps - done)))
-            check_weights(learner)
+            check_weights(learner.weights, "step_size")
         except RunFailure as failure:
             return Learned.failure(failure)
-        return returns.learned(policy_of(learned_head(learner, self._width, seed, self.alive)))
+        return returns.learned(policy_of(learner, seed))

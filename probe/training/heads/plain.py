@@ -1,63 +1,69 @@
-"""The head's DQN in plain PyTorch. The kernels are tested against it, and Scratch runs on it."""
+"""The head's DQN in plain PyTorch, and what SAC shares with it.
+
+The kernels are tested against it, and an encoder that learns with its head runs on it.
+"""
 
 import copy
+import math
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
 from probe.constants import ACTION_DRAW, BATCH, EXPLORE_DRAW, FIRST_BATCH_DRAW
 from probe.kernels.dqn import Rules
 from probe.kernels.replay import draw
 from probe.tasks.task import LONGEST_EPISODE
-from probe.training.heads.settings import HeadSettings
+from probe.training.heads.policies import Inputs, Policy, greedy_policy
+from probe.training.heads.returns import BAD_REWARD, RunFailure
+from probe.training.heads.settings import HeadSettings, ReplaySettings
 
 
 @dataclass(slots=True)
 class Transition:
-    """Its target is `n_step_return + discount · max Q(following)`."""
+    """Its target is `n_step_return + discount · the value of following`."""
 
     number: int  # of observations before `observation`
     observation: np.ndarray
-    action: int
+    action: Any
     following: np.ndarray
     n_step_return: float = 0.0
     discount: float = 1.0
 
 
-class PlainHead:
-    """`network` takes what `inputs` makes of a batch of observations, and gives a value for each action."""
+class PlainLearner(ABC):
+    """Acts in an environment and learns from a replay buffer. `stream` is for `draw`."""
 
-    def __init__(
-        self,
-        network: nn.Module,
-        inputs: Callable[[np.ndarray], torch.Tensor],
-        rules: Rules,
-        settings: HeadSettings,
-        reward_unit: float,
-    ) -> None:
-        self.network, self.target = network, copy.deepcopy(network)
-        self.inputs, self.rules, self.settings, self.reward_unit = inputs, rules, settings, reward_unit
-        self.optimizer = torch.optim.Adam(network.parameters(), settings.step_size)
+    optimizer: torch.optim.Optimizer
+    rate_name: str  # the setting that holds its optimizer's step size
+
+    def __init__(self, stream: int, inputs: Inputs, settings: ReplaySettings, reward_unit: float) -> None:
+        self.stream, self.inputs, self.settings, self.reward_unit = stream, inputs, settings, reward_unit
         self.buffer, self.waiting = deque[Transition](), deque[Transition]()
         self.observations = self.updates = 0
 
-    def _below(self, limit: int, step: int, column: int) -> int:
-        return int(draw(self.rules.seed, step, column)) * limit >> 32
+    @abstractmethod
+    def act(self, observation: np.ndarray, step: int) -> tuple[Any, Any]:
+        """The action as the learner remembers it, and as the environment takes it."""
 
-    def act(self, observation: np.ndarray, actions: int, step: int) -> int:
-        final = self.settings.epsilon
-        epsilon = max(final, 1 - (1 - final) * step / self.rules.exploration_steps)
-        if draw(self.rules.seed, step, EXPLORE_DRAW) < epsilon * 2**32:
-            return self._below(actions, step, ACTION_DRAW)
-        with torch.no_grad():
-            return int(self.network(self.inputs(observation[None])).argmax())
+    @abstractmethod
+    def learn(self, step: int) -> None:
+        """Make the updates that are due after `step` steps."""
+
+    @abstractmethod
+    def policy(self) -> Policy:
+        """It changes as the learner learns."""
+
+    def below(self, limit: int, step: int, column: int) -> int:
+        return int(draw(self.stream, step, column)) * limit >> 32
 
     def remember(self, newest: Transition, reward: float, terminated: bool, truncated: bool) -> None:
         self.waiting.append(newest)
@@ -72,41 +78,87 @@ class PlainHead:
         while self.buffer and self.observations - self.buffer[0].number >= self.settings.capacity:
             self.buffer.popleft()
 
-    def update(self, step: int) -> None:
-        batch = [self.buffer[self._below(len(self.buffer), step, FIRST_BATCH_DRAW + i)] for i in range(BATCH)]
-        with torch.no_grad():
-            best = self.target(self.inputs(np.stack([one.following for one in batch]))).max(dim=1).values
-            returns, discounts = best.new_tensor([(one.n_step_return, one.discount) for one in batch]).T
-        q = self.network(self.inputs(np.stack([one.observation for one in batch])))
-        loss = functional.huber_loss(
-            q[range(BATCH), [one.action for one in batch]], returns + discounts * best
+    def batch(self, places: Iterable[int]) -> tuple[Tensor, ...]:
+        """The inputs, actions, returns, discounts and next inputs of those transitions."""
+        drawn = [self.buffer[place] for place in places]
+        return (
+            self.inputs(np.stack([one.observation for one in drawn])),
+            torch.from_numpy(np.array([one.action for one in drawn])),
+            *torch.tensor([(one.n_step_return, one.discount) for one in drawn], dtype=torch.float32).T,
+            self.inputs(np.stack([one.following for one in drawn])),
         )
+
+    def checked(self, values: Tensor) -> Tensor:
+        if not values.isfinite().all():
+            advice = f"Check the observations, or try a lower {self.rate_name}."
+            raise RunFailure(f"The network gave NaN or infinite values. {advice}")
+        return values
+
+    def descend(self, loss: Tensor) -> None:
         self.optimizer.zero_grad()
-        loss.backward()
+        self.checked(loss).backward()
         self.optimizer.step()
         self.updates += 1
-        if self.updates % self.settings.target_period == 0:
-            self.target.load_state_dict(self.network.state_dict())
 
     def steps(self, env: gymnasium.Env, seed: int) -> Iterator[tuple[float, bool]]:
         """Act and learn without end. Yields each step's reward, and whether it ended its episode."""
-        assert isinstance(env.action_space, gymnasium.spaces.Discrete)
-        actions, first_action = int(env.action_space.n), int(env.action_space.start)
         observation, length = np.array(env.reset(seed=seed)[0]), 0
         for step in count(1):
-            action = self.act(observation, actions, step - 1)
-            following, reward, terminated, truncated, _ = env.step(first_action + action)
+            action, sent = self.act(observation, step - 1)
+            following, reward, terminated, truncated, _ = env.step(sent)
+            if not math.isfinite(reward):
+                raise RunFailure(BAD_REWARD)
             length += 1
             truncated = truncated or length == LONGEST_EPISODE
             newest = Transition(self.observations, observation, action, np.array(following))
             self.remember(newest, float(reward), terminated, truncated)
-            if (
-                step >= self.settings.learning_starts
-                and step % self.settings.update_period == 0
-                and self.buffer
-            ):
-                self.update(step)
+            if step >= self.settings.learning_starts and self.buffer:
+                self.learn(step)
             observation = newest.following
             if terminated or truncated:
                 observation, length = np.array(env.reset()[0]), 0
             yield float(reward), terminated or truncated
+
+
+class PlainHead(PlainLearner):
+    """DQN. `network` takes what `inputs` makes of observations, and values each of the `actions`."""
+
+    rate_name = "step_size"
+    settings: HeadSettings
+
+    def __init__(
+        self,
+        network: nn.Module,
+        inputs: Inputs,
+        actions: int,
+        rules: Rules,
+        settings: HeadSettings,
+        reward_unit: float,
+    ) -> None:
+        super().__init__(rules.seed, inputs, settings, reward_unit)
+        self.network, self.target, self.actions, self.rules = network, copy.deepcopy(network), actions, rules
+        self.optimizer = torch.optim.Adam(network.parameters(), settings.step_size)
+
+    def policy(self) -> Policy:
+        return greedy_policy(self.network, self.inputs)
+
+    def act(self, observation: np.ndarray, step: int) -> tuple[int, int]:
+        final = self.settings.epsilon
+        epsilon = max(final, 1 - (1 - final) * step / self.rules.exploration_steps)
+        if draw(self.stream, step, EXPLORE_DRAW) < epsilon * 2**32:
+            action = self.below(self.actions, step, ACTION_DRAW)
+        else:
+            with torch.no_grad():
+                action = int(self.network(self.inputs(observation[None])).argmax())
+        return action, action
+
+    def learn(self, step: int) -> None:
+        if step % self.settings.update_period:
+            return
+        places = (self.below(len(self.buffer), step, FIRST_BATCH_DRAW + i) for i in range(BATCH))
+        inputs, actions, returns, discounts, next_inputs = self.batch(places)
+        with torch.no_grad():
+            wanted = returns + discounts * self.target(next_inputs).max(dim=1).values
+        self.descend(functional.huber_loss(self.network(inputs)[range(BATCH), actions], wanted))
+        if self.updates % self.settings.target_period == 0:
+            self.target.load_state_dict(self.network.state_dict())

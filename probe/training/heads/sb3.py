@@ -1,4 +1,4 @@
-"""`--learner sac` and `ppo`: Stable-Baselines3's own learners, on frozen features."""
+"""`--learner ppo`: Stable-Baselines3's own PPO, on frozen features or with an encoder that learns."""
 
 import copy
 import math
@@ -19,31 +19,18 @@ from probe.networks.network import Agent
 from probe.networks.threads import one_thread
 from probe.tasks.gymnasium_ids import install_advice
 from probe.tasks.task import LONGEST_EPISODE, Task
-from probe.training.heads.base import TIMED_STEPS, HeadRuns
+from probe.training.heads.base import HeadRuns
 from probe.training.heads.inputs import Encode, Scaling, encode_all, survey
 from probe.training.heads.networks import TrainableEncoder
 from probe.training.heads.policies import Policy
 from probe.training.heads.returns import BAD_REWARD, Learned, Returns, RunFailure
-from probe.training.heads.settings import FeatureSettings, checked_settings
+from probe.training.heads.settings import FeatureSettings, check_first_update, checked_settings
 
 
-class Sb3Settings(FeatureSettings):
+class PpoSettings(FeatureSettings):
     """The further names are Stable-Baselines3's. The head has two layers of 64 units."""
 
     gamma: float = Field(default=0.99, ge=0, le=1)
-
-
-class SacSettings(Sb3Settings):
-    learning_rate: float = Field(default=1e-3, gt=0, le=1)
-    batch_size: int = Field(default=256, ge=1, le=65_536)
-    buffer_size: int = Field(default=1_000_000, ge=100, le=10**9)
-    learning_starts: int = Field(default=100, ge=0, le=10**9)
-    tau: float = Field(default=0.005, gt=0, le=1)
-    train_freq: int = Field(default=1, ge=1, le=10**6)
-    gradient_steps: int = Field(default=1, ge=1, le=10**6)
-
-
-class PpoSettings(Sb3Settings):
     learning_rate: float = Field(default=3e-4, gt=0, le=1)
     batch_size: int = Field(default=64, ge=2, le=65_536)
     n_steps: int = Field(default=2048, ge=2, le=10**7)
@@ -53,18 +40,12 @@ class PpoSettings(Sb3Settings):
     ent_coef: float = Field(default=0, ge=0)
 
 
-def sb3_settings(learner: str, steps: int, changes: Mapping[str, Any]) -> SacSettings | PpoSettings:
-    """Unless `changes` say otherwise, a short run of PPO has shorter rollouts, so that it has ten."""
-    if learner == "sac":
-        sac = checked_settings(SacSettings, "SAC", {"learning_starts": min(100, steps // 5)}, changes)
-        settings: SacSettings | PpoSettings = sac
-        first_update = max(sac.learning_starts, sac.train_freq)
-    else:
-        rollout = min(max(steps // 640, 1) * 64, 2048)
-        settings = checked_settings(PpoSettings, "PPO", {"n_steps": rollout}, changes)
-        first_update = settings.n_steps
-    if first_update >= steps:
-        raise ProbeError(f"With these settings, a run of {steps:,} steps would end before its first update.")
+def ppo_settings(steps: int, changes: Mapping[str, Any]) -> PpoSettings:
+    """Unless `changes` say otherwise, a short run has shorter rollouts, so that it has ten."""
+    settings = checked_settings(
+        PpoSettings, "PPO", {"n_steps": min(max(steps // 640, 1) * 64, 2048)}, changes
+    )
+    check_first_update(settings.n_steps, steps)
     return settings
 
 
@@ -120,15 +101,13 @@ def _generators_restored() -> Iterator[None]:
         np.random.set_state(states[1])
 
 
-class Sb3Runs(HeadRuns):
-    """SAC or PPO, as `settings` says, over the features that `encode` gives."""
+class FrozenPpo(HeadRuns):
+    """PPO over the features that `encode` gives."""
 
-    def __init__(self, task: Task, encode: Encode, settings: SacSettings | PpoSettings, steps: int) -> None:
+    def __init__(self, task: Task, encode: Encode, settings: PpoSettings, steps: int) -> None:
         _library()
         self.task, self.settings, self.steps, known = task, settings, steps, survey(task)
         actions = known.action_space
-        if isinstance(settings, SacSettings) and not isinstance(actions, spaces.Box):
-            raise ProbeError(f"SAC needs continuous actions, and {task.id} has {actions}. Use --learner dqn.")
         if isinstance(actions, spaces.Box) and not actions.is_bounded():
             raise ProbeError(f"Stable-Baselines3 needs bounded actions, and {task.id} has {actions}.")
         self._encode = encode
@@ -144,13 +123,12 @@ class Sb3Runs(HeadRuns):
 
     def _learn_one(self, seed: int, steps: int, **changes: int) -> tuple[_Encoded, Policy]:
         arguments = self.settings.model_dump(exclude=set(FeatureSettings.model_fields)) | changes
-        algorithm = _library().PPO
-        if isinstance(self.settings, SacSettings):
-            algorithm, arguments["buffer_size"] = _library().SAC, min(self.settings.buffer_size, steps)
         env = _Encoded(self.task.make_env(), self._observe, self._shape, survey(self.task).reward_unit)
         with one_thread(), _generators_restored(), closing(env):
             policy = self._policy_arguments()
-            model = algorithm("MlpPolicy", env, policy_kwargs=policy, seed=seed, device="cpu", **arguments)
+            model = _library().PPO(
+                "MlpPolicy", env, policy_kwargs=policy, seed=seed, device="cpu", **arguments
+            )
             model.set_logger(_library().common.logger.Logger(None, []))  # its own makes a folder for each run
             model.learn(steps, callback=lambda *_: len(env.rewards) <= steps)
         network = model.policy  # without the model, which holds the buffer
@@ -168,30 +146,21 @@ class Sb3Runs(HeadRuns):
             yield seed, learned
 
     def memory(self, seeds: Sequence[int]) -> int:
-        """Each buffer holds its observations twice: SAC's with their successors, and PPO's reordered."""
-        settings = self.settings
-        size = (
-            min(settings.buffer_size, self.steps) if isinstance(settings, SacSettings) else settings.n_steps
-        )
-        return size * (8 * math.prod(self._shape) + 100) + 50 * self.steps
+        """The buffer holds its observations twice, as they came and reordered."""
+        return self.settings.n_steps * (8 * math.prod(self._shape) + 100) + 50 * self.steps
 
     def seconds(self, seeds: Sequence[int]) -> float:
-        steps, changes = TIMED_STEPS, {"learning_starts": 0}
-        if isinstance(self.settings, PpoSettings):
-            steps = min(self.settings.n_steps, 2 * self.settings.batch_size)
-            changes = {"n_steps": steps}
+        steps = min(self.settings.n_steps, 2 * self.settings.batch_size)
         self._learn_one(0, 2)  # the first model also imports much of PyTorch
         start = time.process_time()
-        self._learn_one(0, steps, **changes)
+        self._learn_one(0, steps, n_steps=steps)
         return (time.process_time() - start) / steps * self.steps * len(seeds)
 
 
-class Sb3Unfrozen(Sb3Runs):
+class UnfrozenPpo(FrozenPpo):
     """A copy of `agent` up to `layer` is the learner's features extractor, and learns with it."""
 
-    def __init__(
-        self, task: Task, agent: Agent, layer: str, settings: SacSettings | PpoSettings, steps: int
-    ) -> None:
+    def __init__(self, task: Task, agent: Agent, layer: str, settings: PpoSettings, steps: int) -> None:
         self._encoder = TrainableEncoder(agent, layer, survey(task).observations, settings)
         super().__init__(
             task, lambda observations: self._encoder.inputs(observations).numpy(), settings, steps

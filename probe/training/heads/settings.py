@@ -1,4 +1,4 @@
-"""The settings of `--learner dqn`, and their defaults in each family of tasks."""
+"""The settings of `--learner dqn` and `sac`, and their defaults in each family of tasks."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -50,6 +50,38 @@ class HeadSettings(FeatureSettings):
     lanes: int = Field(default=8, ge=1, le=64)
 
 
+class SacSettings(FeatureSettings):
+    """SAC with a 64 × 64 actor, two such critics and a learned temperature.
+
+    Attributes:
+        n_step: The rewards that are summed before a target bootstraps.
+        buffer_size: The observations whose transitions the replay buffer keeps.
+        learning_starts: The step of the first update. Until then, actions are random.
+        tau: The share of the way to the critics that their targets move at each update.
+        train_freq: The steps between rounds of updates.
+        gradient_steps: The updates in a round.
+        lanes: The most runs that share a forward pass of the encoder.
+    """
+
+    learning_rate: float = Field(default=1e-3, gt=0, le=1)
+    gamma: float = Field(default=0.99, ge=0, le=1)
+    n_step: int = Field(default=3, ge=1, le=50)
+    batch_size: int = Field(default=64, ge=1, le=65_536)
+    buffer_size: int = Field(default=1_000_000, ge=100, le=10**9)
+    learning_starts: int = Field(default=100, ge=0, le=10**9)
+    tau: float = Field(default=0.005, gt=0, le=1)
+    train_freq: int = Field(default=1, ge=1, le=10**6)
+    gradient_steps: int = Field(default=1, ge=1, le=10**6)
+    lanes: int = Field(default=8, ge=1, le=64)
+
+    @property
+    def capacity(self) -> int:
+        """DQN's name for `buffer_size`."""
+        return self.buffer_size
+
+
+ReplaySettings = HeadSettings | SacSettings
+
 # Sparse rewards want a long exploration. Where chance or short episodes rule, long returns mislead.
 _FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "minigrid": {"exploration": 0.3},
@@ -75,6 +107,11 @@ def checked_settings(
         raise ProbeError(f"Cannot set {first['loc'][0]} to {first['input']!r}. {first['msg']}.") from error
 
 
+def check_first_update(step: int, steps: int) -> None:
+    if step >= steps:
+        raise ProbeError(f"With these settings, a run of {steps:,} steps would end before its first update.")
+
+
 def head_settings(family: str, steps: int, changes: Mapping[str, Any]) -> HeadSettings:
     """Unless `changes` say otherwise, a short run learns for at least four fifths of its steps."""
     early = {"learning_starts": min(HeadSettings().learning_starts, steps // 5)}
@@ -82,6 +119,13 @@ def head_settings(family: str, steps: int, changes: Mapping[str, Any]) -> HeadSe
     settings = checked_settings(HeadSettings, "DQN", defaults, changes)
     if family == "minigrid" and settings.centre:
         settings = checked_settings(HeadSettings, "DQN", defaults | {"feature_norm": _MINIGRID_NORM}, changes)
-    if max(settings.learning_starts, settings.update_period) >= steps:
-        raise ProbeError(f"With these settings, a run of {steps:,} steps would end before its first update.")
+    check_first_update(max(settings.learning_starts, settings.update_period), steps)
+    return settings
+
+
+def sac_settings(steps: int, changes: Mapping[str, Any]) -> SacSettings:
+    """Unless `changes` say otherwise, a short run learns for at least four fifths of its steps."""
+    early = {"learning_starts": min(SacSettings().learning_starts, steps // 5)}
+    settings = checked_settings(SacSettings, "SAC", early, changes)
+    check_first_update(max(settings.learning_starts, settings.train_freq), steps)
     return settings

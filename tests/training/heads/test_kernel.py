@@ -14,6 +14,7 @@ from probe.tasks.table_file import TableEnv
 from probe.tasks.task import Task, TaskTable
 from probe.training.engines.layout import head_views
 from probe.training.heads.compiled import TableRuns, new_head, new_rules
+from probe.training.heads.dqn import FrozenDqn
 from probe.training.heads.inputs import Scaling, survey
 from probe.training.heads.live import Lockstep
 from probe.training.heads.plain import PlainHead
@@ -77,7 +78,7 @@ def follow(learner, advance, task, settings, scaling, unit, alive=slice(None)):
     """Steps both learners, and compares every weight after each step."""
     width, actions = task.rules.observations.shape[1], task.rules.next_states.shape[1]
     head = new_head(width, actions, SEED)
-    plain = PlainHead(head, lambda x: torch.from_numpy(scaling(x)), learner.rules, settings, unit)
+    plain = PlainHead(head, lambda x: torch.from_numpy(scaling(x)), actions, learner.rules, settings, unit)
     steps, first = plain.steps(task.make_env(), SEED), head[2].weight.detach().clone()
     for _ in range(STEPS):
         advance()
@@ -109,7 +110,7 @@ def test_live(actions, width, signed, n_step, update_period):
     task = Live(random_table(actions, width, signed))
     unit, scaling = survey(task).reward_unit, Scaling.fit(survey(task).observations, settings)
     assert unit != 1 and scaling.mean.any()
-    with closing(Lockstep(task, lambda x: x, scaling, settings, STEPS, [2, SEED])) as runs:
+    with closing(Lockstep(FrozenDqn(task, lambda x: x, settings, STEPS), settings, [2, SEED])) as runs:
         follow(runs.runs[1].learner, lambda: runs.advance(1), task, settings, scaling, unit)
 
 

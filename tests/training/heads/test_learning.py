@@ -13,11 +13,11 @@ from versions import latest
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.encoders.playing import env_example
 from probe.tasks.registry import find_task
+from probe.training.heads.algorithms import frozen_runs, settings_of
 from probe.training.heads.baselines import random_policy
 from probe.training.heads.dqn import FrozenDqn
 from probe.training.heads.inputs import raw_features, survey
 from probe.training.heads.networks import frozen_features, untrained
-from probe.training.heads.sb3 import Sb3Runs, sb3_settings
 from probe.training.heads.settings import head_settings
 
 PONG_AGENT = Path(__file__).parents[4] / "shared/samples/other/a3c_pong.tar"
@@ -108,11 +108,14 @@ def test_a_trained_encoder_beats_an_untrained_one_on_pong():
     assert trained.mean(axis=1).min() > blank.mean(axis=1).max() + 1.5
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "env", "steps", "good"),
-    [("sac", "Pendulum-v1", 10_000, -300), ("ppo", "CartPole-v1", 30_000, 200)],
+    [
+        ("sac", "Pendulum-v1", 6000, -300),
+        pytest.param("ppo", "CartPole-v1", 30_000, 200, marks=pytest.mark.slow),
+    ],
 )
-def test_stable_baselines_learns(learner, env, steps, good):
+def test_the_other_learners_solve_it_from_the_raw_observation(learner, env, steps, good):
     task = find_task(env)
-    assert curves(Sb3Runs(task, raw(task), sb3_settings(learner, steps, {}), steps), 1)[0, -2:].mean() > good
+    runs = frozen_runs(learner, task, raw(task), settings_of(learner, task, steps, {}).model_dump(), steps)
+    assert curves(runs, 1)[0, -2:].mean() > good

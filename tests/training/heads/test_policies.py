@@ -26,7 +26,7 @@ class FollowTheSign(gymnasium.Env):
     observation_space = spaces.Box(99, 101, (1,))
 
     def __init__(self, discrete):
-        self.action_space = spaces.Discrete(3, start=-1) if discrete else spaces.Box(-1, 2, (1, 1))
+        self.action_space = spaces.Discrete(3) if discrete else spaces.Box(-1, 2, (1, 1))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -59,10 +59,11 @@ def learned(algorithm, task, steps, frozen=True, encode=None, **changes):
         ("dqn", True, 300, {}),
         ("dqn", False, 200, {"step_size": 3e-4}),
         ("sac", True, 250, {"batch_size": 32, "learning_rate": 0.01}),
+        ("sac", False, 250, {"batch_size": 32, "learning_rate": 0.003}),
         ("ppo", True, 640, {"learning_rate": 2e-3}),
     ],
 )
-def test_it_takes_the_best_action_as_the_environment_names_it(algorithm, frozen, steps, changes):
+def test_it_takes_the_best_action(algorithm, frozen, steps, changes):
     task = GivenEnv.of(lambda: FollowTheSign(algorithm == "dqn"))
     policy = learned(algorithm, task, steps, frozen, **changes).policy
     actions = policy(SIGNS[[1, 0, 1]])
@@ -87,7 +88,7 @@ def test_a_random_run_leaves_none(env):
     assert outcome.curve and outcome.policy is None
 
 
-@pytest.mark.parametrize(("algorithm", "env"), [("dqn", "CartPole-v1")])
+@pytest.mark.parametrize(("algorithm", "env"), [("dqn", "CartPole-v1"), ("sac", "Pendulum-v1")])
 def test_it_holds_no_replay_buffer(algorithm, env):
     def wide():
         late = {"learning_starts": 1990}

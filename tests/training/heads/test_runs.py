@@ -19,7 +19,7 @@ from probe.training.heads.dqn import FrozenDqn
 from probe.training.heads.inputs import Scaling, raw_features, survey
 from probe.training.heads.networks import frozen_features
 from probe.training.heads.returns import Returns
-from probe.training.heads.sb3 import Sb3Runs, Sb3Unfrozen, sb3_settings
+from probe.training.heads.sb3 import FrozenPpo, UnfrozenPpo, ppo_settings
 from probe.training.heads.settings import FeatureSettings, head_settings
 
 
@@ -184,13 +184,13 @@ def test_an_unfrozen_run_trains_a_copy_and_leaves_the_users_alone():
     assert np.array_equal(agent.run(observations, ["0"])["0"], users)
 
 
-@pytest.mark.parametrize(("learner", "scratch"), [("sac", False), ("ppo", False), ("sac", True)])
-def test_stable_baselines_repeats_under_a_seed_and_leaves_the_generators_alone(learner, scratch):
+@pytest.mark.parametrize("scratch", [False, True])
+def test_stable_baselines_repeats_under_a_seed_and_leaves_the_generators_alone(scratch):
     task = find_task("Pendulum-v1+max_episode_steps=7")
-    settings = sb3_settings(learner, 70, {"learning_starts": 55} if learner == "sac" else {})
-    runs = Sb3Runs(task, flat, settings, 70)
+    settings = ppo_settings(70, {})
+    runs = FrozenPpo(task, flat, settings, 70)
     if scratch:
-        runs = Sb3Unfrozen(task, agent_for(task, nn.Linear(3, 8), nn.ReLU()), "output", settings, 70)
+        runs = UnfrozenPpo(task, agent_for(task, nn.Linear(3, 8), nn.ReLU()), "output", settings, 70)
     before = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
     first, other, again = (learned for _, learned in runs.learn([0, 1, 0]))
     assert first == again != other
