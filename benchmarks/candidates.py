@@ -85,7 +85,7 @@ def _scored(folder: Path) -> pd.DataFrame:
     rows = pd.read_csv(path, dtype={"fingerprint": str}).to_dict("records") if path.exists() else []
     known = {row["fingerprint"] for row in rows}
     new = [file for file in sorted(folder.glob("checkpoints/*/*.pt")) if file.parent.name not in known]
-    for one in (on_maze(open_encoder(Source(file.stem, file))) for file in new):
+    for one in (next(on_maze(open_encoder(Source(file.stem, file)))) for file in new):
         if not (one.table == one.table[0]).all():
             rows.append(
                 {"name": one.label.name, "fingerprint": one.label.fingerprint, **candidates(one.table)}

@@ -8,12 +8,9 @@ import torch
 
 from probe.cli.output import print_table
 from probe.constants import TARGET_PERIOD
-from probe.encoders.encoder import on_maze, open_encoder
 from probe.encoders.sources import Source
-from probe.runs.learners.maze_transfer import GoalRuns, cut_of
+from probe.runs.experiment import experiment_of
 from probe.runs.run import Run
-from probe.tasks.goals import ranked_goals
-from probe.tasks.maze import thesis_maze
 from probe.training.engines.choice import open_engine, stack_size
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "checkpoints").glob("example-*.pt"))
@@ -21,8 +18,7 @@ EXAMPLES = sorted((Path(__file__).parents[1] / "checkpoints").glob("example-*.pt
 
 def example_runs(example: Path) -> list[Run]:
     """One for each goal."""
-    encoder = open_encoder(Source(example.stem, example))
-    return list(GoalRuns(ranked_goals(thesis_maze())).over(cut_of(encoder, on_maze(encoder))))
+    return list(experiment_of([Source(example.stem, example)]).runs())
 
 
 def _row(example: Path, device: str, steps: int) -> list[object]:

@@ -7,8 +7,10 @@ import numpy as np
 
 from benchmarks.timing import cpu_seconds
 from probe.cli.output import print_table
-from probe.runs.learners.rainbow.planning import scratch_run
+from probe.runs.learner import Options
+from probe.runs.learners.rainbow.learner import Rainbow
 from probe.runs.learners.rainbow.setup import Setup
+from probe.tasks.registry import find_task
 from probe.training.rainbow.compiled import CompiledUpdater
 from probe.training.rainbow.game import on_one_core
 from probe.training.rainbow.model import Model, Updater
@@ -43,7 +45,7 @@ def _updates(setup: Setup, model: Model, learner: Updater) -> Callable[[], None]
 
 
 def _rows(network: str) -> list[list[object]]:
-    setup = Setup(scratch_run("ALE/Krull-v5", 0, network=network))
+    setup = Setup(Rainbow.plan(None, find_task("ALE/Krull-v5"), 0, Options(network=network))[0])
     whole = setup.model(None)
     frozen = replace(setup.model(None), frozen=setup.architecture(None).hidden_layers)
     stored = frozen.storing_features(setup.spaces.example.observations[0])

@@ -13,6 +13,7 @@ import numpy as np
 
 from benchmarks.gpu import EXAMPLES, example_runs
 from probe.cli.output import print_table
+from probe.encoders.labels import Label
 from probe.runs.jobs import jobs_for
 from probe.runs.results import Results
 from probe.runs.run import Outcome, Run
@@ -41,14 +42,12 @@ def _command(*arguments: object) -> float:
 def _fill_with_made_up_results(folder: Path) -> None:
     study, random = open_study(find_study("thesis"), folder), np.random.default_rng(0)
     for run in (run for lineage in study.plan for run in lineage.parents):
-        study.results.store(
-            [Outcome(run, run.learner.describe(run, COMPILED) | {"fingerprint": digest(run.name)})]
-        )
+        study.results.store([Outcome(run, run.record(label=Label(run.name, run.name, digest(run.name))))])
     runs = list(study.survey().runs)
     curves = (random.integers(101, size=(len(runs), 10)) / 100).tolist()
     study.results.store(
         [
-            Outcome(run, run.learner.describe(run, COMPILED) | {"curve": curve})
+            Outcome(run, run.record(score=sum(curve), curve=curve))
             for run, curve in zip(runs, curves, strict=True)
         ]
     )

@@ -12,12 +12,8 @@ import numpy as np
 from benchmarks.timing import cpu_seconds, microseconds_per_update
 from probe.cli.output import print_table
 from probe.constants import TRANSFER_STEPS
-from probe.encoders.encoder import on_maze, open_encoder
 from probe.encoders.sources import Source
-from probe.runs.learners.maze_transfer import GoalRuns, cut_of
-from probe.runs.run import Cut
-from probe.tasks.goals import select_goals
-from probe.tasks.maze import thesis_maze
+from probe.runs.experiment import experiment_of
 from probe.training.engines.compiled import CompiledHead
 from probe.training.engines.plain import PlainDQN
 from probe.training.run import DqnRun
@@ -27,9 +23,9 @@ ROUNDS, PLAIN_WARM_UP, PLAIN_UPDATES = 40, 10, 100
 HEADER = ["µs per update", "plain", "compiled", "faster by", "Rejax", "faster by"]
 
 
-def goal_runs(cut: Cut, goals: str, baseline: str | None = None) -> list[DqnRun]:
-    asked = GoalRuns(select_goals(thesis_maze(), [goals]))
-    return [run.learner.dqn_run(run) for run in asked.over(cut, baseline)]
+def goal_runs(source: Source, goals: str, baseline: str | None = None) -> list[DqnRun]:
+    experiment = experiment_of([source], goals=[goals], baselines=[baseline] if baseline else [])
+    return [run.learner.dqn_run(run) for run in experiment.runs(experiment.arms[-1:])]
 
 
 def _rejax(run: DqnRun) -> float | None:
@@ -51,9 +47,9 @@ def row(name: str, plain: float, fast: float, rejax: float | None = None) -> lis
     return [name, round(plain), round(fast, 1), f"{plain / fast:.1f}×", *beside]
 
 
-def transfer_row(name: str, cut: Cut) -> list[object]:
+def transfer_row(name: str, source: Source) -> list[object]:
     """On three goals. The engines take turns, so that a drift in the machine's speed falls on both alike."""
-    runs = goal_runs(cut, "spread:3")
+    runs = goal_runs(source, "spread:3")
     CompiledHead(runs[0]).advance(1)  # loads the kernels
     heads, plain = [CompiledHead(run) for run in runs], PlainDQN(copy.deepcopy(runs[1]))
     slow = fast = 0.0
@@ -64,5 +60,5 @@ def transfer_row(name: str, cut: Cut) -> list[object]:
 
 
 def run() -> None:
-    encoders = {name: open_encoder(Source(name, EXAMPLES / f"example-{name}.pt")) for name in ("relu", "fta")}
-    print_table(HEADER, [transfer_row(name, cut_of(one, on_maze(one))) for name, one in encoders.items()])
+    encoders = {name: Source(name, EXAMPLES / f"example-{name}.pt") for name in ("relu", "fta")}
+    print_table(HEADER, [transfer_row(name, one) for name, one in encoders.items()])

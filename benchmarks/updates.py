@@ -5,11 +5,8 @@ from functools import partial
 from benchmarks.timing import cpu_seconds, microseconds_per_update
 from benchmarks.transfer import HEADER, goal_runs, row, transfer_row
 from probe.cli.output import print_table
-from probe.constants import TRANSFER_STEPS
-from probe.encoders.encoder import on_maze, open_encoder
+from probe.constants import SCRATCH, TRANSFER_STEPS
 from probe.encoders.sources import Source
-from probe.runs.learners.maze_transfer import baseline_cut, cut_of
-from probe.runs.run import SCRATCH
 from probe.tasks.maze import thesis_maze
 from probe.training.curves import learning_curves
 from probe.training.engines.choice import COMPILED
@@ -34,16 +31,15 @@ def _rows(activation: str) -> list[list[object]]:
     training = cpu_seconds(lambda: outcomes.extend(train(Recipe(spec, maze), [0])))
     checkpoint = outcomes[0].checkpoint
     plain = microseconds_per_update(PlainDQN(new_run(spec, 0, maze)), PLAIN_WARM_UP, PLAIN_UPDATES)
-    encoder = open_encoder(Source(activation, checkpoint))
-    cut = cut_of(encoder, on_maze(encoder))
-    scratch_runs = goal_runs(baseline_cut(cut, SCRATCH, 0, maze), "rank:86", SCRATCH)
+    source = Source(activation, checkpoint)
+    scratch_runs = goal_runs(source, "rank:86", SCRATCH)
     per_update = training / checkpoint.training.saved_at * 1e6
     rows = [
         row(f"{activation}: training, with its logging", plain, per_update),
         row(f"{activation}: Scratch", plain, _whole_runs(scratch_runs)),
     ]
     if activation == "relu-l":  # the others have example agents, which the benchmark `transfer` times
-        rows.append(transfer_row(activation, cut))
+        rows.append(transfer_row(activation, source))
     return rows
 
 

@@ -1,61 +1,61 @@
-"""Tells whether a learned representation will transfer, and why."""
+"""Tells which of your encoders will transfer, how sure that is, and why."""
 
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from probe.errors import ProbeError
+from probe.errors import ProbeError as ProbeError
 
 if TYPE_CHECKING:
-    from probe.api.analysing import correlate, report
-    from probe.api.benchmarking import population
-    from probe.api.comparing import compare
-    from probe.api.measuring import measure
-    from probe.api.studies import merge, study
-    from probe.api.training import train
-    from probe.api.transferring import transfer, transplant
+    from probe.api.agents import collect as collect
+    from probe.api.agents import inspect as inspect
+    from probe.api.agents import play as play
+    from probe.api.analysing import correlate as correlate
+    from probe.api.analysing import report as report
+    from probe.api.benchmarking import population as population
+    from probe.api.comparing import compare as compare
+    from probe.api.measuring import measure as measure
+    from probe.api.studies import merge as merge
+    from probe.api.studies import study as study
+    from probe.api.training import train as train
+    from probe.api.transferring import transfer as transfer
+    from probe.api.transferring import transplant as transplant
+    from probe.runs.results import Results as Results
 
-__all__ = [
-    "ProbeError",
-    "compare",
-    "correlate",
-    "measure",
-    "merge",
-    "population",
-    "report",
-    "study",
-    "train",
-    "transfer",
-    "transplant",
-]
 # Imported on first use, so that `probe --help` needs no torch.
 _HOMES = {
-    "compare": "probe.api.comparing",
-    "measure": "probe.api.measuring",
-    "population": "probe.api.benchmarking",
-    "train": "probe.api.training",
-    "transfer": "probe.api.transferring",
-    "transplant": "probe.api.transferring",
-    "study": "probe.api.studies",
-    "merge": "probe.api.studies",
-    "correlate": "probe.api.analysing",
+    "api.agents": ["collect", "inspect", "play"],
+    "api.analysing": ["correlate"],
+    "api.benchmarking": ["population"],
+    "api.comparing": ["compare"],
+    "api.measuring": ["measure"],
+    "api.studies": ["merge", "study"],
+    "api.training": ["train"],
+    "api.transferring": ["transfer", "transplant"],
+    "runs.results": ["Results"],
 }
+# These are subpackages too, so calling the package calls the function.
+_CALLABLE_PACKAGES = {"report": "api.analysing", "tasks": "api.goals"}
+__all__ = sorted(["ProbeError", *_CALLABLE_PACKAGES, *(name for names in _HOMES.values() for name in names)])
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'probe' has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+        for home in (home for home, names in _HOMES.items() if name in names):
+            return getattr(import_module(f"probe.{home}"), name)
+        raise AttributeError(f"module 'probe' has no attribute {name!r}")
 
-    class _ReportPackage(ModuleType):
-        """`probe.report` is both a subpackage and a function, so calling the one calls the other."""
-
+    class _CallablePackage(ModuleType):
         @property
         def __wrapped__(self) -> object:
-            return import_module("probe.api.analysing").report
+            name = self.__name__.removeprefix("probe.")
+            return getattr(import_module(f"probe.{_CALLABLE_PACKAGES[name]}"), name)
 
         def __call__(self, *arguments: object, **options: object) -> object:
             return self.__wrapped__(*arguments, **options)
 
-    import_module("probe.report").__class__ = _ReportPackage
+    for _name in _CALLABLE_PACKAGES:
+        import_module(f"probe.{_name}").__class__ = _CallablePackage
+
+    def __dir__() -> list[str]:
+        return __all__

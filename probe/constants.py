@@ -1,4 +1,9 @@
-"""The thesis's DQN settings, shared by every engine."""
+"""The words of the tables, the usual sizes of experiments, and the thesis's DQN settings."""
+
+ENCODER_KIND = "representation"  # the `kind` of a run that is no baseline
+UNTRAINED, RAW, RANDOM_POLICY, SCRATCH = BASELINES = ("untrained", "raw", "random-policy", "scratch")
+FROZEN, FINE_TUNED = "frozen", "fine-tuned"
+MAZE, MAZE_LEARNER, RAINBOW = "maze", "maze-dqn", "rainbow"
 
 GAMMA = 0.99
 BATCH = 32

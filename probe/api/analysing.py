@@ -20,8 +20,7 @@ from probe.stats.cases import MOST_ROWS, Cases, Columns, one_layer_each
 from probe.stats.choices import Choices, cases_of_table
 from probe.stats.selection import STORED_SCORES
 from probe.stats.user_scores import TEXT_HEADERS, join_scores
-from probe.store.results_reader import METRIC_ROWS, read_rows, read_tables, tidy_tables
-from probe.store.run_tables import RAINBOW_COLUMNS, RAINBOW_FILE, RAINBOW_LAYOUT
+from probe.store.results_reader import METRICS_TEXT, read_metrics, read_runs, read_tables, tidy_tables
 from probe.store.table_reader import Sheet, column_key, read_table
 
 if TYPE_CHECKING:
@@ -182,12 +181,12 @@ def _with_scores(
     if not isinstance(source, pd.DataFrame) and _is_folder(Path(source)):
         measurements = read_tables(Path(source)).metrics
     else:
-        rows = _sheet(source, METRIC_ROWS.text).rows
+        rows = _sheet(source, METRICS_TEXT).rows
         if not {"name", "default_layer"} <= set(rows):
             raise ProbeError(
                 "--scores joins the results of `probe measure`. Add the scores to this table itself."
             )
-        measurements = tidy_tables(rows, []).metrics
+        measurements = tidy_tables(rows).metrics
     if not isinstance(scores, pd.DataFrame) and not Path(scores).is_file():
         raise ProbeError(f"There is no file {scores}. --scores takes a CSV table.")
     sheet = _sheet(scores, TEXT_HEADERS)
@@ -212,11 +211,8 @@ def _cases(source: Table, data: str | None, protocol: str | None, columns: Colum
         return Choices(read_tables(path)).choose(protocol, data, columns).cases(columns)
     labels = ["name", "fingerprint", "series", columns.group or "spec", columns.within]
     sheet = read_table(path, [name for name in labels if name and name != columns.target], MOST_ROWS)
-    if set(RAINBOW_COLUMNS) <= set(sheet.rows):  # games.csv, or a copy of it
-        metrics = (
-            read_rows(path.with_name(METRIC_ROWS.file), METRIC_ROWS) if path.name == RAINBOW_FILE else None
-        )
-        choices = Choices(tidy_tables(metrics, [read_rows(path, RAINBOW_LAYOUT)]))
+    if {"kind", "setup", "steps", "curve"} <= set(sheet.rows):  # a table of runs
+        choices = Choices(tidy_tables(read_metrics(path.parent), read_runs(path)))
         return choices.choose(protocol, data, columns).cases(columns)
     _refuse_protocol(protocol)
     cases = cases_of_table(sheet.rows, data, columns, sheet.unreadable)

@@ -1,6 +1,7 @@
 """From what a caller passes to what the stages take."""
 
 import logging
+import math
 import operator
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from torch import Tensor
 
+from probe.encoders.adapter import Adapter
 from probe.encoders.features import ARRAYS, features_in
 from probe.encoders.formats import LoadOptions
 from probe.encoders.live_sb3 import is_sb3_model, model_source
@@ -20,6 +22,7 @@ from probe.encoders.series import PathPattern
 from probe.encoders.sources import Source, describe_reading, factory_source, file_sources, named_apart
 from probe.errors import ProbeError
 from probe.networks.conventions import parse_overrides
+from probe.tasks.maze import Maze, load_maze
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +38,7 @@ Encoders: TypeAlias = (
     EncoderLike | Sequence[EncoderLike] | Mapping[str, EncoderLike | Sequence[EncoderLike]] | None
 )
 Names: TypeAlias = str | Sequence[str]
+Seeds: TypeAlias = int | Sequence[int] | str
 Result: TypeAlias = dict[str, Any]
 
 
@@ -56,6 +60,16 @@ def listed(names: Names | None) -> Sequence[str]:
     return [names] if isinstance(names, str) else names or []
 
 
+def adapters_of(layer: Names | None, fine_tune: bool) -> list[Adapter]:
+    layers: Sequence[str | None] = listed(layer) or (None,)
+    return [Adapter(name, fine_tune=fine_tune) for name in layers]
+
+
+def positive(name: str, value: float | None) -> None:
+    if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
+        raise ProbeError(f"`{name}` must be a number above 0, and not {value!r}.")
+
+
 def whole(name: str, value: Any, low: int) -> Any:
     """`value` as a Python integer from `low`, or None. NumPy's integers pass too."""
     if value is None:
@@ -75,9 +89,21 @@ def refuse_unused(reason: str, **given: object) -> None:
             raise ProbeError(f"`{name}` {reason}.")
 
 
-def env_id(env: object) -> str:
+def path_of(file: File | None) -> Path | None:
+    return Path(file) if file else None
+
+
+def maze_in(file: File | None) -> Maze | None:
+    return load_maze(Path(file)) if file else None
+
+
+def load_options(assume: Mapping[str, object] | None, trust: bool, model: str | None = None) -> LoadOptions:
+    return LoadOptions(parse_overrides(assume or {}), trust, model)
+
+
+def env_id(env: object) -> str | None:
     """Of an ID, an environment, or a function that makes one."""
-    if isinstance(env, str):
+    if env is None or isinstance(env, str):
         return env
     from probe.tasks.user_envs import GivenEnv  # here, as the maze needs no Gymnasium
 
@@ -149,7 +175,7 @@ def sources_of(
     pattern: str | None = None,
 ) -> list[Source]:
     """Each `model` is a factory. One factory is filled by each checkpoint, and without any stands alone."""
-    options, models = LoadOptions(parse_overrides(assume or {}), trust), listed(model)
+    options, models = load_options(assume, trust), listed(model)
     if encoders is None or (isinstance(encoders, list | tuple) and not encoders):
         if not models:
             raise ProbeError("There is no encoder. Name a checkpoint, or a factory as FILE.py:FACTORY.")

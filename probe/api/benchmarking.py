@@ -40,7 +40,7 @@ def population(folder: File = FOLDER, *, collapsed: bool = False) -> pd.DataFram
         agents = read_agents(path.parent)
     tables, rows = read_tables(Path(folder)), []
     runs = tables.runs[(tables.runs["head"] == "nonlinear") & (tables.runs["kind"] == "representation")]
-    is_unfinished = bool(tables.summaries.get("summary.json", {}).get("unfinished"))
+    is_unfinished = bool(tables.summary.get("unfinished"))
     steps = runs["steps"].mode().max()
     for name, own in runs.sort_values("rank").groupby("name"):
         if name not in agents or not _is_whole(own, steps, len(tables.goals)):

@@ -1,7 +1,7 @@
 """`probe.measure`."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
@@ -19,6 +19,8 @@ from probe.api.arguments import (
     as_numpy,
     env_id,
     listed,
+    maze_in,
+    path_of,
     sources_of,
     whole,
 )
@@ -32,28 +34,51 @@ from probe.encoders.formats import LoadOptions
 from probe.encoders.sampling import TRANSITIONS, Sampler, Sampling, sampled
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
+from probe.metrics import METRICS, OFFLINE_METRICS, Metric
+from probe.metrics.sample import own_metric
 from probe.networks.network import ALL_LAYERS
 from probe.runs.measurement import NORMALIZATIONS, Measurement, normalize
 from probe.runs.measuring import MeasureOptions, measure_sources
 from probe.runs.prediction import document_of
-from probe.runs.results import MEASUREMENTS, Results
+from probe.runs.results import Results
 from probe.runs.tables import Tables, check_rebuildable, write_tables
+from probe.stats.cases import is_identifier
 from probe.store.atomic import prepare_folder
-from probe.tasks.maze import load_maze
 from probe.tasks.names import with_options
 from probe.tracking import each_doubt_once, meter
 from probe.training.spec import one_of
+from probe.user_code import load_object
 
 Data: TypeAlias = Mapping[str, Array] | tuple[Array, Array] | Array | File
+OwnMetrics: TypeAlias = Callable | str | Sequence[Callable | str] | Mapping[str, Callable]
+
+
+def own_metrics(given: OwnMetrics) -> list[Metric]:
+    if not isinstance(given, Mapping):
+        several = [given] if callable(given) or isinstance(given, str) else given
+        functions = [load_object(one) if isinstance(one, str) else one for one in several]
+        given = {getattr(one, "__name__", ""): one for one in functions}
+    taken = {one.name for one in (*METRICS, *OFFLINE_METRICS)} | {
+        "width",
+        "env",
+        "data",
+        "auc",
+        "path",
+        "notes",
+    }
+    for name, function in given.items():
+        if not (callable(function) and name.isidentifier()) or name in taken or is_identifier(name):
+            raise ProbeError(f"A metric must be a function with a name of its own, and {name!r} is not.")
+    return [own_metric(name, function) for name, function in given.items()]
 
 
 def _store(measurements: Sequence[Measurement], folder: Path) -> None:
     results = Results(folder)
     for measurement in measurements:
         results.store_measurement(measurement)
-        results.remember(measurement.label)
+    results.remember(one.label for one in measurements)
     results.warn_of_damage()
-    write_tables(Tables(results), [one.key for one in measurements], in_use=[MEASUREMENTS])
+    write_tables(Tables(results), [one.key for one in measurements])
 
 
 def measure_all(
@@ -133,13 +158,13 @@ def _by_encoder(measurements: Sequence[Measurement], all_layers: bool) -> list[R
         return list(map(document_of, measurements))
     layers: dict[str, dict[str, Result]] = {}
     for one in measurements:
-        layers.setdefault(one.label.fingerprint, {})[one.layer] = document_of(one)
+        layers.setdefault(one.label.fingerprint + one.label.name, {})[one.layer] = document_of(one)
     return [
         next(one for one in own.values() if one["default_layer"]) | {"layers": own} for own in layers.values()
     ]
 
 
-def _sampling(
+def sampling_of(
     transitions: Any,
     *,
     env: object = None,
@@ -160,11 +185,11 @@ def _sampling(
         where["env"] = with_options(where["env"], {"observation_key": observation_key})
     return Sampling(
         **where,
-        maze=load_maze(Path(maze)) if maze else None,
+        maze=maze_in(maze),
         count=whole("count", count, 2),
         seed=whole("seed", seed, 0),
         reading=ReadOptions(whole("episode_cap", episode_cap, 0), observation_key),
-        policy=Path(policy) if policy else None,
+        policy=path_of(policy),
         epsilon=epsilon,
     )
 
@@ -178,7 +203,7 @@ def drawn_once(
     drawing = {
         name: options[name] for name in ("count", "seed", "episode_cap", "observation_key") if name in options
     }
-    with Sampler(_sampling(transitions, **drawing)) as sampler:
+    with Sampler(sampling_of(transitions, **drawing)) as sampler:
         yield sampler.transitions_for(open_encoder(source))
 
 
@@ -189,6 +214,7 @@ def measure(
     layer: str | None = None,
     assume: Mapping[str, object] | None = None,
     labels: Names = (),
+    metrics: OwnMetrics = (),
     vs_random: bool = False,
     td_interference: bool = False,
     offline: bool = False,
@@ -220,13 +246,15 @@ def measure(
             arrays, or (observations, next observations). By default they are the maze's. Up to `count` are
             drawn.
         layer: With "all", the result is the default layer's, and its key "layers" holds each layer's.
+        metrics: Your own, each a function from the features (N, d) to a number, or FILE.py:NAME. A function
+            that has a parameter `next_features` or `q_values` gets that array too. A dict gives them names.
         env: In place of `transitions`, an environment, its ID, or a function that makes it.
         out: A results folder to keep the measurements in. Without it, nothing is written.
 
     The other keywords are the options of `probe measure`.
     """
     sources = sources_of(encoder, assume, trust, model, pattern)
-    sampling = _sampling(
+    sampling = sampling_of(
         transitions,
         env=env,
         count=count,
@@ -245,9 +273,8 @@ def measure(
     options = MeasureOptions(
         layer, normalization, listed(labels), vs_random, td_interference, resamples, sampling.seed, offline
     )
-    results = _by_encoder(
-        measure_all(sources, sampling, options, Path(out) if out else None), layer == ALL_LAYERS
-    )
+    options = replace(options, own_metrics=own_metrics(metrics))
+    results = _by_encoder(measure_all(sources, sampling, options, path_of(out)), layer == ALL_LAYERS)
     if are_several(encoder) or len(listed(model)) > 1:
         return Measurements(map(Measured, results))
     return Measured(results[0])

@@ -1,77 +1,165 @@
-"""What `train`, `transfer` and `transplant` share: from runs to their results in a folder."""
+"""Carrying out a command's runs, and what the command then says of them."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
+
+import pandas as pd
 
 from probe.api.arguments import Result
+from probe.constants import ENCODER_KIND, SCRATCH
 from probe.errors import ProbeError
-from probe.runs.learners.rainbow.learner import Rainbow
-from probe.runs.learners.rainbow.setup import Parent
-from probe.runs.learners.rainbow.table import game_documents
+from probe.report.verdict import Verdict
+from probe.runs.experiment import Experiment
+from probe.runs.learners import LEARNERS
 from probe.runs.plan import Lineage
+from probe.runs.race import Clock, Race, table_as_asked
+from probe.runs.record import RunRecord
 from probe.runs.results import Results
-from probe.runs.run import Run
+from probe.runs.run import Arm, Key, Run
+from probe.runs.run_set import RunSet
 from probe.runs.schedule import Schedule
-from probe.runs.tables import Tables, check_rebuildable, write_tables
+from probe.runs.tables import Tables, check_rebuildable, summary_of, write_tables
+
+logger = logging.getLogger(__name__)
+_MOST_RANKINGS = 8  # that a folder keeps for its page
 
 
-def schedule_of(runs: Sequence[Run], results: Results, jobs: int | None, device: str) -> Schedule:
-    return Schedule([Lineage(others=runs)], results, jobs, device)
+def schedule_of(runs: Iterable[Run], results: Results, jobs: int | None, device: str) -> Schedule:
+    """A run that an encoder's file holds already need not be made."""
+    own = RunSet(runs)
+    for key in _inherited(own):
+        own.records.pop(key, None)
+    return Schedule([Lineage(others=own)], results, jobs, device)
 
 
-def complete(schedule: Schedule, first: Callable[[], Sequence[str]] = lambda: ()) -> Tables:
-    """Do what is left of a command's runs, and write the folder's tables.
+def _inherited(runs: RunSet) -> dict[str, RunRecord]:
+    return {key: record for run in runs.examples for key, record in run.learner.inherited(run).items()}
 
-    `first` is called once the runs have passed their checks. It gives the keys of further records to show.
-    """
-    results, runs = schedule.results, schedule.plan[0].others
+
+def complete(
+    experiments: Sequence[Experiment],
+    schedule: Schedule,
+    runs: Callable[[], Iterable[Run]],
+    said: Callable[[], dict[str, Any]] = dict,
+) -> Results:
+    """Do what is left of a command's `runs`, and write the folder's tables with what is `said` of them."""
+    results = schedule.results
     check_rebuildable(results)
     schedule.prepare()
-    asked_for = {*first(), *(run.key.record for run in runs)}
-    for label in {run.encoder.label for run in runs if run.encoder and run.encoder.source}:
-        results.remember(label)
+    inherited = _inherited(RunSet(runs()))
+    results.adopt(inherited)
+    measured = results.measure_once([found for one in experiments for found in one.fitted.values() if found])
+    results.remember(arm.label for one in experiments for arm in one.fitted)
 
-    def refresh() -> Tables:
-        return write_tables(Tables(results.reread()), asked_for, {run.learner.shelf for run in runs})
+    def write(said: dict[str, Any] = {}) -> Results:  # noqa: B006
+        write_tables(Tables(now := results.reread()), {*measured, *inherited, *RunSet(runs()).records}, said)
+        return now
 
-    schedule.run(refresh)
+    schedule.run(write)
     results.fold_duplicates()
-    return refresh()
+    return write(said())
 
 
-def as_evaluated(run: Run, results: Results) -> Run:
-    """A short Atari run is evaluated briefly, unless the folder has it with the full evaluation already."""
-    from probe.runs.learners.rainbow.planning import briefly_evaluated
-
-    with suppress(ProbeError):  # another run's agent under the same name is met when the run is surveyed
-        if results.ended(run):
-            return run
-    return briefly_evaluated(run)
-
-
-def complete_rainbow(schedule: Schedule) -> list[Result]:
-    """Each run's row. A parent of ours brings its own record, which is its game's baseline."""
-    results, runs = schedule.results, {run.key: run for run in schedule.plan[0].others}.values()
-    parents = [run.encoder.record for run in runs if isinstance(run.encoder, Parent) and run.encoder.record]
-    inherited = {record["key"]: dict(record) for record in parents}
-
-    def adopt_parents() -> list[str]:
-        for record in inherited.values():
-            results.adopt(Rainbow.shelf, record)
-        return [*inherited, *(run.key.record for run in runs)]
-
-    results = complete(without_inherited(schedule), adopt_parents).results
-    records = []
-    for run in runs:
-        record = results.found(run)[0]
-        has_agent = run.keeps_agent and not record["error"]
-        records.append(record | {"checkpoint": str(results.agent_path(run, record))} if has_agent else record)
-    return game_documents(records, Tables(results).game_runs)
+def documents_of(
+    records: dict[Key, RunRecord], arms: Sequence[Arm], beside: dict[Key, RunRecord]
+) -> list[Result]:
+    """One JSON row for each of `records`. They are set against the Scratch runs `beside` them."""
+    table = table_as_asked(beside | records, arms).loc[list(records)].astype(object)
+    rows: list[Any] = table.where(pd.notna(table), None).drop(columns="replaced").to_dict("records")
+    return [LEARNERS[one.learner].document(row, one) for row, one in zip(rows, records.values(), strict=True)]
 
 
-def without_inherited(schedule: Schedule) -> Schedule:
-    """A baseline that is the parent's own training need not be run."""
-    runs = schedule.plan[0].others
-    keys = {run.encoder.record.get("key") for run in runs if isinstance(run.encoder, Parent)}
-    return replace(schedule, plan=[Lineage(others=[run for run in runs if run.key.record not in keys])])
+def run_experiment(
+    experiment: Experiment, runs: RunSet, results: Results, jobs: int | None, device: str
+) -> list[Result]:
+    """Make those of its `runs` that the folder lacks, and give a JSON row for each."""
+    results = complete([experiment], schedule_of(runs, results, jobs, device), lambda: runs)
+    scratch = {
+        Key(key, slot): some[0]
+        for key, example in results.examples(experiment.learner.name).items()
+        for slot, some in results.records[key].items()
+        if example.kind == SCRATCH
+    }
+    records = {run.key: results.found(run)[0] for run in runs}
+    documents = documents_of(records, experiment.arms, scratch)
+    for run, record, document in zip(runs, records.values(), documents, strict=True):
+        if run.keeps_agent and not record.error:
+            document["checkpoint"] = str(results.agent_path(run, record))
+    return documents
+
+
+def verdict_of(race: Race, results: Results, against: str | None) -> Result:
+    """What the race has found, as `--json` gives it."""
+    for run in race.next_round(results):
+        if record := results.record(run):
+            raise ProbeError(
+                f"{run.name} failed: {record.error}\n"
+                "The other runs are kept: put that right and repeat the command."
+            )
+    assert race.ranking
+    runs = race.ranking.runs
+    if runs.loc[runs["kind"] == ENCODER_KIND, "error"].notna().all() and runs["error"].notna().any():
+        raise ProbeError(f"Every run of the encoders failed. {runs['error'].dropna().iloc[0]}")
+    tasks = max(len(one.tasks) for one in race.experiments)
+    found = Verdict(race.ranking, against, list(race.wanted()), tasks).document()
+    for row in found["ranking"]:
+        arms = [arm for some in race.rows[row["name"]] for arm in some if arm.kind == ENCODER_KIND]
+        row["warnings"] = list(dict.fromkeys(doubt for arm in arms for doubt in arm.doubts))
+    return found
+
+
+def run_race(
+    race: Race,
+    results: Results,
+    jobs: int | None,
+    device: str,
+    deadline: float,
+    answer: Callable[[Results], Result],
+) -> Result:
+    """Run its rounds until it ends or the `deadline` comes. The folder keeps the `answer` for its page."""
+    left, found = race.next_round(results), Result()
+    if left:
+        logger.info("The race goes in rounds, of which the first is counted below.")
+    schedule = replace(schedule_of(left, results, jobs, device), next_round=Clock(race, len(left), deadline))
+    failure: ProbeError | None = None
+
+    def said() -> dict[str, Any]:
+        nonlocal failure
+        try:
+            found.update(answer(results.reread()))
+        except ProbeError as error:  # the tables are still written
+            failure = error
+            return {}
+        kept = found | {"asked": asked_of(race)}
+        others = [one for one in summary_of(results)["rankings"] if one["asked"] != kept["asked"]]
+        return {"rankings": [kept, *others][:_MOST_RANKINGS]}
+
+    complete(race.experiments, schedule, lambda: race.runs, said)
+    if failure:
+        raise failure
+    return found
+
+
+def asked_of(race: Race) -> dict[str, Any]:
+    """What a stored ranking is of, so that the page can place it and say how it was made."""
+    runs = [next(iter(one.on(one.tasks[0], 0).runs(one.arms[:1]))) for one in race.experiments]
+    arms = [arm for one in race.experiments for arm in one.fitted]
+    return {
+        "envs": [run.task.base.id for run in runs],
+        "tasks": [[task.id for task in one.tasks] for one in race.experiments],
+        "learners": [
+            {"name": run.learner.name, "setup": run.learner.setup, **dict(run.learner.settings)}
+            for run in runs
+        ],
+        "steps": runs[0].steps,
+        "encoders": [
+            list(one)
+            for one in sorted(
+                {(arm.label.fingerprint, str(arm.adapter.layer), arm.adapter.name) for arm in arms}
+            )
+        ],
+        "against": race.against,
+        "seed": race.seed,
+    }

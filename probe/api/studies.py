@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from probe.errors import ProbeError
 from probe.runs.plan import STAGES, Part
-from probe.runs.results import DONE
+from probe.runs.record import DONE
 from probe.runs.study import Study, open_study
 from probe.runs.study_file import find_study
 from probe.training.engines.choice import COMPILED

@@ -7,16 +7,17 @@ from pathlib import Path
 import pandas as pd
 
 from probe.api.arguments import File, Result, env_id, refuse_unused, whole
-from probe.api.running import as_evaluated
+from probe.api.running import documents_of
 from probe.constants import TRAINING_STEPS
 from probe.errors import ProbeError
+from probe.runs.learner import Options
 from probe.runs.learners.maze_training import sweep, training_runs
-from probe.runs.learners.rainbow.table import game_documents, game_rows
+from probe.runs.learners.rainbow.learner import Rainbow
 from probe.runs.plan import Lineage
 from probe.runs.results import AgentFolder
 from probe.runs.schedule import Schedule
-from probe.runs.seeds import parse_seeds
 from probe.runs.survey import Survey, Training
+from probe.seeds import parse_seeds
 from probe.store.rewriting import rewrite_table
 from probe.tasks.maze import load_maze
 from probe.training.engines.choice import COMPILED
@@ -41,12 +42,12 @@ def _train(lineage: Lineage, folder: AgentFolder, jobs: int | None, device: str)
 
 
 def _maze_row(training: Training, folder: AgentFolder) -> Result:
-    result = training.result or {}
+    details = training.record.details if training.record else {}
     return {
         "name": training.name,
-        "converged": result.get("converged"),
-        "saved_at": result.get("saved_at"),
-        "checkpoint": str(folder.agent_path(training.run)) if training.run and result else None,
+        "converged": details.get("converged"),
+        "saved_at": details.get("saved_at"),
+        "checkpoint": str(folder.agent_path(training.run)) if training.run and details else None,
         "error": training.error,
     }
 
@@ -86,15 +87,17 @@ def train(
         lineage = Lineage(runs, sweep=partial(sweep, request) if select else None)
         return [_maze_row(one, folder) for one in _train(lineage, folder, jobs, device)]
 
-    from probe.runs.learners.rainbow.planning import scratch_run  # here, as the maze needs no Gymnasium
+    from probe.tasks.registry import find_task  # here, as the maze needs no Gymnasium
 
     unusual = {"activation": activation != "relu", "aux": aux != "none", "head": head != "nonlinear"}
     refuse_unused("is for the maze's DQN", **unusual, full=full, eta=eta, select=select, maze=maze)
     changes = dict(settings or {}) | ({} if step_size is None else {"step_size": step_size})
-    asked = (scratch_run(env_id(env), seed, steps, network, changes) for seed in parse_seeds(seeds))
-    runs = tuple(as_evaluated(run._replace(keeps_agent=True), folder) for run in asked)
-    records, after = [], folder.reread()
-    for run, training in zip(runs, _train(Lineage(runs), folder, jobs, device), strict=True):
-        saved = training.result and training.result | {"checkpoint": str(folder.agent_path(run))}
-        records.append(saved or after.found(run)[0])
-    return game_documents(records, game_rows(records, {}))
+    task, options = find_task(str(env_id(env))), Options(steps, changes, network=network)
+    runs = [
+        Rainbow.plan(None, task, seed, options)[0]._replace(keeps_agent=True) for seed in parse_seeds(seeds)
+    ]
+    _train(Lineage(runs), folder, jobs, device)
+    documents = documents_of({run.key: folder.reread().found(run)[0] for run in runs}, [], {})
+    for run, document in zip(runs, documents, strict=True):
+        document["checkpoint"] = None if document["error"] else str(folder.agent_path(run))
+    return documents

@@ -115,19 +115,19 @@ class Runs(list[dict[str, Any]]):
 
         return figure_of(lambda: curves_of_runs(self))
 
+    def ranking(self) -> "Comparison":
+        """The encoders and baselines in order, with their intervals, as `probe compare` gives them."""
+        from probe.report.verdict import Verdict
+        from probe.stats.ranking import Ranking
+        from probe.store.run_tables import tidy_runs
+
+        return Comparison(Verdict(Ranking(tidy_runs(pd.DataFrame(self)))).document())
+
     def _repr_html_(self) -> str | None:
-        table = self.to_frame()
-        score = next((name for name in ("score", "auc") if name in table), None)
-        if score is None:
-            return None
-        summary = (
-            table.groupby("name")[score].agg(["count", "mean"]).set_axis(["runs", score], axis="columns")
-        )
-        caption = "Each one's mean over its finished runs. `probe.compare` says how sure the order is."
-        return html_view([], summary.sort_values(score, ascending=False), caption)
+        return self.ranking()._repr_html_() if self else None
 
 
-class Ranking(dict[str, Any]):
+class Comparison(dict[str, Any]):
     """The result of `probe.compare`, under the keys of `probe compare --json`."""
 
     def to_frame(self) -> pd.DataFrame:
@@ -151,7 +151,7 @@ class Ranking(dict[str, Any]):
         columns = [
             "rank",
             "name",
-            "kind",
+            "layer",
             "score",
             "score_low",
             "score_high",

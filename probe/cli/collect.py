@@ -12,9 +12,10 @@ from probe.cli.importing import (
     ObservationKey,
     Policy,
     RequiredEnv,
+    Sample,
     Trust,
+    assumed,
     env_id,
-    load_options,
 )
 from probe.cli.options import Json, MazeFile, Seed
 from probe.cli.output import print_json, stdout
@@ -28,6 +29,7 @@ def collect(
         int, Option(min=2, max=10_000_000, metavar="N", help="Transitions to collect.")
     ] = 10_000,
     policy: Policy = None,
+    sample: Sample = None,
     epsilon: Epsilon = COLLECTING_EPSILON,
     maze_file: MazeFile = None,
     observation_key: ObservationKey = None,
@@ -40,14 +42,22 @@ def collect(
     as_json: Json = False,
 ) -> None:
     """Collect transitions to measure on, with a random policy or a checkpoint's."""
-    from probe.encoders import playing
-    from probe.tasks.maze import load_maze
+    from probe.api.agents import collect as run_collect
 
-    options = load_options(assume, trust, model)
-    env = env_id(env, observation_key, frame_stack, env_arguments) or env
-    actor = playing.Actor(env, policy, options, epsilon, load_maze(maze_file) if maze_file else None)
-    lengths = playing.collect(actor, steps, seed, out)
+    saved = run_collect(
+        env_id(env, observation_key, frame_stack, env_arguments),
+        out,
+        steps=steps,
+        policy=policy,
+        sample=sample,
+        epsilon=epsilon,
+        maze=maze_file,
+        assume=assumed(assume),
+        model=model,
+        trust=trust,
+        seed=seed,
+    )
     if as_json:
-        print_json({"path": str(out), "episodes": len(lengths), "steps": sum(lengths)})
+        print_json(saved)
     else:
-        stdout.print(f"Saved {sum(lengths):,} steps of {len(lengths):,} episode(s) in {out}")
+        stdout.print(f"Saved {saved['steps']:,} steps of {saved['episodes']:,} episode(s) in {out}")

@@ -1,4 +1,3 @@
-from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,8 +19,25 @@ from probe.cli.importing import (
     assumed,
     env_id,
 )
-from probe.cli.options import ANALYSIS, CHECKPOINTS, Device, Jobs, Json, MazeFile, Out, parse_settings
-from probe.cli.output import cell, print_json, print_meanings, print_table, stdout
+from probe.cli.options import (
+    ANALYSIS,
+    Baseline,
+    Device,
+    FineTune,
+    Goals,
+    Jobs,
+    Json,
+    Layers,
+    Layouts,
+    LearnerName,
+    MazeFile,
+    Out,
+    Settings,
+    encoder_paths,
+    parse_settings,
+)
+from probe.cli.output import print_json, print_table, stdout
+from probe.cli.ranking import print_answer, print_ranking, span
 from probe.constants import (
     COMPARING_MINUTES,
     COMPARING_STEPS,
@@ -29,8 +45,6 @@ from probe.constants import (
     TRANSFER_STEPS,
     VISION_TRANSITIONS,
 )
-
-_TASKS = "Tasks"
 
 
 def compare(
@@ -56,7 +70,7 @@ def compare(
         Option(
             metavar="X",
             help="A difference in score that is too small to matter.",
-            show_default="5% of the scores' range; 0.25 in the maze",
+            show_default="about 5% of the encoders' range; 0.25 in the maze",
         ),
     ] = None,
     steps: Annotated[
@@ -71,42 +85,18 @@ def compare(
         str | None,
         Option(metavar="UNIT", help="encoder or spec.", show_default="spec, where specs have seeds"),
     ] = None,
-    layer: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="A layer that `probe inspect` lists, or all. May repeat."),
-    ] = None,
-    goals: Annotated[
-        list[str] | None,
-        Option(
-            metavar="WHICH",
-            help="As in `probe transfer`.",
-            show_default="all, in the maze",
-            rich_help_panel=_TASKS,
-        ),
-    ] = None,
-    layouts: Annotated[
-        str | None, Option(metavar="LIST", help="MiniGrid layouts to fix, as in 0-4.", rich_help_panel=_TASKS)
-    ] = None,
-    learner: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="dqn, sac or ppo.",
-            show_default="dqn, or sac for continuous actions",
-            rich_help_panel=_TASKS,
-        ),
-    ] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option(
-            "--set", metavar="NAME=VALUE", help="Change a setting of the learner.", rich_help_panel=_TASKS
-        ),
-    ] = None,
+    layer: Layers = None,
+    fine_tune: FineTune = False,
+    baseline: Baseline = None,
+    goals: Goals = None,
+    layouts: Layouts = None,
+    learner: LearnerName = None,
+    settings: Settings = None,
     offline: Annotated[
         bool,
         Option(
             "--offline",
-            help="Rank by a metric, with no run, and say how well it has predicted real transfer.",
+            help="Give metrics that need no run, and say how well each has predicted real transfer.",
             rich_help_panel=TRANSITIONS,
         ),
     ] = False,
@@ -114,8 +104,7 @@ def compare(
         str | None,
         Option(
             metavar="METRIC",
-            help="Any offline metric, such as logme. It can also be value_fit or effective_rank.",
-            show_default="logme, if it has a record",
+            help="With --offline, rank by this metric, such as logme.",
             rich_help_panel=TRANSITIONS,
         ),
     ] = None,
@@ -153,7 +142,7 @@ def compare(
 
     ids = [env_id(env, observation_key, frame_stack, env_arguments) for env in envs or [""]]
     found = run_compare(
-        paths or ([] if model else [CHECKPOINTS]),
+        encoder_paths(paths, model, out),
         ids if envs else None,
         offline=offline,
         data=data,
@@ -168,6 +157,8 @@ def compare(
         steps=steps,
         by=by,
         layer=layer,
+        fine_tune=fine_tune,
+        baselines=baseline,
         goals=goals or (),
         layouts=layouts,
         learner=learner,
@@ -185,79 +176,34 @@ def compare(
     if as_json:
         print_json(found)
     elif offline:
-        _show_offline(found)
+        _print_metrics(found)
     else:
-        _show(found)
+        print_ranking(found)
 
 
-def _span(ends: list[float] | None) -> str:
-    return (
-        " to ".join(dict.fromkeys(f"{end:.3g}" if abs(end) < 100 else f"{end:,.0f}" for end in ends))
-        if ends
-        else cell(None)
+def _print_metrics(found: dict[str, Any]) -> None:
+    """Each encoder's metrics, over what chance gives and over each metric's record."""
+    print_answer(
+        found
+        | {"notes": {topic: note for topic, note in found["notes"].items() if topic not in found["missing"]}}
     )
-
-
-def _show(found: dict[str, Any]) -> None:
-    stdout.print(found["answer"])
-    for topic, note in found["notes"].items():
-        if topic not in ("best", "rank"):
-            stdout.print(note, style="yellow")
-    envs = list(found["ranking"][0]["by_env"])
-    envs = envs if len(envs) > 1 else []
+    metrics, is_ranked = found["metrics"], bool(found["metric"])
+    ranked = ["rank", "could be", f"{found['metric']} could be"] * is_ranked
     rows = [
         [
             row["name"],
-            row["rank"],
-            _span(row["rank_interval"]),
-            _span([row["score"]]),
-            _span(row["score_interval"]),
-            row["runs"],
-            *(_span([row["by_env"][env]]) for env in envs),
+            row["layer"],
+            *[row["rank"], span(row["rank_interval"]), span(row["score_interval"])] * is_ranked,
         ]
+        + [span([row[name]]) for name in metrics]
         for row in found["ranking"]
     ]
-    stdout.print()
-    print_table([found["unit"], "rank", "could be", "score", "could be", "runs", *envs], rows)
-    stdout.print(f"\n{found['meaning']} The intervals are {found['level']:.0%} ones.")
-
-
-def _show_offline(found: dict[str, Any]) -> None:
-    from probe.metrics import OFFLINE_METRICS
-    from probe.report.glossary import meanings
-
-    notes, chance = dict(found["notes"]), found["chance"]
-    stdout.print(found["answer"])
-    stdout.print(notes.pop("record" if found["record"] else "untested") + "\n", style="yellow")
-    defined = [one for one in OFFLINE_METRICS if any(row[one.name] is not None for row in found["ranking"])]
-    shown = [one for one in defined if one.name != found["metric"]]
-    rows = [
-        [
-            row["name"],
-            row["rank"],
-            _span(row["rank_interval"]),
-            _span([row["score"]]),
-            _span(row["score_interval"]),
-            *(_span(None if row[one.name] is None else [row[one.name]]) for one in shown),
-        ]
-        for row in found["ranking"]
-    ]
-    chance_score = _span([chance[found["metric"]]]) if found["metric"] in chance else ""
-    rows.append(["(chance)", "", "", chance_score, "", *(_span([chance[one.name]]) for one in shown)])
-    print_table([found["unit"], "rank", "could be", "score", "could be", *(one.name for one in shown)], rows)
-    stdout.print(f"\n{found['meaning']}")
-    if any(row["score_interval"] for row in found["ranking"]):
-        stdout.print(
-            f"The intervals are {found['level']:.0%} ones for that score. Real runs can give another order."
+    below = {"chance": found["chance"]}
+    for test in found["record"]:
+        below.setdefault(f"ρ in {test['population']}", {})[test["metric"]] = test["rho"]
+    for title, values in below.items():
+        rows.append(
+            [f"({title})", *[""] * (1 + len(ranked)), *(span([values.get(name)]) for name in metrics)]
         )
-    print_meanings(meanings(name for name in [found["metric"], *(one.name for one in shown)] if name))
-    stdout.print()
-    missing = defaultdict(list)
-    for one in OFFLINE_METRICS:
-        if one.name in notes:
-            missing[notes.pop(one.name)].append(one.name)
-    for reason, names in missing.items():
-        stdout.print(f"No {', '.join(names)}: {reason}.")
-    for topic, note in notes.items():
-        if topic != "best":
-            stdout.print(note)
+    print_table([found["unit"], "layer", *ranked, *metrics], rows)
+    stdout.print(f"\n{found['meaning']}\n{found['next']}")

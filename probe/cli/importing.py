@@ -1,14 +1,11 @@
 """Options for other people's networks and data, shared by the commands that read them."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from probe.errors import ProbeError
-
-if TYPE_CHECKING:
-    from probe.encoders.formats import LoadOptions
 
 NETWORKS, TRANSITIONS = "Other people's networks", "Transitions"
 ENV_HELP = "A Gymnasium, MiniGrid, MinAtar or Atari environment, or FILE.py:make_env."
@@ -146,10 +143,3 @@ def assumed(assume: list[str] | None) -> dict[str, str]:
             raise ProbeError(f"--assume takes NAME=VALUE, such as scale=255, and not {given!r}.")
         overrides[name.strip()] = value
     return overrides
-
-
-def load_options(assume: list[str] | None, trust: bool, model: str | None) -> "LoadOptions":
-    from probe.encoders.formats import LoadOptions
-    from probe.networks.conventions import parse_overrides
-
-    return LoadOptions(parse_overrides(assumed(assume)), trust, model)

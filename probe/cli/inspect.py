@@ -1,4 +1,3 @@
-import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,14 +13,11 @@ from probe.cli.importing import (
     Model,
     ObservationKey,
     Trust,
+    assumed,
     env_id,
-    load_options,
 )
 from probe.cli.options import Json, MazeFile, Seed
 from probe.cli.output import print_json, print_table, stdout
-from probe.errors import ProbeError
-
-log = logging.getLogger(__name__)
 
 
 def inspect(
@@ -48,19 +44,22 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Show what a checkpoint or dataset is, its layers, and what was read or assumed."""
-    from probe.data.dataset import ReadOptions
-    from probe.encoders.inspection import describe
-    from probe.encoders.sampling import Sampling
-    from probe.tasks.maze import load_maze
+    from probe.api.agents import inspect as run_inspect
 
-    if not (path or model):
-        raise ProbeError("Name a file to inspect, or a factory with --model FILE.py:FACTORY.")
-    maze = load_maze(maze_file) if maze_file else None
-    env = env_id(env, observation_key, frame_stack, env_arguments)
-    sampling = Sampling(data, env, maze, seed=seed, reading=ReadOptions(episode_cap, observation_key))
-    found = describe(path, load_options(assume, trust, model), sampling, episodes if check else None)
-    for note in found["notes"].values():
-        log.warning(f"{note}.")
+    found = run_inspect(
+        path,
+        env=env_id(env, observation_key, frame_stack, env_arguments),
+        data=data,
+        check=check,
+        episodes=episodes,
+        maze=maze_file,
+        episode_cap=episode_cap,
+        observation_key=observation_key,
+        assume=assumed(assume),
+        model=model,
+        trust=trust,
+        seed=seed,
+    )
     if as_json:
         print_json(found)
     elif found["kind"] == "network":

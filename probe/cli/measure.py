@@ -88,6 +88,15 @@ def measure(
             rich_help_panel=_FURTHER,
         ),
     ] = None,
+    metrics: Annotated[
+        list[str] | None,
+        Option(
+            "--metric",
+            metavar="FILE.py:NAME",
+            help="Your own function of the features. May repeat.",
+            rich_help_panel=_FURTHER,
+        ),
+    ] = None,
     vs_random: Annotated[
         bool,
         Option("--vs-random", help="Also measure the same architecture untrained.", rich_help_panel=_FURTHER),
@@ -126,7 +135,7 @@ def measure(
 ) -> None:
     """Compute the properties of each representation, exactly over all pairs of transitions."""
     from probe.api.arguments import sources_of
-    from probe.api.measuring import measure_all
+    from probe.api.measuring import measure_all, own_metrics
     from probe.cli import measure_output as output
     from probe.data.dataset import ReadOptions
     from probe.encoders.sampling import Sampling
@@ -142,7 +151,15 @@ def measure(
     maze, reading = load_maze(maze_file) if maze_file else None, ReadOptions(episode_cap, observation_key)
     sampling = Sampling(data, env, maze, count, seed, reading, policy, epsilon)
     options = MeasureOptions(
-        layer, normalization, labels or (), vs_random, td_interference, resamples, seed, offline
+        layer,
+        normalization,
+        labels or (),
+        vs_random,
+        td_interference,
+        resamples,
+        seed,
+        offline,
+        own_metrics=own_metrics(metrics or ()),
     )
     measurements = measure_all(sources, sampling, options, out)
 

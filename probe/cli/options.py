@@ -33,6 +33,55 @@ MazeFile = Annotated[
 ]
 
 
+_TASKS = "Tasks and learners"
+Goals = Annotated[
+    list[str] | None,
+    Option(
+        metavar="WHICH",
+        help="all, rank:0-20, spread:12 or ROW,COL. May repeat.",
+        show_default="all, in the maze",
+        rich_help_panel=_TASKS,
+    ),
+]
+Layouts = Annotated[
+    str | None, Option(metavar="LIST", help="MiniGrid layouts to fix, as in 0-4.", rich_help_panel=_TASKS)
+]
+LearnerName = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="dqn, sac, ppo or rainbow.",
+        show_default="dqn, or sac for continuous actions",
+        rich_help_panel=_TASKS,
+    ),
+]
+Settings = Annotated[
+    list[str] | None,
+    Option(
+        "--set", metavar="NAME=VALUE", help="A setting, as in n_step=3. May repeat.", rich_help_panel=_TASKS
+    ),
+]
+Layers = Annotated[
+    list[str] | None, Option(metavar="NAME", help="A layer that `probe inspect` lists, or all. May repeat.")
+]
+FineTune = Annotated[bool, Option("--fine-tune", help="Let the encoder learn with its head.")]
+Baseline = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Run untrained, raw, random-policy or scratch. May repeat.")
+]
+
+
+def encoder_paths(paths: list[Path] | None, models: list[str] | None, out: Path) -> list[Path]:
+    """Those that were named, or else `checkpoints`, or else what the results folder has measured."""
+    if paths or models:
+        return paths or []
+    if CHECKPOINTS.exists() or not out.is_dir():
+        return [CHECKPOINTS]
+    from probe.runs.results import Results
+
+    labels = [label for some in Results(out).labels.values() for label in some if not label.replaced]
+    return sorted({Path(one.path) for one in labels if one.path and Path(one.path).exists()}) or [CHECKPOINTS]
+
+
 def parse_settings(given: list[str] | None) -> dict[str, str]:
     """Of each `--set NAME=VALUE`."""
     for text in given or ():

@@ -1,5 +1,3 @@
-import logging
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -15,13 +13,11 @@ from probe.cli.importing import (
     ObservationKey,
     Sample,
     Trust,
+    assumed,
     env_id,
-    load_options,
 )
 from probe.cli.options import Json, MazeFile, Seed
 from probe.cli.output import print_json, print_table, stdout
-
-log = logging.getLogger(__name__)
 
 
 def play(
@@ -46,15 +42,20 @@ def play(
     as_json: Json = False,
 ) -> None:
     """Play an agent, and give its returns with their spread."""
-    from probe.encoders import playing
-    from probe.tasks.maze import load_maze
+    from probe.api.agents import play as run_play
 
-    env = env_id(env, observation_key, frame_stack, env_arguments)
-    maze = load_maze(maze_file) if maze_file else None
-    actor = playing.actor_for(checkpoint, env, load_options(assume, trust, model), epsilon, maze)
-    played = playing.play(replace(actor, sample=sample), episodes, seed)
-    if "sticky" in played["notes"]:
-        log.warning(f"{played['notes']['sticky']}.")
+    played = run_play(
+        checkpoint,
+        env_id(env, observation_key, frame_stack, env_arguments),
+        episodes=episodes,
+        sample=sample,
+        epsilon=epsilon,
+        maze=maze_file,
+        assume=assumed(assume),
+        model=model,
+        trust=trust,
+        seed=seed,
+    )
     if as_json:
         print_json(played)
         return

@@ -28,12 +28,6 @@ Network = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
-Settings = Annotated[
-    list[str] | None,
-    Option(
-        "--set", metavar="NAME=VALUE", help="A setting, as in n_step=3. May repeat.", rich_help_panel=_PANEL
-    ),
-]
 _SHOWN = ["name", "auc", "final", "random", "jump_start", "auc_ratio", "steps_to_baseline", "samples_saved"]
 
 
@@ -47,4 +41,4 @@ def show(runs: Sequence[dict[str, Any]], folder: Path | None) -> None:
         if run["checkpoint"]:
             stdout.print(f"Saved {run['checkpoint']}")
     if folder:
-        stdout.print(f"Every run is in {folder / 'games.csv'}")
+        stdout.print(f"Every run is in {folder / 'runs.csv'}")

@@ -4,20 +4,18 @@ from probe.cli.output import print_json, print_table, stdout
 
 def tasks(maze_file: MazeFile = None, as_json: Json = False) -> None:
     """Rank every goal by its similarity to the training goal."""
-    from probe.tasks.goals import goal_rows, ranked_goals
-    from probe.tasks.maze import load_maze
+    from probe.api.goals import tasks as ranked_goals
 
-    maze = load_maze(maze_file)
-    ranked = ranked_goals(maze)
+    goals = ranked_goals(maze_file)
     if as_json:
-        print_json(goal_rows(maze))
+        print_json(goals)
         return
+    columns = ["rank", "row", "col"]
     print_table(
-        ["rank", "row", "col", "similarity"], [(t.rank, t.row, t.col, f"{t.similarity:.3f}") for t in ranked]
+        [*columns, "similarity"], [[*map(one.get, columns), f"{one['similarity']:.3f}"] for one in goals]
     )
-    width = len(str(len(ranked) - 1))
-    ranks = {(task.row, task.col): task.rank for task in ranked}
+    width, ranks = len(str(len(goals) - 1)), {(one["row"], one["col"]): one["rank"] for one in goals}
+    rows, cols = map(max, zip(*ranks, strict=True))
     stdout.print()
-    for row in range(maze.shape[0]):
-        cells = (ranks.get((row, col), "#" * width) for col in range(maze.shape[1]))
-        stdout.print(" ".join(f"{cell:>{width}}" for cell in cells))
+    for row in range(rows + 1):
+        stdout.print(" ".join(f"{ranks.get((row, col), '#' * width):>{width}}" for col in range(cols + 1)))

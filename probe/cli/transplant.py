@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from probe.cli import rainbow
 from probe.cli.importing import Assume, RequiredEnv, Trust, assumed
-from probe.cli.options import ANALYSIS, Device, Jobs, Json, Out, Seed, parse_settings
+from probe.cli.options import ANALYSIS, Device, Jobs, Json, Out, Seed, Settings, parse_settings
 from probe.cli.output import print_json, refuse_failures
 from probe.errors import ProbeError
 from probe.tasks.names import with_flavour
@@ -28,7 +28,7 @@ def transplant(
     ] = False,
     mode: rainbow.Mode = None,
     difficulty: rainbow.Difficulty = None,
-    settings: rainbow.Settings = None,
+    settings: Settings = None,
     assume: Assume = None,
     trust: Trust = False,
     seed: Seed = 0,

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +43,6 @@ class Representation:
         training: How the agent learned, if it is a maze agent of ours.
         labels: By name, functions that read a label of each transition, (N, ...).
         episodes: (N,), which episode each transition is from, if that is known.
-        former_fingerprint: What it went by in format 1, if that left its labels out.
     """
 
     label: Label
@@ -55,7 +55,6 @@ class Representation:
     training: Training | None = None
     labels: Mapping[str, Callable[[], np.ndarray]] = field(default_factory=dict)
     episodes: np.ndarray | None = None
-    former_fingerprint: str | None = None
 
     @property
     def maze(self) -> Maze | None:
@@ -182,7 +181,7 @@ class MazeEncoder(_OwnEncoder):
             seed=self.checkpoint.seed,
             step=training.saved_at,
             recipe=recipe_digest(spec, self.checkpoint.maze, training.steps),
-        )
+        ).in_spec(self.source.spec)
 
     def represent(
         self, transitions: Transitions | None, layer: str | None = None
@@ -214,7 +213,7 @@ class RainbowEncoder(_OwnEncoder):
             seed=record["seed"],
             step=record["steps"],
             recipe=recipe_of(record),
-        )
+        ).in_spec(self.source.spec)
 
     def home_env(self) -> str:
         with reading(Path(self.source.path or self.source.name)):
@@ -250,7 +249,6 @@ class FeatureTable(Encoder):
             self._features,
             labels={name: array.copy for name, array in self._others.items() if name not in _EPISODE_NAMES},
             episodes=self._others.get("episodes", self._others.get("episode")),
-            former_fingerprint=digest("features", self._features.arrays()) if others else None,
         )
 
     def as_table(self, maze: Maze) -> Representation:
@@ -290,7 +288,7 @@ def _tabled(
     )
 
 
-def open_encoder(source: Source) -> Encoder:
+def read_encoder(source: Source) -> Encoder:
     contents = source.origin
     if isinstance(contents, Path) and not source.options.model:
         path = contents
@@ -306,16 +304,23 @@ def open_encoder(source: Source) -> Encoder:
     return NetworkEncoder(source)
 
 
-def on_maze(encoder: Encoder, maze: Maze | None = None, layer: str | None = None) -> Representation:
-    """One layer, with a table of every state's features. By default the maze is its own, or the thesis's."""
-    transitions = maze_transitions(maze or encoder.maze or thesis_maze())
-    found, *others = encoder.represent(transitions, layer)
-    if others:
-        names = ", ".join(one.layer for one in [found, *others])
-        raise ProbeError(f"Transfer takes one layer at a time. Name one of: {names}.")
-    if found.table is None:  # features with successors are taken for a table only where one is needed
-        assert isinstance(encoder, FeatureTable) and transitions.maze
-        return encoder.as_table(transitions.maze)
-    if found.default_layer:
-        return found
-    return replace(found, label=found.label.at_layer(found.layer), default_layer=True, training=None)
+@lru_cache(maxsize=32)
+def open_encoder(source: Source) -> Encoder:
+    """As `read_encoder`, but once in a process for all the runs of a command."""
+    return read_encoder(source)
+
+
+def on_maze(encoder: Encoder, maze: Maze | None = None, layer: str | None = None) -> Iterator[Representation]:
+    """Each layer that `layer` stands for, with a table of every state's features.
+
+    By default the maze is the encoder's own, or the thesis's.
+    """
+    maze = maze or encoder.maze or thesis_maze()
+    for found in encoder.represent(maze_transitions(maze), layer):
+        if found.table is None:  # features with successors are taken for a table only where one is needed
+            assert isinstance(encoder, FeatureTable)
+            yield encoder.as_table(maze)
+        elif found.default_layer:
+            yield found
+        else:
+            yield replace(found, label=found.label.at_layer(found.layer), default_layer=True, training=None)

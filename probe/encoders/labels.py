@@ -30,6 +30,8 @@ class Label:
         series: A digest that the checkpoints of one training run share. They are not independent seeds.
         family: Where its path gave its spec, that path without the seed and the step. Folders of it go
             before the spec, to tell that from others.
+        contents: A digest of its file's bytes.
+        replaced: True once other weights have been met at its `path`. It is then left out of answers.
     """
 
     name: str
@@ -44,6 +46,8 @@ class Label:
     recipe: str | None = None
     series: str | None = None
     family: str | None = None
+    contents: str | None = None
+    replaced: bool | None = None
 
     def named(self, name: str) -> "Label":
         """A spec that is only a name changes with it."""
@@ -69,7 +73,8 @@ class Label:
         )
 
     def columns(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("stem", "recipe", "family")}
+        hidden = {"stem", "recipe", "family", "contents", *([] if self.replaced else ["replaced"])}
+        return {name: value for name, value in vars(self).items() if name not in hidden}
 
 
 def without_extension(file_name: str) -> str:
@@ -136,6 +141,8 @@ def told_apart(labels: Iterable[Label]) -> dict[str, Label]:
     The result depends on which labels there are, and not on their order or on the names that they had.
     """
     found = {label.fingerprint: label for label in labels}
+    gone = {key: label for key, label in found.items() if label.replaced}
+    found = {key: label for key, label in found.items() if key not in gone}
     names = names_by_path({key: (label.stem or label.name, label.path) for key, label in found.items()})
     recipes = {key: label.recipe for key, label in found.items()}
     for group in _sharing(names, names.get):
@@ -144,4 +151,6 @@ def told_apart(labels: Iterable[Label]) -> dict[str, Label]:
             if not found[key].family:
                 recipes[key] = recipes[key] or key  # two encoders are not both one seed of one recipe
     found = {key: label.named(names[key]) for key, label in found.items()}
-    return {key: replace(found[key], spec=spec) for key, spec in specs_apart(found, recipes).items()}
+    found = {key: replace(found[key], spec=spec) for key, spec in specs_apart(found, recipes).items()}
+    marked = {key: f"{one.stem or one.name}@{key[:8]}" for key, one in gone.items()}
+    return found | {key: replace(gone[key], name=name, spec=name) for key, name in marked.items()}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Any, Literal
 
 import torch
@@ -65,6 +66,30 @@ def recipe_of(record: Mapping[str, Any]) -> str:
     """Stands for all that decides an agent's weights but its seed."""
     parent = record["parent"] and record["parent"]["fingerprint"]
     return digest([parent, *(record[name] for name in ("env", "setup", "steps", "layers", "encoder"))])
+
+
+def as_run(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Rainbow's own record of a run, in the form that the runs of every learner are stored in."""
+    curve = [fmean(games) for games in record.get("scores", ())] or None
+    label = {name: record[name] for name in ("name", "spec")} | {
+        "fingerprint": record.get("fingerprint") or ""
+    }
+    return {
+        "label": label,
+        "learner": "rainbow",
+        "task": record["env"],
+        "adapter": {
+            "layer": record["layer"],
+            "fine_tune": record["encoder"] == "fine-tuned",
+            "moved": record["layers"],
+        },
+        **{name: record[name] for name in ("kind", "setup", "env", "seed", "steps", "error", "retry")},
+        "score": curve and sum(curve),
+        "curve": curve,
+        "details": {
+            name: value for name, value in record.items() if name not in ("format_version", "versions")
+        },
+    }
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """Where encoders come from: files, folders of them, factories and live objects."""
 
+import hashlib
 import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from uuid import UUID, uuid4
 
 from probe.encoders.features import LabelledFeatures
 from probe.encoders.formats import LoadOptions, checkpoint_in, is_model_name
@@ -23,9 +26,9 @@ _OURS = re.compile(r"-s\d+$")  # as `probe train` names its agents
 Origin = Path | str | Function | LabelledFeatures | Checkpoint | RainbowCheckpoint | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
-    """A reference to an encoder, which another process can open.
+    """A reference to an encoder, which another process can open. It equals only its own pickled copies.
 
     Attributes:
         name: What to call it.
@@ -34,6 +37,7 @@ class Source:
         options: How to load it.
         stem: Its name before it was told apart from the others of its command.
         facts: Its spec, seed and step, unless it is an agent of ours.
+        spec: The one that its user gives it, if any.
         scratch: If its file is a temporary one, the object that keeps that file.
     """
 
@@ -42,7 +46,15 @@ class Source:
     options: LoadOptions = field(default_factory=LoadOptions)
     stem: str | None = None
     facts: TrainingFacts = field(default_factory=TrainingFacts)
-    scratch: object = field(default=None, compare=False)
+    spec: str | None = None
+    scratch: object = None
+    _token: UUID = field(default_factory=uuid4, init=False, repr=False)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Source) and other._token == self._token
+
+    def __hash__(self) -> int:
+        return hash(self._token)
 
     @property
     def path(self) -> str | None:
@@ -53,6 +65,13 @@ class Source:
             file, _, function = self.options.model.rpartition(":")
             return escaped(os.path.join(os.path.abspath(file), function))
         return None
+
+    @cached_property
+    def _contents(self) -> str | None:
+        if not (isinstance(self.origin, Path) and self.path and self.origin.is_file()):
+            return None
+        with self.origin.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
     def label(self, fingerprint: str) -> Label:
         facts = self.facts
@@ -67,16 +86,8 @@ class Source:
             recipe=facts.recipe,
             series=facts.series,
             family=facts.family,
-        )
-
-
-@dataclass(frozen=True)
-class Entrant:
-    """An encoder that was asked for, with the layer to take and the spec that its user gives it, if any."""
-
-    source: Source
-    layer: str | None = None
-    spec: str | None = None
+            contents=self._contents,
+        ).in_spec(self.spec)
 
 
 def _facts_of(file: Path, pattern: PathPattern | None) -> TrainingFacts:

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from inspect import signature
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import scipy
 
 from probe.encoders.features import Features
+from probe.errors import ProbeError
 from probe.metrics.held_out import FOLDS, HeldOutScore, components, episode_groups, typical_length
 from probe.metrics.pairs import Pairs
 from probe.metrics.spectrum import Spectrum
@@ -159,6 +161,22 @@ def metric(
 ) -> Callable[[Callable[[Sample], float]], Metric]:
     """Turns a function into the `Metric` of its name."""
     return lambda compute: Metric(compute.__name__, meaning, compute, needs, spread, threshold, passes)
+
+
+def own_metric(name: str, function: Callable[..., float]) -> Metric:
+    """From a user's function of the features. It may also ask for `next_features` and `q_values`."""
+    needs: list[Need] = [
+        one for one in ("next_features", "q_values") if one in signature(function).parameters
+    ]
+
+    def compute(sample: Sample) -> float:
+        arrays = {need: getattr(sample, need).copy() for need in needs}
+        try:
+            return float(function(sample.features.copy(), **arrays))
+        except Exception as error:  # the user's own code may raise anything
+            raise ProbeError(f"The metric {name} failed: {type(error).__name__}: {error}") from error
+
+    return Metric(name, "", compute, tuple(needs), None, "", 0)
 
 
 def offline_metric(

@@ -55,7 +55,7 @@ def heads(evidence: Evidence) -> Drawn | str:
     table = evidence.protocols
     if len(table):
         main = evidence.board.runs.dropna(subset="protocol").iloc[0]
-        table = table[(table["encoder"] == main["encoder"]) & (table["steps"] == main["steps"])]
+        table = table[(table["adapter"] == main["adapter"]) & (table["steps"] == main["steps"])]
         table = table[table.groupby("spec")["head"].transform("nunique") > 1]
     if table.empty:
         return "No spec was run with both heads. Run `probe transfer --head linear` on the same goals."

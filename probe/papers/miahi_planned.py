@@ -32,7 +32,7 @@ _SECOND_RULE = {16: "fta", 17: "relu-l"}  # the claims that have one, and their 
 
 
 def is_planned_study(tables: TidyTables) -> bool:
-    return bool(tables.summaries.get("summary.json", {}).get("settings", {}).get("study") == STUDY)
+    return bool(tables.summary.get("settings", {}).get("study") == STUDY)
 
 
 def _at_step_sizes_of_others(scores: pd.DataFrame) -> pd.Series:
@@ -44,7 +44,7 @@ class _Study:
     """Its agents and scores. Whatever is asked for before all of its runs exist raises `Lacking`."""
 
     def __init__(self, tables: TidyTables) -> None:
-        settings = tables.summaries["summary.json"]["settings"]
+        settings = tables.summary["settings"]
         self.planned = pd.DataFrame(settings["specs"]).set_index("name")
         self.diverged = pd.DataFrame(settings["diverged"], columns=["name", "spec", "seed"])
         self.measured, self.training = tables.metrics, tables.training

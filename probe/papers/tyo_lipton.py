@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import pandas as pd
 
+from probe.constants import RAINBOW
 from probe.papers.verdicts import Check, Lacking, is_over, most, opposite, verdict
 from probe.report.evidence import Evidence
 from probe.report.figures.learning import children_curves
@@ -15,7 +16,6 @@ from probe.report.sections import Section
 from probe.report.tables import Table
 from probe.stats.intervals import Estimate
 from probe.stats.outcomes import Comparison, Lineage, above_random, difference, is_asymmetric
-from probe.store.run_tables import RAINBOW
 from probe.store.text import listed
 from probe.tasks.names import short_name
 
@@ -55,7 +55,7 @@ class Grid:
             run = one.runs.iloc[0]
             cut = {2: SHALLOW, run["hidden_layers"]: DEEP}.get(run["layers"])
             if cut and run["kind"] == "transplant":
-                found[_game(run["source"]), _game(run["env"]), cut, run["encoder"]] = one
+                found[_game(run["source"]), _game(run["env"]), cut, run["adapter"]] = one
         return {cell: one for cell, one in found.items() if {*cell[:2]} <= {*GAMES}}
 
     def weakness(self, one: Comparison) -> str | None:
@@ -217,7 +217,7 @@ def paper_table(lineage: Lineage) -> Table | None:
 
 
 def _transplants(encoder: str, evidence: Evidence) -> Drawn | str:
-    drawn = children_curves(evidence, lambda run: run["kind"] == "transplant" and run["encoder"] == encoder)
+    drawn = children_curves(evidence, lambda run: run["kind"] == "transplant" and run["adapter"] == encoder)
     return drawn or f"No child of `probe transplant` is {encoder}."
 
 

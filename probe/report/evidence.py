@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from probe.constants import MAZE
 from probe.errors import ProbeError
 from probe.report.measured import PropertyEvidence, with_labels
 from probe.stats.analysis import Analysis, analyse
@@ -20,7 +21,6 @@ from probe.stats.comparisons import (
 from probe.stats.outcomes import Lineage
 from probe.stats.scoreboard import Scoreboard
 from probe.stats.selection import Selection
-from probe.store.run_tables import MAZE
 
 MOST_SPECS_NAMED = 4
 

@@ -7,11 +7,11 @@ from math import isfinite
 
 import pandas as pd
 
+from probe.constants import MAZE
 from probe.metrics import COLLAPSED
 from probe.report.measured import PropertyEvidence
 from probe.report.wording import number
 from probe.store.results_reader import FEATURES, dataset_names, env_of
-from probe.store.run_tables import MAZE
 from probe.store.text import listed
 
 MOST_NAMED = 3

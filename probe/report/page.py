@@ -11,6 +11,7 @@ import jinja2
 from markupsafe import Markup, escape
 from threadpoolctl import threadpool_limits
 
+from probe.constants import MAZE, RAINBOW
 from probe.errors import unknown
 from probe.report.evidence import Evidence
 from probe.report.figures.rendering import FORMATS
@@ -20,19 +21,12 @@ from probe.stats.choices import Choices
 from probe.stats.selection import Selection
 from probe.store.atomic import prepare_folder, write_bytes
 from probe.store.results_reader import read_tables
-from probe.store.run_tables import MAZE, RAINBOW
 from probe.store.spreadsheet import csv_text
 
 PAGE = "report.html"
 MOST_ROWS_SHOWN = 2000
 MOST_DRAWN = 8  # further datasets get only their table
 _SUFFIXES = {"figures": FORMATS, "tables": ["csv", "tex"]}
-# The first release put Rainbow's runs on a page of their own, where a folder had the maze's too.
-_OLD_PAGE = "games.html"
-_FORWARDING = (
-    f'<!doctype html><html lang="en"><meta http-equiv="refresh" content="0; url={PAGE}#{RAINBOW}">'
-    f'<title>Transplant report</title><a href="{PAGE}#{RAINBOW}">Rainbow\'s runs are in {PAGE}.</a></html>\n'
-)
 
 # A paper adds a section on any evidence that bears on it. Its files share that evidence's prefix.
 Paper = Callable[[Evidence], Section | None]
@@ -74,7 +68,7 @@ def write_report(
             for section in filter(None, [paper(evidence) for paper in papers]):
                 section.prefix = prefix
                 sections.append(section)
-    return _write_page(out, sections, tables.summaries, [selection.experiment for selection in selections])
+    return _write_page(out, sections, tables.summary)
 
 
 def write_table_report(scored: PropertyEvidence, out: Path) -> Path:
@@ -82,7 +76,7 @@ def write_table_report(scored: PropertyEvidence, out: Path) -> Path:
     _check_compared(scored.compared, scored.table["spec"])
     prepare_folder(out)
     with threadpool_limits(1):
-        return _write_page(out, [scores_section(scored, "")], {}, [])
+        return _write_page(out, [scores_section(scored, "")], {})
 
 
 def _check_compared(compare: Sequence[str], specs: Iterable[str]) -> None:
@@ -92,21 +86,14 @@ def _check_compared(compare: Sequence[str], specs: Iterable[str]) -> None:
             raise unknown("spec", spec, measured)
 
 
-def _write_page(
-    out: Path,
-    sections: Sequence[Section],
-    by_file: Mapping[str, dict[str, Any]],
-    experiments: Sequence[str | None],
-) -> Path:
+def _write_page(out: Path, sections: Sequence[Section], summary: Mapping[str, Any]) -> Path:
     _save_files(out, sections)
-    summaries = list(by_file.values())
-    # A study's summary has the failures of its training too.
-    said_failed = [sentence for summary in summaries for sentence in summary.get("failed", [])]
+    said_failed = summary.get("failed", [])  # a study's summary has the failures of its training too
     text = _template().render(
         title="Transplant report" if sections[0].anchor == RAINBOW else "Transfer report",
         sections=sections,
         unfinished=[
-            *(sentence for summary in summaries for sentence in summary.get("unfinished", [])),
+            *summary.get("unfinished", []),
             *(sentence for section in sections for sentence in section.unfinished),
         ],
         failed=said_failed
@@ -116,16 +103,11 @@ def _write_page(
             if not (said_failed and section.anchor == MAZE)
             for sentence in section.failed
         ],
-        settings={name: _settings(summary) for name, summary in by_file.items() if summary},
+        settings={"summary.json": _settings(summary)} if summary else {},
         opening=OPENING_FIGURES,
         most_rows=MOST_ROWS_SHOWN,
     )
     write_bytes(out / PAGE, text.encode(errors="replace"))
-    old_page = out / _OLD_PAGE
-    if RAINBOW in experiments and MAZE in experiments:
-        write_bytes(old_page, _FORWARDING.encode())
-    elif old_page.is_file() and b"<title>Transplant report" in old_page.read_bytes():
-        old_page.unlink()
     return out / PAGE
 
 
@@ -148,8 +130,8 @@ def _prefixes(selections: Sequence[Selection]) -> list[str]:
 def _save_files(out: Path, sections: Sequence[Section]) -> None:
     """An earlier report's files must not pass for this one's, so those that are not rewritten are removed."""
     stems = set()
-    for page in filter(Path.is_file, (out / PAGE, out / _OLD_PAGE)):
-        text = page.read_text(encoding="utf-8", errors="replace")
+    if (out / PAGE).is_file():
+        text = (out / PAGE).read_text(encoding="utf-8", errors="replace")
         stems |= set(re.findall(r'class="file">(figures|tables)/([a-z0-9-]+)\.', text))
     files: dict[str, bytes] = {}
     for section in sections:
@@ -189,7 +171,7 @@ def _mark_commands(text: object) -> Markup:
     return Markup(re.sub(r"`(probe [^`]*)`", r"<code>\1</code>", str(escape(text))))
 
 
-def _settings(summary: dict[str, Any]) -> dict[str, str]:
+def _settings(summary: Mapping[str, Any]) -> dict[str, str]:
     entries = {"normalization": summary.get("normalization"), **summary.get("settings", {})}
     entries |= {f"{library} version": version for library, version in summary.get("versions", {}).items()}
     return {

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from probe.constants import RAINBOW
 from probe.report.analysis_tables import analysis_tables, meanings_table
 from probe.report.evidence import Evidence
 from probe.report.figures import learning, maze, properties, series, transfer
@@ -24,7 +25,6 @@ from probe.report.transfer_findings import (
 from probe.report.transfer_tables import lineage_tables, representations_table, score_tables
 from probe.stats.analysis import Analysis
 from probe.stats.models import compare_families
-from probe.store.run_tables import RAINBOW
 from probe.store.text import counted, listed
 
 _PROPERTY_FIGURES = {

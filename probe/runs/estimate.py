@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from probe.runs.run import Run, Work
-from probe.runs.run_set import RunSet, example_of
+from probe.runs.learner import Work
+from probe.runs.run import Run
+from probe.runs.run_set import RunSet
 from probe.store.text import counted
 
 
@@ -18,7 +19,7 @@ class Workload:
     """
 
     def __init__(self, runs: RunSet) -> None:
-        self.examples = [example_of(own) for own in runs.records.values()]
+        self.examples = runs.examples
         self.training_runs = self.transfer_runs = self.disk_bytes = self.jobs = self.job_memory = 0
         self._steps: Counter[Hashable] = Counter()
         self._timed: dict[Hashable, Work] = {}
@@ -31,8 +32,8 @@ class Workload:
             self.training_runs += count
         else:
             self.transfer_runs += count
-        self.disk_bytes += count * run.learner.disk_bytes(run)
         demand = run.learner.demand(run, count)
+        self.disk_bytes += demand.disk_bytes
         self.jobs += demand.jobs
         self.job_memory = max(self.job_memory, demand.memory)
         for work in demand.work:

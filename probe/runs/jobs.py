@@ -34,16 +34,15 @@ class Job:
                 yield outcomes
         except Exception as error:  # one failed job must not stop the others
             cause = str(error) if isinstance(error, ProbeError) else f"{type(error).__name__}: {error}"
-            failure = {"error": cause, "retry": True}
-            yield [Outcome(run, learner.describe(run, self.device) | failure) for run in left.values()]
+            yield [Outcome(run, run.record(error=cause, retry=True)) for run in left.values()]
 
     def __call__(self) -> Done:
         messages = []
         for outcomes in self._outcomes():
             self.results.store(outcomes)
-            for run, result, _, message in outcomes:
-                if result.get("error") and run.key.slot is None:  # those that share a record are many
-                    message = f"{run.name} failed: {result['error']}".partition("\n")[0]
+            for run, record, _, message in outcomes:
+                if record.error and not run.key.slot:  # those that share a file are many
+                    message = f"{run.name} failed: {record.error}".partition("\n")[0]
                 if message:
                     messages.append(message)
         return Done(len(self.runs), tuple(messages))
@@ -55,10 +54,10 @@ Pipeline = Iterator[Iterable[Job]]
 
 def jobs_for(results: Results, runs: Iterable[Run], device: str, workers: int = 1) -> Iterator[Job]:
     """Each run in one job, beside as many others as its learner wants. `workers` are to be kept busy."""
-    companies = defaultdict(list)
+    groups = defaultdict(list)
     for run in runs:
-        companies[run.learner, run.learner.company(run, device)].append(run)
-    for (learner, _), company in companies.items():
-        size = learner.stack_size(company, device, workers)
-        for start in range(0, len(company), size):
-            yield Job(results, company[start : start + size], device)
+        groups[run.learner, run.learner.group(run, device)].append(run)
+    for (learner, _), group in groups.items():
+        size = learner.stack_size(group, device, workers)
+        for start in range(0, len(group), size):
+            yield Job(results, group[start : start + size], device)

@@ -45,8 +45,7 @@ class Measurement:
         spreads: Standard deviations over resampled transitions.
         data: The transitions' identity.
         details: What does not fit in a table, such as the conventions, CKA and the untrained twin's values.
-        former_fingerprint: Of the record in format 1 that it takes the place of, if that has its name.
-        labels_identity: That of the transitions' labels. The first release did not record it.
+        labels_identity: That of the transitions' labels, if they have any.
     """
 
     label: Label
@@ -60,7 +59,6 @@ class Measurement:
     data: str = ""
     default_layer: bool = True
     details: dict[str, Any] = field(default_factory=dict)
-    former_fingerprint: str | None = None
     labels_identity: str = ""
 
     @classmethod
@@ -106,6 +104,11 @@ class Measurement:
 
     def document(self) -> dict[str, Any]:
         return {**self.row(), **self.details, "thresholds": thresholds(), "notes": self.notes}
+
+    def could_have_labels_of(self, other: "Measurement") -> bool:
+        """Whether nothing in it rests on labels, or else it is of the same source."""
+        used_labels = self.details.get("probes") or self.values.get("td_interference")
+        return not used_labels or self.details.get("source") == other.details.get("source")
 
     def completed_by(self, earlier: "Measurement") -> "Measurement":
         """With whatever only the `earlier` one has a value for, such as a probe or a spread."""
@@ -191,7 +194,6 @@ def measure(
         representation.data,
         representation.default_layer,
         details | {"labels": list(representation.labels), "probes": {}} | sample.details,
-        representation.former_fingerprint,
         transitions.labels_identity if transitions else "",
     )
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from probe.data.dataset import Transitions
-from probe.encoders.encoder import Encoder, FeatureTable, Representation, open_encoder
+from probe.encoders.encoder import Encoder, FeatureTable, Representation, read_encoder
 from probe.encoders.encoding import encode
 from probe.encoders.labels import told_apart
 from probe.encoders.sampling import TRANSITIONS, Sampler, Sampling
@@ -44,6 +44,7 @@ class MeasureOptions:
     seed: int = 0
     offline: bool = False
     one_untrained: bool = False
+    own_metrics: Sequence[Metric] = ()
 
 
 def _probes(representation: Representation, options: MeasureOptions) -> list[Metric]:
@@ -52,7 +53,7 @@ def _probes(representation: Representation, options: MeasureOptions) -> list[Met
         if name not in ("all", *offered):
             raise unknown("label", name, ["all", *offered])
     probes = [label_probe(name) for name in (offered if "all" in wanted else wanted)]
-    return probes + OFFLINE_METRICS if options.offline else probes
+    return [*probes, *(OFFLINE_METRICS if options.offline else ()), *options.own_metrics]
 
 
 def _untrained(representation: Representation, options: MeasureOptions) -> dict[str, dict]:
@@ -139,7 +140,7 @@ def _check_fit(encoder: Encoder, transitions: Transitions, is_chosen: bool, samp
         logger.info(message, extra={"doubt": "it is measured on the maze"})
     if sampling.policy and agent.conventions["atari"]:
         given = (
-            open_encoder(Source("policy", sampling.policy, sampling.policy_options)).frames() or "deepmind"
+            read_encoder(Source("policy", sampling.policy, sampling.policy_options)).frames() or "deepmind"
         )
         if given != agent.conventions["atari"]:
             agent.doubts["atari"] = (
@@ -153,22 +154,25 @@ def measure_sources(
 ) -> Iterator[Measurement]:
     """Each as it is finished, and the same encoder once. CKA is added to them all after the last."""
     further = [td_interference(options.seed)] if options.td_interference else []
-    alignments, seen = _Alignments(), set[str]()
+    alignments, seen = _Alignments(), set[tuple[str, str | None]]()
     count_is_unwarned, has_untrained = sampling.count != TRANSITIONS, False
     with Sampler(sampling) as sampler:
         for source in sources:
             if options.one_untrained and has_untrained:
                 options = replace(options, vs_random=False)
-            encoder = open_encoder(source)
+            encoder = read_encoder(source)
             transitions = sampler.transitions_for(encoder)
             if transitions and not isinstance(encoder, FeatureTable):
                 _check_fit(encoder, transitions, sampler.is_chosen, sampling)
             for place, representation in enumerate(encoder.represent(transitions, options.layer)):
-                if place == 0 and representation.label.fingerprint in seen:
+                label = representation.label
+                # Two specs that start from the same weights each keep their first checkpoint.
+                who = label.fingerprint, None if label.step is None else label.family
+                if place == 0 and who in seen:
                     message = f"{source.name} is the same as an earlier one, and is left out."
                     logger.info(message, extra={"doubt": "it is the same as an earlier one"})
                     break
-                seen.add(representation.label.fingerprint)
+                seen.add(who)
                 if count_is_unwarned and representation.maze:
                     count_is_unwarned = False
                     logger.warning(

@@ -7,15 +7,15 @@ from typing import TypeVar
 
 from probe.errors import ProbeError
 from probe.runs.learners.maze_training import Choice
-from probe.runs.run import Cut, Run
+from probe.runs.record import RunRecord
+from probe.runs.run import Arm, Run
 from probe.runs.run_set import RunSet
-from probe.store.records import Document
 
 STAGES = ("train", "transfer")
 Item = TypeVar("Item")
 
 
-def _no_children(parent: Run, agent: Cut) -> Iterable[Run]:
+def _no_children(parent: Run, agent: Arm) -> Iterable[Run]:
     return ()
 
 
@@ -32,8 +32,8 @@ class Lineage:
     """
 
     parents: Sequence[Run] = ()
-    children: Callable[[Run, Cut], Iterable[Run]] = _no_children
-    sweep: Callable[[Sequence[Run], Callable[[Run], Document | None]], Choice] | None = None
+    children: Callable[[Run, Arm], Iterable[Run]] = _no_children
+    sweep: Callable[[Sequence[Run], Callable[[Run], RunRecord | None]], Choice] | None = None
     others: Collection[Run] = ()
     whole_records: bool = False
 

@@ -3,212 +3,251 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property, reduce
+from os import PathLike
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from probe.encoders.encoder import Representation, on_maze, open_encoder
+from probe import migrations
+from probe.constants import MAZE_LEARNER
+from probe.encoders.encoder import Representation, on_maze, read_encoder
 from probe.encoders.labels import Label
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
+from probe.runs.learner import trainer_of
 from probe.runs.learners import LEARNERS
-from probe.runs.learners.maze_transfer import MazeTransfer, stored_maze
+from probe.runs.learners.maze_transfer import stored_maze
 from probe.runs.measurement import Measurement, measure, measurement_key
-from probe.runs.run import Outcome, Run, TrainedAgent, Trainer
+from probe.runs.record import DONE, LEFT, RunRecord, packed, unpacked
+from probe.runs.run import Outcome, Run, TrainedAgent
 from probe.store.containers import looks_whole
-from probe.store.provenance import checked_digest, digest
-from probe.store.records import Document, Listing, Records, key_of
+from probe.store.provenance import checked_digest
+from probe.store.records import Document, Records, decoded, is_intact, key_of
 from probe.tasks.maze import Maze
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 logger = logging.getLogger(__name__)
-MEASUREMENTS, ENCODERS = "measurements", "encoders"
-DONE, FAILED, LEFT = STATES = ("done", "failed", "left")
+MEASUREMENTS, ENCODERS, RUNS = "measurements", "encoders", "runs"
+RUN_SHELVES = (RUNS, *migrations.OLD_SHELVES)
+SHELVES = (MEASUREMENTS, ENCODERS, *RUN_SHELVES)
 AGENT_SUFFIXES = (".pt", ".h5")
-_SLOTS = "runs"  # in a record that several runs share, their results by slot
 
 
-def _label_from(record: Document) -> Label:
-    return Label(**record["label"])
+class Stored(NamedTuple):
+    """What one file holds: a measurement, an encoder's labels, or runs by slot."""
+
+    key: str
+    content: Any
 
 
-# The folders of records, each with a function that raises for a record that cannot be used.
-SHELVES: dict[str, Callable[[Document], object]] = {
-    MEASUREMENTS: Measurement.from_record,
-    ENCODERS: _label_from,
-    **{learner.shelf: learner.check_record for learner in LEARNERS},
-}
+def _parsed(shelf: str, key: str, document: Document) -> Stored:
+    if shelf == MEASUREMENTS:
+        return Stored(key, Measurement.from_record(document))
+    if shelf == ENCODERS:
+        return Stored(key, [Label(**one) for one in (document["label"], *document.get("others", ()))])
+    key, document = migrations.upgraded_record(shelf, key, document)
+    runs = unpacked(document)
+    first = next(iter(runs.values()))
+    if first.learner in LEARNERS:
+        LEARNERS[first.learner].check_record(first)
+    return Stored(key, runs)
 
 
-def state_of(result: Document | None) -> str:
-    """A run is left to do again after an error that may pass."""
-    if result is None or result.get("retry"):
-        return LEFT
-    return FAILED if result.get("error") else DONE
-
-
-def _precedence(result: Document) -> tuple[int, str]:
-    """Of two machines' results of one run, the digest picks one: in any order, and by no merit."""
-    return STATES.index(state_of(result)), digest(result)
-
-
-def _slots(records: Iterable[Document]) -> dict[str, Document]:
-    merged: dict[str, Document] = {}
-    for record in records:
-        both = {slot: (merged[slot], record[_SLOTS][slot]) for slot in merged.keys() & record[_SLOTS].keys()}
-        merged |= record[_SLOTS]
-        merged |= {slot: min(pair, key=_precedence) for slot, pair in both.items() if pair[0] != pair[1]}
-    return merged
-
-
-def trainer_of(run: Run) -> Trainer:
-    assert isinstance(run.learner, Trainer)
-    return run.learner
+def _by_slot(files: Iterable[Mapping[str, RunRecord]]) -> dict[str, list[RunRecord]]:
+    """The best first. Only a merge or a race gives one run several records."""
+    found = defaultdict(list)
+    for runs in files:
+        for slot, record in runs.items():
+            found[slot].append(record)
+    for some in found.values():
+        if len(some) > 1:
+            some.sort(key=lambda record: record.precedence)
+    return dict(found)
 
 
 class Results:
-    """Each shelf is read once, when it is first needed. `reread` sees what has been stored since.
+    """A results folder, with its `runs` and `measurements` as data frames.
 
-    Any number of processes may store into one folder at once. An instance is picklable.
+    It reads the folder once, and `reread` sees what has been stored since. Any number of processes may store
+    into one folder at once.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._listings: dict[str, Listing] = {}
-        self._records: dict[str, dict[str, list[Document]]] = {}
-        self._slots: dict[str, dict[str, Document]] = {}
+    def __init__(self, folder: str | PathLike[str] = "analysis") -> None:
+        self.folder = Path(folder)
+        self._files: dict[Path, Stored | None] = {}  # they never change, so each is parsed once
+        self._shelves: dict[str, dict[Path, Stored | None]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return type(self), (self.folder,)
 
-    def reread(self) -> "Results":
-        return type(self)(self.folder)
+    def reread(self) -> Self:
+        fresh = type(self)(self.folder)
+        fresh._files = self._files
+        return fresh
+
+    @cached_property
+    def runs(self) -> "pd.DataFrame":
+        """The rows of runs.csv: one for each run of any learner."""
+        from probe.store.results_reader import read_runs
+
+        return read_runs(self._existing_folder())
+
+    @cached_property
+    def measurements(self) -> "pd.DataFrame":
+        """The rows of representations.csv: one for each encoder, layer and set of transitions."""
+        from probe.store.results_reader import read_metrics
+
+        return read_metrics(self._existing_folder()).reset_index(drop=True)
+
+    def _existing_folder(self) -> Path:
+        if not self.folder.is_dir():
+            raise ProbeError(f"There is no results folder {self.folder}.")
+        return self.folder
 
     def shelf(self, name: str) -> Records:
         return Records(self.folder / name)
 
-    def _read(self, shelf: str, key: str = "") -> Listing:
-        listing = self.shelf(shelf).read(key)
-        for path, record in list(listing.documents.items()):
-            try:
-                SHELVES[shelf](record)
-            except (ProbeError, LookupError, TypeError, ValueError, AttributeError):
-                del listing.documents[path]
-                listing.damaged.append(path)
-        return listing
+    def _read(self, shelf: str, key: str = "") -> dict[Path, Stored | None]:
+        """A shelf's files, or one key's. A damaged one gives None."""
+        found: dict[Path, Stored | None] = {}
+        for path, content in self.shelf(shelf).contents(key):
+            found[path] = None
+            if is_intact(path, content):
+                if path not in self._files:
+                    document = decoded(path, migrations.as_utf8(content))
+                    try:
+                        self._files[path] = _parsed(shelf, key_of(path), document)
+                    except (ProbeError, LookupError, TypeError, ValueError, AttributeError, StopIteration):
+                        self._files[path] = None
+                found[path] = self._files[path]
+        return found
 
-    def listing(self, shelf: str) -> Listing:
-        if shelf not in self._listings:
-            self._listings[shelf] = self._read(shelf)
-        return self._listings[shelf]
+    def files(self, shelf: str) -> dict[Path, Stored | None]:
+        if shelf not in self._shelves:
+            self._shelves[shelf] = self._read(shelf)
+        return self._shelves[shelf]
+
+    def _by_key(self, *shelves: str) -> dict[str, list[Any]]:
+        found = defaultdict(list)
+        for stored in (one for shelf in shelves for one in self.files(shelf).values() if one):
+            found[stored.key].append(stored.content)
+        return found
+
+    def present_keys(self, keys: Iterable[str]) -> list[str]:
+        """The keys that the files with these names now have."""
+        now = {
+            key_of(path): one.key for shelf in RUN_SHELVES for path, one in self.files(shelf).items() if one
+        }
+        return [now.get(key, key) for key in keys]
 
     @property
     def damaged(self) -> list[Path]:
-        return [path for shelf in SHELVES for path in self.listing(shelf).damaged]
+        return [path for shelf in SHELVES for path, stored in self.files(shelf).items() if not stored]
 
     def warn_of_damage(self) -> None:
         for path in self.damaged:
             logger.warning(f"{path} is damaged. What it held counts as not done, and is run when asked for.")
 
+    @cached_property
+    def records(self) -> dict[str, dict[str, list[RunRecord]]]:
+        """Those of every run, by key and slot."""
+        return {key: _by_slot(files) for key, files in self._by_key(*RUN_SHELVES).items()}
+
+    def examples(self, learner: str | None = None) -> dict[str, RunRecord]:
+        """By key, one record of each file."""
+        firsts = {key: next(iter(slots.values()))[0] for key, slots in self.records.items()}
+        return {key: record for key, record in firsts.items() if learner in (None, record.learner)}
+
     @property
     def mazes(self) -> set[Maze]:
         """Those that it has transfer runs in."""
-        return {stored_maze(records[0]) for records in self.records(MazeTransfer.shelf).values()}
+        return set(map(stored_maze, self.examples(MAZE_LEARNER).values()))
 
-    def records(self, shelf: str) -> dict[str, list[Document]]:
-        """By key, with finished runs first. Only a merge or a race gives one key several."""
-        if shelf not in self._records:
-            found = defaultdict(list)
-            for path, record in self.listing(shelf).documents.items():
-                found[key_of(path)].append(record)
-            ordered = (sorted(some, key=lambda one: STATES.index(state_of(one))) for some in found.values())
-            self._records[shelf] = dict(zip(found, ordered, strict=True))
-        return self._records[shelf]
+    def found(self, run: Run) -> Sequence[RunRecord]:
+        """The run's records, the best first."""
+        key, slot = run.key
+        return self.records.get(key, {}).get(slot, ())
 
-    def slots(self, shelf: str, key: str) -> dict[str, Document]:
-        """The results of the runs that share a record."""
-        if key not in self._slots:
-            self._slots[key] = _slots(self.records(shelf).get(key, ()))
-        return self._slots[key]
+    def record(self, run: Run) -> RunRecord | None:
+        return next(iter(self.found(run)), None)
 
-    def found(self, run: Run) -> Sequence[Document]:
-        """The run's results, the best first."""
-        record, slot = run.key
-        if slot is None:
-            return self.records(run.learner.shelf).get(record, ())
-        result = self.slots(run.learner.shelf, record).get(slot)
-        return () if result is None else (result,)
-
-    def result(self, run: Run) -> Document | None:
-        found = self.found(run)
-        return found[0] if found else None
-
-    def ended(self, run: Run) -> Document | None:
-        """Its result, unless the run is left to do."""
-        result = self.result(run)
-        return None if state_of(result) == LEFT else result
+    def ended(self, run: Run) -> RunRecord | None:
+        """Its record, unless the run is left to do."""
+        record = self.record(run)
+        return record if record and record.state != LEFT else None
 
     def store(self, outcomes: Sequence[Outcome]) -> None:
         """A record comes last: with it, its run counts as done."""
-        shared = defaultdict(list)
+        shared: dict[str, dict[str, RunRecord]] = defaultdict(dict)
         for outcome in outcomes:
-            if outcome.run.key.slot is None:
-                self._store_alone(outcome)
+            key, slot = outcome.run.key
+            if slot:
+                shared[key][slot] = outcome.record
             else:
-                shared[outcome.run.key.record].append(outcome)
-        for key, some in shared.items():
-            run, new = some[0].run, {one.run.key.slot: one.result for one in some}
-            self._add_slots(run.learner.shelf, key, run.learner.heading(run) | {_SLOTS: new})
+                self._store_alone(outcome)
+        for key, new in shared.items():
+            self._add_slots(key, new)
 
-    def _add_slots(self, shelf: str, key: str, record: Document | None = None) -> None:
-        """Write the record anew, with all that its earlier files held, and then remove those."""
-        listing = self._read(shelf, key)
-        records = [*filter(None, [record]), *listing.documents.values()]
-        if records and _SLOTS in records[0]:
-            slots = dict(sorted(_slots(records).items(), key=lambda item: (len(item[0]), item[0])))
-            self.shelf(shelf).write(key, records[0] | {_SLOTS: slots}, [*listing.documents, *listing.damaged])
+    def _add_slots(self, key: str, new: Mapping[str, RunRecord]) -> None:
+        """Write the file anew, with all that its earlier ones held, and then remove those."""
+        files = self._read(RUNS, key)
+        earlier = list(filter(None, files.values()))
+        slots = _by_slot([new, *(one.content for one in earlier)])
+        if slots and "" not in slots:
+            best = {slot: some[0] for slot, some in slots.items()}
+            self.shelf(RUNS).write(earlier[0].key if earlier else key, packed(best), files)
+            for path in files:
+                self._files.pop(path, None)
 
     def fold_duplicates(self) -> None:
-        """Workers that finished at the same moment leave a shared record in two files."""
-        for learner in LEARNERS:
-            for key in self.shelf(learner.shelf).repeated_keys():
-                self._add_slots(learner.shelf, key)
+        """Workers that finished at the same moment leave their runs in two files."""
+        for key in self.shelf(RUNS).repeated_keys():
+            self._add_slots(key, {})
 
     def _store_alone(self, outcome: Outcome) -> None:
-        run, result, agent, _ = outcome
+        run, record, agent, _ = outcome
         if agent and run.keeps_agent:
-            path = self.agent_path(run, result)
+            path = self.agent_path(run, record)
             for suffix in AGENT_SUFFIXES:
                 trainer_of(run).save_agent(run, agent, path.with_suffix(suffix))
             self.measure_agent(run, agent)
-        listing = self._read(run.learner.shelf, run.key.record)
 
-        def is_outdated(earlier: Document) -> bool:
+        def is_outdated(earlier: RunRecord) -> bool:
             """Other weights that a merge brought stay, as long as their file is whole."""
-            if state_of(earlier) != DONE or state_of(result) != DONE:
-                return state_of(earlier) == LEFT
-            if not run.keeps_agent or earlier["fingerprint"] == result["fingerprint"]:
+            if earlier.state != DONE or record.state != DONE:
+                return earlier.state == LEFT
+            if not run.keeps_agent or earlier.label.fingerprint == record.label.fingerprint:
                 return True
             return not looks_whole(self.agent_path(run, earlier))
 
-        outdated = [path for path, earlier in listing.documents.items() if is_outdated(earlier)]
-        self.shelf(run.learner.shelf).write(run.key.record, result, [*outdated, *listing.damaged])
+        files = self._read(RUNS, run.key.record)
+        outdated = [path for path, one in files.items() if not one or is_outdated(one.content[""])]
+        self.shelf(RUNS).write(run.key.record, packed({"": record}), outdated)
 
-    def agent_path(self, run: Run, result: Document) -> Path:
+    def adopt(self, records: Mapping[str, RunRecord]) -> None:
+        """Take in, by key, those that agents' files hold of their own training."""
+        for key in records.keys() - self.records.keys():
+            self.shelf(RUNS).write(key, packed({"": records[key]}))
+
+    def agent_path(self, run: Run, record: RunRecord) -> Path:
         """The `.pt` of a finished run. Under its fingerprint, no agent can replace another."""
-        name = re.sub(r"[/\\:\0]", "-", result.get("name") or run.name)
-        return self.folder / "checkpoints" / checked_digest(result["fingerprint"]) / f"{name}.pt"
+        name = re.sub(r"[/\\:\0]", "-", record.label.name)
+        return self.folder / "checkpoints" / checked_digest(record.label.fingerprint) / f"{name}.pt"
 
-    def agent_files(self, run: Run, result: Document) -> list[Path]:
-        return [self.agent_path(run, result).with_suffix(suffix) for suffix in AGENT_SUFFIXES]
+    def agent_files(self, run: Run, record: RunRecord) -> list[Path]:
+        return [self.agent_path(run, record).with_suffix(suffix) for suffix in AGENT_SUFFIXES]
 
-    def usable_agent(self, run: Run, result: Document) -> TrainedAgent | None:
+    def usable_agent(self, run: Run, record: RunRecord) -> TrainedAgent | None:
         """Its weights, if either of its files has them. The other is then written again, if it is spoilt."""
         agent, spoilt = None, []
-        for path in self.agent_files(run, result):
+        for path in self.agent_files(run, record):
             try:
                 found = trainer_of(run).read_agent(path)
-                if not found or found.fingerprint != result["fingerprint"]:
+                if not found or found.fingerprint != record.label.fingerprint:
                     raise ProbeError(f"{path} no longer holds the weights that were trained.")
                 agent = found
             except ProbeError:
@@ -221,104 +260,114 @@ class Results:
                 logger.warning(f"{path} is damaged, and its agent's other file cannot replace it.")
         return agent
 
-    def lacks_measurement(self, run: Run, result: Document) -> bool:
-        key = trainer_of(run).measurement_key(run, result["fingerprint"])
-        return key is not None and key not in self.records(MEASUREMENTS)
+    def lacks_measurement(self, run: Run, record: RunRecord) -> bool:
+        key = trainer_of(run).measurement_key(run, record.label.fingerprint)
+        return key is not None and key not in self.measured
 
     def measure_agent(self, run: Run, agent: TrainedAgent) -> None:
         if trainer_of(run).measurement_key(run, agent.fingerprint):
-            self.store_measurement(measure(on_maze(open_encoder(Source(run.name, agent)))))
+            self.store_measurement(measure(next(on_maze(read_encoder(Source(run.name, agent))))))
 
     def measure_once(self, representations: Sequence[Representation]) -> list[str]:
         """See that each is measured in its maze, and return the measurements' keys."""
         keys = [measurement_key(one.label.fingerprint, one.layer, one.data) for one in representations]
         for key, one in zip(keys, representations, strict=True):
-            if key not in self.measurements:
+            if key not in self.measured:
                 self.store_measurement(measure(one))
         return keys
 
     @cached_property
-    def measurements(self) -> dict[str, Measurement]:
+    def measured(self) -> dict[str, Measurement]:
         """By key. Where a merge brought several, each adds what the others lack."""
-        merged = {}
-        for key, records in self.records(MEASUREMENTS).items():
-            merged[key], *others = map(Measurement.from_record, records)
-            for other in others:
-                merged[key] = merged[key].completed_by(other)
-        return merged
+        return {
+            key: reduce(Measurement.completed_by, some) for key, some in self._by_key(MEASUREMENTS).items()
+        }
 
     def store_measurement(self, measurement: Measurement) -> None:
         """In place of an earlier one of the same encoder, layer and data, whose further values stay."""
-        listing = self._read(MEASUREMENTS, measurement.key)
-        if measurement.former_fingerprint:
-            key = measurement_key(measurement.former_fingerprint, measurement.layer, measurement.data)
-            for path, record in self._read(MEASUREMENTS, key).documents.items():
-                if record["label"]["name"] == measurement.label.name and "stem" not in record["label"]:
-                    listing.documents[path] = record
-        if measurement.labels_identity:
+        files = self._read(MEASUREMENTS, measurement.key)
+        if measurement.labels_identity:  # the same states may have been measured without their labels
             key = measurement_key(measurement.label.fingerprint, measurement.layer, measurement.data)
-            for path, record in self._read(MEASUREMENTS, key).documents.items():
-                used_labels = record["details"].get("probes") or record["values"].get("td_interference")
-                if not used_labels or record["details"].get("source") == measurement.details.get("source"):
-                    listing.documents[path] = record
-        for earlier in listing.documents.values():
-            measurement = measurement.completed_by(Measurement.from_record(earlier))
-        superseded = [*listing.documents, *listing.damaged]
-        self.shelf(MEASUREMENTS).write(measurement.key, asdict(measurement), superseded)
+            for path, stored in self._read(MEASUREMENTS, key).items():
+                if stored and stored.content.could_have_labels_of(measurement):
+                    files[path] = stored
+        earlier = [one.content for one in files.values() if one]
+        whole = reduce(Measurement.completed_by, earlier, measurement)
+        self.shelf(MEASUREMENTS).write(measurement.key, asdict(whole), files)
+
+    def _portable(self, label: Label) -> Label:
+        """Its family is taken from the folder's parent on, so that copies of a project share their specs."""
+        project = self.folder.absolute().parent
+        if label.family and PurePath(label.family).is_relative_to(project):
+            return replace(label, family=f"/{PurePath(label.family).relative_to(project).as_posix()}")
+        return label
 
     @cached_property
-    def labels(self) -> dict[str, Label]:
-        """By fingerprint, what each encoder was last called, and where it came from."""
-        measured = {one.label.fingerprint: one.label for one in self.measurements.values()}
-        return measured | {key: _label_from(records[0]) for key, records in self.records(ENCODERS).items()}
+    def labels(self) -> dict[str, list[Label]]:
+        """By fingerprint, what each encoder was last called. One that begins several specs has several."""
+        labels = {one.label.fingerprint: [one.label] for one in self.measured.values()}
+        labels |= {key: files[0] for key, files in self._by_key(ENCODERS).items()}
+        return {key: list(map(self._portable, some)) for key, some in labels.items()}
 
-    def remember(self, label: Label) -> None:
-        """From now on, the encoder's results go by this label. A spec that its file was given stays."""
-        listing = self._read(ENCODERS, label.fingerprint)
-        for earlier in map(_label_from, listing.documents.values()):
-            if label.spec == label.name and earlier.spec != earlier.name and earlier.path == label.path:
-                label = earlier
-        record = {"label": asdict(label.named(label.stem or label.name))}
-        if [one["label"] for one in listing.documents.values()] != [record["label"]] or listing.damaged:
-            self.shelf(ENCODERS).write(label.fingerprint, record, [*listing.documents, *listing.damaged])
+    def _write_labels(self, first: Label, *others: Label) -> None:
+        files = self._read(ENCODERS, first.fingerprint)
+        if [one and one.content for one in files.values()] != [[first, *others]]:
+            document = {"label": asdict(first)} | ({"others": list(map(asdict, others))} if others else {})
+            self.shelf(ENCODERS).write(first.fingerprint, document, files)
 
-    def adopt(self, shelf: str, record: Document) -> None:
-        """Take in the record that an agent's file holds of its own training, if the folder lacks it."""
-        if record["key"] not in self.records(shelf):
-            self.shelf(shelf).write(record["key"], record)
+    def remember(self, labels: Iterable[Label]) -> None:
+        """From now on, these encoders go by these labels, and replace their files' earlier weights."""
+        known = {key: files[0] for key, files in self.reread()._by_key(ENCODERS).items()}
+        labels = [self._portable(label.named(label.stem or label.name)) for label in labels]
+        for label in labels:
+            earlier = known.get(label.fingerprint, [])
+            for one in earlier:  # a spec that its file was given stays
+                if label.spec == label.name and one.spec != one.name and one.path == label.path:
+                    label = replace(one, contents=label.contents, replaced=None)
+            starts = [one for one in earlier if one.family and one.step is not None and label.family]
+            others = [one for one in starts if one.family != label.family and Path(str(one.path)).exists()]
+            known[label.fingerprint] = sorted([label, *others], key=lambda one: str(one.path))
+        files = {(label.path, label.step): label.contents for label in labels if label.contents}
+        fingerprints = {label.fingerprint for label in labels}
+        for key, (first, *others) in known.items():
+            if key in fingerprints:
+                self._write_labels(first, *others)
+            elif first.contents and files.get((first.path, first.step), first.contents) != first.contents:
+                self._write_labels(*(others or [replace(first, replaced=True)]))
 
 
 class AgentFolder(Results):
     """The folder of `probe train`. An agent is `NAME.pt`, which holds its record and is never overwritten."""
 
-    def agent_path(self, run: Run, result: Document | None = None) -> Path:
+    def agent_path(self, run: Run, record: RunRecord | None = None) -> Path:
         return self.folder / f"{run.name}.pt"
 
-    def found(self, run: Run) -> Sequence[Document]:
+    def _agent_files(self, run: Run) -> list[Path]:
+        return [self.agent_path(run).with_suffix(suffix) for suffix in AGENT_SUFFIXES]
+
+    def found(self, run: Run) -> Sequence[RunRecord]:
         """Anything under the run's name that is not the identical run is an error."""
-        result = None
-        for path in filter(Path.exists, self.agent_files(run, {})[::-1] if run.keeps_agent else []):
+        record = None
+        for path in filter(Path.exists, self._agent_files(run)[::-1] if run.keeps_agent else []):
             try:
                 agent = trainer_of(run).read_agent(path)
                 if agent is None:
                     raise ValueError("is not such an agent of probe's")
-                result = trainer_of(run).result_in(run, agent)
+                record = trainer_of(run).record_in(run, agent)
             except ValueError as cause:
                 raise ProbeError(
                     f"{path} exists and {cause}. Nothing is overwritten: move it, or use --out."
                 ) from cause
-        if result:
-            return [result]
-        return [one for one in super().found(run) if one["error"] or not run.keeps_agent]
+        return [record] if record else [one for one in super().found(run) if one.error or not run.keeps_agent]
 
     def _store_alone(self, outcome: Outcome) -> None:
         run, _, agent, _ = outcome
         if not (agent and run.keeps_agent):
             super()._store_alone(outcome)
             return
-        for path in self.agent_files(run, {}):
+        for path in self._agent_files(run):
             if not path.exists():
                 trainer_of(run).save_agent(run, agent, path)
 
-    def lacks_measurement(self, run: Run, result: Document) -> bool:
+    def lacks_measurement(self, run: Run, record: RunRecord) -> bool:
         return False

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from probe.runs.run import Run
 from probe.tasks.task import Task
 
-RunsBySlot = Mapping[str | None, Run]
+RunsBySlot = Mapping[str, Run]
 
 
 @dataclass(frozen=True)
@@ -15,15 +15,15 @@ class OnTasks(RunsBySlot):
     """The runs that are like `run` but for their task. Each is made only when it is asked for."""
 
     run: Run
-    tasks: Mapping[str | None, Task]
+    tasks: Mapping[str, Task]
 
-    def __getitem__(self, slot: str | None) -> Run:
+    def __getitem__(self, slot: str) -> Run:
         return self.run._replace(task=self.tasks[slot])
 
     def __contains__(self, slot: object) -> bool:
         return slot in self.tasks
 
-    def __iter__(self) -> Iterator[str | None]:
+    def __iter__(self) -> Iterator[str]:
         return iter(self.tasks)
 
     def __len__(self) -> int:
@@ -44,6 +44,11 @@ class RunSet(Collection[Run]):
     def __init__(self, runs: Iterable[Run] = ()) -> None:
         self.records: dict[str, RunsBySlot] = {}
         self.update(runs)
+
+    @property
+    def examples(self) -> list[Run]:
+        """One run of each record."""
+        return [example_of(runs) for runs in self.records.values()]
 
     def add_record(self, record: str, runs: RunsBySlot) -> None:
         if record in self.records:
@@ -68,7 +73,7 @@ class RunSet(Collection[Run]):
 
 
 def _by_record(runs: Iterable[Run]) -> Mapping[str, RunsBySlot]:
-    records: dict[str, dict[str | None, Run]] = defaultdict(dict)
+    records: dict[str, dict[str, Run]] = defaultdict(dict)
     for run in runs:
         record, slot = run.key
         records[record][slot] = run

@@ -11,7 +11,8 @@ from probe.runs.jobs import Pipeline, jobs_for
 from probe.runs.learners.maze_transfer import check_one_maze
 from probe.runs.plan import STAGES, WHOLE, Lineage, Part, Plan
 from probe.runs.progress import carry_out
-from probe.runs.results import LEFT, Results
+from probe.runs.record import LEFT
+from probe.runs.results import Results
 from probe.runs.run import Run
 from probe.runs.run_set import RunSet
 from probe.runs.survey import Survey, Training
@@ -32,6 +33,7 @@ class Schedule:
 
     Attributes:
         jobs: The processes to run at once. None stands for every core.
+        next_round: Makes the plan a first round. After each round, it gives the next one's runs, or none.
     """
 
     plan: Plan
@@ -40,6 +42,7 @@ class Schedule:
     device: str = COMPILED
     part: Part = WHOLE
     stages: Sequence[str] = STAGES
+    next_round: Callable[[Results], Sequence[Run]] | None = None
 
     @cached_property
     def _before(self) -> Survey:
@@ -84,9 +87,9 @@ class Schedule:
             if trains:
                 left.update(before.choice(lineage).trials)
             for training in before.trainings(lineage):
-                if trains and training.state == LEFT and not training.result:
+                if trains and training.state == LEFT and not training.record:
                     left.update([training.run or training.requested])
-                if trains or training.result:
+                if trains or training.record:
                     left.update(self._children(before, lineage, training))
         for share in self._others:
             left.update(share)
@@ -106,7 +109,12 @@ class Schedule:
         mazes = {run.task.maze for run in examples if isinstance(run.task, Goal) and not run.is_training}
         check_one_maze(self.results.folder, mazes | self.results.mazes)
         kinds = {
-            (run.encoder and run.encoder.label.spec, run.task, run.treatment, run.learner, run.steps): run
+            (
+                run.arm and (run.arm.label.spec, run.arm.kind, run.arm.adapter),
+                run.task,
+                run.learner,
+                run.steps,
+            ): run
             for run in examples
         }
         for run in kinds.values():
@@ -154,7 +162,7 @@ class Schedule:
         for lineage in lineages:
             for training in survey.trainings(lineage):
                 children = self._children(survey, lineage, training)
-                if children and training.result and not self._before.needs_training(lineage, training):
+                if children and training.record and not self._before.needs_training(lineage, training):
                     ready += children
                 else:
                     waiting += len(children)
@@ -162,8 +170,18 @@ class Schedule:
             logger.warning(f"{waiting:,} run(s) wait for an agent to be trained. Use --stage train first.")
         yield jobs_for(self.results, ready, self.device, workers)
 
+    def _rounds(self, next_round: Callable[[Results], Sequence[Run]]) -> Pipeline:
+        """All rounds share one set of workers, which take seconds to start."""
+        runs, workers, results = self.plan[0].others, self.workers, self.results
+        while runs:
+            yield jobs_for(self.results, runs, self.device, workers)
+            runs = next_round(results := results.reread())
+
     def _pipelines(self) -> Iterator[Pipeline]:
         workers = self.workers
+        if self.next_round:
+            yield self._rounds(self.next_round)
+            return
         if self.device != COMPILED:  # a stack on a device wants every agent's runs at once
             yield self._pipeline(self._own, 1)
             runs = [run for share in self._others for run in share]

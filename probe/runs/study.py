@@ -4,17 +4,19 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from probe.encoders.encoder import Representation
+from probe.constants import MAZE_LEARNER
 from probe.encoders.maze_checkpoint import Spec
 from probe.errors import ProbeError
+from probe.runs.experiment import Experiment
+from probe.runs.learner import trainer_of
 from probe.runs.learners.maze_training import MazeTraining
-from probe.runs.plan import Plan
-from probe.runs.results import DONE, Results, trainer_of
-from probe.runs.study_encoders import entrants_of, in_maze, learner_lineages
+from probe.runs.plan import Lineage, Plan
+from probe.runs.record import DONE
+from probe.runs.results import Results
+from probe.runs.study_encoders import encoders_of, learner_experiments
 from probe.runs.study_file import MazeFile, Slurm, read_study
 from probe.runs.study_plan import entries_of, games_plan, maze_of, maze_plan
 from probe.runs.survey import Survey
@@ -29,71 +31,64 @@ class Study:
 
     Attributes:
         settings: The file's, resolved.
-        outside: Its [[encoders]] in the maze, if it transfers them there. They are measured with its tables.
+        experiments: Those on its [[encoders]].
     """
 
     plan: Plan
     settings: dict[str, Any]
     slurm: Slurm
     results: Results
-    outside: Sequence[Representation] = ()
+    experiments: Sequence[Experiment] = ()
 
     def survey(self) -> Survey:
         return Survey(self.plan, self.results.reread())
 
     def write_tables(self) -> tuple[Survey, int]:
-        """Only what the plan asks for. Returns also how many other records stay in the folder, set aside."""
+        """Write what the plan and the folder's commands ask for, and count the records set aside."""
         import pandas as pd  # here, so that --status need not load it
 
-        from probe.runs.tables import GROUPS, Tables, write_tables
+        from probe.runs.tables import Tables, summary_of, write_tables
         from probe.store.rewriting import rewrite_table
 
-        measured = self.results.reread().measure_once(self.outside)
-        cuts = {run.encoder for one in self.plan for run in one.others if run.encoder and run.encoder.source}
-        for cut in cuts:
-            self.results.remember(cut.label)
+        fitted = {arm: found for one in self.experiments for arm, found in one.fitted.items()}
+        measured = self.results.reread().measure_once(list(filter(None, fitted.values())))
+        self.results.remember(arm.label for arm in fitted)
         survey = self.survey()
-        results, status = survey.results, survey.status()
-        slots, named, histories = defaultdict[str, set[str | None]](set), {}, {}
-        for record in measured:
-            slots[record].add(None)
-        for record, runs in survey.runs.records.items():
-            slots[record].update(runs)
+        results, status, named, histories = survey.results, survey.status(), {}, {}
+        slots = defaultdict(set, {key: set(runs) for key, runs in survey.runs.records.items()})
+        learners = {run.learner.name for run in survey.runs.examples}
         for _, training in survey.all_trainings:
-            run, result = training.run or training.requested, training.result
-            slots[run.key.record].add(None)
-            if result and training.state == DONE:
-                label = survey.cut(training).label
-                stored = results.labels.get(label.fingerprint, label)
+            run, record = training.run or training.requested, training.record
+            slots[run.key.record].add("")
+            learners.add(MAZE_LEARNER if isinstance(run.learner, MazeTraining) else run.learner.name)
+            if record and training.state == DONE:
+                label = survey.arm(training).label
+                stored = results.labels.get(label.fingerprint, [label])[0]
                 label = named[label.fingerprint] = replace(label, step=stored.step)
-                histories[label.fingerprint] = result.get("history", [])
-                slots[str(trainer_of(run).measurement_key(run, label.fingerprint))].add(None)
+                histories[label.fingerprint] = record.details.get("history", [])
+                measured.append(str(trainer_of(run).measurement_key(run, label.fingerprint)))
                 if stored.recipe not in (None, label.recipe):
-                    results.remember(label)  # the same weights came of another recipe before
-        in_use = {run.learner.shelf for one in self.plan for run in (*one.parents, *islice(one.others, 1))}
-        shelves = {shelf for group in GROUPS if in_use & set(group.shelves) for shelf in group.shelves}
-        aside = {key for shelf in shelves - {MazeTraining.shelf} for key in results.records(shelf)} - set(
-            slots
+                    results.remember([label])  # the same weights came of another recipe before
+        before, planned = summary_of(results), {*slots, *measured}
+        alike = {key for key, record in results.examples().items() if record.learner in learners}
+        alike |= set(results.measured if MAZE_LEARNER in learners else ())
+        # Until a study has run here, everything in the folder is a command's.
+        commands = set(
+            before["asked_for"] if before["settings"] else {*results.records, *results.measured} - planned
         )
-        shared = {
-            key: shelf
-            for shelf in shelves
-            for key in results.records(shelf)
-            if slots.get(key, {None}) != {None}
-        }
-        hidden = {
-            key: set(results.slots(shelf, key)).difference(slots[key])
-            for key, shelf in sorted(shared.items())
-        }
+        aside = (alike | set(before["set_aside"])) - planned - commands
+        shared = sorted(alike & slots.keys() - commands) if before["settings"] else []
+        hidden = {key: results.records[key].keys() - slots[key] for key in shared}
         left = {stage: status[stage]["left"] for stage in ("training", "transfer")}
         said = {
             "settings": self.settings,
             "unfinished": [f"{count:,} {stage} run(s) are left." for stage, count in left.items() if count],
             "failed": status["errors"],
+            "asked_for": sorted(commands),
             "set_aside": sorted(aside),
             "runs_set_aside": {key: sorted(some) for key, some in hidden.items() if some},
         }
-        write_tables(Tables(results, named=named, histories=histories), in_use=in_use, said=said)
+        write_tables(Tables(results, named=named, histories=histories), said=said)
         tried = [row for lineage in self.plan for row in survey.choice(lineage).rows]
         if tried:
             rewrite_table(results.folder / "selection.csv", pd.DataFrame(tried))
@@ -113,17 +108,14 @@ def _open_maze_file(file: MazeFile, path: Path, results: Results, runs_code: boo
     if runs_code:
         _announce_code(path, [*losses, *envs, *(table.model for table in file.encoders if table.model)])
     elif any(":" in aux for aux in losses):
-        trained = [Spec(**found[0]["spec"]) for found in results.records(MazeTraining.shelf).values()]
-    maze, entrants = maze_of(file, path.parent), entrants_of(file, path.parent, runs_code, trust)
-    outside = in_maze(entrants, maze) if any(not table.learner for table in file.transfer) else {}
-    plan, settings = maze_plan(file, maze, entries_of(file, path.parent, trained), list(outside))
-    plan = [*plan, *learner_lineages(file, entrants, path.parent, runs_code)]
-    if entrants:
+        trained = [Spec(**one.details["spec"]) for one in results.examples(MazeTraining.name).values()]
+    maze, encoders = maze_of(file, path.parent), encoders_of(file, path.parent, runs_code, trust)
+    plan, in_maze, settings = maze_plan(file, maze, entries_of(file, path.parent, trained), encoders)
+    elsewhere = learner_experiments(file, encoders, path.parent, runs_code)
+    plan = [*plan, *(Lineage(others=one.runs(), whole_records=True) for one in elsewhere)]
+    if encoders:
         settings["encoders"] = [table.model_dump(mode="json") for table in file.encoders]
-        settings["learners"] = [
-            one.model_dump(mode="json", exclude_unset=True) for one in file.transfer if one.learner
-        ]
-    return Study(plan, settings, file.slurm, results, list(outside.values()))
+    return Study(plan, settings, file.slurm, results, [*in_maze, *elsewhere])
 
 
 def open_study(path: Path, folder: Path, runs_code: bool = True, trust: bool = False) -> Study:

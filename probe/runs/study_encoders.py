@@ -1,21 +1,25 @@
-"""A study's [[encoders]], which it does not train, and its [[transfer]] tables that name a learner."""
+"""A study's [[encoders]], which it does not train, and the experiments of its [[transfer]] tables."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
-from probe.encoders.encoder import Representation, on_maze, open_encoder
+from probe.encoders.adapter import Adapter
 from probe.encoders.formats import LoadOptions, is_model_name
-from probe.encoders.sources import Entrant, factory_source, file_sources, named_apart
+from probe.encoders.labels import Label
+from probe.encoders.sources import Source, factory_source, file_sources, named_apart
 from probe.errors import ProbeError, unknown
 from probe.networks.conventions import parse_overrides
-from probe.runs.learners.maze_transfer import cut_of
-from probe.runs.plan import Lineage
-from probe.runs.run import Cut
+from probe.runs.experiment import Experiment, experiment_of
+from probe.runs.learner import Options
+from probe.runs.learners.maze_transfer import parse_step_sizes
 from probe.runs.study_file import EncoderTable, MazeFile, Transfer
-from probe.tasks.maze import Maze
-from probe.tasks.names import MAZE_ID, check_recorded_id, is_factory, split_options
+from probe.tasks.names import check_recorded_id, is_factory, split_options
+
+ByLayer = dict[str | None, list[Source]]
 
 
 def _beside(folder: Path, name: str) -> str:
@@ -23,7 +27,7 @@ def _beside(folder: Path, name: str) -> str:
     return str(folder.absolute() / Path(name).expanduser())
 
 
-def _entrants(table: EncoderTable, folder: Path, runs_code: bool, trust: bool) -> list[Entrant]:
+def _sources(table: EncoderTable, folder: Path, runs_code: bool, trust: bool) -> list[Source]:
     if table.model and not runs_code:
         raise ProbeError(f"It names the code {table.model}. If you trust its author, repeat with --trust.")
     options = LoadOptions(parse_overrides(table.assume), trust, table.model and _beside(folder, table.model))
@@ -35,74 +39,65 @@ def _entrants(table: EncoderTable, folder: Path, runs_code: bool, trust: bool) -
             if not paths:
                 raise ProbeError(f"No file matches {name}.")
         sources += [source for path in paths for source in file_sources(path, options)]
-    return [Entrant(source, table.layer, table.spec) for source in sources]
+    return sources
 
 
-def entrants_of(study: MazeFile, folder: Path, runs_code: bool, trust: bool) -> list[Entrant]:
-    """`folder` is the study file's. One file may be listed several times, as with several layers."""
-    entrants = [one for table in study.encoders for one in _entrants(table, folder, runs_code, trust)]
-    names = {
-        source.path: source.name for source in named_apart([one.source for one in entrants]) if source.path
-    }
-    named = []
-    for one in entrants:
-        source = replace(
-            one.source, name=names.get(str(one.source.path), one.source.name), stem=one.source.name
+def encoders_of(study: MazeFile, folder: Path, runs_code: bool, trust: bool) -> ByLayer:
+    """Its [[encoders]], by the layer that is asked of them. `folder` is the study file's."""
+    listed = [
+        (table, source) for table in study.encoders for source in _sources(table, folder, runs_code, trust)
+    ]
+    named = {source.path: source for source in named_apart([source for _, source in listed]) if source.path}
+    found: ByLayer = defaultdict(list)
+    for table, source in listed:
+        found[table.layer].append(
+            replace(named.get(str(source.path), source), options=source.options, spec=table.spec)
         )
-        named.append(replace(one, source=source))
-    return named
-
-
-def in_maze(entrants: Sequence[Entrant], maze: Maze) -> dict[Cut, Representation]:
-    """For the [[transfer]] tables that name no learner."""
-    found = {}
-    for entrant in entrants:
-        encoder = open_encoder(entrant.source)
-        one = on_maze(encoder, maze, entrant.layer)
-        if one.agent:
-            one.agent.warn(entrant.source.name)
-        one = replace(one, label=one.label.in_spec(entrant.spec))
-        found[cut_of(encoder, one)] = one
     return found
 
 
-def _covered(table: Transfer, entrants: Sequence[Entrant]) -> list[int]:
-    def matching(patterns: Sequence[str]) -> set[int]:
-        places = set()
-        for pattern in patterns:
-            names = [(one.source.name, one.spec or one.source.name) for one in entrants]
-            found = {i for i, both in enumerate(names) if any(fnmatchcase(name, pattern) for name in both)}
-            if not found:
-                raise unknown("name in `only` or `skip`:", pattern, dict.fromkeys(spec for _, spec in names))
-            places |= found
-        return places
-
-    return sorted(matching(table.only) - matching(table.skip))
+def covers(table: Transfer, label: Label) -> bool:
+    return _matches(label, table.only) and not _matches(label, table.skip)
 
 
-def learner_lineages(
-    study: MazeFile, entrants: Sequence[Entrant], folder: Path, runs_code: bool
-) -> list[Lineage]:
-    """One for each [[transfer]] table that names a learner."""
-    tables = [table for table in study.transfer if table.learner]
-    if not tables:
-        return []
-    from probe.runs.learners.heads.planning import (  # the maze needs no Gymnasium
-        Fittings,
-        HeadRequest,
-        tasks_of,
+def _matches(label: Label, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in (label.name, label.spec))
+
+
+def check_patterns(table: Transfer, labels: Sequence[Label]) -> None:
+    for pattern in [*table.only, *table.skip]:
+        if not any(_matches(label, [pattern]) for label in labels):
+            raise unknown("name in `only` or `skip`:", pattern, dict.fromkeys(label.spec for label in labels))
+
+
+def table_experiment(
+    table: Transfer, sources: Sequence[Source], layer: str | None, **where: Any
+) -> Experiment:
+    options = Options(
+        table.steps, table.settings, table.head, parse_step_sizes(table.step_sizes), table.network
+    )
+    asked = table.model_dump(include={"learner", "goals", "layouts", "baselines", "seeds"}) | where
+    return experiment_of(
+        sources, adapters=[Adapter(layer, fine_tune=table.fine_tune)], options=options, **asked
     )
 
-    fittings, lineages = Fittings(entrants), []
-    for table in tables:
-        tasks = []
-        for env in table.env or [MAZE_ID]:
-            check_recorded_id(env, trust=runs_code)
-            if is_factory(env) or split_options(env)[0].lower().endswith(".npz"):
-                env = _beside(folder, env)
-            goals = table.goals if "goals" in table.model_fields_set or not table.env else []
-            tasks += tasks_of(env, table.layouts, goals)
-        seeds = table.seeds or study.seeds
-        request = HeadRequest(str(table.learner), tasks, seeds, table.steps, table.settings, table.baselines)
-        lineages.append(Lineage(others=request.runs(fittings, _covered(table, entrants)), whole_records=True))
-    return lineages
+
+def learner_experiments(
+    study: MazeFile, encoders: ByLayer, folder: Path, runs_code: bool
+) -> list[Experiment]:
+    """Of the [[transfer]] tables that name a learner or an environment."""
+    experiments = []
+    for table in (one for one in study.transfer if not one.follows_thesis):
+        check_patterns(table, [source.label("") for sources in encoders.values() for source in sources])
+        envs: Sequence[str | None] = table.env or [None]
+        for env in envs:
+            if env:
+                check_recorded_id(env, trust=runs_code)
+                is_file = is_factory(env) or split_options(env)[0].lower().endswith(".npz")
+                env = _beside(folder, env) if is_file else env
+            for layer, sources in encoders.items():
+                if covered := [source for source in sources if covers(table, source.label(""))]:
+                    experiments.append(
+                        table_experiment(table, covered, layer, env=env, seeds=table.seeds or study.seeds)
+                    )
+    return experiments

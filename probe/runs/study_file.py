@@ -15,9 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-from probe.constants import TRAINING_STEPS, TRANSFER_STEPS
+from probe.constants import TRAINING_STEPS
 from probe.errors import ProbeError, unknown
-from probe.runs.seeds import parse_seeds
+from probe.seeds import parse_seeds
 from probe.store.atomic import write_bytes
 
 PRESETS = Path(__file__).with_name("presets")
@@ -83,16 +83,12 @@ class EncoderTable(_Table):
         return self
 
 
-LEARNER_KEYS = {"learner", "env", "layouts", "seeds", "settings"}
-_MAZE_KEYS = {"step_sizes", "head", "fine_tune"}
-
-
 class Transfer(_Table):
-    """The thesis's transfer in the maze or, with a `learner`, a head on the [[encoders]] in each `env`."""
+    """The options of `probe transfer`. With a `learner` or an `env`, it runs on the [[encoders]] alone."""
 
-    goals: Some[str] = ["all"]
+    goals: Several[str] = []
     step_sizes: Any = "default"
-    steps: Steps = TRANSFER_STEPS
+    steps: Steps | None = None
     head: str | None = None
     fine_tune: bool = False
     baselines: Several[str] = []
@@ -102,15 +98,12 @@ class Transfer(_Table):
     env: Several[str] = []
     layouts: Seeds | None = None
     seeds: Seeds | None = None
+    network: str | None = None
     settings: dict[str, Any] = {}
 
-    @model_validator(mode="after")
-    def _keys_go_together(self) -> Self:
-        for key in self.model_fields_set & (_MAZE_KEYS if self.learner else LEARNER_KEYS):
-            if self.learner:
-                raise ValueError(f"{key!r} does not go with a `learner`")
-            raise ValueError(f"{key!r} goes with a `learner`, such as dqn.{_where_it_belongs(key, Transfer)}")
-        return self
+    @property
+    def follows_thesis(self) -> bool:
+        return not (self.learner or self.env)
 
 
 def _none_if_false(value: object) -> object:
@@ -141,8 +134,8 @@ class MazeFile(_Table):
     def _has_encoders(self) -> Self:
         if not (self.specs or self.encoders):
             raise ValueError("A study needs [[specs]] to train, or [[encoders]] that are trained already")
-        if not self.encoders and any(table.learner for table in self.transfer):
-            raise ValueError("A `learner` runs on [[encoders]], and the study has none")
+        if not self.encoders and not all(table.follows_thesis for table in self.transfer):
+            raise ValueError("A `learner` or an `env` runs on [[encoders]], and the study has none")
         return self
 
 

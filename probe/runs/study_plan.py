@@ -1,40 +1,38 @@
 """From a study file to its plan: which agents it trains, and which runs each of them gets."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from functools import partial
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from probe.encoders.labels import Label
+from probe.constants import FINE_TUNED, FROZEN, SCRATCH
+from probe.encoders.adapter import Adapter
 from probe.encoders.maze_checkpoint import Spec, spec_identity
 from probe.errors import ProbeError, unknown
+from probe.runs.experiment import MOST_RUNS, Experiment
+from probe.runs.learner import Options, trainer_of
 from probe.runs.learners.maze_training import sweep, training_runs
-from probe.runs.learners.maze_transfer import GoalRuns, baseline_cut, parse_step_sizes
-from probe.runs.learners.rainbow.setup import Parent
+from probe.runs.learners.rainbow.learner import Rainbow
 from probe.runs.plan import Lineage, Plan
-from probe.runs.results import trainer_of
-from probe.runs.run import BASELINES, FINE_TUNED, FROZEN, Cut, Run
+from probe.runs.run import Arm, Run
 from probe.runs.run_set import RunSet
-from probe.runs.study_file import LEARNER_KEYS, Children, GamesFile, MazeFile, Specs, Transfer
-from probe.tasks.goals import select_goals
+from probe.runs.study_encoders import ByLayer, check_patterns, covers, table_experiment
+from probe.runs.study_file import Children, GamesFile, MazeFile, Specs, Transfer
 from probe.tasks.maze import Maze, load_maze
 from probe.training.selection import Request
 from probe.training.spec import one_of
 from probe.training.trainer import Recipe
 from probe.training.unread_losses import UnreadRequest
 
-logger = logging.getLogger(__name__)
-MAX_SPECS, MAX_AGENTS, MAX_TRANSFER_RUNS = 1000, 10_000, 5_000_000
+MAX_SPECS, MAX_AGENTS = 1000, 10_000
 MAX_GAMES, MAX_GAME_RUNS = 200, 20_000
 
 
-def _stand_in(parent: Run) -> Cut:
-    return trainer_of(parent).cut(parent, None, None)
+def _stand_in(parent: Run) -> Arm:
+    return trainer_of(parent).trained_arm(parent, None, None)
 
 
 @dataclass(frozen=True)
@@ -54,32 +52,24 @@ class Entry:
         return training_runs(self.recipe, self.seeds)
 
 
-@dataclass(frozen=True)
-class _Block:
-    """One [[transfer]] table."""
+class _Block(NamedTuple):
+    """One [[transfer]] table, and its experiment for agents that are yet to be named."""
 
     table: Transfer
-    asked: GoalRuns
-
-    def covers(self, label: Label) -> bool:
-        return _matches(label, self.table.only) and not _matches(label, self.table.skip)
+    experiment: Experiment
 
 
-def _matches(label: Label, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns for name in (label.name, label.spec))
+def _runs_over(agent: Arm, experiment: Experiment) -> RunSet:
+    adapter = replace(experiment.adapters[0], layer=agent.adapter.layer)
+    return experiment.runs([replace(agent, adapter=adapter)])
 
 
-def _runs_over(cut: Cut, label: Label, blocks: Sequence[_Block]) -> RunSet:
-    runs = RunSet()
-    for block in blocks:
-        if block.covers(label):
-            runs.update(block.asked.over(cut))
-    return runs
-
-
-def _transfers(blocks: Sequence[_Block], requested: Run, agent: Cut) -> RunSet:
+def _transfers(blocks: Sequence[_Block], requested: Run, agent: Arm) -> RunSet:
     """Patterns match the name as requested, which selection may since have lengthened."""
-    return _runs_over(agent, _stand_in(requested).label, blocks)
+    runs, label = RunSet(), _stand_in(requested).label
+    for table, experiment in blocks:
+        runs.update(_runs_over(agent, experiment) if covers(table, label) else ())
+    return runs
 
 
 def _flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -128,33 +118,6 @@ def _each_agent_once(entries: Iterable[Entry]) -> list[Entry]:
     return [entry for entry in kept if entry.seeds]
 
 
-def _baselines(block: _Block, agents: Sequence[Cut], maze: Maze) -> list[tuple[Cut, str]]:
-    kinds = [one_of("baseline", kind, BASELINES) for kind in block.table.baselines]
-    unlike = {(one.label.activation, one.head, one.label.seed or 0): one for one in agents}
-    cuts = {
-        (baseline_cut(one, kind, seed, maze), kind): None
-        for kind in kinds
-        for (_, _, seed), one in unlike.items()
-    }
-    return list(cuts)
-
-
-def _check_blocks(blocks: Sequence[_Block], agents: Sequence[Cut], maze: Maze) -> None:
-    runs = 0
-    for block in blocks:
-        cuts = [*((agent, None) for agent in agents), *_baselines(block, agents, maze)]
-        for pattern in [*block.table.only, *block.table.skip]:
-            if not any(_matches(cut.label, [pattern]) for cut, _ in cuts):
-                specs = dict.fromkeys(cut.label.spec for cut, _ in cuts)
-                raise unknown("name in `only` or `skip`:", pattern, specs)
-        for cut, baseline in cuts:
-            if block.covers(cut.label):
-                learners = block.asked.learners(cut, block.asked.treatment(baseline))
-                runs += len(learners) * len(block.asked.goals)
-            if runs > MAX_TRANSFER_RUNS:
-                raise ProbeError(f"A study can have up to {MAX_TRANSFER_RUNS:,} transfer runs.")
-
-
 def maze_of(study: MazeFile, folder: Path) -> Maze:
     return load_maze(folder / Path(study.maze).expanduser() if study.maze else None)
 
@@ -168,96 +131,96 @@ def entries_of(study: MazeFile, folder: Path, trained: Sequence[Spec] | None = N
 
 
 def maze_plan(
-    study: MazeFile, maze: Maze, entries: Sequence[Entry], outside: Sequence[Cut] = ()
-) -> tuple[Plan, dict[str, Any]]:
-    """The plan of the tables that name no learner, and its resolved settings. `outside` need no training."""
-    blocks = []
-    for table in (one for one in study.transfer if not one.learner):
-        goals, step_sizes = select_goals(maze, table.goals), parse_step_sizes(table.step_sizes)
-        blocks.append(_Block(table, GoalRuns(goals, step_sizes, table.steps, table.head, table.fine_tune)))
-    agents = [_stand_in(run) for entry in entries for run in entry.runs()] + list(outside)
-    _check_blocks(blocks, agents, maze)
-
+    study: MazeFile, maze: Maze, entries: Sequence[Entry], encoders: ByLayer
+) -> tuple[Plan, list[Experiment], dict[str, Any]]:
+    """For the tables that follow the thesis: the plan, the experiments on `encoders`, and the settings."""
+    tables = [table for table in study.transfer if table.follows_thesis]
+    blocks = [_Block(table, table_experiment(table, [], None, maze=maze)) for table in tables]
+    agents = [_stand_in(run) for entry in entries for run in entry.runs()]
     baselines: dict[str | None, RunSet] = defaultdict(RunSet)
-    for block in blocks:
-        for cut, kind in _baselines(block, agents, maze):
-            if block.covers(cut.label):
-                baselines[cut.label.activation].update(block.asked.over(cut, kind))
+    outside, experiments, count = RunSet(), list[Experiment](), 0
+    for table, experiment in blocks:
+        own = [table_experiment(table, sources, layer, maze=maze) for layer, sources in encoders.items()]
+        given = [arm for one in own for arm in one.fitted]
+        beside = experiment.baselines_of([*agents, *given])
+        check_patterns(table, [arm.label for arm in (*agents, *given, *beside)])
+        covered = [arm for arm in agents if covers(table, arm.label)]
+        count += len(covered) * len(_runs_over(covered[0], experiment)) if covered else 0
+        if count > MOST_RUNS:
+            raise ProbeError(f"A study can have up to {MOST_RUNS:,} transfer runs.")
+        outside.update(experiment.runs([arm for arm in given if covers(table, arm.label)]))
+        for arm in (arm for arm in beside if covers(table, arm.label)):
+            baselines[arm.label.activation].update(experiment.runs([arm]))
+        experiments += own
 
-    def with_baselines(runs: RunSet, activation: str) -> RunSet:
+    def baselines_after(*activations: str | None) -> RunSet:
         """An activation's baselines follow its first encoder, so that half a study has them."""
-        runs.update(baselines.pop(activation, ()))
-        runs.update(baselines.pop(None, ()))
+        runs = RunSet()
+        for activation in (*activations, None):
+            runs.update(baselines.pop(activation, ()))
         return runs
 
     plan = []
     for entry in entries:
         choose = partial(sweep, entry.request) if entry.select else None
-        others = with_baselines(RunSet(), entry.spec.activation)
-        plan.append(Lineage(entry.runs(), partial(_transfers, blocks), choose, others))
-    for cut in outside:
-        runs = _runs_over(cut, cut.label, blocks)
-        plan.append(Lineage(others=with_baselines(runs, cut.label.activation or "relu")))
+        plan.append(
+            Lineage(entry.runs(), partial(_transfers, blocks), choose, baselines_after(entry.spec.activation))
+        )
+    outside.update(baselines_after(*list(baselines)))
     specs = [
         spec_identity(one.spec)
         | {"seeds": one.seeds, "steps": one.recipe.steps, "full": one.recipe.full, "select": one.select}
         for one in entries
     ]
-    transfers = [block.table.model_dump(exclude=LEARNER_KEYS) for block in blocks]
-    return plan, {"maze": maze.text.split("\n"), "specs": specs, "transfer": transfers}
+    transfers = [table.model_dump(mode="json", exclude_unset=True) for table in study.transfer]
+    settings = {"maze": maze.text.split("\n"), "specs": specs, "transfer": transfers}
+    return [*plan, *([Lineage(others=outside)] if outside else [])], experiments, settings
 
 
-def _transplants(children: Sequence[Run], requested: Run, agent: Cut) -> list[Run]:
-    return [child._replace(encoder=agent) for child in children]
+def _transplants(experiments: Sequence[Experiment], requested: Run, agent: Arm) -> RunSet:
+    runs = RunSet()
+    for experiment in experiments:
+        runs.update(experiment.runs([replace(agent, adapter=adapter) for adapter in experiment.adapters]))
+    return runs
 
 
-def _planned_children(parent: Run, table: Children, games: list[str]) -> Iterator[Run]:
-    from probe.runs.learners.rainbow.planning import child_run
+def _children(parent: Run, table: Children, games: list[str]) -> Iterator[Experiment]:
     from probe.tasks.registry import find_task
 
-    sources, targets = (
-        [find_task(name).id for name in names] or games for names in (table.sources, table.targets)
-    )
+    sources = [find_task(name).id for name in table.sources] or games
     for source in set(sources) - set(games):
         raise unknown("source", source, games)
-    if parent.task.id in sources:
-        stand_in, steps = _stand_in(parent), parent.steps if table.steps is None else table.steps
-        assert isinstance(stand_in, Parent)
-        seeds = (parent.seed,) if table.seeds == "parent" else table.seeds
-        for env, layers, encoder, seed in product(targets, table.layers, table.encoder, seeds):
-            frozen = one_of("encoder", encoder, (FROZEN, FINE_TUNED)) == FROZEN
-            yield child_run(stand_in, env, layers, frozen, seed, steps)
-
-
-def _distinct(runs: Iterable[Run], room: int) -> list[Run]:
-    some = list(islice(runs, room + 1))
-    if len(some) > room:
-        raise ProbeError(f"A study can have up to {MAX_GAME_RUNS:,} Rainbow runs.")
-    return list({run.key: run for run in some}.values())
+    kinds = [one_of("encoder", encoder, (FROZEN, FINE_TUNED)) for encoder in table.encoder]
+    adapters = [
+        Adapter(fine_tune=kind == FINE_TUNED, moved=str(layers)) for layers in table.layers for kind in kinds
+    ]
+    seeds = (parent.seed,) if table.seeds == "parent" else table.seeds
+    options = Options(parent.steps if table.steps is None else table.steps, in_full=True)
+    for target in table.targets or games if parent.task.id in sources else ():
+        yield Experiment(
+            Rainbow, [find_task(target)], (), adapters, seeds, options, [SCRATCH] * table.scratch
+        )
 
 
 def games_plan(study: GamesFile) -> tuple[Plan, dict[str, Any]]:
     """The plan, and its resolved settings. Only the parents' weights are kept."""
-    from probe.runs.learners.rainbow.planning import baseline_of, scratch_run  # the maze needs no Gymnasium
-    from probe.tasks.registry import find_task
+    from probe.tasks.registry import find_task  # here, as the maze needs no Gymnasium
 
     games = list(dict.fromkeys(find_task(name).id for name in study.games))
     if len({*games, *(target for table in study.children for target in table.targets)}) > MAX_GAMES:
         raise ProbeError(f"A study can have up to {MAX_GAMES} games.")
-    asked = (
-        scratch_run(env, seed, study.parents.steps, study.network, study.settings)._replace(keeps_agent=True)
-        for env, seed in product(games, study.parents.seeds)
-    )
-    parents = _distinct(asked, MAX_GAME_RUNS)
-    plan, baselines, room = [], list[Run](), MAX_GAME_RUNS - len(parents)
-    for parent in parents:
-        children = []
-        for table in study.children:
-            runs = _distinct(_planned_children(parent, table, games), room)
-            children += runs
-            baselines += map(baseline_of, runs if table.scratch else ())
-            room -= len(runs)
-        plan.append(Lineage([parent], partial(_transplants, _distinct(children, MAX_GAME_RUNS))))
-    keys = {parent.key for parent in parents}
-    plan.append(Lineage(others=_distinct((run for run in baselines if run.key not in keys), MAX_GAME_RUNS)))
-    return plan, study.model_dump(mode="json", exclude={"slurm"})
+    options = Options(study.parents.steps, study.settings, network=study.network, in_full=True)
+    plan, scratch, count = [], RunSet(), 0
+    for env, seed in product(games, study.parents.seeds):
+        parent = Rainbow.plan(None, find_task(env), seed, options)[0]._replace(keeps_agent=True)
+        experiments = [one for table in study.children for one in _children(parent, table, games)]
+        count += 1 + sum(len(one.adapters) * len(one.seeds or ()) for one in experiments)
+        if max(count, len(games) * len(study.parents.seeds)) > MAX_GAME_RUNS:
+            raise ProbeError(f"A study can have up to {MAX_GAME_RUNS:,} Rainbow runs.")
+        _transplants(experiments, parent, stand_in := _stand_in(parent))  # refuses what could not run
+        for one in experiments:
+            scratch.update(one.runs(one.baselines_of([replace(stand_in, adapter=one.adapters[0])])))
+        plan.append(Lineage([parent], partial(_transplants, experiments)))
+    for lineage in plan:
+        scratch.records.pop(lineage.parents[0].key.record, None)
+    return [*plan, Lineage(others=scratch)], study.model_dump(mode="json", exclude={"slurm"})

@@ -8,13 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from probe.runs.learner import trainer_of
 from probe.runs.learners.maze_training import Choice
 from probe.runs.plan import Lineage, Plan
-from probe.runs.results import DONE, FAILED, LEFT, STATES, Results, state_of, trainer_of
-from probe.runs.run import Cut, Run
+from probe.runs.record import DONE, FAILED, LEFT, STATES, RunRecord
+from probe.runs.results import Results
+from probe.runs.run import Arm, Run
 from probe.runs.run_set import RunsBySlot, RunSet, example_of
 from probe.store.containers import looks_whole
-from probe.store.records import Document
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ class Training(NamedTuple):
     Attributes:
         requested: The run as it was asked for.
         run: The run with the settings that a sweep chose. None until it has.
-        result: Of a run that has ended with an agent.
+        record: Of a run that has ended with an agent.
         state: That is `LEFT` too while the agent's measurement is missing.
     """
 
@@ -33,7 +34,7 @@ class Training(NamedTuple):
     run: Run | None
     state: str = LEFT
     error: str | None = None
-    result: Document | None = None
+    record: RunRecord | None = None
 
     @property
     def name(self) -> str:
@@ -56,7 +57,7 @@ class Survey:
         """One for each parent, or more where a merge brought different weights together."""
         chosen, trials, _ = self.choice(lineage)
         if chosen is None and trials:
-            raised = [result["error"] for result in map(self.results.result, trials) if result]
+            raised = [record.error for record in map(self.results.record, trials) if record]
             return [Training(run, None, LEFT, raised[0] if raised else None) for run in lineage.parents]
         if chosen is None:
             error = "no setting that selection tried solved the task on every seed"
@@ -65,50 +66,50 @@ class Survey:
 
     def _trainings(self, requested: Run, run: Run) -> list[Training]:
         found = self.results.found(run)
-        finished = {result["fingerprint"]: result for result in found if state_of(result) == DONE}
+        finished = {record.label.fingerprint: record for record in found if record.state == DONE}
         if not finished:
-            result = found[0] if found else None
-            return [Training(requested, run, state_of(result), result["error"] if result else None)]
+            record = found[0] if found else None
+            return [Training(requested, run, *((record.state, record.error) if record else ()))]
         return [
             Training(requested, run, LEFT if self.results.lacks_measurement(run, one) else DONE, None, one)
             for one in finished.values()
         ]
 
-    def cut(self, training: Training) -> Cut:
+    def arm(self, training: Training) -> Arm:
         """Its agent, or a stand-in for it."""
-        run, result = training.run or training.requested, training.result
-        path = self.results.agent_path(run, result) if result else None
-        return trainer_of(run).cut(run, result, path)
+        run, record = training.run or training.requested, training.record
+        path = self.results.agent_path(run, record) if record else None
+        return trainer_of(run).trained_arm(run, record, path)
 
     def children(self, lineage: Lineage, training: Training) -> RunSet:
         if training.state == FAILED:
             return RunSet()
-        return RunSet(lineage.children(training.requested, self.cut(training)))
+        return RunSet(lineage.children(training.requested, self.arm(training)))
 
     def left(self, runs: Iterable[Run]) -> RunSet:
         """A run whose agent should be kept, and is gone, is left too."""
         left = RunSet()
-        for record, own in RunSet(runs).records.items():
-            found = self._found(record, own)
-            ended = {slot for slot, result in found.items() if self._has_ended(own, result)}
+        for key, own in RunSet(runs).records.items():
+            found = self._found(key, own)
+            ended = {slot for slot, record in found.items() if self._has_ended(own, record)}
             if ended:
                 own = {slot: own[slot] for slot in own if slot not in ended}
-            left.add_record(record, own)
+            left.add_record(key, own)
         return left
 
-    def _found(self, record: str, runs: RunsBySlot) -> dict[str | None, Document]:
+    def _found(self, key: str, runs: RunsBySlot) -> dict[str, RunRecord]:
         """The results of those of one record's runs that have one."""
-        if None in runs:
-            result = self.results.result(runs[None])
-            return {None: result} if result else {}
-        stored = self.results.slots(example_of(runs).learner.shelf, record)
-        return {slot: result for slot, result in stored.items() if slot in runs}
+        if "" in runs:
+            record = self.results.record(runs[""])
+            return {"": record} if record else {}
+        stored = self.results.records.get(key, {})
+        return {slot: some[0] for slot, some in stored.items() if slot in runs}
 
-    def _has_ended(self, runs: RunsBySlot, result: Document) -> bool:
+    def _has_ended(self, runs: RunsBySlot, record: RunRecord) -> bool:
         """A run that keeps its agent has a record to itself."""
-        if None in runs and runs[None].keeps_agent and state_of(result) == DONE:
-            return bool(self.results.usable_agent(runs[None], result))
-        return state_of(result) != LEFT
+        if "" in runs and runs[""].keeps_agent and record.state == DONE:
+            return bool(self.results.usable_agent(runs[""], record))
+        return record.state != LEFT
 
     @cached_property
     def all_trainings(self) -> list[tuple[Lineage, Training]]:
@@ -130,22 +131,22 @@ class Survey:
         counts = Counter(("training", one.state) for _, one in self.all_trainings)
         errors = [(f"{one.name}: {one.error}", one.state) for _, one in self.all_trainings if one.error]
         later = []
-        for record, runs in self.runs.records.items():
+        for key, runs in self.runs.records.items():
             stage = "training" if example_of(runs).is_training else "transfer"
-            found = self._found(record, runs)
+            found = self._found(key, runs)
             if len(found) < len(runs):
                 counts[stage, LEFT] += len(runs) - len(found)
-            for slot, result in found.items():
-                state = state_of(result)
+            for slot, record in found.items():
+                state = record.state
                 counts[stage, state] += 1
                 if state != DONE:
-                    later.append((f"{runs[slot].name}: {result['error']}", state))
+                    later.append((f"{runs[slot].name}: {record.error}", state))
         return counts, errors + sorted(later)
 
     @property
     def damaged(self) -> list[Path]:
         """Records, and the files of agents that are there but are cut short."""
-        trained = [(one.run, one.result) for _, one in self.all_trainings if one.run and one.result]
+        trained = [(one.run, one.record) for _, one in self.all_trainings if one.run and one.record]
         files = (path for pair in trained for path in self.results.agent_files(*pair))
         return self.results.damaged + [path for path in files if path.exists() and not looks_whole(path)]
 
@@ -170,14 +171,14 @@ class Survey:
 
     def needs_training(self, lineage: Lineage, training: Training) -> bool:
         """It mends an agent's files and measurement on the way. Lost weights matter only if needed."""
-        run, result = training.run, training.result
-        if run is None or result is None:
+        run, record = training.run, training.record
+        if run is None or record is None:
             return training.state == LEFT
-        files = self.results.agent_files(run, result)
+        files = self.results.agent_files(run, record)
         is_needed = training.state == LEFT or bool(self.left(self.children(lineage, training)))
         if not is_needed and all(looks_whole(path) == files[0].exists() == path.exists() for path in files):
             return False
-        agent = self.results.usable_agent(run, result)
+        agent = self.results.usable_agent(run, record)
         if agent and training.state == LEFT:
             self.results.measure_agent(run, agent)
         if agent is None and is_needed:

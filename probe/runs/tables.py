@@ -1,39 +1,100 @@
 """The tables of a results folder. They are views of its records, and are rebuilt from those."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 
+from probe import migrations
+from probe.constants import MAZE_LEARNER
 from probe.data.dataset import maze_identity
 from probe.encoders.labels import Label, told_apart
 from probe.errors import ProbeError
-from probe.runs.learners.heads.learner import HeadLearner
-from probe.runs.learners.heads.table import head_rows
+from probe.runs.learner import Learner
+from probe.runs.learners import LEARNERS
 from probe.runs.learners.maze_training import MazeTraining
-from probe.runs.learners.maze_transfer import MazeTransfer, stored_maze
-from probe.runs.learners.rainbow.learner import Rainbow
-from probe.runs.learners.rainbow.table import game_rows, games_table, parent_labels
+from probe.runs.learners.maze_transfer import stored_maze
 from probe.runs.measurement import Measurement, apart_by_labels, normalize
-from probe.runs.results import MEASUREMENTS, SHELVES, Results
-from probe.runs.run import Run
+from probe.runs.record import RunRecord
+from probe.runs.results import SHELVES, Results
 from probe.stats.outcomes import OUTCOMES
-from probe.stats.scores import own_scores, relative_to_scratch
-from probe.store.records import Document
+from probe.stats.scores import own_scores
+from probe.store.results_reader import METRICS_FILE
 from probe.store.rewriting import has_rows, keep_copy, rewrite_table
-from probe.store.run_tables import maze_runs
-from probe.store.summary import DamagedSummary, read_summary, write_summary
+from probe.store.run_tables import CURVES, RUNS_FILE, tidy_runs
+from probe.store.summary import SUMMARY, DamagedSummary, write_summary
 from probe.tasks.goals import goal_rows
 
 logger = logging.getLogger(__name__)
+Index = TypeVar("Index")
 _NAMES = ["name", "spec", "activation", "aux"]
-_SETTINGS = ["kind", "head", "encoder", "steps", "seed"]
-_RUN_COLUMNS = [*_NAMES, *_SETTINGS, "row", "col", "rank", "step_size", "auc", "error", "curve"]
 _RELATIVE = ["complexity_reduction", "complexity_reduction_sd", "non_interference"]
+_FIRST = [
+    "name",
+    "spec",
+    "kind",
+    "layer",
+    "adapter",
+    "learner",
+    "env",
+    "task",
+    "rank",
+    "seed",
+    "steps",
+    "score",
+    "error",
+]
+_LAST = ["fingerprint", "architecture", "width", "step", "series", "path", "setup", "ceiling", *CURVES]
+_ORDER = ["learner", "env", "name", "setup", "adapter", "steps", "seed", "rank", "task", "step_size", "layer"]
+TEST_PREFIX = "test:"  # of the column for each test task
+
+
+def _by_learner(records: Mapping[Index, RunRecord]) -> Iterable[tuple[type[Learner], dict[Index, RunRecord]]]:
+    found: dict[str, dict[Index, RunRecord]] = defaultdict(dict)
+    for index, record in records.items():
+        found[record.learner][index] = record
+    return [(LEARNERS.get(name, Learner), own) for name, own in sorted(found.items())]
+
+
+def encoders_in(records: Mapping[Any, RunRecord]) -> list[Label]:
+    return [label for kind, own in _by_learner(records) for label in kind.encoders_in(list(own.values()))]
+
+
+def _versions_apart(records: Mapping[Index, RunRecord]) -> Mapping[Index, RunRecord]:
+    """Tasks from two versions of one file get a mark each, and so do an encoder's two default layers."""
+    names: dict[str | None, tuple[str, str]] = {}
+    defaults = set()
+    for one in records.values():
+        if one.task_identity:
+            names[one.task_identity] = one.env, one.task
+        if one.default_layer and one.width:
+            defaults.add((one.label.fingerprint, one.env, one.setup, one.adapter.layer))
+    versions, layers = Counter(task for _, task in names.values()), Counter(one[:3] for one in defaults)
+    for identity, (env, task) in names.items():
+        mark = f" ({str(identity).removeprefix('table:')[:8]})" * (versions[task] > 1)
+        names[identity] = env + mark, task + mark
+    changed = dict(records)
+    for index, one in records.items():
+        if one.task_identity:
+            changed[index] = one = replace(
+                one, env=names[one.task_identity][0], task=names[one.task_identity][1]
+            )
+        if layers[one.label.fingerprint, one.env, one.setup] > 1:
+            changed[index] = replace(one, default_layer=False)
+    return changed
+
+
+def runs_table(records: Mapping[Any, RunRecord], labels: Mapping[str, Label]) -> pd.DataFrame:
+    """A row for each record, under its index there and with `curve` still a list."""
+    parts = [
+        learner.table(list(own.values()), labels).set_axis(pd.Index(list(own), tupleize_cols=False))
+        for learner, own in _by_learner(_versions_apart(records))
+    ]
+    return pd.concat(parts) if parts else pd.DataFrame(columns=[*_FIRST, "tests", "curve"])
 
 
 def _whole_numbers(rows: list[dict[str, Any]]) -> pd.DataFrame:
@@ -41,8 +102,8 @@ def _whole_numbers(rows: list[dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(rows, dtype=object) if rows else pd.DataFrame(columns=_NAMES)
 
 
-def _with_curves_as_text(runs: pd.DataFrame) -> pd.DataFrame:
-    return runs.assign(curve=[one and " ".join(f"{point:.6g}" for point in one) for one in runs["curve"]])
+def _as_text(curve: object) -> str | None:
+    return " ".join(f"{point:.7g}" for point in curve) if isinstance(curve, list) else None
 
 
 def _one_default_each(measurements: list[Measurement]) -> list[Measurement]:
@@ -50,8 +111,8 @@ def _one_default_each(measurements: list[Measurement]) -> list[Measurement]:
     defaults = [one for one in measurements if one.default_layer]
     shared = Counter(one.data for one in defaults)
     ranked = sorted(defaults, key=lambda one: (shared[one.data], not one.data, one.data))
-    chosen = {one.label.fingerprint: one for one in ranked}
-    return [replace(one, default_layer=chosen.get(one.label.fingerprint) is one) for one in measurements]
+    chosen = {one.label.name: one for one in ranked}
+    return [replace(one, default_layer=chosen.get(one.label.name) is one) for one in measurements]
 
 
 @dataclass(frozen=True)
@@ -71,87 +132,81 @@ class Tables:
     named: Mapping[str, Label] = field(default_factory=dict)
     histories: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
 
-    @classmethod
-    def of_runs(cls, results: Results, runs: Collection[Run], beside: Collection[str] = ()) -> "Tables":
-        """Of the records of `runs` and those `beside` them, under the names that the runs were given."""
-        shown = {run.key.record for run in runs}.union(beside)
-        others = {key for shelf in SHELVES for key in results.records(shelf)} - shown
-        named = {run.encoder.label.fingerprint: run.encoder.label for run in runs if run.encoder}
-        return cls(results, others, named=named)
-
-    def records(self, shelf: str) -> dict[str, Document]:
-        found = sorted(self.results.records(shelf).items())
-        return {key: records[0] for key, records in found if key not in self.set_aside}
+    @cached_property
+    def _records(self) -> dict[tuple[str, str], RunRecord]:
+        return {
+            (key, slot): some[0]
+            for key, slots in sorted(self.results.records.items())
+            if key not in self.set_aside
+            for slot, some in slots.items()
+            if slot not in self.hidden.get(key, ()) and some[0].learner != MazeTraining.name
+        }
 
     @cached_property
-    def labels(self) -> dict[str, Label]:
+    def _measured(self) -> list[Measurement]:
+        return [one for key, one in sorted(self.results.measured.items()) if key not in self.set_aside]
+
+    @cached_property
+    def labels(self) -> dict[str, list[Label]]:
         """By fingerprint, of every encoder that is shown."""
-        shown = [Label(**record["subject"]["label"]) for record in self.records(MazeTransfer.shelf).values()]
-        shown += parent_labels(self.records(Rainbow.shelf).values())
-        shown += [Label(**record["label"]) for record in self.records(HeadLearner.shelf).values()]
-        shown += [self.results.measurements[key].label for key in self.records(MEASUREMENTS)]
-        latest = self.results.labels | dict(self.named)
-        return told_apart(latest.get(label.fingerprint, label) for label in shown)
+        latest = self.results.labels | {key: [label] for key, label in self.named.items()}
+        shown = {
+            one.fingerprint: one for one in [*encoders_in(self._records), *(m.label for m in self._measured)]
+        }
+        every = [(key, one) for key, label in shown.items() for one in latest.get(key, [label])]
+        apart = told_apart(
+            replace(one, fingerprint=f"{key}{place}") for place, (key, one) in enumerate(every)
+        )
+        found = defaultdict(list)
+        for place, (key, _) in enumerate(every):
+            found[key].append(replace(apart[f"{key}{place}"], fingerprint=key))
+        return found
 
     @cached_property
     def measurements(self) -> list[Measurement]:
-        found = apart_by_labels([self.results.measurements[key] for key in self.records(MEASUREMENTS)])
         found = [
-            replace(
-                one,
-                label=self.labels[one.label.fingerprint],
-                history=self.histories.get(one.label.fingerprint, one.history),
-            )
-            for one in found
+            replace(one, label=label, history=self.histories.get(label.fingerprint, one.history))
+            for one in apart_by_labels(self._measured)
+            for label in self.labels[one.label.fingerprint]
         ]
         return sorted(
             _one_default_each(normalize(found)), key=lambda one: (one.label.name, one.layer, one.data)
         )
 
     @cached_property
-    def goal_runs(self) -> pd.DataFrame:
-        """The rows of transfer.csv, by the key of each run, and with each `curve` still a list."""
-        rows, keys = [], []
-        for key, record in self.records(MazeTransfer.shelf).items():
-            subject, protocol, step_size = record["subject"], record["protocol"], record["step_size"]
-            label = self.labels[subject["label"]["fingerprint"]]
-            start = [*(getattr(label, name) for name in _NAMES), subject["kind"]]
-            start += [protocol["head"], protocol["encoder"], protocol["steps"], record["seed"]]
-            results = self.results.slots(MazeTransfer.shelf, key)
-            for slot in results.keys() - set(self.hidden.get(key, ())):
-                result = results[str(slot)]
-                curve, goal = result.get("curve"), (result["row"], result["col"], int(str(slot)))
-                auc = float("nan") if curve is None else round(sum(curve), 10)
-                rows.append([*start, *goal, step_size, auc, result.get("error"), curve])
-                keys.append(f"{key}/{slot}")
-        order = ["name", "head", "encoder", "steps", "seed", "rank", "step_size"]
-        table = pd.DataFrame(rows, keys, _RUN_COLUMNS).sort_values(order)
-        ratios = relative_to_scratch(maze_runs(table))
-        table.insert(_RUN_COLUMNS.index("auc") + 1, "relative_to_scratch", ratios)
-        return table
+    def _runs(self) -> pd.DataFrame:
+        table = runs_table(self._records, {key: some[0] for key, some in self.labels.items()})
+        return table.sort_values([name for name in _ORDER if name in table], ignore_index=True)
+
+    def runs(self) -> pd.DataFrame:
+        """The rows of runs.csv. A further column that no run has a value for is left out."""
+        table = self._runs
+        tests = pd.DataFrame(list(table["tests"]), table.index) if any(table["tests"]) else table[[]]
+        table = table.drop(columns="tests").join(tests.sort_index(axis="columns").add_prefix(TEST_PREFIX))
+        table = table.assign(**{name: table[name].map(_as_text) for name in CURVES if name in table})
+        further = [name for name in table if name not in (*_FIRST, *_LAST)] + [n for n in _LAST if n in table]
+        further = [name for name in further if name == "curve" or table[name].notna().any()]
+        return table[[*_FIRST, *further]].convert_dtypes()
 
     def representations(self) -> pd.DataFrame:
         # Only a study stores its trainings. Its agents of one spec are scored together.
-        trainings = self.results.records(MazeTraining.shelf).values()
-        trained = {record.get("fingerprint") for records in trainings for record in records}
-        in_study = [label.name for label in self.labels.values() if label.fingerprint in trained]
-        scores = own_scores(maze_runs(self.goal_runs), in_study).round(10)
+        trainings = (
+            some for key in self.results.examples(MazeTraining.name) for some in self.results.records[key][""]
+        )
+        trained = {record.label.fingerprint for record in trainings}
+        in_study = [some[0].name for key, some in self.labels.items() if key in trained]
+        scores = own_scores(tidy_runs(self._runs[self._runs["learner"] == MAZE_LEARNER]), in_study).round(10)
         transferred = {
-            (
-                record["subject"]["label"]["fingerprint"],
-                record["subject"]["layer"],
-                maze_identity(stored_maze(record)),
-            )
-            for record in self.records(MazeTransfer.shelf).values()
+            (record.label.fingerprint, record.adapter.layer, maze_identity(stored_maze(record)))
+            for key, record in self.results.examples(MAZE_LEARNER).items()
+            if key not in self.set_aside
         }
         rows = []
         for one in self.measurements:
             was_transferred = (one.label.fingerprint, one.layer, one.data) in transferred
-            rows.append(one.row() | {"auc": scores.get(one.label.name) if was_transferred else None})
+            name = self.labels[one.label.fingerprint][0].name
+            rows.append(one.row() | {"auc": scores.get(name) if was_transferred else None})
         return _whole_numbers(rows)
-
-    def transfer(self) -> pd.DataFrame:
-        return _with_curves_as_text(self.goal_runs)
 
     def training(self) -> pd.DataFrame:
         """An agent that was measured on several sets of transitions has its history once."""
@@ -166,171 +221,100 @@ class Tables:
         ]
         return _whole_numbers(rows)
 
-    def tasks(self) -> pd.DataFrame | None:
-        records = self.records(MazeTransfer.shelf).values()
-        return next((pd.DataFrame(goal_rows(stored_maze(record))) for record in records), None)
-
-    @cached_property
-    def game_runs(self) -> pd.DataFrame:
-        """The rows of games.csv, with each curve still an array."""
-        return game_rows(self.records(Rainbow.shelf).values(), self.labels)
-
-    def games(self) -> pd.DataFrame:
-        return games_table(self.game_runs)
-
-    @cached_property
-    def head_runs(self) -> pd.DataFrame:
-        """The rows of learners.csv, by the key of each run, and with each `curve` still a list."""
-        records, shown = self.records(HeadLearner.shelf), {}
-        for key in records:
-            results = self.results.slots(HeadLearner.shelf, key)
-            shown[key] = {slot: results[slot] for slot in results if slot not in self.hidden.get(key, ())}
-        return head_rows(records, shown, self.labels)
-
-    def learners(self) -> pd.DataFrame:
-        return _with_curves_as_text(self.head_runs)
+    def tasks(self) -> pd.DataFrame:
+        return next((pd.DataFrame(goal_rows(maze)) for maze in self.results.mazes), pd.DataFrame())
 
 
 class View(NamedTuple):
-    """A CSV file.
+    """A CSV file, which is written once it has rows.
 
     Attributes:
-        build: Gives its rows, or None if the file should not be written.
-        identity: The columns that tell one row from another, whatever its encoder is called.
+        identity: The columns that tell one row from another, whatever its encoder and its task are called.
         derived: The columns that depend on other rows.
     """
 
     file: str
-    build: Callable[[Tables], pd.DataFrame | None]
+    build: Callable[[Tables], pd.DataFrame]
     identity: Collection[str]
     derived: Collection[str] = ()
 
 
-class ViewGroup(NamedTuple):
-    """Views that are written together once any of their `shelves` is in use, and their summary's file."""
-
-    summary: str
-    shelves: Collection[str]
-    views: Collection[View]
-
-
-GROUPS = [
-    ViewGroup(
-        "summary.json",
-        (MEASUREMENTS, MazeTransfer.shelf, MazeTraining.shelf),
-        [
-            View(
-                "representations.csv",
-                Tables.representations,
-                ["fingerprint", "layer", "transitions", "sparsity", "orthogonality"],
-                ["auc", "default_layer", *_RELATIVE],
-            ),
-            View(
-                "transfer.csv",
-                Tables.transfer,
-                [*_SETTINGS, "rank", "step_size", "curve"],
-                ["relative_to_scratch"],
-            ),
-            View("training.csv", Tables.training, ["seed", "step", "return", "lipschitz"], _RELATIVE),
-            View("tasks.csv", Tables.tasks, ["row", "col"], ["similarity"]),
-        ],
+VIEWS = [
+    View(
+        METRICS_FILE,
+        Tables.representations,
+        ["fingerprint", "layer", "transitions", "sparsity", "orthogonality"],
+        ["auc", "default_layer", "replaced", *_RELATIVE],
     ),
-    ViewGroup("games.json", [Rainbow.shelf], [View("games.csv", Tables.games, ["key"], OUTCOMES)]),
-    ViewGroup(
-        "learners.json",
-        [HeadLearner.shelf],
-        [
-            View(
-                "learners.csv",
-                Tables.learners,
-                ["fingerprint", "layer", "setup", "steps", "seed", "task", "curve"],
-            )
-        ],
+    View(
+        RUNS_FILE,
+        Tables.runs,
+        ["kind", "layer", "adapter", "setup", "steps", "seed", "rank", "curve"],
+        ["relative_to_scratch", "replaced", *OUTCOMES],
     ),
+    View("training.csv", Tables.training, ["seed", "step", "return", "lipschitz"], _RELATIVE),
+    View("tasks.csv", Tables.tasks, ["row", "col"], ["similarity"]),
 ]
 
 
 def check_rebuildable(results: Results) -> None:
     """Refuse to write into a folder that has tables alone, as a published one may."""
+    migrations.check_old_tables(results.folder)
     if all(results.shelf(shelf).is_empty() for shelf in SHELVES):
-        for path in (results.folder / view.file for group in GROUPS for view in group.views):
-            if has_rows(path):
-                raise ProbeError(
-                    f"{path} holds results, but {results.folder} has none of the records that tables are "
-                    "rebuilt from, so they would be lost. Choose another folder with --out, "
-                    "or move the tables away."
-                )
+        for path in filter(has_rows, (results.folder / view.file for view in VIEWS)):
+            raise ProbeError(
+                f"{path} holds results, but {results.folder} has none of the records that tables are "
+                "rebuilt from, so they would be lost. Choose another folder with --out, "
+                "or move the tables away."
+            )
 
 
-def summary_of(results: Results, group: ViewGroup) -> dict[str, Any]:
-    """A damaged one counts as empty, and so is written again."""
+def summary_of(results: Results) -> dict[str, Any]:
+    """The folder's, with every key. A damaged one counts as empty, and so is written again."""
+    summary: dict[str, Any] = {name: {} for name in ("settings", "runs_set_aside", "tables")}
+    summary |= {name: [] for name in ("unfinished", "failed", "set_aside", "asked_for", "rankings")}
     try:
-        return read_summary(results.folder, group.summary)
+        summary |= migrations.upgraded_summary(results.folder)
     except DamagedSummary:
-        keep_copy(results.folder / group.summary, "is damaged")
-        return {}
+        keep_copy(results.folder / SUMMARY, "is damaged")
+    hidden = summary["runs_set_aside"]
+    summary["runs_set_aside"] = dict(zip(results.present_keys(hidden), hidden.values(), strict=True))
+    return summary | {"set_aside": results.present_keys(summary["set_aside"])}
 
 
-def _warn_of_shared_names(labels: Collection[Label]) -> None:
+def _warn_of_shared_names(labels: Iterable[Label]) -> None:
     marked = Counter(one.name[:-9] for one in labels if one.name.endswith(f"@{one.fingerprint[:8]}"))
     for name, count in sorted(marked.items()):
-        logger.warning(f"{count} sets of weights are named {name}. Each is kept, as NAME@FINGERPRINT.")
+        if count > 1:
+            logger.warning(f"{count} sets of weights are named {name}. Each is kept, as NAME@FINGERPRINT.")
 
 
-def write_tables(
-    tables: Tables,
-    asked_for: Collection[str] = (),
-    in_use: Collection[str] = (),
-    said: Mapping[str, Any] = {},
-) -> Tables:
-    """Write every view that has something to show, and return the tables as they were written.
-
-    What the last study set aside stays out, unless it is `asked_for` again by key.
+def write_tables(tables: Tables, asked_for: Collection[str] = (), said: Mapping[str, Any] = {}) -> None:
+    """Write every view that has something to show, and the summary.
 
     Args:
-        in_use: The shelves of the work in hand. Their views are written even if they are empty.
-        said: What the work in hand has to say in their summaries, in place of what was said there before.
+        asked_for: The keys of the records that a command wants. No study sets those aside.
+        said: What the work in hand has to say in the summary, in place of what was said there before.
     """
-    results, summaries = tables.results, {}
-    for group in GROUPS:
-        is_in_use = any(shelf in in_use for shelf in group.shelves)
-        if is_in_use or any(map(results.records, group.shelves)):
-            empty: dict[str, Any] = {
-                "settings": {},
-                "unfinished": [],
-                "failed": [],
-                "set_aside": [],
-                "runs_set_aside": {},
-                "tables": {},
-            }
-            summary = empty | summary_of(results, group) | dict(said if is_in_use else {})
-            keys = {key for shelf in group.shelves for key in results.records(shelf)}
-            summary["set_aside"] = sorted(keys.intersection(summary["set_aside"]).difference(asked_for))
-            hidden = summary["runs_set_aside"].items()
-            summary["runs_set_aside"] = {key: slots for key, slots in hidden if key not in asked_for}
-            summaries[group.summary] = {key: summary[key] for key in empty}
-    tables = replace(
-        tables,
-        set_aside={key for one in summaries.values() for key in one["set_aside"]},
-        hidden={key: slots for one in summaries.values() for key, slots in one["runs_set_aside"].items()},
-    )
-    everything = Tables(results)
-    _warn_of_shared_names(tables.labels.values())
+    results = tables.results
+    summary = summary_of(results) | dict(said)
+    keys = {*results.records, *results.measured}
+    # Until a study has run here, everything in the folder is a command's.
+    commands = keys.intersection([*summary["asked_for"], *asked_for]) if summary["settings"] else set()
+    summary["asked_for"] = sorted(commands)
+    summary["set_aside"] = sorted(keys.intersection(summary["set_aside"]).difference(asked_for))
+    summary["runs_set_aside"] = {
+        k: slots for k, slots in summary["runs_set_aside"].items() if k not in asked_for
+    }
+    tables = replace(tables, set_aside=set(summary["set_aside"]), hidden=summary["runs_set_aside"])
+    _warn_of_shared_names(some[0] for some in tables.labels.values() if not some[0].replaced)
+    everything, digests = Tables(results), {}
+    for file, build, identity, derived in VIEWS:
+        table, path = build(tables), results.folder / file
+        if len(table) or path.exists():
+            written = summary["tables"].get(file)
+            digests[file] = rewrite_table(path, table, written, identity, derived, partial(build, everything))
     normalizations = {one.normalization for one in tables.measurements}
-    for group in (one for one in GROUPS if one.summary in summaries):
-        summary, digests = summaries[group.summary], {}
-        for view in group.views:
-            table = view.build(tables)
-            if table is not None:
-                digests[view.file] = rewrite_table(
-                    results.folder / view.file,
-                    table,
-                    summary["tables"].get(view.file),
-                    view.identity,
-                    view.derived,
-                    partial(view.build, everything),
-                )
-        if MEASUREMENTS in group.shelves:
-            summary = {"normalization": min(normalizations) if len(normalizations) == 1 else None} | summary
-        write_summary(results.folder, summary | {"tables": digests}, group.summary)
-    return tables
+    summary["normalization"] = min(normalizations) if len(normalizations) == 1 else None
+    write_summary(results.folder, summary | {"tables": digests})
+    migrations.retire_old_tables(results.folder)

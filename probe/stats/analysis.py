@@ -23,11 +23,6 @@ class Analysis:
         return self.cases.origin
 
     @property
-    def sample(self) -> Cases:
-        """The name that `cases` had in the first release."""
-        return self.cases
-
-    @property
     def n_groups(self) -> int:
         return count(self.cases.groups)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from probe.constants import MAZE, RAINBOW
 from probe.errors import ProbeError, unknown
 from probe.stats.cases import Cases, Columns, Origin, choose_cases, one_layer_each
 from probe.stats.outcomes import OUTCOMES
@@ -12,7 +13,6 @@ from probe.stats.scoreboard import TARGETS
 from probe.stats.scores import ranked_protocols
 from probe.stats.selection import CUT, STORED_SCORES, Selection, describe_dataset, is_maze
 from probe.store.results_reader import TidyTables, dataset_names, default_layers
-from probe.store.run_tables import MAZE, RAINBOW
 
 _RAINBOW_TARGETS = ["auc", "final", *OUTCOMES]
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from probe.constants import MAZE
 from probe.stats.intervals import (
     ALPHA,
     Estimate,
@@ -18,7 +19,6 @@ from probe.stats.intervals import (
 from probe.stats.scoreboard import Scoreboard, by_task, replicate_scores, replicates
 from probe.stats.scores import ratio_to_scratch, with_baselines
 from probe.stats.shrinkage import Mean, shrunk_means
-from probe.store.run_tables import MAZE
 
 
 def interquartile_mean(scores: np.ndarray) -> Estimate:
@@ -202,7 +202,7 @@ def compare_protocols(board: Scoreboard) -> pd.DataFrame:
     settings = runs.loc[firsts.index].set_index("protocol")
     if len(settings) < 2:
         return pd.DataFrame()
-    settings = settings.reindex(columns=["head", "encoder", "steps"]).astype({"steps": int})
+    settings = settings.reindex(columns=["head", "adapter", "steps"]).astype({"steps": int})
     settings = settings.sort_values(list(settings))
     scores = pd.concat(
         replicate_scores(with_baselines(runs, name)).assign(protocol=name) for name in settings.index

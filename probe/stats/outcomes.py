@@ -177,7 +177,7 @@ def is_asymmetric(there: Comparison, back: Comparison) -> bool:
 def _treatment(run: pd.Series) -> str:
     if run["kind"] == "transfer":
         return f"{run['head']} head on {run['layer']}"
-    noise = " with noise" if run["encoder"] == "frozen" and run["frozen_noise"] else ""
+    noise = " with noise" if run["adapter"] == "frozen" and run["frozen_noise"] else ""
     return f"k = {run['layers']:.0f}, {run['encoder']}{noise}"
 
 

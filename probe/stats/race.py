@@ -1,7 +1,7 @@
 """Standings in a race of real runs: scores, differences and ranks, and who should run next.
 
-A *row* is an encoder, a spec or a baseline. A *trial* is a task and a seed, and all rows take the same trials
-in the same order. So each row has the first so many, and two rows are compared on those that both have.
+A *row* is an encoder, a spec or a baseline. A *trial* is a task and a seed, and two rows are compared on the
+trials that both have. In a race all rows take the same trials in the same order.
 """
 
 import math
@@ -22,6 +22,8 @@ _BORROWED_DEGREES = 4  # how far each variance is drawn toward the common one
 _FUTILE_SHARE = 0.2  # of a variance. Where runs make up less, more of them are not worth their cost
 _AHEAD = 0.005  # at most, so that a race of a few rows allows for its looks too
 _STEPS = [(16, 4), (64, 8), (math.inf, 16)]  # below so many trials, so many are added at once
+_TOLERATED_SHARE, _TOLERATED_SPREAD = 0.05, 0.5
+_ROUNDING = 1e-9  # of the scores' size
 _POWERED = 2.8  # standard errors, for an 80% chance of deciding at 5%
 
 
@@ -55,8 +57,12 @@ class Estimate(NamedTuple):
 
 
 def _shrunk(squares: np.ndarray, degrees: np.ndarray, borrowed: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each sum of squares as a variance that is raised toward the common one, and its degrees of freedom."""
+    """Each sum of squares as a variance that is raised toward the common one, and its degrees of freedom.
+
+    The common one is worth `borrowed` degrees, up to a limit.
+    """
     common = squares.sum() / max(degrees.sum(), 1e-12)
+    borrowed = np.clip(borrowed, 0, _BORROWED_DEGREES) if degrees.any() else 0
     drawn = (squares + borrowed * common) / np.maximum(degrees + borrowed, 1e-12)
     # Never down: rows that hardly vary, as baselines often do, say nothing of those that vary more.
     return np.maximum(drawn, squares / np.maximum(degrees, 1e-12)), degrees + borrowed
@@ -74,12 +80,14 @@ class Standings:
     """What the trials so far say.
 
     Attributes:
-        trials: For each row, its scores as (encoders, trials), with at least two trials.
+        trials: For each row, its scores as (encoders, trials). One that it lacks is NaN, or cut off.
         specs: The rows whose encoders are a sample of seeds, so that another seed might score otherwise.
+        tasks: Each trial's task, if a score is meant for just those. Otherwise they are a sample.
     """
 
     trials: Mapping[str, np.ndarray]
     specs: Collection[str] = ()
+    tasks: np.ndarray | None = None
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -88,11 +96,14 @@ class Standings:
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
         """(rows, trials): the mean over each row's encoders, or 0; and 1 where the row has that trial."""
-        counts = np.array([scores.shape[1] for scores in self.trials.values()])
-        has = np.arange(counts.max()) < counts[:, None]
-        table = np.zeros(has.shape)
-        table[has] = np.concatenate([scores.mean(axis=0) for scores in self.trials.values()])
-        return table, has.astype(float)
+        table = np.full((len(self.trials), max(one.shape[1] for one in self.trials.values())), np.nan)
+        for row, scores in zip(table, self.trials.values(), strict=True):
+            row[: scores.shape[1]] = scores.mean(axis=0)
+        return np.nan_to_num(table), np.isfinite(table).astype(float)
+
+    @cached_property
+    def _rounding(self) -> float:
+        return _ROUNDING * float(np.abs(self._table[0]).max())
 
     @cached_property
     def _is_spec(self) -> np.ndarray:
@@ -108,31 +119,34 @@ class Standings:
         squares, degrees, sizes = (np.zeros(len(self.trials)) for _ in range(3))
         for name in self.specs:
             scores, place = self.trials[name], self._places[name]
+            scores = scores[:, np.isfinite(scores).all(axis=0)]
             means, count = scores.mean(axis=1), scores.shape[1]
-            noise = np.square(scores - scores.mean(axis=0) - means[:, None] + means.mean()).sum() / (
-                count - 1
+            noise = np.square(scores - scores.mean(axis=0) - means[:, None] + means.mean()).sum() / max(
+                count - 1, 1
             )
             squares[place] = max(np.square(means - means.mean()).sum() - noise / count, 0)
             degrees[place], sizes[place] = len(means) - 1, 1 / len(means)
-        variances, shrunk = _shrunk(squares, degrees, min(_BORROWED_DEGREES, self._pooled_degrees))
+        variances, shrunk = _shrunk(squares, degrees, self._pooled_degrees)
         return variances * sizes, np.minimum(shrunk, self._pooled_degrees)
 
     @cached_property
     def _differences(self) -> np.ndarray:
         """(rows, rows, 4): the fields of each row's `Estimate` less each other's."""
         table, has = self._table
-        table = has * (table - table[:, 0].mean())  # so that the sums of squares do not cancel
-        counts, sums, squares = has @ has.T, table @ has.T, np.square(table) @ has.T
-        means = (sums - sums.T) / counts
-        deviations = np.maximum(squares + squares.T - 2 * table @ table.T - counts * means**2, 0)
-        others = 1 - np.eye(len(table))
-        borrowed = min(_BORROWED_DEGREES, len(table) - 2)
-        variances, degrees = _shrunk(deviations * others, (counts - 1) * others, borrowed)
+        table = has * (table - table.sum() / has.sum())  # so that the sums of squares do not cancel
+        shared, sums, squares = has @ has.T, table @ has.T, np.square(table) @ has.T
+        counts, others = np.maximum(shared, 1), 1 - np.eye(len(table))
+        means = np.where(shared > 0, (sums - sums.T) / counts, np.nan)
+        deviations = np.maximum(squares + squares.T - 2 * table @ table.T - (sums - sums.T) ** 2 / counts, 0)
+        variances, degrees = _shrunk(deviations * others, (counts - 1) * others, len(table) - 2)
         seeds, seed_degrees = self._seeds
         # A spec has no more degrees than the seeds give it, even where they seem not to vary.
         own_degrees = np.where(self._is_spec, seed_degrees, 0)
         of_seeds = np.minimum(own_degrees[:, None] + own_degrees, self._pooled_degrees)
-        degrees = np.where(of_seeds > 0, np.minimum(degrees, of_seeds), degrees)
+        is_known = degrees > 0
+        degrees = np.where(of_seeds > 0, np.where(is_known, np.minimum(degrees, of_seeds), of_seeds), degrees)
+        # With one trial each, a spec's noise is in the spread of its seeds, and any other row's is unknown.
+        variances = np.where(is_known | np.outer(self._is_spec, self._is_spec), variances, np.nan)
         return np.stack([means, variances / counts, seeds[:, None] + seeds, degrees], axis=-1)
 
     def difference(self, name: str, other: str) -> Estimate:
@@ -145,21 +159,26 @@ class Standings:
         counts, rows = has.sum(axis=1), has.sum(axis=0)
         trial_means = table.sum(axis=0) / rows
         normal = np.diag(counts) - (has / rows) @ has.T
-        effects = np.linalg.solve(normal + 1, table.sum(axis=1) - has @ trial_means)
+        effects = np.linalg.lstsq(normal + 1, table.sum(axis=1) - has @ trial_means, rcond=None)[0]
         hardness = trial_means - effects @ has / rows
         squares = np.square(has * (table - effects[:, None] - hardness)).sum(axis=1)
         degrees = (has @ (1 - 1 / rows)) * (1 - 1 / counts)
-        variances, degrees = _shrunk(squares, degrees, min(_BORROWED_DEGREES, len(table) - 2))
+        variances, degrees = _shrunk(squares, degrees, len(table) - 2)
         own = variances / counts, degrees
-        shared = np.full(len(table), hardness.var(ddof=1) / len(rows)), np.full(len(table), len(rows) - 1)
+        _, tasks = np.unique(np.zeros(len(rows)) if self.tasks is None else self.tasks, return_inverse=True)
+        luck = hardness - (np.bincount(tasks, hardness) / np.bincount(tasks))[tasks]
+        repeats = len(rows) - tasks.max() - 1
+        shared = np.full(len(table), luck @ luck / max(repeats, 1) / len(rows)), np.full(len(table), repeats)
         # A row that varies less than the trials do, as a random policy's does, cannot have felt them in full.
         means, own_hardness = table.sum(axis=1) / counts, has @ hardness / counts
         spread = np.square(has * (table - means[:, None])).sum(axis=1)
         spread_of_trials = np.square(has * (hardness - own_hardness[:, None])).sum(axis=1)
         felt = np.sqrt(np.minimum(spread / np.maximum(spread_of_trials, 1e-300), 1))
-        fields = means - felt * (own_hardness - hardness.mean()), own[0] + shared[0], self._seeds[0]
-        combined = _combined_degrees(own, shared)
-        combined = np.where(self._is_spec, np.minimum(combined, self._seeds[1]), combined)
+        values = means - felt * (own_hardness - hardness.mean())
+        is_known, (seeds, seed_degrees) = degrees + repeats > 0, self._seeds
+        fields = values, np.where(is_known | self._is_spec, own[0] + shared[0], np.nan), seeds
+        combined = np.where(is_known, _combined_degrees(own, shared), np.inf)
+        combined = np.where(self._is_spec, np.minimum(combined, seed_degrees), combined)
         return {
             name: Estimate(*one)
             for name, one in zip(self.trials, np.c_[*fields, combined].tolist(), strict=True)
@@ -176,15 +195,15 @@ class Standings:
     def _is_ahead(self) -> np.ndarray:
         """(rows, rows). The chance of error is shared among all of a row's comparisons."""
         means, from_trials, from_seeds, degrees = np.moveaxis(self._differences, -1, 0)
-        error = min((1 - LEVEL) / (len(means) - 1), _AHEAD)
-        return means > stdtrit(degrees, 1 - error / 2) * np.sqrt(from_trials + from_seeds) + 1e-12
+        error = min((1 - LEVEL) / max(len(means) - 1, 1), _AHEAD)
+        return means > stdtrit(degrees, 1 - error / 2) * np.sqrt(from_trials + from_seeds) + self._rounding
 
     def is_ahead(self, name: str, other: str) -> bool:
         return bool(self._is_ahead[self._places[name], self._places[other]])
 
     def rank(self, name: str) -> int:
         """1 is the best, and equal scores share a rank."""
-        return 1 + sum(one.value > self.scores[name].value + 1e-9 for one in self.scores.values())
+        return 1 + sum(one.value > self.scores[name].value + self._rounding for one in self.scores.values())
 
     def rank_interval(self, name: str) -> tuple[int, int]:
         place, rank = self._places[name], self.rank(name)
@@ -192,7 +211,19 @@ class Standings:
         return min(int(best), rank), max(int(worst), rank)
 
     def count(self, name: str) -> int:
-        return self.trials[name].shape[1]
+        return int(self._table[1][self._places[name]].sum())
+
+
+def usual_tolerance(contenders: np.ndarray) -> float:
+    """A difference that matters, from the contenders' first scores (rows, trials). No baseline has a say.
+
+    It is a twentieth of their range, or half the spread of single runs where they are closer than that. A
+    contender far below cannot raise it past a twentieth of the two best scores.
+    """
+    means = np.sort(contenders.mean(axis=1))
+    spread = math.sqrt(contenders.var(axis=1, ddof=1).mean())
+    tolerance = max(_TOLERATED_SHARE * np.ptp(means), _TOLERATED_SPREAD * spread)
+    return float(min(tolerance, _TOLERATED_SHARE * np.abs(means[-2:]).max()))
 
 
 def _one_more_step(standings: Standings, names: Collection[str]) -> dict[str, int]:

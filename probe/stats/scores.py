@@ -24,20 +24,20 @@ def ranked_protocols(runs: pd.DataFrame) -> list[str]:
 def _merit(runs: pd.DataFrame) -> pd.DataFrame:
     """A row for each name and protocol."""
     scored = runs.reindex(
-        columns=["experiment", "name", "protocol", "task", "rank", "steps", "encoder", "head"]
+        columns=["experiment", "name", "protocol", "task", "rank", "steps", "adapter", "head"]
     )
     scored = scored[runs["protocol"].notna() & runs["score"].notna()].fillna({"rank": 0})
     merit = scored.groupby(["experiment", "name", "protocol"], as_index=False).agg(
         nearest=("rank", "min"),
         farthest=("rank", "max"),
         tasks=("task", "nunique"),
-        **{name: (name, "first") for name in ("steps", "encoder", "head")},
+        **{name: (name, "first") for name in ("steps", "adapter", "head")},
     )
     ever = merit.groupby(["experiment", "name"])
     ends = ever["nearest"].transform("min"), ever["farthest"].transform("max")
     return merit.assign(
         in_full=(merit["nearest"] == ends[0]) & (merit["farthest"] == ends[1]),
-        frozen=merit["encoder"] == "frozen",
+        frozen=merit["adapter"] == "frozen",
         nonlinear=merit["head"] == "nonlinear",
     )
 

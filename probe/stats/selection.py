@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from probe.constants import MAZE, RAINBOW
 from probe.errors import ProbeError, unknown
 from probe.metrics import array_metrics
 from probe.stats.cases import Cases, Columns, Origin, choose_cases, one_layer_each, property_columns
 from probe.stats.outcomes import OUTCOMES, Lineage, outcomes_of
 from probe.stats.scoreboard import TARGETS, Scoreboard
 from probe.store.results_reader import FEATURES, TidyTables, env_of
-from probe.store.run_tables import MAZE, RAINBOW, with_curve_arrays
+from probe.store.run_tables import with_curve_arrays
 
 if TYPE_CHECKING:
     from probe.stats.choices import Choices
@@ -24,7 +25,7 @@ CUT = (
 _MOST_PATHS_NAMED = 8
 STORED_SCORES = (
     "Each stored auc is from that representation's own goals and protocol, which may differ among them. "
-    "With transfer.csv in the folder, they are compared on the goals that they share."
+    "With runs.csv in the folder, they are compared on the goals that they share."
 )
 
 
@@ -58,7 +59,7 @@ class Selection:
             ranks += list(self.tables.goals["rank"])
         ran = self.runs.drop_duplicates(["protocol", "name"])
         ran = ran[ran["protocol"] == self.protocol]
-        found = _measurements_of(ran, self.metrics).dropna()
+        found = _measurements_of(ran, self.metrics, any_layer=ran["layer"].isna()).dropna()
         scored = self.metrics.loc[found].assign(
             **{key: ran.loc[found.index, key].to_numpy() for key in ("name", "spec")}
         )
@@ -128,7 +129,7 @@ class Selection:
                 "Use --target final_gain, or run for more --steps."
             )
         table = table.drop(columns=["curve", "curve_sd", "score"]).dropna(axis="columns", how="all")
-        table = table.assign(task=table["env"] + ", " + table["encoder"])
+        table = table.assign(task=table["env"] + ", " + table["adapter"])
         names, notes = [one.name for one in array_metrics() if one.name in table], []
         if self.dataset != CUT:
             found = _measurements_of(table, self.metrics)
@@ -205,8 +206,10 @@ def describe_dataset(dataset: str, metrics: pd.DataFrame) -> str:
     return f"Data: {dataset} ({', '.join(details)})." if details else f"Data: {dataset}."
 
 
-def _measurements_of(runs: pd.DataFrame, metrics: pd.DataFrame) -> pd.Series:
-    """For each run, the index in `metrics` of its encoder's row: at the run's layer, or the usual one."""
+def _measurements_of(
+    runs: pd.DataFrame, metrics: pd.DataFrame, any_layer: pd.Series | bool = True
+) -> pd.Series:
+    """For each run, the index of its encoder's `metrics` at its layer, or with `any_layer` the usual one."""
     usual = one_layer_each(metrics)
     by_layer, by_name = (
         dict(zip(zip(rows["encoder_id"], rows[key].fillna(""), strict=True), rows.index, strict=True))
@@ -214,7 +217,9 @@ def _measurements_of(runs: pd.DataFrame, metrics: pd.DataFrame) -> pd.Series:
     )
     by_id = dict(zip(usual["encoder_id"], usual.index, strict=True))
     labels = [
-        by_layer.get((encoder, layer), by_name.get((encoder, name), by_id.get(encoder)))
-        for encoder, layer, name in runs[["encoder_id", "layer", "name"]].itertuples(index=False)
+        by_layer.get((encoder, layer), by_name.get((encoder, name), by_id.get(encoder)) if may else None)
+        for encoder, layer, name, may in runs[["encoder_id", "layer", "name"]]
+        .assign(may=any_layer)
+        .to_numpy()
     ]
     return pd.Series(labels, index=runs.index, dtype="Int64")

@@ -12,7 +12,7 @@ import numpy as np
 
 from probe.errors import ProbeError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def check_version(path: Path, found: object) -> None:

@@ -10,7 +10,7 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,33 +32,24 @@ def _name(key: str, content: bytes) -> str:
     return f"{key}-{hashlib.sha256(content).hexdigest()[:16]}.json"
 
 
-def _encoded(document: Document) -> bytes:
+def encoded(document: Document) -> bytes:
     text = json.dumps(document, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
     return escaped(text, backslash="\\\\").encode()
-
-
-def _decoded(content: bytes) -> Any:
-    if b"\\udc" in content:  # a record of format 1 may hold a file name that is not UTF-8
-        content = _encoded(json.loads(content))
-    return from_json(content)
 
 
 def key_of(path: Path) -> str:
     return path.name.partition("-")[0]
 
 
-@dataclass
-class Listing:
-    documents: dict[Path, Document] = field(default_factory=dict)
-    damaged: list[Path] = field(default_factory=list)
+def is_intact(path: Path, content: bytes) -> bool:
+    return _name(key_of(path), content) == path.name
 
-    def add(self, path: Path, content: bytes) -> None:
-        if _name(key_of(path), content) != path.name:
-            self.damaged.append(path)
-            return
-        with reading(path):
-            self.documents[path] = _decoded(content)
-            check_version(path, self.documents[path].get("format_version"))
+
+def decoded(path: Path, content: bytes) -> Document:
+    with reading(path):
+        document: Document = from_json(content)
+        check_version(path, document.get("format_version"))
+    return document
 
 
 @dataclass(frozen=True)
@@ -98,12 +89,6 @@ class Records:
                         continue
                 yield path, content
 
-    def read(self, key: str = "") -> Listing:
-        listing = Listing()
-        for path, content in self.contents(key):
-            listing.add(path, content)
-        return listing
-
     def is_empty(self) -> bool:
         return next(self.contents(), None) is None
 
@@ -112,7 +97,7 @@ class Records:
         return [key for key, files in counts.items() if files > 1]
 
     def write(self, key: str, document: Document, superseding: Iterable[Path] = ()) -> None:
-        content = _encoded({"format_version": FORMAT_VERSION, "versions": library_versions(), **document})
+        content = encoded({"format_version": FORMAT_VERSION, "versions": library_versions(), **document})
         path = self.folder / _name(checked_digest(key), content)
         write_bytes(path, content)
         for old in superseding:

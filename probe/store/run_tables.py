@@ -1,71 +1,52 @@
-"""Each kind of run has a CSV file of its own. Here they become rows of one table.
+"""runs.csv, which has a row for each run of any learner, and the columns that an analysis adds to it.
 
-Beside its own columns, every run has these:
-
-    name, spec      Who ran, and the recipe that its seeds share.
-    kind            What was transferred, or which baseline it is, such as `scratch`.
-    learner, env    What learned, and where.
-    experiment      Runs that belong in one section of a report, such as `maze`.
-    protocol        Runs that may be averaged together. It is empty for a baseline, which can serve several.
-    setup, steps    What a baseline must share with a run, besides the experiment and the task.
-    architecture    Which Scratch a run is set against.
-    task, rank      What was learned, and how unlike the source task it is, if that is known.
-    encoder_id      The fingerprint of the transferred encoder, if the file has it.
-    series          What the checkpoints of one training run share. The column may be absent.
-    layer, activation, seed, step_size
-    score, error    A failed run has no score.
-    curve           The logged returns, separated by spaces.
+experiment      Runs that belong in one section of a report, such as `maze`.
+protocol        Runs that may be averaged together. It is empty for a baseline, which can serve several.
+encoder_id      The fingerprint of the encoder that was transferred.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from probe.constants import TRANSFER_HEADS
+from probe.constants import (
+    BASELINES,
+    ENCODER_KIND,
+    FINE_TUNED,
+    FROZEN,
+    MAZE,
+    MAZE_LEARNER,
+    RAINBOW,
+    SCRATCH,
+    TRANSFER_HEADS,
+)
 
-MAZE, RAINBOW = "maze", "rainbow"
-MAZE_PROTOCOL = "maze-{}-{}-{:.0f}"  # the encoder, the head and the steps
-_MAZE_BASELINES = ["scratch", "random", "input"]
-COMMON_TEXT = [
-    *["name", "spec", "kind", "learner", "env", "experiment", "protocol", "setup", "task", "encoder_id"],
-    *["architecture", "layer", "activation", "error", "curve"],
-]
-COMMON_NUMBERS = ["steps", "rank", "seed", "step_size", "score"]
-
-RAINBOW_FILE, RAINBOW_SUMMARY = "games.csv", "games.json"
+RUNS_FILE = "runs.csv"
+MAZE_PROTOCOL = "maze-{}-{}-{:.0f}"  # the adapter, the head and the steps
 CURVES = ("curve", "curve_sd")
-_RAINBOW_NAMES = (
-    *("name", "spec", "kind", "env", "source", "parent", "parent_spec"),
-    *("encoder", "head", "layer", "network"),
+RAINBOW_TEXT = ("source", "parent", "parent_spec", "head", "network", "key", "parent_fingerprint")
+RAINBOW_NUMBERS = (
+    *("layers", "hidden_layers", "evaluate_every", "episodes", "learning_starts", "frozen_noise"),
+    *("random", "random_sd", "random_games"),
 )
-_RAINBOW_NUMBERS = (
-    *("layers", "hidden_layers", "seed", "steps", "evaluate_every", "episodes"),
-    *("learning_starts", "frozen_noise", "random", "random_sd", "random_games"),
-)
-_RAINBOW_DIGESTS = ("setup", "key", "fingerprint", "parent_fingerprint")
-RAINBOW_COLUMNS = (*_RAINBOW_NAMES, *_RAINBOW_NUMBERS, *_RAINBOW_DIGESTS, "error")
+FILLED = ["name", "spec", "kind", "adapter", "learner", "env", "task", "setup", "steps"]
+TEXT = [
+    *FILLED[:-1],
+    *["layer", "error", "activation", "aux", "fingerprint", "architecture", "series", "path", "replaced"],
+    *RAINBOW_TEXT,
+    *CURVES,
+]
+NUMBERS = ["steps", "rank", "seed", "step_size", "score", "ceiling"]
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What one of probe's CSV files must hold.
-
-    Attributes:
-        file: Its name in a results folder.
-        text, numbers: The columns that are read from it. One that it lacks is added, empty.
-        filled: The columns in which no cell may be empty.
-        choices: For some columns, the only valid values.
-        tidy: Adds the common columns to its rows. It raises a ValueError that names a faulty line.
-    """
-
-    file: str
-    text: list[str]
-    numbers: list[str]
-    filled: list[str]
-    choices: dict[str, list[str]] = field(default_factory=dict)
-    tidy: Callable[[pd.DataFrame], pd.DataFrame] = pd.DataFrame
+def with_columns(rows: pd.DataFrame | None, text: list[str], numbers: list[str]) -> pd.DataFrame:
+    """`rows`, with any of these columns that it lacks added, empty."""
+    if rows is None:
+        rows = pd.DataFrame()
+    types = dict.fromkeys(text, object) | dict.fromkeys(numbers, float)
+    missing = {name: pd.Series(np.nan, rows.index, kind) for name, kind in types.items() if name not in rows}
+    return rows.assign(**missing)
 
 
 def _labels(rows: pd.DataFrame, template: str, *columns: str) -> pd.Series:
@@ -76,18 +57,23 @@ def _labels(rows: pd.DataFrame, template: str, *columns: str) -> pd.Series:
     return pd.Series(labels[codes.to_numpy(int)], index=rows.index, dtype=object)
 
 
-def maze_runs(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows of transfer.csv, with the common columns."""
-    protocol = _labels(rows, MAZE_PROTOCOL, "encoder", "head", "steps")
-    return rows.rename(columns={"auc": "score"}).assign(
-        learner="maze-dqn",
-        env=MAZE,
-        experiment=MAZE,
-        protocol=protocol.where(~rows["kind"].isin(_MAZE_BASELINES)),
-        setup=rows["head"],
-        # Input, and someone else's encoder, meet the Scratch of `relu`.
-        architecture=rows["activation"].astype(object).fillna("relu"),
-        task=_labels(rows, "rank:{:05.0f}", "rank"),  # padded, so that they sort by rank
+def tidy_runs(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of runs.csv, with the columns that an analysis adds."""
+    rows = with_columns(table, TEXT, NUMBERS).astype(dict.fromkeys(NUMBERS, float))
+    in_maze, is_rainbow = rows["learner"] == MAZE_LEARNER, rows["learner"] == RAINBOW
+    protocol = _labels(rows, "{}-{}-{:.0f}-{:.6}-{}", "learner", "env", "steps", "setup", "adapter")
+    protocol = protocol.map({name: name.removesuffix(f"-{FROZEN}") for name in protocol.unique()}).astype(
+        object
+    )
+    protocol = protocol.mask(in_maze, _labels(rows, MAZE_PROTOCOL, "adapter", "setup", "steps"))
+    return rows.assign(
+        experiment=_labels(rows, "{}-{}", "learner", "env").mask(in_maze, MAZE).mask(is_rainbow, RAINBOW),
+        # A child meets only the Scratch with its own settings, so all children are one protocol.
+        protocol=protocol.mask(is_rainbow, RAINBOW).mask(rows["kind"].isin(BASELINES)),
+        encoder_id=rows["fingerprint"].astype(object).mask(is_rainbow, rows["parent_fingerprint"]),
+        task=rows["task"]
+        .astype(object)
+        .mask(in_maze, _labels(rows, "rank:{:05.0f}", "rank")),  # sorts by rank
     )
 
 
@@ -100,80 +86,38 @@ def with_curve_arrays(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.assign(**{name: pd.Series(arrays[name], index=runs.index, dtype=object) for name in CURVES})
 
 
-def rainbow_runs(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows of games.csv, with the common columns.
-
-    A child is only ever set against the Scratch with its own settings, so all children are one protocol.
-    """
-    is_child = rows["kind"] != "scratch"
-    for name in ("parent", "parent_spec", "parent_fingerprint"):
-        orphans = rows.index[is_child & rows[name].isna()]
-        if len(orphans):
-            raise ValueError(f"line {orphans[0]} has no {name!r}")
-    curves = with_curve_arrays(rows)
-    points = (rows["steps"] // rows["evaluate_every"]).where(rows["error"].isna(), 0)
-    uneven = rows.index[(curves["curve"].map(len) != points) | (curves["curve_sd"].map(len) != points)]
-    if len(uneven):
-        raise ValueError(f"the curves on line {uneven[0]} do not have a point for each evaluation")
-    return rows.assign(
-        learner=RAINBOW,
-        experiment=RAINBOW,
-        protocol=is_child.map({True: RAINBOW}),
-        task=rows["env"],
-        encoder_id=rows["parent_fingerprint"],
-        score=curves["curve"].map(np.sum).where(points > 0).astype(float),
-    )
+def _require(rows: pd.DataFrame, names: list[str], choices: Mapping[str, Sequence[str]]) -> None:
+    for name in names if len(rows) else ():
+        if name not in rows:
+            raise ValueError(f"there is no column {name!r}")
+        if rows[name].isna().any():
+            raise ValueError(f"line {rows[name].isna().idxmax()} has no {name!r}")
+        if name in choices and len(odd := rows.loc[~rows[name].isin(choices[name]), name]):
+            raise ValueError(
+                f"line {odd.index[0]} has {name} {odd.iloc[0]!r}, not {' or '.join(choices[name])}"
+            )
 
 
-def learner_runs(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows of learners.csv, with the common columns."""
-    protocol = _labels(rows, "{}-{}-{:.0f}-{:.6}", "learner", "env", "steps", "setup")
-    return rows.assign(
-        experiment=_labels(rows, "{}-{}", "learner", "env"),
-        protocol=protocol.where(rows["kind"] == "representation"),
-        encoder_id=rows["fingerprint"],
-    )
+def check_rows(rows: pd.DataFrame, filled: list[str], numbers: list[str]) -> None:
+    """Raise a ValueError that names a line with a gap, or a column of numbers that holds text."""
+    _require(rows, filled, {})
+    for name in numbers:
+        if name in rows and rows[name].dtype != float:
+            raise ValueError(f"column {name!r} holds text, not numbers")
 
 
-MAZE_LAYOUT = Layout(
-    "transfer.csv",
-    text=["name", "spec", "activation", "aux", "kind", "head", "encoder", "error", "curve"],
-    numbers=["steps", "seed", "row", "col", "rank", "step_size", "auc"],
-    filled=["name", "spec", "kind", "head", "encoder", "steps", "row", "col", "rank", "step_size"],
-    # A misspelt one would make a protocol of its own, and quietly take its goal out of every mean.
-    choices={
-        "kind": ["representation", *_MAZE_BASELINES],
-        "head": list(TRANSFER_HEADS),
-        "encoder": ["frozen", "fine-tuned", "trained"],
-    },
-    tidy=maze_runs,
-)
-RAINBOW_LAYOUT = Layout(
-    RAINBOW_FILE,
-    text=[*_RAINBOW_NAMES, *_RAINBOW_DIGESTS, *CURVES, "error"],
-    numbers=list(_RAINBOW_NUMBERS),
-    filled=[
-        *["name", "spec", "kind", "env", "encoder", "setup", "steps", "evaluate_every", "episodes"],
-        *["learning_starts", "frozen_noise"],
-    ],
-    tidy=rainbow_runs,
-)
-_LEARNER_LABELS = ["name", "spec", "kind", "learner", "env", "task", "setup"]
-LEARNER_LAYOUT = Layout(
-    "learners.csv",
-    text=[
-        *_LEARNER_LABELS,
-        "fingerprint",
-        "layer",
-        "source",
-        "series",
-        "architecture",
-        "error",
-        "curve",
-    ],
-    numbers=["rank", "seed", "steps", "score"],
-    filled=[*_LEARNER_LABELS, "steps"],
-    choices={"kind": ["representation", "scratch", "untrained", "raw", "random-policy"]},
-    tidy=learner_runs,
-)
-RUN_LAYOUTS = [MAZE_LAYOUT, RAINBOW_LAYOUT, LEARNER_LAYOUT]
+def check_runs(rows: pd.DataFrame) -> None:
+    """Raise a ValueError that names a faulty line. A misspelt word would quietly leave a run out."""
+    check_rows(rows, FILLED, [*NUMBERS, *RAINBOW_NUMBERS])
+    games, others = rows[rows["learner"] == RAINBOW], rows[rows["learner"] != RAINBOW]
+    _require(others, ["kind"], {"kind": (ENCODER_KIND, *BASELINES)})
+    choices = {"head": TRANSFER_HEADS, "adapter": (FROZEN, FINE_TUNED, "trained")}
+    _require(rows[rows["learner"] == MAZE_LEARNER], [*choices, "row", "col", "rank", "step_size"], choices)
+    _require(games, ["evaluate_every", "episodes", "learning_starts", "frozen_noise"], {})
+    _require(games[games["kind"] != SCRATCH], ["parent", "parent_spec", "parent_fingerprint"], {})
+    if len(games):
+        curves = with_curve_arrays(games := with_columns(games, TEXT, []))
+        points = (games["steps"] // games["evaluate_every"]).where(games["error"].isna(), 0)
+        uneven = games.index[(curves["curve"].map(len) != points) | (curves["curve_sd"].map(len) != points)]
+        if len(uneven):
+            raise ValueError(f"the curves on line {uneven[0]} do not have a point for each evaluation")

@@ -8,10 +8,10 @@ from probe.errors import ProbeError
 from probe.store.atomic import write_bytes
 from probe.store.provenance import FORMAT_VERSION, check_version, library_versions
 
-_NAME = "summary.json"
+SUMMARY = "summary.json"
 _MAPPINGS, _LISTS = (
     ("settings", "versions", "tables", "runs_set_aside"),
-    ("unfinished", "failed", "set_aside"),
+    ("unfinished", "failed", "set_aside", "asked_for"),
 )
 
 
@@ -34,12 +34,12 @@ def _is_sound(summary: object) -> bool:
     )
 
 
-def write_summary(folder: Path, summary: dict[str, Any], name: str = _NAME) -> None:
-    whole = {"format_version": FORMAT_VERSION, **summary, "versions": library_versions()}
-    write_bytes(folder / name, json.dumps(whole, indent=2).encode() + b"\n")
+def write_summary(folder: Path, summary: dict[str, Any]) -> None:
+    whole = summary | {"format_version": FORMAT_VERSION, "versions": library_versions()}
+    write_bytes(folder / SUMMARY, json.dumps(whole, indent=2).encode() + b"\n")
 
 
-def read_summary(folder: Path, name: str = _NAME) -> dict[str, Any]:
+def read_summary(folder: Path, name: str = SUMMARY) -> dict[str, Any]:
     path = folder / name
     if not path.exists():
         return {}

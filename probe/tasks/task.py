@@ -51,6 +51,12 @@ class TaskTable:
         outcomes = next_states[..., None], rewards[..., None], terminated[..., None]
         return cls(observations, *outcomes, np.ones(outcomes[0].shape), starts, time_limit, reward_decay)
 
+    def highest_return(self) -> float:
+        """A bound: the best reward that goes on, at every step, and then the best that ends the episode."""
+        rewards = np.where(self.probabilities > 0, self.rewards, 0).clip(min=0)
+        going_on, last = (rewards.max(where=self.terminated == ends, initial=0) for ends in (False, True))
+        return float((self.time_limit - 1) * going_on + max(going_on, last))
+
 
 class Task(ABC):
     """One thing to learn. A task is a hashable and picklable value, and holds no running environment.

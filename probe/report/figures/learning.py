@@ -91,7 +91,7 @@ def transfer_learning_curves(evidence: Evidence) -> Drawn | str:
             shade: dict[str, Any] = {
                 "color": looks[label]["color"] if label in looks else style.colour(label)
             }
-            if kind == "input" or (kind in BASELINE_LINES and (specs or not evidence.in_maze)):
+            if kind == "raw" or (kind in BASELINE_LINES and (specs or not evidence.in_maze)):
                 shade = {}
             axes.plot(
                 curve.index,
@@ -107,7 +107,7 @@ def transfer_learning_curves(evidence: Evidence) -> Drawn | str:
         keys = [style.key(spec, color=looks[spec]["color"]) for spec in specs]
         which = "spec" if len(specs) == len(evidence.learned_specs) else f"spec, for the best {len(specs)}"
     else:
-        keys = style.activation_keys([label for kind, label in drawn if kind != "input"], lines=True)
+        keys = style.activation_keys([label for kind, label in drawn if kind != "raw"], lines=True)
         which = "activation. A baseline has its activation's colour"
     keys += [style.key(kind.title(), **line) for kind, line in BASELINE_LINES.items() if kind in dict(drawn)]
     style.add_legend(figure, keys)

@@ -48,8 +48,6 @@ _ACTIVATIONS = {"relu": ("#0072B2", "o"), "relu-l": ("#009E73", "s"), "fta": ("#
 _SPARE = [("#CC79A7", "D"), ("#E69F00", "v"), ("#56B4E9", "P")]
 BASELINE_LINES: dict[str, dict[str, Any]] = {
     "scratch": {"color": "black", "linestyle": "--"},
-    "random": {"color": "#777777", "linestyle": ":"},
-    "input": {"color": "#999999", "linestyle": "-."},
     "untrained": {"color": "#777777", "linestyle": ":"},
     "raw": {"color": "#999999", "linestyle": "-."},
     "random-policy": {"color": "#bbbbbb", "linestyle": (0, (1, 3))},

@@ -84,9 +84,7 @@ def transfer_by_rank(evidence: Evidence) -> Drawn | str:
         keys = _spec_lines(axes, learned[learned["activation"] == activation], activation)
         rivals = evidence.board.learned.loc[evidence.board.learned["activation"] == activation, "rival"]
         for kind, line in BASELINE_LINES.items():
-            matches = (
-                (profiles["activation"] == activation) | profiles["spec"].isin(rivals) | (kind == "input")
-            )
+            matches = (profiles["activation"] == activation) | profiles["spec"].isin(rivals) | (kind == "raw")
             own = (profiles["kind"] == kind) & matches
             for _, points in profiles[own].groupby("spec"):
                 marker = "." if len(points) < 15 else ""

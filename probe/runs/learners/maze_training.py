@@ -11,6 +11,7 @@ import numpy as np
 
 from probe.data.dataset import maze_identity
 from probe.data.maze import held_out_transitions
+from probe.encoders.adapter import Adapter
 from probe.encoders.formats.own import REPRESENTATION
 from probe.encoders.labels import Label
 from probe.encoders.maze_checkpoint import (
@@ -25,12 +26,14 @@ from probe.encoders.maze_checkpoint import (
 )
 from probe.encoders.sources import Source
 from probe.networks.agent import feature_width
+from probe.runs.learner import Demand, Trainer, Work
 from probe.runs.measurement import measurement_key
-from probe.runs.run import TRAINING, TRIAL, Cut, Key, Outcome, Run, TrainedAgent, Trainer, Treatment, Work
-from probe.store.provenance import checked_digest, digest
-from probe.store.records import Document
+from probe.runs.record import RunRecord
+from probe.runs.run import Arm, Key, Outcome, Run, TrainedAgent
+from probe.store.provenance import digest
 from probe.tasks.goals import Goal, training_goal
 from probe.tasks.maze import Maze
+from probe.tasks.names import MAZE_ID
 from probe.training.curves import seconds_per_step
 from probe.training.engines.choice import COMPILED, stack_size
 from probe.training.selection import Request, Trial, select
@@ -46,10 +49,6 @@ def _maze(run: Run) -> Maze:
     return run.task.maze
 
 
-def _purpose(run: Run) -> str:
-    return TRIAL if run.treatment.kind == TRIAL else "representation"
-
-
 def _settings(spec: Spec, seed: int, maze: Maze, steps: int, full: bool) -> dict[str, object]:
     return spec_identity(spec) | {"seed": seed, "maze": maze, "steps": steps, "full": full}
 
@@ -60,32 +59,40 @@ def _seconds_per_step(spec: Spec, maze: Maze, device: str) -> float:
 
 @dataclass(frozen=True)
 class MazeTraining(Trainer):
-    """With `full`, training goes on after the save, for the history's sake."""
+    """Trains a spec. Its runs are no rows of runs.csv.
+
+    Attributes:
+        full: Whether training goes on after the save, for the history's sake.
+        is_trial: Whether the run only tries out some settings for a sweep.
+    """
 
     spec: Spec
     full: bool = False
-    shelf = "trainings"
+    is_trial: bool = False
+    name = "maze-training"
 
     def __hash__(self) -> int:
         return hash((self.spec.name, self.full))  # a spec holds dicts
 
     def key(self, run: Run) -> Key:
-        settings = run.seed, _maze(run).text, run.steps, self.full, _purpose(run)
+        settings = (
+            run.seed,
+            _maze(run).text,
+            run.steps,
+            self.full,
+            "trial" if self.is_trial else "representation",
+        )
         return Key(digest([spec_identity(self.spec), *settings]))
 
-    def name(self, run: Run) -> str:
+    def run_name(self, run: Run) -> str:
         return f"{self.spec.name}-s{run.seed}"
 
-    def describe(self, run: Run, device: str) -> Document:
-        settings = {"spec": spec_identity(self.spec), "seed": run.seed, "steps": run.steps}
-        return settings | {"purpose": _purpose(run), "error": None, "retry": False}
+    def describe(self, run: Run) -> RunRecord:
+        label, kind = Label(run.name, self.spec.name, ""), "trial" if self.is_trial else "training"
+        where = MAZE_ID, MAZE_ID, run.seed, run.steps
+        return RunRecord(label, kind, self.name, "", *where, details={"spec": spec_identity(self.spec)})
 
-    @staticmethod
-    def check_record(record: Document) -> None:
-        if not record["error"]:
-            checked_digest(record["fingerprint"])
-
-    def company(self, run: Run, device: str) -> Hashable:
+    def group(self, run: Run, device: str) -> Hashable:
         return run.task, run.steps
 
     def stack_size(self, runs: Sequence[Run], device: str, workers: int) -> int:
@@ -103,9 +110,9 @@ class MazeTraining(Trainer):
         for seed, checkpoint, error in train(recipe, list(by_seed), device):
             run = by_seed[seed]
             if checkpoint is None:
-                yield [Outcome(run, self.describe(run, device) | {"error": error})]
+                yield [Outcome(run, run.record(error=error))]
             else:
-                yield [Outcome(run, self.result_in(run, checkpoint), checkpoint, self._news(run, checkpoint))]
+                yield [Outcome(run, self.record_in(run, checkpoint), checkpoint, self._news(run, checkpoint))]
 
     def _news(self, run: Run, checkpoint: Checkpoint) -> str:
         if checkpoint.training.converged:
@@ -113,35 +120,40 @@ class MazeTraining(Trainer):
         news = f"{run.name} had not solved the task by step {run.steps:,}, and is marked as not converged."
         return f"{news} A lower `weight` for its loss may help." if self.spec.losses else news
 
-    def work(self, run: Run) -> list[Work]:
+    def demand(self, run: Run, count: int) -> Demand:
         """A loss is timed once, on its first activation, and counted on top of the network's own time."""
         spec, maze = self.spec, _maze(run)
-        steps = run.steps if self.full else min(run.steps, USUAL_STEPS)
+        steps = count * (run.steps if self.full else min(run.steps, USUAL_STEPS))
         timed: dict[Hashable, Spec] = {("whole", spec.activation): make_spec(spec.activation)}
         if spec.losses:
             timed["loss", spec.aux] = spec
-        return [Work(kind, steps, partial(_seconds_per_step, one, maze)) for kind, one in timed.items()]
+        work = [Work(kind, steps, partial(_seconds_per_step, one, maze)) for kind, one in timed.items()]
+        width, pixels = feature_width(spec.activation), math.prod(maze.shape)
+        weights = 14_000 + 64 * width + 5 * pixels * (640 if spec.activation == "relu-l" else 32)
+        files = 2 * 4 * weights + 100_000 + 1000 * width  # two copies, and the compressed transitions
+        return Demand(count, 0, work, count * (files if run.keeps_agent else 1000))
 
-    def disk_bytes(self, run: Run) -> int:
-        """Two copies of the weights, and the compressed transitions."""
-        width, pixels = feature_width(self.spec.activation), math.prod(_maze(run).shape)
-        weights = 14_000 + 64 * width + 5 * pixels * (640 if self.spec.activation == "relu-l" else 32)
-        return 2 * 4 * weights + 100_000 + 1000 * width if run.keeps_agent else 1000
-
-    def cut(self, run: Run, result: Document | None, path: Path | None) -> Cut:
-        spec = self.spec
-        label = Label(
-            run.name,
-            spec.name,
-            result["fingerprint"] if result else f"untrained {run.name}",
-            spec.activation,
-            spec.aux,
-            run.seed,
-            stem=run.name,
-            recipe=recipe_digest(spec, _maze(run), run.steps),
+    def trained_arm(self, run: Run, record: RunRecord | None, path: Path | None) -> Arm:
+        spec, fingerprint = self.spec, record.label.fingerprint if record else f"untrained {run.name}"
+        recipe = recipe_digest(spec, _maze(run), run.steps)
+        return Arm(
+            Label(
+                run.name,
+                spec.name,
+                fingerprint,
+                spec.activation,
+                spec.aux,
+                run.seed,
+                stem=run.name,
+                recipe=recipe,
+            ),
+            Adapter(REPRESENTATION),
+            width=feature_width(spec.activation),
+            architecture=spec.activation,
+            facts={"head": spec.head},
+            source=Source(run.name, path) if path else None,
+            trained_by=run,
         )
-        source = Source(run.name, path) if path else None
-        return Cut(label, REPRESENTATION, feature_width(spec.activation), spec.head, source, run)
 
     def read_agent(self, path: Path) -> Checkpoint | None:
         return read_checkpoint(path)
@@ -165,7 +177,7 @@ class MazeTraining(Trainer):
         }
         save_export(agent, arrays, path)
 
-    def result_in(self, run: Run, agent: TrainedAgent) -> Document:
+    def record_in(self, run: Run, agent: TrainedAgent) -> RunRecord:
         assert isinstance(agent, Checkpoint)
         training = agent.training
         wanted = _settings(self.spec, run.seed, _maze(run), run.steps, self.full)
@@ -174,15 +186,14 @@ class MazeTraining(Trainer):
             raise ValueError(
                 f"differs from this run in: {', '.join(k for k in wanted if wanted[k] != had[k])}"
             )
-        result = self.describe(run, training.engine) | {
-            "fingerprint": agent.fingerprint,
-            "converged": training.converged,
-            "saved_at": training.saved_at,
-            "auc": sum(point["return"] or 0 for point in training.history),
-        }
-        if run.treatment.kind == TRAINING:  # the same weights may come of a shorter or a longer run
-            result["history"] = training.history
-        return result
+        known = self.describe(run)
+        details = {**known.details, "converged": training.converged, "saved_at": training.saved_at}
+        if not self.is_trial:  # the same weights may come of a shorter or a longer run
+            details["history"] = training.history
+        score = sum(point["return"] or 0 for point in training.history)
+        return replace(
+            known, label=replace(known.label, fingerprint=agent.fingerprint), score=score, details=details
+        )
 
     def measurement_key(self, run: Run, fingerprint: str) -> str:
         return measurement_key(fingerprint, REPRESENTATION, maze_identity(_maze(run)))
@@ -190,9 +201,7 @@ class MazeTraining(Trainer):
 
 def training_runs(recipe: Recipe, seeds: Sequence[int]) -> Sequence[Run]:
     goal, learner = training_goal(recipe.maze), MazeTraining(recipe.spec, recipe.full)
-    return [
-        Run(None, goal, Treatment(TRAINING), learner, recipe.steps, seed, keeps_agent=True) for seed in seeds
-    ]
+    return [Run(None, goal, learner, recipe.steps, seed, keeps_agent=True) for seed in seeds]
 
 
 class Choice(NamedTuple):
@@ -209,18 +218,18 @@ class Choice(NamedTuple):
     rows: Sequence[dict[str, Any]] = ()
 
 
-def sweep(request: Request, parents: Sequence[Run], ended: Callable[[Run], Document | None]) -> Choice:
+def sweep(request: Request, parents: Sequence[Run], ended: Callable[[Run], RunRecord | None]) -> Choice:
     """The thesis's selection of the settings that `request` leaves open. `ended` gives a trial's result."""
 
     def trials_of(spec: Spec) -> list[Run]:
-        learner = MazeTraining(spec, full=True)
-        return [Run(None, run.task, Treatment(TRIAL), learner, run.steps, run.seed) for run in parents]
+        learner = MazeTraining(spec, full=True, is_trial=True)
+        return [Run(None, run.task, learner, run.steps, run.seed) for run in parents]
 
     def known(spec: Spec) -> list[Trial] | None:
         results = list(filter(None, map(ended, trials_of(spec))))
         if len(results) < len(parents):
             return None
-        return [Trial(result.get("auc", 0), result.get("converged", False)) for result in results]
+        return [Trial(one.score or 0, one.details.get("converged", False)) for one in results]
 
     selection = select(request, known)
     if selection.chosen is None:

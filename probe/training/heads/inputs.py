@@ -38,6 +38,7 @@ class TaskSurvey:
         rows: (S,), each state's place in `observations`, if the task has a table.
         reward_unit: The mean size of the rewards other than 0. If none was met it is 0, and a run takes the
             size of its own first reward.
+        ceiling: The highest return that an episode can have, if that is known.
     """
 
     observation_space: gymnasium.Space
@@ -45,6 +46,7 @@ class TaskSurvey:
     observations: np.ndarray
     rows: np.ndarray | None
     reward_unit: float
+    ceiling: float | None
 
 
 @lru_cache(maxsize=16)
@@ -59,7 +61,8 @@ def survey(task: Task) -> TaskSurvey:
     check_observations(observations.shape[1:], observations.dtype)
     sizes = np.abs(rewards[(rewards != 0) & np.isfinite(rewards)])
     unit = float(sizes.mean()) if len(sizes) else 0.0
-    return TaskSurvey(env.observation_space, env.action_space, observations, rows, unit)
+    ceiling = table.highest_return() if table else 1.0 if task.family == "minigrid" else None
+    return TaskSurvey(env.observation_space, env.action_space, observations, rows, unit, ceiling)
 
 
 def _random_walk(env: gymnasium.Env, name: str) -> tuple[np.ndarray, np.ndarray]:

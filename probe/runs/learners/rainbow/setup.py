@@ -1,20 +1,20 @@
 """What one Rainbow run is: its settings, its name, its key, and the model that it starts from."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from probe.encoders.encoder import open_encoder
+from probe.constants import SCRATCH
+from probe.encoders.adapter import Adapter
 from probe.encoders.formats.own import own_rainbow
 from probe.encoders.rainbow_checkpoint import RainbowCheckpoint
 from probe.errors import ProbeError
 from probe.networks.inputs import Example, shape_mismatch
 from probe.networks.network import Agent
 from probe.networks.rainbow import Architecture, build, weights_of
-from probe.runs.run import FROZEN, Cut, Run
+from probe.runs.run import Run
 from probe.store.provenance import digest
 from probe.store.records import Document
 from probe.tasks.names import short_name
@@ -27,10 +27,9 @@ from probe.training.rainbow.settings import REPORTING, Settings, make_settings
 if TYPE_CHECKING:
     from probe.runs.learners.rainbow.learner import Rainbow
 
-SCRATCH, TRANSPLANT, TRANSFER = "scratch", "transplant", "transfer"
+TRANSPLANT, TRANSFER = "transplant", "transfer"
 LONGEST_PARENT_NAME = 100
 _MOST_STATES, _MOST_ACTIONS = 100_000, 1000
-Changes = tuple[tuple[str, Any], ...]
 
 
 @dataclass(frozen=True)
@@ -69,43 +68,10 @@ def spaces_of(task: Task) -> Spaces:
     return Spaces(example, count, states, design.usual_network(example))
 
 
-@dataclass(frozen=True)
-class Parent(Cut):
-    """An agent whose layers or features a run takes.
-
-    Attributes:
-        frames: How it wants Atari's screens prepared.
-        network: Whose defaults a child learns with.
-        hidden_layers: How many it has.
-        shape: A digest of those layers. It is empty for a standard network.
-        record: Of the run that trained it, if it is one of ours.
-    """
-
-    frames: str | None = None
-    network: str = ""
-    hidden_layers: int = 0
-    shape: str = ""
-    record: Mapping[str, Any] = field(default_factory=dict, compare=False)
-
-    def load(self, task: Task) -> Agent:
-        """A stand-in gives an untrained agent of the right shape."""
-        if self.source is None:
-            assert self.trained_by
-            setup = Setup(self.trained_by)
-            weights = weights_of(setup.model(None).chain)
-            return own_rainbow(
-                RainbowCheckpoint(setup.architecture(None), weights, setup.description()), None
-            )
-        agent = open_encoder(self.source).agent(spaces_of(task).example)
-        if agent.fingerprint != self.label.fingerprint:
-            raise ProbeError(
-                f"{self.label.path or self.label.name} no longer gives the weights that it first gave."
-            )
-        return agent
-
-
 @lru_cache(maxsize=256)
-def _settings(network: str, steps: int, changes: Changes, episodes: int | None) -> Settings:
+def _settings(
+    network: str, steps: int, changes: tuple[tuple[str, Any], ...], episodes: int | None
+) -> Settings:
     return make_settings(network, steps, ({"episodes": episodes} if episodes else {}) | dict(changes))
 
 
@@ -114,20 +80,23 @@ class Setup:
 
     A transplant takes its parent's first layers, and a transfer puts a head on its parent's features. Scratch
     has a parent only to take its shape from.
+
+    A parent's `facts` are the `record` of the run that trained it, if it is one of ours,
+    the `network` whose defaults a child learns with, its `hidden_layers`, and their `shape`, which is
+    empty for a standard network.
     """
 
     def __init__(self, run: Run) -> None:
-        assert run.encoder is None or isinstance(run.encoder, Parent)
         learner: Rainbow = run.learner  # type: ignore[assignment]
-        self.run, self.parent, self.learner = run, run.encoder, learner
-        self.settings = _settings(learner.network, run.steps, learner.changes, learner.episodes)
-        self.frames, self.layers = frames_of(run.task), run.treatment.layers
-        self.frozen = run.treatment.kind == FROZEN
-        self.shape = self.parent.shape if self.parent else ""
+        self.run, self.parent, self.learner = run, run.arm, learner
+        self.settings = _settings(learner.network, run.steps, learner.settings, learner.episodes)
+        adapter = run.arm.adapter if run.arm and not run.is_training else Adapter()
+        self.frames, self.layers, self.layer = frames_of(run.task), int(adapter.moved), adapter.layer
+        self.frozen = not (run.is_training or adapter.fine_tune)
+        self.shape = self.parent.facts.get("shape", "") if self.parent else ""
         self.kind = SCRATCH if run.is_training else TRANSPLANT if self.layers else TRANSFER
-        self.layer = self.parent.layer if self.parent and self.kind == TRANSFER else None
         self.game = Game(run.task.make_env, bool(self.frames), self.frames not in (None, "rgb"))
-        self.encoder = "trained" if run.is_training else run.treatment.kind
+        self.encoder = "trained" if run.is_training else adapter.name
 
     @property
     def spaces(self) -> Spaces:
@@ -163,10 +132,10 @@ class Setup:
             parts = ["rainbow", game, "like", parent]
         elif self.kind == TRANSPLANT:
             parts = [parent, "to", game, f"k{self.layers}", self.encoder]
-            usual |= self.parent.record.get("changes", {})
+            usual |= self.parent.facts["record"].get("changes", {})
         else:
             parts = [f"{parent}:{self.layer}", "on", game, *unusual_network, f"{self.learner.head}-head"]
-        changed = [(k, v) for k, v in self.learner.changes if k not in REPORTING and v != usual[k]]
+        changed = [(k, v) for k, v in self.learner.settings if k not in REPORTING and v != usual[k]]
         return "-".join([*parts, *(f"{name}{value:g}" for name, value in changed)])
 
     def description(self) -> Document:
@@ -175,7 +144,7 @@ class Setup:
         if self.parent and self.kind != SCRATCH:
             label = self.parent.label
             parent = {"name": label.name, "spec": label.spec, "fingerprint": label.fingerprint}
-            parent |= {"env": self.parent.record.get("env")}  # type: ignore[dict-item]
+            parent |= {"env": self.parent.facts["record"].get("env")}
         return {
             "key": self.key,
             "name": run.name,
@@ -192,7 +161,7 @@ class Setup:
             "layers": self.layers,
             "layer": self.layer,
             "head": self.learner.head,
-            "changes": dict(self.learner.changes),
+            "changes": dict(self.learner.settings),
             "settings": self.settings.model_dump(),
             "parent": parent,
             "named_after": self.parent.label.name if self.parent else None,
@@ -201,7 +170,17 @@ class Setup:
         }
 
     def load_parent(self) -> Agent | None:
-        return self.parent.load(self.run.task) if self.parent else None
+        """A stand-in for one that is yet to be trained gives an untrained agent of the right shape."""
+        from probe.runs.network_arms import agent_of  # here, as the maze needs no Gymnasium
+
+        if self.parent is None:
+            return None
+        if self.parent.source:
+            return agent_of(self.parent, self.spaces.example)
+        assert self.parent.trained_by
+        setup = Setup(self.parent.trained_by)
+        weights = weights_of(setup.model(None).chain)
+        return own_rainbow(RainbowCheckpoint(setup.architecture(None), weights, setup.description()), None)
 
     def architecture(self, parent: Agent | None) -> Architecture:
         spaces = self.spaces

@@ -1,35 +1,22 @@
-"""Rainbow's runs as rows: in `games.csv`, and as `--json` prints them."""
+"""Rainbow's runs as rows: in runs.csv, and as `--json` prints them."""
 
-import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from probe.constants import SCRATCH
 from probe.encoders.labels import Label
-from probe.runs.learners.rainbow.learner import parent_label
-from probe.runs.learners.rainbow.setup import LONGEST_PARENT_NAME, SCRATCH
+from probe.runs.learners.rainbow.setup import LONGEST_PARENT_NAME
+from probe.runs.record import RunRecord
 from probe.stats.outcomes import OUTCOMES, outcomes_of
 from probe.store.records import Document
-from probe.store.run_tables import CURVES, RAINBOW_COLUMNS
+from probe.store.run_tables import RAINBOW_NUMBERS, RAINBOW_TEXT
 
-_WHOLE = dict.fromkeys(
-    ("layers", "hidden_layers", "frozen_noise", "random_games", "steps_to_baseline"), "Int64"
-)
+_WHOLE = ("layers", "hidden_layers", "frozen_noise", "random_games", "steps_to_baseline")
 _NO_BASELINE = "needs a Scratch run with the same settings: add --baselines"
-
-
-def parent_labels(records: Collection[Document]) -> list[Label]:
-    """Of every agent that gave one of these runs its layers or its features."""
-    trained = {record["fingerprint"]: record for record in records if record.get("fingerprint")}
-    return [
-        parent_label(trained[parent["fingerprint"]])
-        if parent["fingerprint"] in trained
-        else Label(parent["name"], parent["spec"], parent["fingerprint"])
-        for parent in (record["parent"] for record in records if record["parent"])
-    ]
 
 
 def _renamed(records: Iterable[Document], labels: Mapping[str, Label]) -> list[Document]:
@@ -62,45 +49,46 @@ def _spread(scores: list[float]) -> float:
     return float(np.std(scores, ddof=1)) if len(scores) > 1 else np.nan
 
 
-def _row(record: Document) -> dict[str, Any]:
-    parent, scores, random = record["parent"] or {}, record.get("scores", []), record.get("random_scores")
-    row = {name: (record | record["settings"]).get(name) for name in RAINBOW_COLUMNS}
+def _row(run: RunRecord, record: Document) -> dict[str, Any]:
+    """`record` is Rainbow's own, under its present name."""
+    parent, random = record["parent"] or {}, record.get("random_scores")
+    row = run.row(Label(record["name"], record["spec"], run.label.fingerprint))
+    row |= {name: (record | record["settings"]).get(name) for name in (*RAINBOW_TEXT, *RAINBOW_NUMBERS)}
     row |= {"parent": parent.get("name"), "source": parent.get("env"), "layers": record["layers"] or None}
     row |= {f"parent_{name}": parent.get(name) for name in ("spec", "fingerprint")}
     if random:
         row |= {"random": np.mean(random), "random_sd": _spread(random), "random_games": len(random)}
-    curves = np.array([np.mean(games) for games in scores]), np.array([_spread(games) for games in scores])
-    return row | dict(zip(CURVES, curves, strict=True)) | record.get("properties", {})
+    row |= {"fingerprint": record.get("fingerprint"), "curve": np.array(run.curve or [])}
+    row["curve_sd"] = np.array([_spread(games) for games in record.get("scores", [])])
+    return row | record.get("properties", {})
 
 
-def game_rows(records: Iterable[Document], labels: Mapping[str, Label]) -> pd.DataFrame:
-    """With each curve still an array. A name that several runs share gets their keys added."""
-    records = sorted(_renamed(records, labels), key=lambda one: (one["kind"], one["name"], one["key"]))
-    counts, rows = Counter(record["name"] for record in records), [_row(record) for record in records]
+def rainbow_rows(runs: Sequence[RunRecord], labels: Mapping[str, Label]) -> pd.DataFrame:
+    """Each with its outcomes against Scratch. A name that several runs share gets their keys added."""
+    rows = list(map(_row, runs, _renamed((run.details for run in runs), labels)))
+    counts = Counter(row["name"] for row in rows)
     for row in rows:
         if counts[row["name"]] > 1:
             row["name"] += f"@{row['key'][:8]}"
-    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*RAINBOW_COLUMNS, *CURVES])
-    return pd.concat(
-        [table.drop(columns=list(CURVES)), outcomes_of(table), table[list(CURVES)]], axis="columns"
+    table = pd.DataFrame(rows)
+    table = (
+        table.join(outcomes_of(table).drop(columns="auc")).round(10).astype(dict.fromkeys(_WHOLE, "Int64"))
     )
+    return table.assign(
+        **{name: table[name].map(np.ndarray.tolist) for name in ("curve", "curve_sd")}
+    ).astype(object)
 
 
-def games_table(rows: pd.DataFrame) -> pd.DataFrame:
-    table = rows.round(10).astype(_WHOLE)
-    for name in CURVES:
-        table[name] = [" ".join(f"{point:.7g}" for point in curve) for curve in table[name]]
-    return table
-
-
-def game_documents(records: Sequence[Document], rows: pd.DataFrame) -> list[dict[str, Any]]:
-    """The `rows` of these runs, each with its notes and its `checkpoint`."""
-    table = rows.astype(_WHOLE).astype(object).set_index("key", drop=False)  # pandas 2 would write 1.0
-    documents = json.loads(table.loc[[record["key"] for record in records]].to_json(orient="records"))
-    for document, record in zip(documents, records, strict=True):
-        document |= {"checkpoint": record.get("checkpoint"), "notes": dict(record.get("notes", {}))}
-        if document["kind"] != SCRATCH and not document["error"]:
-            has_baseline = document["jump_start"] is not None
-            unknown = [name for name in OUTCOMES if document[name] is None]
-            document["notes"] |= {name: OUTCOMES[name] if has_baseline else _NO_BASELINE for name in unknown}
-    return documents
+def rainbow_document(row: dict[str, Any], record: RunRecord) -> dict[str, Any]:
+    notes = dict(record.details.get("notes", {}))
+    if row["kind"] != SCRATCH and not row["error"]:
+        unknown = [name for name in OUTCOMES if row[name] is None]
+        notes |= {name: _NO_BASELINE if row["jump_start"] is None else OUTCOMES[name] for name in unknown}
+    spreads = [None if np.isnan(one) else one for one in row["curve_sd"]]
+    return row | {
+        "curve_sd": spreads,
+        "auc": row["score"],
+        "encoder": row["adapter"],
+        "checkpoint": None,
+        "notes": notes,
+    }

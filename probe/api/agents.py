@@ -1,0 +1,109 @@
+"""`probe.inspect`, `probe.play` and `probe.collect`: looking at an agent, and letting it act."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from probe.api.arguments import File, Result, env_id, load_options, maze_in, path_of, whole
+from probe.constants import COLLECTING_EPSILON
+from probe.data.dataset import ReadOptions
+from probe.encoders import playing
+from probe.encoders.inspection import describe
+from probe.encoders.sampling import Sampling
+from probe.errors import ProbeError
+
+logger = logging.getLogger(__name__)
+
+
+def _check_share(epsilon: float) -> float:
+    if not 0 <= epsilon <= 1:
+        raise ProbeError(f"`epsilon` must be from 0 to 1, and not {epsilon!r}.")
+    return epsilon
+
+
+def inspect(
+    path: File | None = None,
+    *,
+    env: object = None,
+    data: File | None = None,
+    check: bool = False,
+    episodes: int = 10,
+    maze: File | None = None,
+    episode_cap: int | None = None,
+    observation_key: str | None = None,
+    assume: Mapping[str, object] | None = None,
+    model: str | None = None,
+    trust: bool = False,
+    seed: int = 0,
+) -> Result:
+    """Say what a checkpoint or a dataset is, as `probe inspect --json` does.
+
+    With `check`, each alternative to each guess is played for `episodes` in `env`. The other keywords are
+    the options of `probe inspect`.
+    """
+    if not (path or model):
+        raise ProbeError("Name a file to inspect, or a factory with --model FILE.py:FACTORY.")
+    reading = ReadOptions(whole("episode_cap", episode_cap, 0), observation_key)
+    sampling = Sampling(
+        path_of(data), env_id(env), maze_in(maze), seed=whole("seed", seed, 0), reading=reading
+    )
+    played = whole("episodes", episodes, 2) if check else None
+    found = describe(path_of(path), load_options(assume, trust, model), sampling, played)
+    for note in found["notes"].values():
+        logger.warning(f"{note}.")
+    return found
+
+
+def play(
+    checkpoint: File | None = None,
+    env: object = None,
+    *,
+    episodes: int = 10,
+    sample: bool | None = None,
+    epsilon: float = 0.0,
+    maze: File | None = None,
+    assume: Mapping[str, object] | None = None,
+    model: str | None = None,
+    trust: bool = False,
+    seed: int = 0,
+) -> Result:
+    """Play an agent, and return its returns with their spread, as `probe play --json` does.
+
+    `env` is an environment, its ID or its factory. An agent of probe's own knows where it was trained.
+    `sample` says whether its actions are drawn, which by default is as its library has it.
+    """
+    options = load_options(assume, trust, model)
+    actor = playing.actor_for(path_of(checkpoint), env_id(env), options, _check_share(epsilon), maze_in(maze))
+    played = playing.play(
+        replace(actor, sample=sample), whole("episodes", episodes, 1), whole("seed", seed, 0)
+    )
+    if "sticky" in played["notes"]:
+        logger.warning(f"{played['notes']['sticky']}.")
+    return played
+
+
+def collect(
+    env: object,
+    out: File,
+    *,
+    steps: int = 10_000,
+    policy: File | None = None,
+    sample: bool | None = None,
+    epsilon: float = COLLECTING_EPSILON,
+    maze: File | None = None,
+    assume: Mapping[str, object] | None = None,
+    model: str | None = None,
+    trust: bool = False,
+    seed: int = 0,
+) -> Result:
+    """Record the transitions of a `policy`, or of random actions, in the new file `out`.
+
+    Returns its `path`, and the numbers of `episodes` and `steps`.
+    """
+    options = load_options(assume, trust, model)
+    actor = playing.Actor(
+        str(env_id(env)), path_of(policy), options, _check_share(epsilon), maze_in(maze), sample
+    )
+    lengths = playing.collect(actor, whole("steps", steps, 2), whole("seed", seed, 0), Path(out))
+    return {"path": str(out), "episodes": len(lengths), "steps": sum(lengths)}

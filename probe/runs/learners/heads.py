@@ -1,0 +1,161 @@
+"""`--learner dqn`, `sac` and `ppo`: a light head on an encoder's features, in any environment.
+
+The algorithms are imported only when they are needed, as the maze needs no Gymnasium.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from probe.constants import BASELINES, ENCODER_KIND, RANDOM_POLICY, RAW, SCRATCH, TRANSFER_STEPS, UNTRAINED
+from probe.errors import ProbeError
+from probe.memory import check_memory
+from probe.runs.learner import Demand, Learner, Options, Work
+from probe.runs.record import RunRecord
+from probe.runs.run import Arm, Outcome, Run, arm_of
+from probe.tasks.task import Task
+
+if TYPE_CHECKING:
+    from probe.training.heads.base import HeadRuns
+
+_LIVE_RUNS_PER_JOB = 8
+
+
+class HeadLearner(Learner):
+    """Its `settings` are every one of the algorithm's.
+
+    Attributes:
+        smaller_buffer: The setting that saves memory.
+    """
+
+    takes = ("settings", "fine_tune")
+    baselines = BASELINES
+    usual_baselines = (UNTRAINED, RAW, RANDOM_POLICY)
+    steps_worth_timing = 20_000
+    smaller_buffer: ClassVar[str]
+
+    @classmethod
+    def plan(cls, arm: Arm, task: Task, seed: int, options: Options) -> list[Run]:
+        from probe.runs.network_arms import with_frames
+        from probe.training.heads.algorithms import settings_of
+
+        steps = options.steps or TRANSFER_STEPS
+        settings = settings_of(cls.name, task, steps, options.settings).model_dump()
+        learner = cls(settings=tuple(sorted(settings.items())))
+        return [Run(arm, with_frames(task, arm.frames), learner, steps, seed)]
+
+    @classmethod
+    def document(cls, row: dict[str, Any], record: RunRecord) -> dict[str, Any]:
+        document = super().document(row, record)
+        if not record.error and not record.extras.get("episodes"):
+            document["notes"]["score"] = "No episode ended, so this is the return so far"
+        return document
+
+    def open(self, run: Run, device: str) -> "HeadRuns":
+        """The runs that differ from `run` only in their seeds."""
+        from probe.runs.network_arms import agent_of, example_of
+        from probe.training.heads.algorithms import frozen_runs, unfrozen_runs
+        from probe.training.heads.base import EachSeed
+        from probe.training.heads.baselines import random_policy
+        from probe.training.heads.inputs import raw_features, survey
+        from probe.training.heads.networks import frozen_features, untrained
+
+        arm, task, settings = arm_of(run), run.task, dict(self.settings)
+        if arm.kind == RANDOM_POLICY:
+            return random_policy(task, run.steps)
+        if arm.kind == RAW:
+            return frozen_runs(
+                self.name, task, raw_features(survey(task).observation_space), settings, run.steps
+            )
+        given, layer = agent_of(arm, example_of(task.base)), str(arm.adapter.layer)
+        if arm.kind == UNTRAINED and "lanes" in settings:
+            settings["lanes"] = 1
+
+        def runs_of(seed: int) -> "HeadRuns":
+            agent = given if arm.kind == ENCODER_KIND else untrained(given, seed)
+            if arm.kind == SCRATCH or arm.adapter.fine_tune:
+                return unfrozen_runs(self.name, task, agent, layer, settings, run.steps)
+            return frozen_runs(self.name, task, frozen_features(agent, layer, device), settings, run.steps)
+
+        return runs_of(0) if arm.kind == ENCODER_KIND else EachSeed(runs_of)
+
+    def learn(self, runs: Sequence[Run], folder: Path, device: str) -> Iterator[list[Outcome]]:
+        from probe.training.heads.inputs import survey
+
+        opened, by_seed = self.open(runs[0], device), {run.seed: run for run in runs}
+        self._check_fit(runs[0], opened.memory(list(by_seed)))
+        for seed, learned in opened.learn(list(by_seed)):
+            run, extras = by_seed[seed], {"feature_scale": learned.feature_scale}
+            if learned.error:
+                record = run.record(extras, error=learned.error, retry=learned.may_pass)
+            else:
+                extras |= {"episodes": learned.episodes, "rewarded_steps": learned.rewarded_steps}
+                record = run.record(extras, score=fmean(learned.curve), curve=list(learned.curve))
+            yield [Outcome(run, replace(record, ceiling=survey(run.task).ceiling))]
+
+    def group(self, run: Run, device: str) -> Hashable:
+        return run.key.record
+
+    def stack_size(self, runs: Sequence[Run], device: str, workers: int) -> int:
+        """A job's waves go one after the other, so wide features never hold more than one wave's memory."""
+        arm, lanes = arm_of(runs[0]), dict(self.settings).get("lanes")
+        if not lanes or arm.kind == SCRATCH or arm.adapter.fine_tune:
+            return 1
+        return max(_LIVE_RUNS_PER_JOB, lanes)
+
+    def _check_fit(self, run: Run, memory: int) -> None:
+        advice = f"Use fewer --steps, a narrower --layer, or --set {self.smaller_buffer}."
+        check_memory(memory, f"The buffer of {arm_of(run).label.name} on {run.task.id}", advice)
+
+    def demand(self, run: Run, count: int) -> Demand:
+        arm, task = arm_of(run), run.task
+        together = min(count, self.stack_size([run], "cpu", 1))
+        network = arm.kind, replace(arm.adapter, layer=None), arm.architecture or arm.label.fingerprint
+        # The layouts and goals of one environment cost about the same.
+        example = _Example((self, run.steps, *network, task.base, task == task.base, together), run, together)
+        self._check_fit(run, memory := _memory_of(example))
+        work = Work(example.likeness, count * run.steps, partial(_seconds_per_step, example))
+        return super().demand(run, count)._replace(jobs=-(-count // together), memory=memory, work=[work])
+
+
+class Dqn(HeadLearner):
+    name, smaller_buffer = "dqn", "capacity=N or lanes=1"
+
+
+class Sac(HeadLearner):
+    name, smaller_buffer = "sac", "buffer_size=N"
+
+
+class Ppo(HeadLearner):
+    name, smaller_buffer = "ppo", "n_steps=N"
+
+
+@dataclass(frozen=True)
+class _Example:
+    """A job of `together` runs like `run`, which stands for all those with its `likeness`."""
+
+    likeness: Hashable
+    run: Run = field(compare=False)
+    together: int
+
+    def open(self, device: str) -> "HeadRuns":
+        assert isinstance(self.run.learner, HeadLearner)
+        return self.run.learner.open(self.run, device)
+
+
+@lru_cache(maxsize=1024)
+def _memory_of(example: _Example) -> int:
+    """Opening the runs also refuses actions and networks that the algorithm cannot take."""
+    return example.open("cpu").memory(range(example.together))
+
+
+def _seconds_per_step(example: _Example, device: str) -> float:
+    try:
+        return example.open(device).seconds(range(example.together)) / (example.together * example.run.steps)
+    except ProbeError:
+        raise
+    except Exception as error:  # the user's own code may raise anything
+        raise ProbeError(f"{example.run.task.id} failed while it was timed: {error}") from error

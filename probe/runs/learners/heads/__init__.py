@@ -1,1 +1,0 @@
-"""`--learner dqn`, `sac` and `ppo`: a light head on a frozen encoder, in any environment."""

@@ -1,0 +1,87 @@
+"""An encoder's network, fitted to an environment's observations."""
+
+import math
+from contextlib import closing
+from dataclasses import replace
+from functools import lru_cache
+
+from probe.encoders.adapter import Adapter
+from probe.encoders.encoder import Encoder, open_encoder
+from probe.encoders.playing import env_example
+from probe.errors import ProbeError
+from probe.networks.chain import Chain
+from probe.networks.inputs import Example, prepare
+from probe.networks.network import Agent, fingerprint_of, last_line
+from probe.networks.traced import Traced
+from probe.runs.run import Arm
+from probe.store.provenance import digest
+from probe.tasks.atari import AtariGame
+from probe.tasks.task import Task
+
+
+@lru_cache(maxsize=16)
+def example_of(base: Task) -> Example:
+    """What encoders are fitted to: the same for each layout and goal, and as in `probe measure --env`."""
+    with closing(base.make_env()) as env:
+        try:
+            return env_example(env)
+        except ProbeError:
+            raise
+        except Exception as error:  # the user's own code may raise anything
+            raise ProbeError(f"{base.id} failed under random actions. {last_line(error)}") from error
+
+
+def with_frames(task: Task, frames: str | None) -> Task:
+    return replace(task, frames=frames) if frames and isinstance(task, AtariGame) else task
+
+
+def _architecture(agent: Agent, layer: str, example: Example) -> str | None:
+    """A digest of what the untrained twin computes up to `layer`. A plain function has no twin."""
+    try:
+        twin = agent.network.untrained(0)
+    except ProbeError:
+        return None
+    module = twin.up_to(layer) if isinstance(twin, Chain) else twin.module()
+    if module is None:
+        return digest([agent.fingerprint, layer])
+    operations = str(module)
+    if isinstance(twin, Traced):
+        operations = twin.computation(prepare(example.observations, agent.conventions)).digest
+    return fingerprint_of([operations, layer], module.parameters(), agent.conventions)
+
+
+def network_arms(encoder: Encoder, adapter: Adapter, task: Task) -> list[Arm]:
+    """One for each layer that `adapter` stands for, with the Atari frames that the encoder wants."""
+    base = task.base
+    frames = encoder.frames() if isinstance(base, AtariGame) else None
+    agent = encoder.agent(example_of(with_frames(base, frames)))
+    if isinstance(base, AtariGame) and agent.conventions["atari"] not in (None, frames or base.frames):
+        frames = agent.conventions["atari"]
+    example = example_of(with_frames(base, frames))
+    agent = encoder.agent(example)
+    agent.announce(encoder.source.name)
+    return [
+        Arm(
+            encoder.label(agent.fingerprint),
+            replace(adapter, layer=layer),
+            width=math.prod(agent.network.shapes[layer]),
+            architecture=_architecture(agent, layer, example),
+            default_layer=layer == agent.network.default_layer,
+            frames=frames,
+            facts={"weights": agent.fingerprint},
+            source=encoder.source,
+            doubts=tuple(agent.doubts.values()),
+        )
+        for layer in agent.select(adapter.layer)
+    ]
+
+
+def agent_of(arm: Arm, example: Example) -> Agent:
+    """The network that `arm` was made from, in whichever process asks."""
+    assert arm.source
+    agent = open_encoder(arm.source).agent(example)
+    if agent.fingerprint != arm.facts["weights"]:
+        raise ProbeError(
+            f"{arm.source.path or arm.source.name} no longer gives the weights that it first gave."
+        )
+    return agent

@@ -1,0 +1,41 @@
+"""An environment's tasks: itself, or its layouts and goals."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from probe.errors import ProbeError
+from probe.seeds import parse_seeds
+from probe.tasks.goals import Goal, select_goals
+from probe.tasks.minigrid import MiniGridTask
+from probe.tasks.registry import find_task
+from probe.tasks.task import Task
+
+logger = logging.getLogger(__name__)
+
+
+def tasks_of(env: str, layouts: Any = None, goals: Sequence[str] = ()) -> list[Task]:
+    """`layouts` are written as seeds are. A task whose family has tables says why, if it has none."""
+    task = find_task(env)
+    if isinstance(task, Goal) and layouts is None:
+        if goals and task.rank:
+            raise ProbeError(f"{task.id} names its goal already. Leave that out, or leave out --goals.")
+        return [*select_goals(task.maze, goals)] if goals else [task]
+    if not isinstance(task, MiniGridTask):
+        if layouts is not None or goals:
+            raise ProbeError(f"{task.id} has no layouts or goals. MiniGrid has both, and the maze has goals.")
+        homes: Sequence[Task] = [task]
+        tasks = list(homes)
+    else:
+        if (layouts is not None and task.layout is not None) or (goals and task.goal):
+            raise ProbeError(f"{task.id} names its layout or its goal already. Give each in one place.")
+        numbers = [task.layout] if layouts is None else parse_seeds(layouts)
+        rooms = [replace(task, layout=0 if number is None and goals else number) for number in numbers]
+        homes = rooms
+        tasks = [one for room in rooms for one in room.with_goals(goals)] if goals else list(rooms)
+    for home in homes:
+        reason = home.why_no_table()
+        if reason:
+            logger.warning(f"{home.id} runs live, and not from a table, because {reason}.")
+    return tasks
