@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,21 @@ class ReadOptions:
 
     episode_cap: int | None = None
     observation_key: str | None = None
+    frame_stack: int | None = None
+
+
+class Past(NamedTuple):
+    """Where the observations before some transitions lie.
+
+    Attributes:
+        times: (N,), how many steps of its episode came before each.
+        stride: How many rows apart those steps are.
+        paired: How many rows after a state its successor is, if successors are stored apart from the states.
+    """
+
+    times: np.ndarray
+    stride: int
+    paired: int | None
 
 
 def check_count(what: str, count: int, limit: int) -> None:
@@ -62,6 +78,7 @@ class Transitions:
         env: The ID of the environment, if it is known.
         may_jump: Whether the pairs rest on marks of the episodes' ends, which could be wrong.
         reading_doubts: By topic, what the file left open.
+        past: Where each one's earlier observations lie, if they are from a dataset.
         random_policy: Whether the actions are random, if that is known.
         returns: Reads the discounted return after each, (N,), with NaN where that is cut short. It is None
             without whole episodes of rewards.
@@ -80,6 +97,7 @@ class Transitions:
     random_policy: bool | None = None
     returns: Callable[[], np.ndarray] | None = None
     reading_doubts: Mapping[str, str] = field(default_factory=dict)
+    past: Past | None = None
     _digests: dict[int, bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
@@ -295,6 +313,7 @@ class Dataset:
             random_policy=self.random_policy,
             returns=returns if REWARDS in columns else None,
             reading_doubts=self.doubts,
+            past=Past(times, self.stride, None if self.successor == self.stride else self.successor),
         )
 
 
@@ -327,7 +346,7 @@ def observation_paths(name: str, names: Mapping[str, object], options: ReadOptio
     parts = [path.removeprefix(f"{name}/") for path in names if path.startswith(f"{name}/")]
     if name in names or not parts:
         return [name]
-    chosen = (options.observation_key or "").split(",")
+    chosen = (options.observation_key or (parts[0] if len(parts) == 1 else "")).split(",")
     if not set(chosen) <= set(parts):
         raise ProbeError(
             f"Its observations have several parts. Name one with --observation-key: {', '.join(parts)}. "

@@ -7,8 +7,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from probe.data.dataset import ReadOptions, Transitions, maze_transitions
+from probe.data.dataset import Dataset, ReadOptions, Transitions, maze_transitions
 from probe.data.formats import dataset_in, open_dataset
+from probe.data.stacks import stacked
 from probe.encoders.encoder import Encoder, FeatureTable
 from probe.encoders.formats import LoadOptions, recorded_keys
 from probe.errors import ProbeError
@@ -44,8 +45,14 @@ class Sampling:
             raise ProbeError("Give --data, or --env or --maze, but not both.")
         if self.policy and not self.env:
             raise ProbeError("--policy needs an environment to act in. Add --env ID.")
+        if self.reading.frame_stack and not (self.data or self.env):
+            raise ProbeError("--frame-stack goes with --env ID or --data FILE.")
         if self.env == f"probe.gym:{MAZE_ID}":  # its name for gymnasium.make
             object.__setattr__(self, "env", MAZE_ID)
+
+
+def _drawn(dataset: Dataset, source: str, sampling: Sampling) -> Transitions:
+    return stacked(dataset.draw(source, sampling.count, sampling.seed), sampling.reading.frame_stack or 1)
 
 
 @contextmanager
@@ -54,11 +61,10 @@ def sampled(sampling: Sampling) -> Iterator[Transitions | None]:
     if isinstance(sampling.data, Transitions):
         yield sampling.data
     elif isinstance(sampling.data, Mapping):
-        dataset = dataset_in(sampling.data, sampling.reading)
-        yield dataset.draw("the given transitions", sampling.count, sampling.seed)
+        yield _drawn(dataset_in(sampling.data, sampling.reading), "the given transitions", sampling)
     elif sampling.data:
         with open_dataset(sampling.data, sampling.reading) as dataset:
-            yield dataset.draw(str(sampling.data), sampling.count, sampling.seed)
+            yield _drawn(dataset, str(sampling.data), sampling)
     elif sampling.env is None or (sampling.env == MAZE_ID and not sampling.policy):
         yield maze_transitions(sampling.maze or thesis_maze()) if sampling.env or sampling.maze else None
     else:

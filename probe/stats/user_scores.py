@@ -11,14 +11,25 @@ import pandas as pd
 
 from probe.errors import ProbeError, unknown
 from probe.stats.cases import is_identifier, property_columns
+from probe.stats.logged_scores import checkpoint_scores
 from probe.stats.scoreboard import TARGETS
+from probe.store.training_logs import LOG, USUAL_SCORES
 
 # The headers that can stand for each key, the likeliest first.
 HEADERS = {
     "name": ["name", "checkpoint", "path", "file"],
     "spec": ["spec", "method", "variant", "algo", "algorithm"],
     "seed": ["seed"],
-    "step": ["step", "steps", "timestep", "timesteps", "total_timesteps", "num_timesteps", "global_step"],
+    "step": [
+        "step",
+        "steps",
+        "timestep",
+        "timesteps",
+        "total_timesteps",
+        "num_timesteps",
+        "global_step",
+        "time/total_timesteps",
+    ],
 }
 TEXT_HEADERS = [*HEADERS["name"], *HEADERS["spec"]]
 _MOST_NAMED = 5
@@ -140,6 +151,43 @@ def _best_keys(encoders: pd.DataFrame, scores: pd.DataFrame, offered: Mapping[st
     return max(choices, key=scored)
 
 
+def _encoders(measurements: pd.DataFrame, target: str) -> pd.DataFrame:
+    if target in measurements and target not in TARGETS:
+        raise ProbeError(f"The measurements have a column {target!r} too. Rename it among the scores.")
+    if measurements.empty or not property_columns(measurements):
+        raise ProbeError("No representation has been measured. Run `probe measure` first.")
+    return measurements.drop_duplicates("encoder_id").reindex(
+        columns=["encoder_id", "path", "series", *HEADERS]
+    )
+
+
+def _with_column(measurements: pd.DataFrame, target: str, scores: pd.Series) -> pd.DataFrame:
+    rows = measurements.drop(columns=TARGETS, errors="ignore")
+    rows[target] = rows["encoder_id"].map(scores).astype(float)
+    return rows
+
+
+def _unscored(encoders: pd.DataFrame, scores: pd.Series) -> list[str]:
+    """A note, if there are any."""
+    names = list(encoders.loc[~encoders["encoder_id"].isin(scores.index), "name"])
+    return (
+        [f"{len(names)} of {len(encoders)} representations have no score: {_some(names)}."] if names else []
+    )
+
+
+def _join_logs(
+    measurements: pd.DataFrame, logs: pd.DataFrame, target: str | None, unreadable: Mapping[str, str]
+) -> Joined:
+    usual = next((name for name in USUAL_SCORES if name in logs), None)
+    target = _target(logs, {"step": "step"}, target or usual, unreadable)
+    encoders = _encoders(measurements, target)
+    scores, unmatched = checkpoint_scores(encoders, logs, target)
+    notes = [f"{len(unmatched)} log(s) fit no measured training: {_some(unmatched)}."] if unmatched else []
+    sentence = f"Scores: {target}, for {len(scores)} representations, from the logs at each one's step."
+    rows = _with_column(measurements, target, scores)
+    return Joined(rows, target, sentence, unmatched, notes + _unscored(encoders, scores))
+
+
 def join_scores(
     measurements: pd.DataFrame, scores: pd.DataFrame, target: str | None, unreadable: Mapping[str, str]
 ) -> Joined:
@@ -150,6 +198,8 @@ def join_scores(
     if scores.empty:
         raise ProbeError("The table of scores has no rows.")
     scores = scores.dropna(axis="columns", how="all")
+    if LOG in scores:
+        return _join_logs(measurements, scores, target, unreadable)
     offered = {key: next((one for one in names if one in scores), "") for key, names in HEADERS.items()}
     offered = {key: column for key, column in offered.items() if column and column != target}
     if not offered:
@@ -163,11 +213,7 @@ def join_scores(
                 unreadable.get(column, f"Column {column!r} of the scores must hold plain numbers.")
             )
     target = _target(scores, offered, target, unreadable)
-    if target in measurements and target not in TARGETS:
-        raise ProbeError(f"The measurements have a column {target!r} too. Rename it among the scores.")
-    if measurements.empty or not property_columns(measurements):
-        raise ProbeError("No representation has been measured. Run `probe measure` first.")
-    encoders = measurements.drop_duplicates("encoder_id").reindex(columns=["encoder_id", "path", *HEADERS])
+    encoders = _encoders(measurements, target)
     blanks, scores = int(scores[target].isna().sum()), scores.dropna(subset=target)
     keys = _best_keys(encoders, scores, offered)
     matches = _matches(encoders, scores, keys)
@@ -193,16 +239,12 @@ def join_scores(
             f"first representation is {example}. `probe measure --pattern` changes how paths are read."
         )
     means = scores[target].groupby(owners).mean()
-    rows = measurements.drop(columns=TARGETS, errors="ignore")
-    rows[target] = rows["encoder_id"].map(means).astype(float)
     unmatched = [text for text, found in zip(described, matches, strict=True) if not found]
-    unscored = list(encoders.loc[~encoders["encoder_id"].isin(means.index), "name"])
     notes = []
     if unmatched:
         named = _some(list(dict.fromkeys(unmatched)))
         notes.append(f"{len(unmatched)} of {len(scores)} scores match no measured representation: {named}.")
-    if unscored:
-        notes.append(f"{len(unscored)} of {len(encoders)} representations have no score: {_some(unscored)}.")
+    notes += _unscored(encoders, means)
     if blanks:
         notes.append(f"{blanks} row(s) of the scores have no {target}.")
     if owners.count() > len(means):
@@ -210,4 +252,4 @@ def join_scores(
         differing = f" They differ in {', '.join(rest.index[rest > 1])}." if (rest > 1).any() else ""
         notes.append(f"Where a representation has several scores, their mean is used.{differing}")
     sentence = f"Scores: {target}, for {len(means)} representations, joined by {', '.join(keys.values())}."
-    return Joined(rows, target, sentence, unmatched, notes)
+    return Joined(_with_column(measurements, target, means), target, sentence, unmatched, notes)

@@ -1,10 +1,10 @@
-"""Any CSV table, clean or as a spreadsheet saved it."""
+"""Any CSV table, clean or as a spreadsheet saved it, and the logs of trainings."""
 
 import csv
 import logging
 from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import pandas as pd
 from probe.errors import ProbeError
 from probe.store.spreadsheet import from_text
 from probe.store.table_numbers import marks_in, parse
+from probe.store.training_logs import USUAL_SCORES, is_log, read_log, read_logs
 
 MOST_BYTES = 2**30
 MOST_COLUMNS = 2000
@@ -36,7 +37,26 @@ def column_key(header: str) -> str:
 
 
 def read_table(path: Path, text: Collection[str] = (), most_rows: int | None = None) -> Sheet:
-    """Headers become `column_key`s. Columns of numbers become floats, unless named in `text`."""
+    """Headers become `column_key`s. Columns of numbers become floats, unless named in `text`.
+
+    A training's log, or a folder of them, gives a row for each step that was logged, however many those are.
+    """
+    if path.is_dir():
+        return Sheet(read_logs(path, _read_log_csv))
+    if path.is_file() and (path.suffix == ".npz" or "tfevents" in path.name):
+        return Sheet(read_log(path, _read_log_csv))
+    sheet = _read_csv(path, text, None if path.name.endswith(("progress.csv", "monitor.csv")) else most_rows)
+    return Sheet(read_log(path, _read_log_csv)) if is_log(sheet.rows) else sheet
+
+
+def _read_log_csv(path: Path) -> pd.DataFrame:
+    sheet = _read_csv(path, (), None)
+    for name in sheet.unreadable.keys() & {"r", "l", "time/total_timesteps", *USUAL_SCORES}:
+        raise ProbeError(sheet.unreadable[name])
+    return sheet.rows
+
+
+def _read_csv(path: Path, text: Collection[str], most_rows: int | None) -> Sheet:
     cells, delimiter = _read_cells(path, most_rows)
     # Each distinct cell is read once, which keeps a table of a million runs quick.
     columns = {name: _distinct(cells.pop(name)) for name in list(cells)}
@@ -117,6 +137,8 @@ def _check_length(path: Path, delimiter: str, start: int, most_rows: int) -> Non
 
 def _layout(path: Path, head: list[str]) -> tuple[str, int, list[str]]:
     """The delimiter, the number of rows up to the header's end, and a name for every column."""
+    has_settings = bool(head) and head[0].lstrip('"').startswith("#{")  # a Monitor's first line is JSON
+    head = ["\n", *head[1:]] if has_settings else head
     readings = {mark: list(csv.reader(head, delimiter=mark, skipinitialspace=True)) for mark in DELIMITERS}
 
     def agreement(mark: str) -> int:

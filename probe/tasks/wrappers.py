@@ -16,6 +16,18 @@ MOST_FRAMES = 64
 _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiBinary | spaces.MultiDiscrete
 
 
+def checked_frame_count(count: object) -> int:
+    if not isinstance(count, int) or not 1 <= count <= MOST_FRAMES:
+        raise ProbeError(f"A frame stack has from 1 to {MOST_FRAMES} frames, and not {count!r}.")
+    return count
+
+
+def stack_layout(shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
+    """The shape that a frame has in a stack, and the axis along which frames are joined."""
+    channels_last = len(shape) == 3 and (shape[-1] < shape[0] or shape[-1] == 3)
+    return (1, *shape) if len(shape) in (0, 2) else shape, -1 if channels_last else 0
+
+
 class FrameStack(gymnasium.Wrapper):
     """The last `count` observations, oldest first, joined as Stable-Baselines3's VecFrameStack joins them.
 
@@ -28,9 +40,7 @@ class FrameStack(gymnasium.Wrapper):
         space = env.observation_space
         if not isinstance(space, spaces.Box):
             raise ProbeError(f"Frames can be stacked only if they are arrays, and these are {space}.")
-        self._shape = (1, *space.shape) if len(space.shape) in (0, 2) else space.shape
-        channels_last = self._shape[-1] < self._shape[0] or self._shape[-1] == 3
-        self._axis = -1 if len(space.shape) == 3 and channels_last else 0
+        self._shape, self._axis = stack_layout(space.shape)
         self._blank = [np.zeros(self._shape, space.dtype)] * count
         self._frames = self._blank
         low = np.concatenate([np.minimum(space.low, 0).reshape(self._shape)] * count, self._axis)
@@ -112,9 +122,7 @@ def with_array_observations(env: gymnasium.Env, name: str, options: Mapping[str,
                     f"{name} has {type(space).__name__} {kind}, and not one array. Wrap it in a function, "
                     "such as with FlattenObservation, and name that as FILE.py:make_env."
                 )
-        frames = options.get("frame_stack", 1)
-        if not isinstance(frames, int) or not 1 <= frames <= MOST_FRAMES:
-            raise ProbeError(f"A frame stack has from 1 to {MOST_FRAMES} frames, and not {frames!r}.")
+        frames = checked_frame_count(options.get("frame_stack", 1))
         return FrameStack(wrapped, frames) if frames > 1 else wrapped
     except ProbeError:
         env.close()

@@ -1,5 +1,7 @@
 """Against Tianshou itself."""
 
+import re
+
 import gymnasium
 import numpy as np
 import pytest
@@ -12,12 +14,15 @@ from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
 from tianshou.algorithm.modelfree.qrdqn import QRDQNPolicy
 from tianshou.algorithm.modelfree.reinforce import ProbabilisticActorPolicy
 from tianshou.algorithm.optim import AdamOptimizerFactory
+from tianshou.data import Batch, ReplayBuffer
 from tianshou.env.atari.atari_network import DQNet, RainbowNet
 from tianshou.env.atari.atari_wrapper import wrap_deepmind
 from tianshou.utils import RunningMeanStd
 from tianshou.utils.net.common import Net
 from tianshou.utils.net.continuous import ContinuousActorProbabilistic, ContinuousCritic
 
+from probe.data.formats import open_dataset
+from probe.errors import ProbeError
 from probe.tasks.registry import make_env
 
 ACTIONS = spaces.Discrete(3)
@@ -80,3 +85,19 @@ def test_frames_across_lost_lives():
         lives.add(info["lives"])
         assert np.array_equal(stack, theirs.reset()[0] if lost else expected) or step < 3
     assert len(lives) > 1
+
+
+def test_the_advice_for_a_saved_buffer(tmp_path):
+    buffer, rows = ReplayBuffer(8), np.arange(24.0).reshape(12, 2)
+    for row in rows:
+        ends = {"terminated": row[0] == 12, "truncated": False}
+        buffer.add(Batch(obs=row, obs_next=row + 2, act=0, rew=1, info={}, **ends))
+    buffer.save_hdf5(str(path := tmp_path / "buffer.h5"))
+    with pytest.raises(ProbeError) as refusal, open_dataset(path):
+        pass
+    names = {"np": np, "buffer": buffer, "path": tmp_path / "advised.npz"}
+    exec("\n".join(re.search(r"(batch = .*), and save it as (.*)\.", str(refusal.value)).groups()), names)
+    with open_dataset(names["path"]) as dataset:
+        drawn = dataset.draw("buffer", 100)
+        assert np.array_equal(drawn.read(drawn.rows), rows[4:])
+        assert drawn.episodes.tolist() == [0] * 3 + [1] * 5

@@ -10,12 +10,13 @@ from probe.data.formats.d3rlpy import read_d3rlpy
 from probe.data.formats.flat import read_flat
 from probe.data.formats.imitation import is_arrow_folder, read_arrow_folder, read_imitation
 from probe.data.formats.minari import data_file, read_minari
+from probe.data.formats.robomimic import read_robomimic
 from probe.errors import ProbeError
 from probe.store.arrays import open_arrays, open_hdf5
 from probe.store.columns import Column
 from probe.store.containers import container_of, reading
 
-_HDF5_READERS = (read_collected, read_minari, read_d3rlpy)
+_HDF5_READERS = (read_collected, read_minari, read_d3rlpy, read_robomimic)
 
 
 def dataset_in(columns: Mapping[str, Column], options: ReadOptions) -> Dataset:
@@ -30,6 +31,11 @@ def open_dataset(path: Path, options: ReadOptions | None = None) -> Iterator[Dat
             trajectories = read_arrow_folder(path)
         yield trajectories
         return
+    if (path / "meta" / "info.json").is_file():
+        raise ProbeError(
+            f"{path} is a LeRobot dataset, which probe does not read. Save its frames as np.savez(path, "
+            "observations=..., actions=..., episodes=...), with `episode_index` as the episodes."
+        )
     path = data_file(path) if path.is_dir() else path
     if (container := container_of(path)) not in ("hdf5", "npz"):
         what = "a pickle, which could run code" if container == "pickle" else "not a dataset that probe reads"
@@ -44,7 +50,9 @@ def open_dataset(path: Path, options: ReadOptions | None = None) -> Iterator[Dat
                 if "maxsize" in file.attrs:
                     raise ProbeError(
                         "It is a Tianshou ring buffer, whose rows are not all filled or in order. "
-                        "Save the arrays of buffer[buffer.sample_indices(0)] with np.savez."
+                        "Take batch = buffer[buffer.sample_indices(0)], and save it as np.savez(path, "
+                        '**{key: batch[key] for key in ("obs", "obs_next", "act", "rew", "terminated", '
+                        '"truncated")}).'
                     )
                 dataset = next(filter(None, (read(file, options) for read in _HDF5_READERS)), None)
             dataset = dataset or dataset_in(files.enter_context(open_arrays(path)), options)

@@ -1,0 +1,120 @@
+"""The logs of a training as a table: Stable-Baselines3's three kinds, and TensorBoard's event files."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from probe.errors import ProbeError
+from probe.store.containers import reading
+
+LOG = "log_folder"  # the column that says which log a row is from
+USUAL_SCORES = ("eval/mean_reward", "rollout/ep_rew_mean", "charts/episodic_return")
+_STEP = "time/total_timesteps"
+_EPISODES_AVERAGED = 100  # as in Stable-Baselines3's rollout/ep_rew_mean
+_OF_ONE_COPY = re.compile(r"\d+\.monitor\.csv")
+_PATTERNS = ("progress.csv", "*monitor.csv", "evaluations.npz", "*tfevents*")
+
+ReadCsv = Callable[[Path], pd.DataFrame]
+
+
+def _recent_mean(values: pd.Series) -> pd.Series:
+    return values.rolling(_EPISODES_AVERAGED, min_periods=1).mean()
+
+
+def _monitors(path: Path, read_csv: ReadCsv) -> pd.DataFrame:
+    """The copies of a vector environment write a file each, and each takes its share of the steps."""
+    files = [path]
+    if _OF_ONE_COPY.fullmatch(path.name):
+        files = sorted(one for one in path.parent.iterdir() if _OF_ONE_COPY.fullmatch(one.name))
+    parts = [read_csv(one) for one in files]
+    if not all({"r", "l"} <= set(part) for part in parts):
+        raise ProbeError(f"{path} is no log of Stable-Baselines3, which has the columns r and l, or {_STEP}.")
+    episodes = pd.concat([part.assign(step=len(files) * part["l"].cumsum()) for part in parts])
+    episodes = episodes.sort_values("step", kind="stable", ignore_index=True)
+    means = {
+        "rollout/ep_rew_mean": _recent_mean(episodes["r"]),
+        "rollout/ep_len_mean": _recent_mean(episodes["l"]),
+    }
+    return pd.DataFrame({"step": episodes["step"], **means}).drop_duplicates("step", keep="last")
+
+
+def _evaluations(path: Path) -> pd.DataFrame:
+    names = {
+        "results": "eval/mean_reward",
+        "ep_lengths": "eval/mean_ep_length",
+        "successes": "eval/success_rate",
+    }
+    with reading(path), np.load(path) as arrays:
+        if not {"timesteps", "results"} <= set(arrays):
+            raise ProbeError("It has no `timesteps` and `results`, as an EvalCallback's evaluations.npz has.")
+        means = {column: arrays[name].mean(axis=1) for name, column in names.items() if name in arrays}
+        return pd.DataFrame({"step": arrays["timesteps"], **means})
+
+
+def _events(path: Path) -> pd.DataFrame:
+    try:
+        from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
+        from tensorboard.util.tensor_util import make_ndarray
+    except ImportError as error:
+        raise ProbeError(
+            'Reading event files needs an extra. In the probe folder, run: pip install ".[tensorboard]"'
+        ) from error
+    rows = []
+    with reading(path):
+        for event in EventFileLoader(str(path)).Load():
+            for value in event.summary.value:
+                number = make_ndarray(value.tensor) if not value.tensor.tensor_shape.dim else None
+                if number is not None and number.dtype.kind in "iuf":
+                    rows.append((event.step, "_".join(value.tag.lower().split()), float(number)))
+    values = pd.DataFrame(rows, columns=["step", "tag", "value"])
+    of_episodes = values["tag"].str.startswith("charts/episodic_")  # CleanRL logs each episode
+    values.loc[of_episodes, "value"] = values[of_episodes].groupby("tag")["value"].transform(_recent_mean)
+    return values.groupby(["step", "tag"])["value"].last().unstack().reset_index()
+
+
+def is_log(table: pd.DataFrame) -> bool:
+    """Whether a CSV file is one training's, and not several that a user has joined and labelled."""
+    has_columns = _STEP in table or {"r", "l", "t"} <= set(table)
+    has_labels = "seed" in table or (not table.empty and table.iloc[0].map(_is_word).any())
+    return has_columns and not has_labels
+
+
+def _is_word(cell: object) -> bool:
+    return isinstance(cell, str) and cell[0].isalpha() and cell not in ("True", "False")
+
+
+def read_log(path: Path, read_csv: ReadCsv) -> pd.DataFrame:
+    """Rows of numbers by `step`, under the folder that holds them."""
+    if "tfevents" in path.name:
+        table = _events(path)
+    elif path.suffix == ".npz":
+        table = _evaluations(path)
+    elif _STEP in (table := read_csv(path)):
+        table = table.drop(columns="step", errors="ignore").rename(columns={_STEP: "step"})
+    else:
+        table = _monitors(path, read_csv)
+    numbers = table.select_dtypes("number").replace([np.inf, -np.inf], np.nan)
+    return numbers.assign(**{LOG: str(path.resolve().parent)})
+
+
+def read_logs(folder: Path, read_csv: ReadCsv) -> pd.DataFrame:
+    """Every log below `folder`. Where several in one folder have a column, it comes from one kind of log."""
+    found: dict[Path, list[pd.DataFrame]] = defaultdict(list)
+    for pattern in _PATTERNS:
+        taken = {place: set[str]().union(*logs) - {"step", LOG} for place, logs in found.items()}
+        copies_read = set()
+        for path in sorted(folder.rglob(pattern)):
+            if _OF_ONE_COPY.fullmatch(path.name):
+                if path.parent in copies_read:
+                    continue
+                copies_read.add(path.parent)
+            if path.is_file() and path.stat().st_size:
+                log = read_log(path, read_csv)
+                found[path.parent].append(log.drop(columns=[*taken.get(path.parent, ())], errors="ignore"))
+    if not found:
+        raise ProbeError(f"{folder} has no log: no {', '.join(_PATTERNS[:-1])} or event file.")
+    return pd.concat([log for logs in found.values() for log in logs], ignore_index=True)
