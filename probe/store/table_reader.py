@@ -46,7 +46,7 @@ def read_table(path: Path, text: Collection[str] = (), most_rows: int | None = N
     if path.is_file() and (path.suffix == ".npz" or "tfevents" in path.name):
         return Sheet(read_log(path, _read_log_csv))
     sheet = _read_csv(path, text, None if path.name.endswith(("progress.csv", "monitor.csv")) else most_rows)
-    return Sheet(read_log(path, _read_log_csv)) if is_log(sheet.rows) else sheet
+    return Sheet(read_log(path, _read_log_csv)) if is_log(sheet.rows, text) else sheet
 
 
 def _read_log_csv(path: Path) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
@@ -76,15 +76,9 @@ def _events(path: Path) -> pd.DataFrame:
     return values.groupby(["step", "tag"])["value"].last().unstack().reset_index()
 
 
-def is_log(table: pd.DataFrame) -> bool:
-    """Whether a CSV file is one training's, and not several that a user has joined and labelled."""
-    has_columns = _STEP in table or {"r", "l", "t"} <= set(table)
-    has_labels = "seed" in table or (not table.empty and table.iloc[0].map(_is_word).any())
-    return has_columns and not has_labels
-
-
-def _is_word(cell: object) -> bool:
-    return isinstance(cell, str) and cell[0].isalpha() and cell not in ("True", "False")
+def is_log(table: pd.DataFrame, labels: Collection[str]) -> bool:
+    """Whether a CSV file is one training's, and not several that a user has joined, with some of `labels`."""
+    return (_STEP in table or {"r", "l"} <= set(table)) and {"seed", *labels}.isdisjoint(table)
 
 
 def read_log(path: Path, read_csv: ReadCsv) -> pd.DataFrame:

@@ -14,11 +14,11 @@ import numpy as np
 from probe.errors import ProbeError
 from probe.seeds import parse_seeds
 from probe.tasks.behaviour import responses_from
+from probe.tasks.derived import DerivedTask
 from probe.tasks.goals import Goal
 from probe.tasks.minigrid import MiniGridTask
 from probe.tasks.names import split_layouts, split_options, with_options
 from probe.tasks.task import Task, TaskTable
-from probe.tasks.variant import Variant
 
 MOST_STATES, _MOST_BYTES = 1_000_000, 1 << 29
 _WALKS = 4
@@ -47,7 +47,7 @@ class DrawnLayout(gymnasium.Wrapper):
 
 
 @dataclass(frozen=True)
-class LayoutSet(Variant):
+class LayoutSet(DerivedTask):
     """Each episode of `task` has one of `layouts`, drawn uniformly."""
 
     layouts: tuple[int, ...]
@@ -86,6 +86,10 @@ class LayoutSet(Variant):
     @property
     def identity(self) -> str:
         return self.id if self.task.identity == self.task.id else f"{self.task.identity}@{self._written()}"
+
+    @property
+    def base(self) -> Task:
+        return self.task.base
 
     def make_env(self) -> gymnasium.Env:
         return DrawnLayout(self.task.make_env(), self.layouts, isinstance(self.task, MiniGridTask))

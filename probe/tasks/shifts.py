@@ -11,12 +11,12 @@ import numpy as np
 
 from probe.errors import ProbeError, unknown
 from probe.tasks import observation_changes as changes
+from probe.tasks.derived import DerivedTask
 from probe.tasks.layouts import LayoutSet
 from probe.tasks.minigrid import MiniGridTask
 from probe.tasks.names import split_options, split_shift, with_options
 from probe.tasks.observation_changes import Looks, looks_of
 from probe.tasks.task import Task, TaskTable
-from probe.tasks.variant import Variant
 
 
 class Kind(NamedTuple):
@@ -117,15 +117,15 @@ class _ShiftedEnv(gymnasium.ObservationWrapper):
 
 
 @dataclass(frozen=True)
-class Shifted(Variant):
+class Shifted(DerivedTask):
     """`task` as it looks under `shift`. Its states, rewards and spaces are the same."""
 
     shift: Shift
 
     def __post_init__(self) -> None:
         kind = SHIFTS[self.shift.name]
-        if not kind.fits(self.base):
-            usable = ", ".join(name for name, other in SHIFTS.items() if other.fits(self.base))
+        if not kind.fits(self.task.base):
+            usable = ", ".join(name for name, other in SHIFTS.items() if other.fits(self.task.base))
             raise ProbeError(
                 f"The shift {self.shift.name} is for {kind.needs}, and so not for {self.task.id}. "
                 f"That takes {usable}."
@@ -148,6 +148,11 @@ class Shifted(Variant):
         return self.id if self.task.identity == self.task.id else f"{self.task.identity}+shift={self.shift}"
 
     @property
+    def base(self) -> Self:
+        """It keeps the shift, so that its scores are never pooled with those of the plain environment."""
+        return replace(self, task=self.task.base)
+
+    @property
     def distance(self) -> int | None:
         return self.task.distance
 
@@ -161,7 +166,7 @@ class Shifted(Variant):
     def make_env(self) -> gymnasium.Env:
         if not SHIFTS[self.shift.name].change:
             return self._recoloured().make_env()
-        looks = looks_of(self.base)
+        looks = looks_of(self.task.base)
         return _ShiftedEnv(self.task.make_env(), self.shift, looks)
 
     def listed(self) -> TaskTable | str | None:
@@ -174,11 +179,11 @@ def _listed(task: Shifted) -> TaskTable | str | None:
     if not kind.change:
         return task._recoloured().table() or task._recoloured().why_no_table()
     if kind.draw:  # it is said only of a family that has tables
-        has_tables = task.base.why_no_table() or task.base.table()
+        has_tables = task.task.base.why_no_table() or task.task.base.table()
         return f"its {task.shift.name} is drawn by chance" if has_tables else None
     if not (table := task.task.table()):
         return task.task.why_no_table()
-    looks = looks_of(task.base)
+    looks = looks_of(task.task.base)
     return replace(table, observations=np.stack([task.shift.apply(one, looks) for one in table.observations]))
 
 

@@ -8,7 +8,7 @@ import pytest
 from stats.trainings import joined, measured, train
 
 from probe.errors import ProbeError
-from probe.stats.user_scores import join_scores
+from probe.stats.user_scores import TEXT_HEADERS, join_scores
 from probe.store.table_reader import read_table
 from probe.store.training_logs import LOG
 
@@ -95,3 +95,9 @@ def test_a_faulty_log(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     with pytest.raises(ProbeError, match=cause):
         read_table(tmp_path)
+
+
+def test_a_log_with_a_note_is_still_one_and_labelled_logs_are_a_table(tmp_path):
+    for column, is_log in ("note", True), ("method", False):
+        (path := tmp_path / "a.csv").write_text(f"time/total_timesteps,reward,{column}\n5,1,ppo\n")
+        assert (LOG in read_table(path, TEXT_HEADERS).rows) == is_log

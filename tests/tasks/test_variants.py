@@ -16,6 +16,7 @@ from probe.tasks.names import check_recorded_id, with_flavour
 from probe.tasks.registry import find_task, is_atari
 from probe.tasks.shifts import Shift, shift_of, shifts_of
 from probe.tasks.user_envs import GivenEnv
+from probe.tasks.variants import tasks_of
 
 ROOM, KEY = "MiniGrid-Empty-Random-5x5-v0", "MiniGrid-DoorKey-5x5-v0"
 PIXELS = f"{KEY}+wrapper=RGBImgObsWrapper"
@@ -246,3 +247,11 @@ def test_a_head_learns_on_a_shifted_set_of_layouts(probe, shift):
     (run,) = outcome.json
     assert run["task"] == env[1] and run["curve"][-1] > 0.7
     assert ("runs live" in outcome.err) == ("noise" in shift)
+
+
+def test_layouts_and_goals_keep_a_shift_which_is_an_environment_of_its_own():
+    tasks = tasks_of(f"{ROOM}+shift=translation:0.1", "1-2", ["rank:0"])
+    assert [task.id for task in tasks] == [f"{ROOM}@{layout}+shift=translation:0.1" for layout in (1, 2)]
+    assert {task.base.id for task in tasks} == {f"{ROOM}+shift=translation:0.1"}
+    with pytest.raises(ProbeError, match="takes no --layouts or --goals"):
+        tasks_of(f"{ROOM}@0-3", goals=["all"])

@@ -7,15 +7,15 @@ from probe.tasks.task import Task, TaskTable
 
 
 @dataclass(frozen=True)
-class Variant(Task):
+class DerivedTask(Task):
     """`task`, with the same spaces and of the same family, but changed in one way."""
 
     task: Task
 
     @staticmethod
     def find(text: str) -> Task:
-        """The task that a variant's ID holds."""
-        from probe.tasks.registry import find_task  # here, as the registry lists the variants
+        """The task that its ID holds."""
+        from probe.tasks.registry import find_task  # here, as the registry lists the derived families
 
         return find_task(text)
 
@@ -27,10 +27,6 @@ class Variant(Task):
     def frames(self) -> str | None:
         """How an Atari game's screens are prepared."""
         return getattr(self.task, "frames", None)
-
-    @property
-    def base(self) -> Task:
-        return self.task.base
 
     @abstractmethod
     def listed(self) -> TaskTable | str | None:
