@@ -15,7 +15,6 @@ NAMES = [
     "encoding",
     "report",
     "calibration",
-    "race",
     "candidates",
 ]
 

@@ -110,6 +110,12 @@ def env_id(env: object) -> str | None:
     return GivenEnv.of(env).id  # type: ignore[arg-type]
 
 
+def env_ids(given: object) -> list[str]:
+    """Of none, one or a list, each once."""
+    several = given if isinstance(given, list | tuple) else [given]
+    return list(dict.fromkeys(filter(None, map(env_id, several))))
+
+
 def _is_named_encoders(encoders: object) -> bool:
     """A dict with `features` or their companions is one table of features, even if it is a faulty one."""
     if not isinstance(encoders, Mapping) or not encoders:

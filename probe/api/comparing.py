@@ -11,7 +11,7 @@ from probe.api.arguments import (
     Names,
     Seeds,
     adapters_of,
-    env_id,
+    env_ids,
     folder_or_scratch,
     listed,
     maze_in,
@@ -62,7 +62,7 @@ def _checked(race: Race) -> Race:
             "thesis's maze. To meet them, leave out --goals, --steps, --fine-tune and --maze."
         )
     alike = replace(experiment, tasks=select_goals(thesis_maze(), [published_specs.GOALS]))
-    return replace(race, experiments=[alike], by_spec=race.by_spec is not False, one_round=True)
+    return replace(race, experiments=[alike], by_spec=race.by_spec is not False, rule=lambda _: {})
 
 
 def compare(
@@ -79,6 +79,7 @@ def compare(
     steps: int | None = None,
     goals: Names = (),
     layouts: Seeds | None = None,
+    test: object = None,
     learner: str | None = None,
     settings: Mapping[str, object] | None = None,
     maze: File | None = None,
@@ -110,6 +111,7 @@ def compare(
         minutes: No round starts that would end later than this. The first always runs.
         tolerance: The difference in score that is too small to matter.
         by: "encoder" or "spec". By default, specs are ranked if there are several and one of them has seeds.
+        test: One or several tasks on which each head is played after learning, or "shifts".
         layer: One name, several, or "all". Each layer is a row.
         baselines: In place of the usual ones, any of "untrained", "raw", "random-policy" and "scratch".
         offline: Give the offline metrics, with no run. `rank_by` names one to rank by, and `count` is the
@@ -126,11 +128,17 @@ def compare(
     if seed > _LARGEST_SEED:
         raise ProbeError(f"`seed` can be at most {_LARGEST_SEED:,}.")
     sources, adapters = sources_of(encoders, assume, trust, model, pattern), adapters_of(layer, fine_tune)
-    given = env if isinstance(env, list | tuple) else [] if env is None else [env]
-    envs: list[str | None] = list(dict.fromkeys(map(env_id, given))) or [None]
+    envs: list[str | None] = [*env_ids(env)] or [None]
     drawing = {"policy": policy, "episode_cap": episode_cap, "observation_key": observation_key}
     if offline:
-        asked = {"against": against, "tolerance": tolerance, "steps": steps, "by": by, "goals": goals}
+        asked = {
+            "against": against,
+            "tolerance": tolerance,
+            "steps": steps,
+            "by": by,
+            "goals": goals,
+            "test": test,
+        }
         asked |= {"learner": learner, "settings": settings, "fine_tune": fine_tune, "baselines": baselines}
         refuse_unused(
             "is for real runs, and does not go with `offline`", **asked, layouts=layouts is not None
@@ -148,6 +156,7 @@ def compare(
             learner=learner,
             goals=listed(goals),
             layouts=layouts,
+            tests=env_ids(test),
             maze=maze_in(maze),
             adapters=adapters,
             options=Options(steps, settings or {}),

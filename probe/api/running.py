@@ -85,6 +85,7 @@ def run_experiment(
     records = {run.key: results.found(run)[0] for run in runs}
     documents = documents_of(records, experiment.arms, scratch)
     for run, record, document in zip(runs, records.values(), documents, strict=True):
+        document["tests"] = {name: record.tests.get(test.id) for name, test in experiment.tests.items()}
         if run.keeps_agent and not record.error:
             document["checkpoint"] = str(results.agent_path(run, record))
     return documents
@@ -93,10 +94,9 @@ def run_experiment(
 def verdict_of(race: Race, results: Results, against: str | None) -> Result:
     """What the race has found, as `--json` gives it."""
     for run in race.next_round(results):
-        if record := results.record(run):
+        if error := results.raised(run):
             raise ProbeError(
-                f"{run.name} failed: {record.error}\n"
-                "The other runs are kept: put that right and repeat the command."
+                f"{run.name} failed: {error}\nThe other runs are kept: put that right and repeat the command."
             )
     assert race.ranking
     runs = race.ranking.runs
@@ -160,6 +160,7 @@ def asked_of(race: Race) -> dict[str, Any]:
                 {(arm.label.fingerprint, str(arm.adapter.layer), arm.adapter.name) for arm in arms}
             )
         ],
+        "tests": list(race.experiments[0].tests),
         "against": race.against,
         "seed": race.seed,
     }

@@ -11,6 +11,7 @@ from probe.api.arguments import (
     Seeds,
     adapters_of,
     env_id,
+    env_ids,
     folder_or_scratch,
     listed,
     maze_in,
@@ -38,6 +39,7 @@ def transfer(
     env: object = None,
     learner: str | None = None,
     layouts: Seeds | None = None,
+    test: object = None,
     steps: int | None = None,
     seed: Seeds | None = None,
     baselines: Names | bool = (),
@@ -71,6 +73,7 @@ def transfer(
         layouts: In MiniGrid, the seeds of the layouts to fix.
         seed: The runs' seed, or several, as in "0-4".
         baselines: Any of "untrained", "raw", "random-policy" and "scratch". True adds the usual ones.
+        test: One or several tasks on which each head is played after learning, or "shifts".
         layer: One name, several, or "all".
         jobs: The processes to run at once. None stands for every core.
         dry_run: Return one dict with the runs, time and disk that are left, and write nothing.
@@ -84,6 +87,7 @@ def transfer(
         learner=learner,
         goals=listed(goals),
         layouts=layouts,
+        tests=env_ids(test),
         maze=maze_in(maze),
         baselines=[USUAL] * baselines if isinstance(baselines, bool) else listed(baselines),
         adapters=adapters_of(layer, fine_tune),

@@ -118,10 +118,10 @@ class Runs(list[dict[str, Any]]):
     def ranking(self) -> "Comparison":
         """The encoders and baselines in order, with their intervals, as `probe compare` gives them."""
         from probe.report.verdict import Verdict
-        from probe.stats.ranking import Ranking
+        from probe.stats.ranking import Ranking, by_test_return
         from probe.store.run_tables import tidy_runs
 
-        return Comparison(Verdict(Ranking(tidy_runs(pd.DataFrame(self)))).document())
+        return Comparison(Verdict(Ranking(by_test_return(tidy_runs(pd.DataFrame(self))))).document())
 
     def _repr_html_(self) -> str | None:
         return self.ranking()._repr_html_() if self else None

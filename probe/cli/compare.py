@@ -18,6 +18,7 @@ from probe.cli.importing import (
     Trust,
     assumed,
     env_id,
+    test_ids,
 )
 from probe.cli.options import (
     ANALYSIS,
@@ -33,6 +34,7 @@ from probe.cli.options import (
     MazeFile,
     Out,
     Settings,
+    Tests,
     encoder_paths,
     parse_settings,
 )
@@ -40,6 +42,7 @@ from probe.cli.output import print_json, print_table, stdout
 from probe.cli.ranking import print_answer, print_ranking, span
 from probe.constants import (
     COMPARING_MINUTES,
+    COMPARING_SAC_STEPS,
     COMPARING_STEPS,
     OFFLINE_TRANSITIONS,
     TRANSFER_STEPS,
@@ -78,7 +81,7 @@ def compare(
         Option(
             metavar="N",
             help="The length of each run.",
-            show_default=f"{COMPARING_STEPS}; {TRANSFER_STEPS} in the maze",
+            show_default=f"{COMPARING_STEPS}; {COMPARING_SAC_STEPS} with sac; {TRANSFER_STEPS} in the maze",
         ),
     ] = None,
     by: Annotated[
@@ -88,6 +91,7 @@ def compare(
     layer: Layers = None,
     fine_tune: FineTune = False,
     baseline: Baseline = None,
+    tests: Tests = None,
     goals: Goals = None,
     layouts: Layouts = None,
     learner: LearnerName = None,
@@ -161,6 +165,7 @@ def compare(
         baselines=baseline,
         goals=goals or (),
         layouts=layouts,
+        test=test_ids(tests, observation_key, frame_stack),
         learner=learner,
         settings=parse_settings(settings),
         maze=maze_file,

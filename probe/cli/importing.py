@@ -134,6 +134,14 @@ def env_id(
     return with_options(env, options)
 
 
+def test_ids(tests: list[str] | None, observation_key: str | None, frame_stack: int | None) -> list[str]:
+    """Of each `--test`, which is observed as `--env` is."""
+    return [
+        one if one == "shifts" else str(env_id(one, observation_key, frame_stack, None))
+        for one in tests or ()
+    ]
+
+
 def assumed(assume: list[str] | None) -> dict[str, str]:
     """Of each `--assume NAME=VALUE`."""
     overrides = {}

@@ -43,6 +43,15 @@ Goals = Annotated[
         rich_help_panel=_TASKS,
     ),
 ]
+Tests = Annotated[
+    list[str] | None,
+    Option(
+        "--test",
+        metavar="ID",
+        help="A task to test on with no more learning, or shifts for every change of looks. May repeat.",
+        rich_help_panel=_TASKS,
+    ),
+]
 Layouts = Annotated[
     str | None, Option(metavar="LIST", help="MiniGrid layouts to fix, as in 0-4.", rich_help_panel=_TASKS)
 ]

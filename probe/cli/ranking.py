@@ -26,13 +26,32 @@ def print_ranking(found: Mapping[str, Any]) -> None:
     print_answer(found)
     envs = list(found["ranking"][0]["by_env"])
     envs = envs if len(envs) > 1 else []
+    is_tested = "gap" in found["ranking"][0]
     rows = [
         [
             *(row["name"], row["layer"] or "", row["rank"], span(row["rank_interval"])),
             *(span([row["score"]]), span(row["score_interval"]), row["runs"]),
+            *(
+                (span([row["train_score"]]), span([row["gap"]]), span(row["gap_interval"]))
+                if is_tested
+                else ()
+            ),
             *(span([row["by_env"][env]]) for env in envs),
         ]
         for row in found["ranking"]
     ]
-    print_table([found["unit"], "layer", "rank", "could be", "score", "could be", "runs", *envs], rows)
+    print_table(
+        [
+            found["unit"],
+            "layer",
+            "rank",
+            "could be",
+            "score",
+            "could be",
+            "runs",
+            *["training", "gap", "could be"] * is_tested,
+            *envs,
+        ],
+        rows,
+    )
     stdout.print(f"\n{found['meaning']} The intervals are {found['level']:.0%} ones.")

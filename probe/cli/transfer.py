@@ -15,6 +15,7 @@ from probe.cli.importing import (
     Trust,
     assumed,
     env_id,
+    test_ids,
 )
 from probe.cli.options import (
     ANALYSIS,
@@ -31,6 +32,7 @@ from probe.cli.options import (
     MazeFile,
     Out,
     Settings,
+    Tests,
     encoder_paths,
     parse_settings,
     refuse_given,
@@ -71,6 +73,7 @@ def transfer(
     baseline: Baseline = None,
     layer: Layers = None,
     fine_tune: FineTune = False,
+    tests: Tests = None,
     goals: Goals = None,
     layouts: Layouts = None,
     learner: LearnerName = None,
@@ -123,6 +126,7 @@ def transfer(
         env=env,
         learner=learner,
         layouts=layouts,
+        test=test_ids(tests, observation_key, frame_stack),
         steps=steps,
         seed=seeds,
         baselines=[USUAL] * baselines + (baseline or []),

@@ -76,7 +76,27 @@ class Verdict:
             "failed": int(runs["failed"].sum()),
             "encoders": ranking.rows[name].encoders,
             "by_env": {} if ranking.in_maze else dict(zip(ranking.envs, ranking.by_env(name), strict=True)),
-        }
+        } | (self._tested(name) if ranking.is_tested else {})
+
+    def _tested(self, name: str) -> dict[str, Any]:
+        gap, score = self.ranking.gaps.scores[name].value, self.ranking.standings.scores[name].value
+        ends = self.ranking.gaps.score_interval(name)
+        tests = pd.DataFrame(list(self.ranking.rows[name].runs["tests"]), dtype=float).mean().dropna()
+        interval = list(ends) if np.isfinite(ends).all() else None
+        return {"train_score": score + gap, "gap": gap, "gap_interval": interval, "tests": tests.to_dict()}
+
+    def _unlearned(self) -> Iterator[tuple[str, str]]:
+        ranking = self.ranking
+        for chance in (name for name, row in ranking.rows.items() if row.kind == RANDOM_POLICY):
+            leads = {name: ranking.training.difference(name, chance) for name in ranking.encoders}
+            if names := [name for name, lead in leads.items() if not lead.interval()[0] > 0]:
+                yield (
+                    "unlearned",
+                    (
+                        f"On {_some(names)}, the head did not clearly learn the training task, "
+                        "so a small gap there means nothing."
+                    ),
+                )
 
     def _needed(self, gap: Estimate, size: float, names: Sequence[str]) -> dict[str, int]:
         """The seeds of each spec, or the runs of each encoder, that would show a difference of `size`."""
@@ -225,7 +245,9 @@ class Verdict:
             yield "beaten", f"{leader} is clearly worse than {_baselines(ahead)}."
         if unbeaten and leader in ranking.encoders:
             yield "baselines", f"{leader} is not clearly better than {_baselines(unbeaten)}."
-        if ranking.first:
+        if ranking.is_tested:
+            yield from self._unlearned()
+        elif ranking.first:
             yield from self._curve_cautions()
         if silent := [env for env, tells in zip(ranking.envs, ranking.telling, strict=True) if not tells]:
             yield (
@@ -261,6 +283,9 @@ class Verdict:
             ]
         elif ranking.in_maze or ranking.runs["learner"].iloc[0] == RAINBOW:
             sentences = ["A score is the area under the learning curve."]
+        if ranking.is_tested:
+            sentences[0] = sentences[0].replace("while learning", "on the test tasks, after learning")
+            sentences.append("The gap is the same head's return on its training task, less that score.")
         if ranking.in_maze:
             sentences.append("As in the thesis, the features are neither centred nor scaled.")
         counts = set(map(ranking.standings.count, ranking.rows))

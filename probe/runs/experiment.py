@@ -4,7 +4,7 @@ Flags, keywords and study files each build one, and it alone makes their runs.
 """
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -41,6 +41,8 @@ class Experiment:
 
     Attributes:
         seeds: Of the runs. With None, the learner chooses one for each arm.
+        tests: The tasks on which each head is played once it has learned, by the names that the user gave.
+        env: What the user called its environment.
     """
 
     learner: type[Learner]
@@ -50,6 +52,8 @@ class Experiment:
     seeds: Sequence[int] | None = None
     options: Options = field(default_factory=Options)
     baselines: Sequence[str] = ()
+    tests: Mapping[str, Task] = field(default_factory=dict)
+    env: str = MAZE_ID
 
     def __post_init__(self) -> None:
         if self.options.steps is not None:
@@ -63,6 +67,7 @@ class Experiment:
         """A choice that the learner would ignore is a mistake."""
         given = [item for one in (self.options, *self.adapters) for item in vars(one).items()]
         asked = [name for name, value in given if value and name not in ("steps", "layer", "in_full")]
+        asked += ["test"] if self.tests else []
         for name in self.baselines:
             if name not in BASELINES:
                 raise unknown("baseline", name, BASELINES)
@@ -121,6 +126,8 @@ class Experiment:
             for arm in arms:
                 seeds = self.seeds or [self.learner.usual_seed(arm)]
                 planned = [run for seed in seeds for run in self.learner.plan(arm, task, seed, self.options)]
+                if tests := tuple(self.tests.values()):
+                    planned = [run._replace(tests=tests) for run in planned]
                 for run in planned if shares else ():
                     runs.add_record(run.key.record, OnTasks(run, self._tasks_by_slot))
                 runs.update(() if shares else planned)
@@ -147,20 +154,26 @@ def experiment_of(
     layouts: Any = None,
     maze: Maze | None = None,
     baselines: Sequence[str] = (),
+    tests: Sequence[str] = (),
     **fields: Any,
 ) -> Experiment:
     """From a user's words. Without an `env` or a `learner`, it is the thesis's protocol in the maze."""
     learner = learner and one_of("learner", learner, tuple(LEARNERS))
     if learner == MazeTransfer.name or not (env or learner):
-        if env or layouts is not None:
-            flag = "--env" if env else "--layouts"
+        if env or tests or layouts is not None:
+            flag = "--env" if env else "--test" if tests else "--layouts"
             raise ProbeError(f"{flag} does not go with the thesis's protocol in the maze. Use --learner dqn.")
         tasks: Sequence[Task] = select_goals(maze or maze_of(encoders), goals or ["all"])
         return Experiment(MazeTransfer, tasks, encoders, baselines=baselines, **fields)
+    from probe.tasks.held_out import tests_of, without_trained_layouts
     from probe.tasks.variants import tasks_of  # here, as the maze needs no Gymnasium
 
     if maze:
         raise ProbeError("--maze goes with the thesis's protocol. Leave out --env and --learner.")
     tasks = tasks_of(env or MAZE_ID, layouts, goals or ([] if env else ["all"]))
     chosen = LEARNERS[learner or _usual_learner(tasks[0])]
-    return Experiment(chosen, tasks, encoders, baselines=[*baselines, *chosen.needed_baselines], **fields)
+    fields |= {"baselines": [*baselines, *chosen.needed_baselines], "tests": tests_of(tests, tasks[0])}
+    for name, test in fields["tests"].items():
+        if seen := max(without_trained_layouts(test, [task])[1] for task in tasks):
+            logger.info(f"Of the layouts of {name}, {seen} equal a training one, and are left out.")
+    return Experiment(chosen, tasks, encoders, env=env or MAZE_ID, **fields)

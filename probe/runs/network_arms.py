@@ -16,6 +16,7 @@ from probe.networks.traced import Traced
 from probe.runs.run import Arm
 from probe.store.provenance import digest
 from probe.tasks.atari import AtariGame
+from probe.tasks.registry import with_frames
 from probe.tasks.task import Task
 
 
@@ -29,10 +30,6 @@ def example_of(base: Task) -> Example:
             raise
         except Exception as error:  # the user's own code may raise anything
             raise ProbeError(f"{base.id} failed under random actions. {last_line(error)}") from error
-
-
-def with_frames(task: Task, frames: str | None) -> Task:
-    return replace(task, frames=frames) if frames and isinstance(task, AtariGame) else task
 
 
 def _architecture(agent: Agent, layer: str, example: Example) -> str | None:

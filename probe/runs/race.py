@@ -6,7 +6,7 @@ The rounds follow from the results alone, so a repeated or resumed race takes th
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
@@ -23,7 +23,7 @@ from probe.runs.results import Results
 from probe.runs.run import Arm, Key, Run
 from probe.runs.tables import encoders_in, runs_table
 from probe.stats.race import FIRST_TRIALS, MOST_TRIALS, wanted_against
-from probe.stats.ranking import MOST_ROWS, Ranking, with_row_names
+from probe.stats.ranking import MOST_ROWS, Ranking, by_test_return, with_row_names
 from probe.store.run_tables import tidy_runs
 from probe.tracking import duration
 
@@ -59,6 +59,12 @@ def table_as_asked(records: Mapping[Key, RunRecord], asked: Sequence[Arm]) -> pd
     return runs_table(records, told_apart(labels))
 
 
+def as_asked(table: pd.DataFrame, experiment: Experiment) -> pd.DataFrame:
+    """The rows of an experiment's runs, with just its own tests, under the user's names for them."""
+    tests = [{name: own[test.id] for name, test in experiment.tests.items() if own} for own in table["tests"]]
+    return table.assign(tests=tests)
+
+
 @dataclass
 class Race:
     """Trial i takes the next task of each experiment, and a seed that no other trial has.
@@ -67,7 +73,7 @@ class Race:
         experiments: One for each environment.
         against: The row that the others are set against. Without one, the race is for the best.
         seed: Another value gives fresh runs.
-        one_round: Whether the first round is all.
+        rule: From a ranking, the trials that each row should have next, in place of the race's own rule.
         counts: By row, the trials that it has in the latest round.
         ranking: As of the last round that has ended.
     """
@@ -77,10 +83,10 @@ class Race:
     tolerance: float | None = None
     against: str | None = None
     seed: int = 0
-    one_round: bool = False
+    rule: Callable[[Ranking], dict[str, int]] | None = None
     counts: dict[str, int] = field(default_factory=dict, init=False)
     ranking: Ranking | None = field(default=None, init=False)
-    _trials: dict[tuple[str, int], list[Run]] = field(default_factory=dict, init=False)
+    _trials: dict[tuple[str, int], list[list[Run]]] = field(default_factory=dict, init=False)
 
     @property
     def arms(self) -> list[Arm]:
@@ -90,13 +96,22 @@ class Race:
         task = experiment.tasks[spread_order(len(experiment.tasks), self.seed)[trial % len(experiment.tasks)]]
         return list(experiment.on(task, self.seed * MOST_TRIALS + trial).runs(arms))
 
+    def _table(self, records: Sequence[Mapping[Key, RunRecord]]) -> pd.DataFrame:
+        """From each experiment's."""
+        parts = [
+            as_asked(table_as_asked(own, self.arms), one).assign(env=one.env, run=list(own))
+            for one, own in zip(self.experiments, records, strict=True)
+        ]
+        return tidy_runs(pd.concat(parts, ignore_index=True))
+
     @cached_property
     def rows(self) -> dict[str, list[list[Arm]]]:
         """By name, the arms of each row in each experiment."""
         firsts = [{self._runs_of(one, [arm], 0)[0].key: arm for arm in one.arms} for one in self.experiments]
-        runs = [run for one in self.experiments for run in self._runs_of(one, one.arms, 0)]
-        planned = table_as_asked({run.key: run.record() for run in runs}, self.arms)
-        names = with_row_names(tidy_runs(planned), self.by_spec)["ranked_as"]
+        planned = [
+            {run.key: run.record() for run in self._runs_of(one, one.arms, 0)} for one in self.experiments
+        ]
+        names = with_row_names(self._table(planned), self.by_spec).set_index("run")["ranked_as"]
         if names.nunique() > MOST_ROWS:
             raise ProbeError(f"That is {names.nunique():,} rows to compare, and the limit is {MOST_ROWS:,}.")
         rows: dict[str, list[list[Arm]]] = {name: [[] for _ in firsts] for name in names}
@@ -110,22 +125,30 @@ class Race:
         turn = max((len(one.tasks) for one in self.experiments if len(one.tasks) <= _SHORT_LIST), default=1)
         return min(-(-trials // turn) * turn, MOST_TRIALS)
 
-    @property
-    def runs(self) -> list[Run]:
-        """All those of the latest round and the ones before."""
+    def _runs_by_experiment(self) -> list[list[Run]]:
         trials = [(name, trial) for name, count in self.counts.items() for trial in range(count)]
         for name, trial in set(trials) - self._trials.keys():
             pairs = zip(self.experiments, self.rows[name], strict=True)
-            self._trials[name, trial] = [run for pair in pairs for run in self._runs_of(*pair, trial)]
-        return [run for trial in trials for run in self._trials[trial]]
+            self._trials[name, trial] = [self._runs_of(*pair, trial) for pair in pairs]
+        return [
+            [run for trial in trials for run in self._trials[trial][place]]
+            for place in range(len(self.experiments))
+        ]
+
+    @property
+    def runs(self) -> list[Run]:
+        """All those of the latest round and the ones before."""
+        return [run for runs in self._runs_by_experiment() for run in runs]
 
     def wanted(self) -> dict[str, int]:
         """The rows that should run next, each with the trials that it should then have."""
         ranking = self.ranking
         if ranking is None:
             return dict.fromkeys(self.rows, FIRST_TRIALS)
-        if self.one_round or not ranking.telling.any():
+        if not ranking.telling.any():
             return {}
+        if self.rule:
+            return self.rule(ranking)
         if self.against is None:
             return ranking.race.wanted()
         others = [name for name in ranking.encoders if name != self.against]
@@ -135,17 +158,18 @@ class Race:
         """Go through every round that `results` has whole. Returns what the first unfinished one lacks."""
         while wanted := self.wanted():
             self.counts |= {name: self._in_whole_turns(count) for name, count in wanted.items()}
-            records = {run.key: (run, results.ended(run)) for run in self.runs}
-            if left := [run for run, record in records.values() if not record]:
+            if left := [run for run in self.runs if not results.ended(run)]:
                 return left
-            table = table_as_asked({key: record for key, (_, record) in records.items() if record}, self.arms)
-            order = {one.tasks[0].base.id: place for place, one in enumerate(self.experiments)}
-            runs = tidy_runs(table.reset_index(drop=True)).sort_values(
-                "env", key=lambda envs: envs.map(order), kind="stable"
+            runs = self._table(
+                [{run.key: results.found(run)[0] for run in own} for own in self._runs_by_experiment()]
             )
             sampled = any(len(one.tasks) > _SHORT_LIST for one in self.experiments)
             self.ranking = Ranking(
-                runs, self.by_spec, self._in_whole_turns(FIRST_TRIALS), sampled, self.tolerance
+                by_test_return(runs),
+                self.by_spec,
+                self._in_whole_turns(FIRST_TRIALS),
+                sampled,
+                self.tolerance,
             )
         return []
 
@@ -159,7 +183,7 @@ class Clock:
     def __call__(self, results: Results) -> list[Run]:
         left, now = self._race.next_round(results), time.monotonic()
         seconds, ranking = len(left) * (now - self._began) / max(self._runs, 1), self._race.ranking
-        if not (left and ranking) or any(map(results.record, left)) or now + seconds > self._deadline:
+        if not (left and ranking) or any(map(results.raised, left)) or now + seconds > self._deadline:
             return []
         logger.info(
             f"{ranking.race.leader} leads, and {len(self._race.wanted())} of {len(ranking.rows)} rows "

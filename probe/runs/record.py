@@ -1,7 +1,7 @@
 """The result of one run, which has the same form for every learner."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -13,6 +13,7 @@ from probe.store.provenance import digest
 from probe.store.records import Document
 
 DONE, FAILED, LEFT = STATES = ("done", "failed", "left")
+TEST_VERSIONS = "test_versions"  # among the details, what each test task was, if its ID does not say
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +64,13 @@ class RunRecord:
     def precedence(self) -> tuple[int, int, str]:
         """Of two machines' results of one run, the digest picks one: in any order, and by no merit."""
         return STATES.index(self.state), -len(self.tests), digest(self.flat())
+
+    def with_tests_of(self, earlier: "RunRecord") -> "RunRecord":
+        """With those tests too that only the `earlier` record of its run has."""
+        versions = earlier.details.get(TEST_VERSIONS, {}) | self.details.get(TEST_VERSIONS, {})
+        return replace(
+            self, tests=earlier.tests | self.tests, details=self.details | {TEST_VERSIONS: versions}
+        )
 
     def flat(self) -> Document:
         """As JSON, with its extras among its fields, and without what is empty."""

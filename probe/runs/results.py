@@ -178,7 +178,12 @@ class Results:
     def ended(self, run: Run) -> RunRecord | None:
         """Its record, unless the run is left to do."""
         record = self.record(run)
-        return record if record and record.state != LEFT else None
+        return record if record and run.is_ended_by(record) else None
+
+    def raised(self, run: Run) -> str | None:
+        """The error that may pass, if the run last met one."""
+        record = self.record(run)
+        return record.error if record and record.retry else None
 
     def store(self, outcomes: Sequence[Outcome]) -> None:
         """A record comes last: with it, its run counts as done."""
@@ -199,6 +204,7 @@ class Results:
         slots = _by_slot([new, *(one.content for one in earlier)])
         if slots and "" not in slots:
             best = {slot: some[0] for slot, some in slots.items()}
+            best |= {slot: one.with_tests_of(best[slot]) for slot, one in new.items() if one.tests}
             self.shelf(RUNS).write(earlier[0].key if earlier else key, packed(best), files)
             for path in files:
                 self._files.pop(path, None)

@@ -1,6 +1,6 @@
 """A run: one learner on one task, over an encoder or a baseline."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +10,7 @@ from probe.encoders.labels import Label
 from probe.encoders.maze_checkpoint import Checkpoint
 from probe.encoders.rainbow_checkpoint import RainbowCheckpoint
 from probe.encoders.sources import Source
-from probe.runs.record import RunRecord
+from probe.runs.record import DONE, FAILED, TEST_VERSIONS, RunRecord
 from probe.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ class Run(NamedTuple):
         learner: The algorithm, with all of its settings.
         steps: Of the environment.
         keeps_agent: Whether the weights that it ends with are saved. It takes a `Trainer`.
+        tests: The tasks on which its head is played once it has learned. They are no part of its key.
     """
 
     arm: Arm | None
@@ -70,6 +71,7 @@ class Run(NamedTuple):
     steps: int
     seed: int
     keeps_agent: bool = False
+    tests: tuple[Task, ...] = ()
 
     @property
     def key(self) -> Key:
@@ -83,6 +85,25 @@ class Run(NamedTuple):
     @property
     def is_training(self) -> bool:
         return self.learner.gives_agents and (self.arm is None or self.arm.kind == SCRATCH)
+
+    def is_ended_by(self, record: RunRecord) -> bool:
+        """Whether that leaves nothing to do. A finished run is made again for a test that it lacks."""
+        versions = record.details.get(TEST_VERSIONS, {})
+        tested = (
+            one.id in record.tests and versions.get(one.id, one.id) == one.identity for one in self.tests
+        )
+        return record.state == FAILED or (record.state == DONE and all(tested))
+
+    def tested(self, record: RunRecord, mean_return: Callable[[Task], float]) -> RunRecord:
+        """`record`, with the head's `mean_return` on each test task and on its own, if it has any tests."""
+        if not self.tests:
+            return record
+        from probe.tasks.held_out import without_trained_layouts  # here, as the maze needs no Gymnasium
+
+        tests = {one.id: mean_return(without_trained_layouts(one, [self.task])[0]) for one in self.tests}
+        versions = {one.id: one.identity for one in self.tests if one.identity != one.id}
+        extras = record.extras | {"train_score": mean_return(self.task)}
+        return replace(record, tests=tests, extras=extras, details=record.details | {TEST_VERSIONS: versions})
 
     def record(self, extras: Mapping[str, Any] = {}, **result: Any) -> RunRecord:
         """Its record, with a `result` such as its `score` and `curve`, or its `error`."""

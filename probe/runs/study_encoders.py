@@ -76,7 +76,11 @@ def table_experiment(
     options = Options(
         table.steps, table.settings, table.head, parse_step_sizes(table.step_sizes), table.network
     )
-    asked = table.model_dump(include={"learner", "goals", "layouts", "baselines", "seeds"}) | where
+    asked: dict[str, Any] = (
+        table.model_dump(include={"learner", "goals", "layouts", "baselines", "seeds"})
+        | {"tests": table.test}
+        | where
+    )
     return experiment_of(
         sources, adapters=[Adapter(layer, fine_tune=table.fine_tune)], options=options, **asked
     )
@@ -86,18 +90,28 @@ def learner_experiments(
     study: MazeFile, encoders: ByLayer, folder: Path, runs_code: bool
 ) -> list[Experiment]:
     """Of the [[transfer]] tables that name a learner or an environment."""
+
+    def found(env: str) -> str:
+        check_recorded_id(env, trust=runs_code)
+        return (
+            _beside(folder, env) if is_factory(env) or split_options(env)[0].lower().endswith(".npz") else env
+        )
+
     experiments = []
     for table in (one for one in study.transfer if not one.follows_thesis):
         check_patterns(table, [source.label("") for sources in encoders.values() for source in sources])
-        envs: Sequence[str | None] = table.env or [None]
+        envs: Sequence[str | None] = [found(env) for env in table.env] or (None,)
         for env in envs:
-            if env:
-                check_recorded_id(env, trust=runs_code)
-                is_file = is_factory(env) or split_options(env)[0].lower().endswith(".npz")
-                env = _beside(folder, env) if is_file else env
             for layer, sources in encoders.items():
                 if covered := [source for source in sources if covers(table, source.label(""))]:
                     experiments.append(
-                        table_experiment(table, covered, layer, env=env, seeds=table.seeds or study.seeds)
+                        table_experiment(
+                            table,
+                            covered,
+                            layer,
+                            env=env,
+                            tests=list(map(found, table.test)),
+                            seeds=table.seeds or study.seeds,
+                        )
                     )
     return experiments

@@ -96,6 +96,7 @@ class Transfer(_Table):
     skip: Several[str] = []
     learner: str | None = None
     env: Several[str] = []
+    test: Several[str] = []
     layouts: Seeds | None = None
     seeds: Seeds | None = None
     network: str | None = None

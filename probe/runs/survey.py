@@ -109,7 +109,7 @@ class Survey:
         """A run that keeps its agent has a record to itself."""
         if "" in runs and runs[""].keeps_agent and record.state == DONE:
             return bool(self.results.usable_agent(runs[""], record))
-        return record.state != LEFT
+        return example_of(runs).is_ended_by(record)
 
     @cached_property
     def all_trainings(self) -> list[tuple[Lineage, Training]]:

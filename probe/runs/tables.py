@@ -183,6 +183,8 @@ class Tables:
         table = self._runs
         tests = pd.DataFrame(list(table["tests"]), table.index) if any(table["tests"]) else table[[]]
         table = table.drop(columns="tests").join(tests.sort_index(axis="columns").add_prefix(TEST_PREFIX))
+        if "train_score" in table:
+            table["gap"] = table["train_score"].astype(float) - tests.mean(axis="columns")
         table = table.assign(**{name: table[name].map(_as_text) for name in CURVES if name in table})
         further = [name for name in table if name not in (*_FIRST, *_LAST)] + [n for n in _LAST if n in table]
         further = [name for name in further if name == "curve" or table[name].notna().any()]
@@ -250,7 +252,7 @@ VIEWS = [
         RUNS_FILE,
         Tables.runs,
         ["kind", "layer", "adapter", "setup", "steps", "seed", "rank", "curve"],
-        ["relative_to_scratch", "replaced", *OUTCOMES],
+        ["relative_to_scratch", "gap", "replaced", *OUTCOMES],
     ),
     View("training.csv", Tables.training, ["seed", "step", "return", "lipschitz"], _RELATIVE),
     View("tasks.csv", Tables.tasks, ["row", "col"], ["similarity"]),

@@ -15,9 +15,9 @@ from scipy.special import stdtrit
 
 LEVEL = 0.95
 FIRST_TRIALS, MOST_TRIALS = 4, 1000
-# The chances of error at each look. They are set by `python -m benchmarks race`, so that the race as a whole
-# keeps to what it states.
-_DROPPING, _SCORE, _PLANNED, _OVERWHELMING = 0.02, 0.02, 0.035, 0.001
+# The chances of error at each look. They are set by the simulation in analysis/race, so that the race as a
+# whole keeps to what it states.
+_DROPPING, _SCORE, _PLANNED, _OVERWHELMING = 0.01, 0.02, 0.035, 0.001
 _BORROWED_DEGREES = 4  # how far each variance is drawn toward the common one
 _FUTILE_SHARE = 0.2  # of a variance. Where runs make up less, more of them are not worth their cost
 _AHEAD = 0.005  # at most, so that a race of a few rows allows for its looks too

@@ -77,6 +77,15 @@ def with_row_names(runs: pd.DataFrame, by_spec: bool | None) -> pd.DataFrame:
     return runs.join(rows.set_index(keys)["ranked_as"], on=keys, how="inner")
 
 
+def by_test_return(runs: pd.DataFrame) -> pd.DataFrame:
+    """If the runs have `tests`, their mean is the score, and the `gap` is how far that is below training."""
+    if not any(runs["tests"]):
+        return runs.drop(columns="tests")
+    score = pd.DataFrame(list(runs["tests"]), runs.index, dtype=float).mean(axis="columns")
+    train_score = runs.reindex(columns=["train_score"])["train_score"].astype(float)
+    return runs.assign(score=score, train_score=train_score, gap=train_score - score)
+
+
 @dataclass(frozen=True)
 class Ranking:
     """The rows of one learner's runs, in one environment or several. Runs have the columns of `tidy_runs`.
@@ -166,8 +175,8 @@ class Ranking:
     @cached_property
     def telling(self) -> np.ndarray:
         """For each environment, whether its scores differ at all."""
-        scores = self._placed.groupby("env")["score"]
-        return (scores.max() > scores.min()).reindex(self.envs).to_numpy()
+        scores = self._placed[["score", *["train_score"] * self.is_tested]].groupby(self._placed["env"])
+        return (scores.max() > scores.min()).any(axis="columns").reindex(self.envs).to_numpy()
 
     def by_env(self, name: str) -> list[float]:
         """The row's mean score in each environment, in that environment's own units."""
@@ -200,6 +209,20 @@ class Ranking:
     @cached_property
     def standings(self) -> Standings:
         return self.standings_of(self._placed["score"])
+
+    @property
+    def is_tested(self) -> bool:
+        return "tests" in self.runs
+
+    @cached_property
+    def gaps(self) -> Standings:
+        """Of each run's return on its training task less that on its tests. A failed run has none to lose."""
+        return self.standings_of(self.runs["gap"].fillna(0), is_difference=True)
+
+    @cached_property
+    def training(self) -> Standings:
+        """By the return on the training task after learning."""
+        return self.standings_of(self._placed["score"] + self.runs["gap"].fillna(0))
 
     def interval(self, name: str) -> list[float] | None:
         """Of the row's score. It ends at the highest possible one, and at 0 if no run was beyond that."""

@@ -1,14 +1,44 @@
-"""Test tasks that hold no layout which was trained on."""
+"""Test tasks: they have the spaces of the training task, and hold no layout which was trained on."""
 
 from collections.abc import Sequence
+from contextlib import closing
+from functools import lru_cache
 
 from probe.errors import ProbeError
 from probe.tasks.layouts import LayoutSet, fingerprints
 from probe.tasks.minigrid import MiniGridTask
-from probe.tasks.shifts import Shifted, shift_of
+from probe.tasks.registry import find_task
+from probe.tasks.shifts import Shifted, shift_of, shifts_of
 from probe.tasks.task import Task
 
+SHIFTS = "shifts"  # among the tests, stands for every shift that applies
 
+
+def _spaces(task: Task) -> tuple[object, ...]:
+    """What a network and its head rely on. The bounds of continuous observations may differ."""
+    with closing(task.make_env()) as env:
+        seen = env.observation_space
+        return (f"{seen.shape} of {seen.dtype}" if hasattr(seen, "low") else seen), env.action_space
+
+
+def tests_of(names: Sequence[str], trained: Task) -> dict[str, Task]:
+    """The test tasks, by the names that they were asked for by."""
+    tests: dict[str, Task] = {}
+    for name in names:
+        tests |= {one.id: one for one in shifts_of(trained)} if name == SHIFTS else {name: find_task(name)}
+    for name, test in tests.items():
+        for what, own, theirs in zip(
+            ("observations", "actions"), _spaces(test), _spaces(trained), strict=True
+        ):
+            if own != theirs:
+                raise ProbeError(
+                    f"The test task {name} has the {what} {own}, and {trained.id} has {theirs}. "
+                    "A head can be tested only where they are the same."
+                )
+    return tests
+
+
+@lru_cache(maxsize=256)
 def _layouts(task: Task) -> dict[int, str]:
     """The fingerprint of each of its fixed layouts, whatever its shift."""
     plain = shift_of(task)[0]

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.race import simulate
-from probe.stats.race import Race, Standings, difference_of_seeds, wanted_against
+from analysis.race.simulate import simulate
+from probe.stats.race import Race, Standings, difference_of_seeds, usual_tolerance, wanted_against
 
 
 def standings_of(specs=(), **trials):
@@ -88,11 +88,22 @@ def test_a_difference_of_seeds_by_hand():
 
 
 def test_simulated_races_keep_to_what_is_stated():
-    found = simulate(40)
-    assert found["the pick is within the tolerance"] >= 0.9
-    assert found["runs"] <= 0.4 * found["runs with equal shares"]
-    assert min(found["score intervals hold"], found["rank intervals hold"]) >= 0.94
-    assert found["of copies, one is a clear leader"] <= 0.05
+    found = simulate(30)
+    assert found.loc["the pick is within the tolerance"].min() >= 0.9
+    assert found["maze"]["runs"] <= 0.4 * found["maze"]["runs with equal shares"]
+    assert found.loc[["score intervals hold", "rank intervals hold"]].min(axis=None) >= 0.94
+    assert found.loc["of copies, one is a clear leader"].max() <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("means", "tolerance"),
+    [([10, 8, 6], 0.2), ([10, 10], 0.05 * 2**0.5), ([-2000, -3000, -46_000], 150)],
+    ids=["a twentieth of the range", "half the spread of runs", "a twentieth of the best two"],
+)
+def test_the_usual_tolerance_by_hand(means, tolerance):
+    scores = np.array(means)[:, None] + [-0.1, 0.1]
+    assert usual_tolerance(scores) == pytest.approx(tolerance)
+    assert usual_tolerance(1e-9 * scores) == pytest.approx(1e-9 * tolerance)
 
 
 def test_a_row_that_ignores_the_trials_keeps_its_mean_and_one_that_follows_them_is_adjusted():

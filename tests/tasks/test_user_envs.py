@@ -303,3 +303,12 @@ def test_discrete_spaces_start_at_zero(space, action, sent):
         assert not np.any([env.observation_space.start, env.action_space.start, env.reset(seed=0)[0]])
         seen, reward = env.step(action)[:2]
     assert np.array_equal(seen, action) and reward == sent
+
+
+def test_models_in_two_folders_each_get_their_own_neighbours(probe):
+    for width in (3, 5):
+        write(f"{width}/shape.py", f"WIDTH = {width}")
+        write(f"{width}/net.py", "import shape, torch\nmake = lambda: torch.nn.Linear(4, shape.WIDTH)")
+    models = ["--model", "3/net.py:make", "--model", "5/net.py:make"]
+    measured = probe("measure", *models, "--env", "CartPole-v1", "--transitions", 20, "--json").json
+    assert [one["width"] for one in measured] == [3, 5]

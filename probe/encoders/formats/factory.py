@@ -1,10 +1,7 @@
 """`--model FILE.py:FACTORY`: the user's own code builds the network, and perhaps a checkpoint fills it."""
 
-import hashlib
 import sys
 from contextlib import redirect_stdout
-from importlib.machinery import SourceFileLoader
-from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 
 from torch import nn
@@ -12,13 +9,14 @@ from torch import nn
 from probe.encoders.formats.keys import some, unwrapped
 from probe.encoders.formats.normalisation import use_stored
 from probe.encoders.formats.weights import Weights
-from probe.errors import ProbeError, unknown
+from probe.errors import ProbeError
 from probe.networks.agent import seeded
 from probe.networks.conventions import Conventions
 from probe.networks.inputs import Example
 from probe.networks.network import last_line
 from probe.networks.roles import shared_depth
 from probe.networks.traced import Function, module_of
+from probe.user_code import Program
 
 
 def split_reference(reference: str) -> tuple[Path, str]:
@@ -32,33 +30,18 @@ def split_reference(reference: str) -> tuple[Path, str]:
     return Path(file), name
 
 
-def code_digest(reference: str) -> str:
-    path, name = split_reference(reference)
-    return hashlib.sha256(path.read_bytes() + name.encode()).hexdigest()[:16]
-
-
 def call_factory(reference: str) -> Function:
     """The file may import its neighbours. Whatever it leaves at random is the same on every call."""
     path, name = split_reference(reference)
-    loader = SourceFileLoader(f"probe_model_{code_digest(reference)}", str(path))
-    spec = spec_from_loader(loader.name, loader)
-    assert spec is not None
-    module = sys.modules[loader.name] = module_from_spec(spec)
-    sys.path.insert(0, folder := str(path.resolve().parent))
+    program = Program(path.resolve())
     try:
-        with seeded(0), redirect_stdout(sys.stderr):
-            loader.exec_module(module)
-            if not callable(factory := getattr(module, name, None)):
-                raise unknown(
-                    "factory", name, [key for key, value in vars(module).items() if callable(value)]
-                )
-            network = factory()
+        with seeded(0), redirect_stdout(sys.stderr), program:
+            network = program.load(name)()
     except ProbeError:
         raise
     except Exception as error:
         raise ProbeError(f"{reference} failed: {last_line(error)}") from error
-    finally:
-        sys.path.remove(folder)
+    program.leave_imported()
     if not callable(network):
         raise ProbeError(f"{reference} returned {type(network).__name__}, and not a module or a function.")
     return network

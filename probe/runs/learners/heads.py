@@ -10,7 +10,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from probe.constants import BASELINES, ENCODER_KIND, RANDOM_POLICY, RAW, SCRATCH, TRANSFER_STEPS, UNTRAINED
+from probe.constants import (
+    BASELINES,
+    COMPARING_SAC_STEPS,
+    ENCODER_KIND,
+    RANDOM_POLICY,
+    RAW,
+    SCRATCH,
+    TRANSFER_STEPS,
+    UNTRAINED,
+)
 from probe.errors import ProbeError
 from probe.memory import check_memory
 from probe.runs.learner import Demand, Learner, Options, Work
@@ -20,8 +29,10 @@ from probe.tasks.task import Task
 
 if TYPE_CHECKING:
     from probe.training.heads.base import HeadRuns
+    from probe.training.heads.returns import Learned
 
 _LIVE_RUNS_PER_JOB = 8
+_TWIN_SEEDS = 2**30  # so that a twin never has the weights that its encoder started from
 
 
 class HeadLearner(Learner):
@@ -31,7 +42,7 @@ class HeadLearner(Learner):
         smaller_buffer: The setting that saves memory.
     """
 
-    takes = ("settings", "fine_tune")
+    takes = ("settings", "fine_tune", "test")
     baselines = BASELINES
     usual_baselines = (UNTRAINED, RAW, RANDOM_POLICY)
     steps_worth_timing = 20_000
@@ -39,7 +50,7 @@ class HeadLearner(Learner):
 
     @classmethod
     def plan(cls, arm: Arm, task: Task, seed: int, options: Options) -> list[Run]:
-        from probe.runs.network_arms import with_frames
+        from probe.tasks.registry import with_frames
         from probe.training.heads.algorithms import settings_of
 
         steps = options.steps or TRANSFER_STEPS
@@ -75,7 +86,7 @@ class HeadLearner(Learner):
             settings["lanes"] = 1
 
         def runs_of(seed: int) -> "HeadRuns":
-            agent = given if arm.kind == ENCODER_KIND else untrained(given, seed)
+            agent = given if arm.kind == ENCODER_KIND else untrained(given, _TWIN_SEEDS + seed)
             if arm.kind == SCRATCH or arm.adapter.fine_tune:
                 return unfrozen_runs(self.name, task, agent, layer, settings, run.steps)
             return frozen_runs(self.name, task, frozen_features(agent, layer, device), settings, run.steps)
@@ -83,18 +94,10 @@ class HeadLearner(Learner):
         return runs_of(0) if arm.kind == ENCODER_KIND else EachSeed(runs_of)
 
     def learn(self, runs: Sequence[Run], folder: Path, device: str) -> Iterator[list[Outcome]]:
-        from probe.training.heads.inputs import survey
-
         opened, by_seed = self.open(runs[0], device), {run.seed: run for run in runs}
         self._check_fit(runs[0], opened.memory(list(by_seed)))
         for seed, learned in opened.learn(list(by_seed)):
-            run, extras = by_seed[seed], {"feature_scale": learned.feature_scale}
-            if learned.error:
-                record = run.record(extras, error=learned.error, retry=learned.may_pass)
-            else:
-                extras |= {"episodes": learned.episodes, "rewarded_steps": learned.rewarded_steps}
-                record = run.record(extras, score=fmean(learned.curve), curve=list(learned.curve))
-            yield [Outcome(run, replace(record, ceiling=survey(run.task).ceiling))]
+            yield [Outcome(by_seed[seed], record_of(by_seed[seed], learned))]
 
     def group(self, run: Run, device: str) -> Hashable:
         return run.key.record
@@ -121,12 +124,32 @@ class HeadLearner(Learner):
         return super().demand(run, count)._replace(jobs=-(-count // together), memory=memory, work=[work])
 
 
+def record_of(run: Run, learned: "Learned") -> RunRecord:
+    """What a head's run came to, with its returns on the run's tests."""
+    from probe.tasks.registry import with_frames
+    from probe.training.heads.inputs import survey
+    from probe.training.heads.playing import mean_return
+
+    extras: dict[str, Any] = {"feature_scale": learned.feature_scale}
+    if learned.error:
+        return run.record(extras, error=learned.error, retry=learned.may_pass)
+    extras |= {"episodes": learned.episodes, "rewarded_steps": learned.rewarded_steps}
+    ceilings = [survey(task).ceiling for task in (run.task, *run.tests)]
+    ceiling = None if None in ceilings else max(map(float, filter(None, ceilings)), default=0.0)
+    record = run.record(extras, score=fmean(learned.curve), curve=list(learned.curve), ceiling=ceiling)
+    frames = arm_of(run).frames
+    return run.tested(
+        record, lambda task: mean_return(learned.policy, with_frames(task, frames), run.seed, run.steps)
+    )
+
+
 class Dqn(HeadLearner):
     name, smaller_buffer = "dqn", "capacity=N or lanes=1"
 
 
 class Sac(HeadLearner):
-    name, smaller_buffer = "sac", "buffer_size=N"
+    name, smaller_buffer = "sac", "buffer_size=N or lanes=1"
+    racing_steps = COMPARING_SAC_STEPS
 
 
 class Ppo(HeadLearner):

@@ -25,7 +25,7 @@ OWN_FACTS = ("network", "hidden_layers", "shape")
 
 def framed(task: Task, frames: str | None = None) -> Task:
     """`task`, with the Atari frames that Rainbow learns from."""
-    from probe.runs.network_arms import with_frames  # here, as the maze needs no Gymnasium
+    from probe.tasks.registry import with_frames  # here, as the maze needs no Gymnasium
 
     # The replay buffer cannot hold the libraries' stacks, which start again within a game.
     return with_frames(task, "deepmind" if frames in LIBRARY_FRAMES else frames or OUR_FRAMES)
