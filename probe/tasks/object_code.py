@@ -114,6 +114,10 @@ class ObjectCode:
         if isinstance(reduced, str):
             return reduced
         state = reduced[2] if len(reduced) > 2 else None
-        if isinstance(state, dict):  # Gymnasium notes here the seed that it drew by chance
-            state = {name: one for name, one in state.items() if name != "_np_random_seed"}
+        if isinstance(
+            state, dict
+        ):  # Gymnasium makes an environment's or a space's generator at its first use
+            state = {
+                name: one for name, one in state.items() if name not in ("_np_random", "_np_random_seed")
+            }
         return reduced[:2], state, [list(items or ()) for items in reduced[3:5]]

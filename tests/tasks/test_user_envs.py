@@ -120,6 +120,15 @@ def test_objects_differ_by_values_that_the_trial_does_not_reach():
     assert limited(500) == limited(500) != limited(501)
 
 
+def test_using_an_object_does_not_change_its_identity():
+    notebook = {"__name__": "__main__"}
+    exec(paying("self.action_space.sample() * 0"), notebook)
+    before = GivenEnv.of(notebook["Mine"])
+    rewards(before, [0])
+    notebook["Mine"].action_space.sample()
+    assert GivenEnv.of(notebook["Mine"]).identity == before.identity
+
+
 IDENTITIES = """
 import gymnasium, numpy as np, pathlib
 from probe.tasks.registry import find_task
