@@ -21,6 +21,7 @@ test-slurm: .venv/installed-dev
 	$(BIN)/pytest -m slurm
 
 # Each library has an environment of its own. It sees .venv's packages too, so PyTorch is installed once.
+# A line "# pip: FLAGS" in its list of requirements gives pip those flags.
 LIBRARIES := $(basename $(notdir $(wildcard tests/libraries/*.txt)))
 
 test-libraries: $(LIBRARIES:%=.venv/libraries/%/installed)
@@ -31,7 +32,8 @@ test-libraries: $(LIBRARIES:%=.venv/libraries/%/installed)
 .venv/libraries/%/installed: tests/libraries/%.txt .venv/installed-dev
 	$(BIN)/python -m venv --clear --without-pip $(@D)
 	$(BIN)/python -c '$(PRINT_PACKAGES)' > "$$($(@D)/bin/python -c '$(PRINT_PACKAGES)')/shared.pth"
-	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts --requirement $< $$(grep '^torch==' constraints.txt)
+	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts $$(sed -n 's/^# pip: //p' $<) \
+		--requirement $< $$(grep '^torch==' constraints.txt)
 	touch $@
 
 # The oldest supported release of every library, and then the newest. conda-forge has CPU builds of PyTorch.

@@ -56,7 +56,7 @@ def _alternatives(agent: Agent, env: gymnasium.Env) -> Iterator[tuple[str, Seque
 
 
 def _returns(actor: Actor, episodes: int, seed: int, what: str) -> list[float]:
-    with acting(actor) as (env, agent):
+    with acting(actor, finds_activation=False) as (env, agent):
         policy = policy_of(actor, agent, env, seed) if agent else None
         played = islice(returns(env, policy, 0, seed), episodes)
         return list(track(played, episodes, f"Playing with {what}"))
@@ -112,7 +112,7 @@ def check(actor: Actor, episodes: int, seed: int = 0) -> dict[str, Any]:
     """
     if episodes < 2:
         raise ProbeError("Comparing returns takes at least 2 episodes.")
-    with acting(actor) as (env, agent):
+    with acting(actor, finds_activation=False) as (env, agent):
         assert agent is not None
         alternatives, settled = dict(_alternatives(agent, env)), agent.conventions.settled
     current = _returns(actor, episodes, seed, "what is assumed")

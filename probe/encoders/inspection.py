@@ -97,12 +97,13 @@ def describe(
         return _describe_arrays(path, sampling.reading)
     if sampling.env in (None, MAZE_ID) and not check_episodes:
         with sampled(sampling) as transitions:
-            return describe_agent(load_agent(path, options, transitions.example if transitions else None))
+            example = transitions.example if transitions else None
+            return describe_agent(load_agent(path, options, example, asks=False))
     from probe.encoders.checking import check
     from probe.encoders.playing import Actor, acting
 
     actor = Actor(str(sampling.env), path, options, maze=sampling.maze)
-    with acting(actor) as (_, agent):
+    with acting(actor, finds_activation=not check_episodes) as (_, agent):
         assert agent is not None
         description = describe_agent(agent)
     if check_episodes:

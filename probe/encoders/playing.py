@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -119,17 +119,21 @@ def action_count(env: gymnasium.Env) -> int | None:
     return int(env.action_space.n) if isinstance(env.action_space, spaces.Discrete) else None
 
 
-def env_example(env: gymnasium.Env) -> Example:
+def env_example(env: gymnasium.Env, env_id: str | None = None) -> Example:
+    """With `env_id`, a network whose activation is unknown is played there to find it."""
     steps = islice(walk(env, None, 1, 0), 0, 4 * EXAMPLE_ROWS, 4)
     observations = np.stack([step.observation for step in steps])
     check_observations(observations.shape[1:], observations.dtype)
     width = math.prod(env.action_space.shape) if isinstance(env.action_space, spaces.Box) else None
-    return Example(observations, action_count(env), width)
+    return Example(observations, action_count(env), width, env_id)
 
 
 @contextmanager
-def acting(actor: Actor) -> Iterator[tuple[gymnasium.Env, Agent | None]]:
-    """The environment, with the observations that the agent was trained on."""
+def acting(actor: Actor, finds_activation: bool = True) -> Iterator[tuple[gymnasium.Env, Agent | None]]:
+    """The environment, with the observations that the agent was trained on.
+
+    With `finds_activation`, one that is unknown is first looked for by brief play.
+    """
     if actor.maze and actor.env_id != MAZE_ID:
         raise ProbeError(f"--maze goes with --env {MAZE_ID}.")
     frames = parse_overrides(actor.options.assume).get("atari")
@@ -138,7 +142,9 @@ def acting(actor: Actor) -> Iterator[tuple[gymnasium.Env, Agent | None]]:
     agent = None
     try:
         if actor.checkpoint or actor.options.model:
-            agent = load_agent(actor.checkpoint, actor.options, env_example(env))
+            # Returns and recorded actions can be judged by themselves, so a guess will do.
+            example = env_example(env, env_id if finds_activation and not actor.maze else None)
+            agent = load_agent(actor.checkpoint, actor.options, example, asks=False)
             if is_atari(env_id) and agent.conventions["atari"] not in (None, frames or "deepmind"):
                 env.close()
                 env = make_env(env_id, agent.conventions["atari"])
@@ -156,6 +162,12 @@ def returns(env: gymnasium.Env, policy: Policy | None, epsilon: float, seed: int
         if step.terminated or step.truncated:
             yield total
             total = 0.0
+
+
+def brief_returns(env_id: str, agent: Agent | None, episodes: int, longest: int) -> list[float]:
+    """Of a few short episodes, with its likeliest actions or with random ones."""
+    with closing(gymnasium.wrappers.TimeLimit(make_env(env_id), longest)) as env, one_thread():
+        return list(islice(returns(env, Greedy(agent, env) if agent else None, 0, 0), episodes))
 
 
 def spread(scores: Sequence[float]) -> float | None:

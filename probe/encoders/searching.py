@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from probe.encoders.formats import NETWORK_CONTAINERS
+from probe.encoders.formats import checkpoint_in, holds_network
 from probe.encoders.maze_checkpoint import read_checkpoint
 from probe.encoders.rainbow_checkpoint import read_rainbow
 from probe.encoders.series import PathPattern
@@ -21,13 +21,14 @@ SUFFIXES = (".pt", ".pth", ".h5", ".npz")
 MOST_SEARCHED = 100_000
 _MOST_GLANCED_AT = 300
 # Libraries save these beside their networks.
-_NOT_NETWORKS = ("metrics.pth", "optimizer.pt", "target_model.pt", "evaluations.npz")
+_NOT_NETWORKS: tuple[str, ...] = ("metrics.pth", "optimizer.pt", "target_model.pt", "evaluations.npz")
+_NOT_NETWORKS += ("algorithm_state.pkl", "class_and_ctor_args.pkl", "state.pkl", "replay_buffer.pkl")
 _NOT_SEARCHED = ("site-packages", "__pycache__", "snapshots")
 
 
 def _holds_network(path: Path) -> bool:
     with suppress(ProbeError):
-        return container_of(path) in NETWORK_CONTAINERS
+        return holds_network(path)
     return False
 
 
@@ -36,7 +37,7 @@ def _holds_encoder(path: Path) -> bool:
     try:
         container = container_of(path)
         if container not in ("hdf5", "npz"):
-            return container in NETWORK_CONTAINERS
+            return holds_network(path)
         with open_arrays(path) as arrays:
             return "features" in arrays or bool(read_checkpoint(path) or read_rainbow(path))
     except ProbeError as error:
@@ -99,6 +100,8 @@ def files_in(folder: Path, pattern: PathPattern | None = None) -> list[Path]:
             )
     elif not pattern:
         files = sorted(folder.glob(f"{'[0-9a-f]' * 16}/*.pt"))  # a study's, by fingerprint
+    if not (files or pattern) and (checkpoint := checkpoint_in(folder)):
+        return [checkpoint]
     files = files or _below(folder, pattern)
     if not files:
         raise ProbeError(f"{folder} holds no checkpoints or features files. Make some with `probe train`.")

@@ -33,13 +33,14 @@ _MARKS = {
     ],
 }
 _BARE = {"seed": rf"(?:^(?=\d+$)|{_START}s)(\d{{1,15}}){_END}", "step": rf"{_START}({_COUNT}){_END}"}
+_SAMPLE_FACTORY = re.compile(r"^(?:checkpoint|best)_\d{9}_(\d{1,15})(?!\d)")  # updates, and then steps
 _METRIC = re.compile(
     rf"(?i){_START}(?:(?:val|eval|test|train|mean|avg|best|ep|episode)[_-]?)*"
     r"(?:ret(?:urn)?|rew(?:ard)?|score|loss|acc(?:uracy)?|success(?:_rate)?)(?:_mean)?"
     rf"[_=]?\[?-?\d+(\.\d+)?(?:e-?\d+)?\]?{_END}"
 )
 _PARTS_SEARCHED = {"seed": 4, "step": 2}  # further up, a folder's name is about something else
-_USUAL_WORDS = r"rl|models?|checkpoints?|ckpts?|weights|saved"
+_USUAL_WORDS = r"rl|models?|checkpoint_p0|checkpoints?|ckpts?|weights|saved"
 _STAGE_WORDS = r"best|final|last|latest"
 _FIELDS = {"{spec}": "([^/]+)", "{seed}": r"(\d{1,15})", "{step}": f"({_COUNT})"}
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*"}
@@ -109,7 +110,8 @@ def _marks(name: str, parts: list[str], recorded: int | None) -> list[tuple[int,
     found, end = [], len("/".join(parts))
     for part in reversed(parts[-_PARTS_SEARCHED[name] :]):
         start = end - len(part)
-        matches = [match for mark in _MARKS[name] for match in re.finditer(mark, part)]
+        matches = list(_SAMPLE_FACTORY.finditer(part)) if name == "step" else []
+        matches = matches or [match for mark in _MARKS[name] for match in re.finditer(mark, part)]
         if not matches:
             matches = [one for one in re.finditer(_BARE[name], part) if _number(one[1]) == recorded]
         for match in sorted(matches, key=re.Match.start, reverse=True):

@@ -53,6 +53,26 @@ class Residual(nn.Module):
         return x + self.second(self.first(x.relu()).relu())
 
 
+class ChannelNorm(nn.LayerNorm):
+    """A LayerNorm over the channels of each pixel."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.movedim(1, -1)).movedim(-1, 1)
+
+
+class SamePadding(nn.Module):
+    """The zeros of TensorFlow's SAME: enough for a kernel to cover every pixel, with any odd one last."""
+
+    def __init__(self, kernel_size: Sequence[int], stride: int) -> None:
+        super().__init__()
+        self.kernel_size, self.stride = tuple(kernel_size), stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        sides = zip(x.shape[:1:-1], self.kernel_size[::-1], strict=True)
+        totals = [max(span - (side % self.stride or self.stride), 0) for side, span in sides]
+        return functional.pad(x, [part for total in totals for part in (total // 2, total - total // 2)])
+
+
 class Part(NamedTuple):
     """One array of an observation. With `classes`, each value is one of so many, and becomes one-hot."""
 
@@ -63,10 +83,16 @@ class Part(NamedTuple):
 
 
 class Parts(nn.Module):
-    """Cuts a row into the arrays that were joined to make it, encodes each, and joins their features."""
+    """Cuts a row into the arrays that were joined to make it, encodes each, and joins their features.
 
-    def __init__(self, parts: Sequence[Part], encoders: Sequence[nn.Module]) -> None:
+    With `is_extractor`, those features are a layer of their own.
+    """
+
+    def __init__(
+        self, parts: Sequence[Part], encoders: Sequence[nn.Module], is_extractor: bool = False
+    ) -> None:
         super().__init__()
+        self.is_extractor = is_extractor
         self.parts = list(parts)
         self.encoders = nn.ModuleList(encoders)
 

@@ -102,8 +102,7 @@ class Chain(nn.Module, Network):
         def hidden(layers: Sequence[Layer]) -> list[str]:
             return [layer.name for layer in layers if layer.activation is not None]
 
-        has_extractor = any(list(parts.parameters()) for parts in self._parts())
-        shared = [EXTRACTOR] * has_extractor + hidden(trunk)
+        shared = [EXTRACTOR] * bool(self._parts()) + hidden(trunk)
         last = {name: (shared + hidden(streams.get(name, [])))[-1:] for name in (VALUE, ADVANTAGE, POLICY)}
         joins = last[VALUE] + last[ADVANTAGE] if ADVANTAGE in streams else []
         self.joins = joins if len(set(joins)) == 2 else []
@@ -120,8 +119,8 @@ class Chain(nn.Module, Network):
             self.has_critic = len(streams[VALUE][-1].affine.weight) == 1
 
     def _parts(self) -> list[Parts]:
-        """What encodes the parts of a dict observation, if anything does."""
-        return [module for module in self.modules() if isinstance(module, Parts)]
+        """What encodes the parts of a dict observation, if that has weights."""
+        return [module for module in self.modules() if isinstance(module, Parts) and module.is_extractor]
 
     def module(self) -> nn.Module:
         return self

@@ -31,6 +31,7 @@ LIBRARY_FRAMES = ("sb3", "cleanrl", "tianshou", "pfrl")  # each differs a little
 ATARI_FRAMES = ("deepmind", "kaixhin", "rgb", *LIBRARY_FRAMES)
 # These change what is done with a network, and not what it computes from an observation.
 OUTSIDE_THE_FUNCTION = ("gamma", "atari", "part", "stored", "squash", "masks", "statistics", "keys")
+SAME = "same"  # a padding
 _LONGEST_SHOWN = 8
 
 
@@ -55,6 +56,13 @@ def _numbers(expected: str, kind: type, low: float, high: float, count: int | No
     return _Syntax(expected, parse)
 
 
+_PADDING = _numbers("one padding from 0 to 64 per convolution, or same, such as 1,0,same", int, 0, 64, 1)
+
+
+def _paddings(text: str) -> list[int | str]:
+    return [SAME if part.strip().lower() == SAME else _PADDING.parse(part) for part in text.split(",")]
+
+
 _SYNTAX = {
     "scale": _numbers("a positive number to divide observations by, such as 255", float, 1e-9, 1e9, 1),
     "mean": _numbers("one number, or one per channel", float, -1e30, 1e30),
@@ -69,9 +77,10 @@ _SYNTAX = {
     "layout": _choice("chw", "hwc"),
     "resize": _numbers("a height and a width up to 1024, such as 224,224", int, 1, 1024, 2),
     "strides": _numbers("one stride from 1 to 64 per convolution, such as 4,2,1", int, 1, 64),
-    "padding": _numbers("one padding from 0 to 64 per convolution, such as 1,0,0", int, 0, 64),
+    "padding": _Syntax(_PADDING.expected, _paddings),
     "pooling": _numbers("one size of max pooling per convolution, such as 2,1,1", int, 1, 64),
     "activation": _choice(*ACTIVATIONS),
+    "branch": _choice("first", "last"),
     "norm": _choice("before", "after"),
     "atoms": _numbers("the number of atoms per action, such as 51", int, 1, 100_000, 1),
     "distribution": _choice("categorical", "quantiles"),
@@ -89,7 +98,7 @@ _SYNTAX = {
 
 class Convention(NamedTuple):
     value: Any
-    source: Literal["read", "assumed", "given"]
+    source: Literal["read", "assumed", "tested", "given"]
 
     @property
     def text(self) -> str:

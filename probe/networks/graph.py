@@ -10,6 +10,7 @@ from probe.networks.roles import POLICY, SPREAD, VALUE, distinguishing, role
 Kind = Literal["weighted", "activation", "pointwise", "norm", "view", "other"]
 LAST_HIDDEN = "last_hidden"
 TANH, SOFTMAX, BOUND, CHOICE = "tanh", "softmax", "bound", "argmax"
+JOIN = "concat"
 SQUASHES = (TANH, SOFTMAX, BOUND)  # what a policy may end in
 
 
@@ -20,7 +21,7 @@ class Operation(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     layer: str = ""
-    function: str = ""  # one of `SQUASHES` or `CHOICE`, if it is
+    function: str = ""  # one of `SQUASHES`, `CHOICE` or `JOIN`, if it is
 
 
 class Returned(NamedTuple):
@@ -115,6 +116,15 @@ def _last_step(operations: Sequence[Operation], skipping: Sequence[Kind]) -> Ope
     return next((operation for operation in reversed(operations) if operation.kind not in skipping), None)
 
 
+def _chosen_by(leading: Sequence[Operation]) -> tuple[str, ...]:
+    """If these operations end in choosing an action, or one for each of its parts, what they choose by."""
+    last = _last_step(leading, ["view"])
+    if last and last.function == JOIN:
+        parts = [_chosen_by(_leading_to(value, leading)) for value in last.inputs]
+        return sum(parts, ()) if all(parts) else ()
+    return last.inputs[:1] if last and last.function == CHOICE else ()
+
+
 def _policy_output(operations: Sequence[Operation], returned: Sequence[Returned]) -> int:
     """The first, unless that is a state's value and a later one comes from another head."""
     heads = [[head.name for head in _heads(_leading_to(one.value, operations))] for one in returned]
@@ -124,8 +134,7 @@ def _policy_output(operations: Sequence[Operation], returned: Sequence[Returned]
         {role(one.key)} if role(one.key) else {jobs.get(name) for name in names}
         for one, names in zip(returned, heads, strict=True)
     ]
-    last = _last_step(_leading_to(returned[0].value, operations), ["view"])
-    if returned[0].width > 1 or POLICY in roles[0] or (last and last.function == CHOICE):
+    if returned[0].width > 1 or POLICY in roles[0] or _chosen_by(_leading_to(returned[0].value, operations)):
         return 0
     for index, one in enumerate(returned):
         is_other_head = heads[index] != heads[0] and set(heads[index]) <= set(ends)
@@ -167,10 +176,10 @@ def find_layers(
 
     chosen = _policy_output(operations, returned)
     leading = _leading_to(returned[chosen].value, operations)
-    last = _last_step(leading, ["view"])
-    if last and last.function == CHOICE:
-        values[OUTPUT] = last.inputs[:1]
-        leading = _leading_to(last.inputs[0], operations)
+    if chosen_by := _chosen_by(leading):
+        values[OUTPUT] = chosen_by
+        needed = {one for value in chosen_by for one in _leading_to(value, operations)}
+        leading = [one for one in operations if one in needed]
     heads = _acting_heads(_heads(leading))
     feeds = tuple(dict.fromkeys(layer.input for layer in heads))
     is_deep = any(layer.feeds_another for layer in _follow(leading)[0])

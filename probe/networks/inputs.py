@@ -1,6 +1,7 @@
 """From stored observations to what a network takes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,11 +38,18 @@ def stored_layout(shape: tuple[int, ...]) -> str:
 
 @dataclass(frozen=True)
 class Example:
-    """A few of the observations that a network is to be fitted to, and what is known of the actions."""
+    """A few of the observations that a network is to be fitted to, and what is known of the actions.
+
+    Attributes:
+        env: The environment, if the user named it, so that the network may be played there.
+        demonstrations: Reads many observations with their actions, which may be the network's own.
+    """
 
     observations: np.ndarray
     action_count: int | None = None  # of discrete actions
     action_width: int | None = None  # of a continuous action
+    env: str | None = None
+    demonstrations: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -100,6 +100,8 @@ class Agent:
     readable: bool = True  # if its operations are not, the fingerprint goes by its outputs on a few inputs
     samples: bool = False  # whether its library draws its actions when it evaluates it
     spread: Spread | None = None
+    activation_is_habit: bool = False  # it is guessed from what such networks usually have
+    activation_is_open: bool = False  # and they have no usual one
 
     @property
     def has_q_values(self) -> bool:

@@ -15,13 +15,13 @@ from torch import Tensor
 
 from probe.errors import ProbeError
 from probe.networks.agent import seeded
-from probe.networks.graph import BOUND, CHOICE, SOFTMAX, TANH, Kind, Operation, Returned, find_layers
+from probe.networks.graph import BOUND, CHOICE, JOIN, SOFTMAX, TANH, Kind, Operation, Returned, find_layers
 from probe.networks.identity import Computation
 from probe.networks.initialising import gain_by_name, redraw
 from probe.networks.network import OUTPUT, Network, in_fixed_batches
+from probe.networks.onnx_signature import WEIGHTED, Signature, signature_of, sizes, without_sampling
 
-_WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "RNN"}
-_FUNCTIONS = {"Tanh": TANH, "Softmax": SOFTMAX, "LogSoftmax": SOFTMAX, "ArgMax": CHOICE}
+_FUNCTIONS = {"Tanh": TANH, "Softmax": SOFTMAX, "LogSoftmax": SOFTMAX, "ArgMax": CHOICE, "Concat": JOIN}
 _FUNCTIONS |= dict.fromkeys(["Sigmoid", "Clip"], BOUND)
 _KINDS: dict[Kind, set[str]] = {
     "activation": {"Tanh", "Softmax", "LogSoftmax"}
@@ -33,44 +33,8 @@ _KINDS: dict[Kind, set[str]] = {
 }
 
 
-def _inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    constants = {tensor.name for tensor in model.graph.initializer}
-    return [value for value in model.graph.input if value.name not in constants]
-
-
-def _sizes(value: onnx.ValueInfoProto) -> list[int]:
-    """For a batch of one."""
-    return [dim.dim_value or 1 for dim in value.type.tensor_type.shape.dim]
-
-
-def _memories(model: onnx.ModelProto) -> dict[str, str]:
-    """A recurrent model takes its state after the observation, and returns the next state last."""
-    inputs, outputs = _inputs(model), list(model.graph.output)
-    states = inputs[1:]
-    following = outputs[max(len(outputs) - len(states), 1) :]
-    recurs = any(node.op_type in ("LSTM", "GRU", "RNN") for node in model.graph.node)
-    returns_them = [len(_sizes(one)) for one in states] == [len(_sizes(one)) for one in following]
-    if not inputs or (states and not (recurs and returns_them)):
-        raise ProbeError(
-            f"The model has {len(inputs)} inputs ({', '.join(value.name for value in inputs)}), "
-            "and not just the observation. Wrap it in a function that supplies the others, for --model."
-        )
-    return {state.name: output.name for state, output in zip(states, following, strict=True)}
-
-
-def model_input(model: onnx.ModelProto) -> onnx.ValueInfoProto:
-    """The observation."""
-    _memories(model)
-    return _inputs(model)[0]
-
-
-def declared_shape(model: onnx.ModelProto) -> tuple[int | None, ...]:
-    """The input's, batch first, with None where any size will do."""
-    return tuple(dim.dim_value or None for dim in model_input(model).type.tensor_type.shape.dim)
-
-
-def _operations(model: onnx.ModelProto) -> list[Operation]:
-    dependent, operations = {model_input(model).name}, list[Operation]()
+def _operations(model: onnx.ModelProto, signature: Signature) -> list[Operation]:
+    dependent, operations = {value.name for value in signature.observations}, list[Operation]()
     for node in model.graph.node:
         inputs = tuple(value for value in node.input if value in dependent)
         if not inputs or node.op_type == "Shape":
@@ -78,7 +42,7 @@ def _operations(model: onnx.ModelProto) -> list[Operation]:
         dependent.update(node.output)
         kind: Kind = next((kind for kind, types in _KINDS.items() if node.op_type in types), "other")
         layer = ""
-        if node.op_type in _WEIGHTED and node.input[1] not in dependent:
+        if node.op_type in WEIGHTED and node.input[1] not in dependent:
             weight = node.input[1]
             kind, layer = (
                 "weighted",
@@ -95,17 +59,16 @@ class OnnxNetwork(Network):
     """`inputs` must be a batch that the model takes."""
 
     def __init__(self, model: onnx.ModelProto, inputs: Tensor) -> None:
-        self.model, self.input_shape = model, tuple(inputs.shape[1:])
-        self._memories = _memories(model)
+        (self.model, self.samples), self.input_shape = without_sampling(model), tuple(inputs.shape[1:])
+        self.signature = signature_of(self.model)
+        self._memories, outputs = self.signature.memories, self.signature.outputs
         self._remembered: dict[str, np.ndarray] | None = None
-        outputs = [value for value in model.graph.output if value.name not in self._memories.values()]
-        returned = [Returned(one.name, math.prod(_sizes(one)[1:]), one.name) for one in outputs]
-        self.layers = find_layers(_operations(model), returned)
-        self.returns_several, self.is_recurrent = len(outputs) > 1, bool(self._memories)
+        returned = [Returned(one.name, math.prod(sizes(one)[1:]), one.name) for one in outputs]
+        self.layers = find_layers(_operations(self.model, self.signature), returned)
+        self.returns_several = self.samples or len(model.graph.output) - len(self._memories) > 1
+        self.is_recurrent = bool(self._memories)
         self.default_layer, self.profile = self.layers.default, self.layers.profile
-        self._input, self._fixed = model_input(model), (declared_shape(model) or [None])[0]
-        if self._memories:
-            self._fixed = self._fixed or 1
+        self._fixed = (self.signature.shape or [None])[0] or (1 if self._memories else None)
         self._values = {OUTPUT: (outputs[self.layers.returned].name,)} | self.layers.values
         self._session = self._start()
         self.shapes = {name: tuple(value.shape[1:]) for name, value in self.run(inputs, self._values).items()}
@@ -115,7 +78,7 @@ class OnnxNetwork(Network):
         opened = copy.deepcopy(self.model)
         wanted = {value for values in self._values.values() for value in values} | {self.layers.first_input}
         for name in sorted(
-            filter(None, wanted - {self._input.name, *(one.name for one in opened.graph.output)})
+            filter(None, wanted - {one.name for one in (*opened.graph.input, *opened.graph.output)})
         ):
             opened.graph.output.add(name=name)
         options = onnxruntime.SessionOptions()
@@ -123,13 +86,7 @@ class OnnxNetwork(Network):
         return onnxruntime.InferenceSession(opened.SerializeToString(), options, ["CPUExecutionProvider"])
 
     def _run_batch(self, inputs: Tensor, layers: dict[str, tuple[str, ...]]) -> dict[str, Tensor]:
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(self._input.type.tensor_type.elem_type)
-        found = {self._input.name: inputs.numpy().astype(dtype, copy=False)}
-        found |= self._remembered or {
-            one.name: np.zeros(_sizes(one), dtype)
-            for one in self.model.graph.input
-            if one.name in self._memories
-        }
+        found = self.signature.feed(inputs.numpy()) | (self._remembered or {})
         names = list(
             {*self._memories.values(), *(one for values in layers.values() for one in values)} - set(found)
         )
@@ -174,7 +131,7 @@ class OnnxNetwork(Network):
         twin.model = copy.deepcopy(self.model)
         with seeded(seed):
             for node in twin.model.graph.node:
-                if node.op_type in _WEIGHTED:
+                if node.op_type in WEIGHTED:
                     _draw(node, twin.model.graph, self.init)
         twin._session = twin._start()
         return twin

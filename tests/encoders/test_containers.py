@@ -217,7 +217,7 @@ def test_refusals_name_what_blocked_them(tmp_path):
     with pytest.raises(ProbeError, match=blocked_by("newer pickle protocol") + ".*--trust"):
         load(saved(tmp_path, content, pickle_protocol=4), VECTORS)
     (tmp_path / "buffer.pkl").write_bytes(pickle.dumps(OrderedDict()))
-    with pytest.raises(ProbeError, match="plain pickle"):
+    with pytest.raises(ProbeError, match="no network's weights"):
         load(tmp_path / "buffer.pkl", VECTORS, trust=True)
     with pytest.raises(ProbeError, match=r"no network's weights\. It holds: steps, rewards"):
         load(saved(tmp_path, {"steps": [1], "rewards": [[0.5]]}), VECTORS, trust=True)

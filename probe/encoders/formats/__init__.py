@@ -1,20 +1,45 @@
 """Checkpoints, recognised by their content. A new layout is a module and an entry in `_LAYOUTS`."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+import re
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from probe.encoders.formats import cleanrl, d3rlpy, kaixhin, pfrl, plain, rsl_rl, sb3, tianshou, torch_ac
+from probe.encoders.formats import (
+    cleanrl,
+    d3rlpy,
+    flax,
+    kaixhin,
+    keras,
+    pfrl,
+    plain,
+    rl_games,
+    rllib,
+    rsl_rl,
+    sample_factory,
+    sb3,
+    tianshou,
+    torch_ac,
+    unity,
+)
+from probe.encoders.formats.activations import settle_activation
 from probe.encoders.formats.assembly import assemble
 from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.checks import checked
+from probe.encoders.formats.configs import Config, read_activation
 from probe.encoders.formats.factory import call_factory, fill
-from probe.encoders.formats.normalisation import use_stored
+from probe.encoders.formats.keras_file import read_keras
+from probe.encoders.formats.kernels import weights_in
+from probe.encoders.formats.msgpack_file import read_msgpack
+from probe.encoders.formats.normalisation import are_declined, use_stored
+from probe.encoders.formats.npz import read_npz
+from probe.encoders.formats.orbax import read_orbax
 from probe.encoders.formats.own import own_agent, own_rainbow
+from probe.encoders.formats.pickles import read_inert
 from probe.encoders.formats.program_fitting import fit
 from probe.encoders.formats.programs import (
     load_exported,
@@ -38,17 +63,32 @@ from probe.store.containers import Container, container_of, reading
 
 _LAYOUTS = (kaixhin, sb3, tianshou, pfrl, torch_ac, cleanrl)
 _PROGRAMS = {"torchscript": load_torchscript, "pt2": load_exported, "onnx": load_onnx}
-_WEIGHTS = ("torch", "legacy", "safetensors", "sb3", "d3")
-NETWORK_CONTAINERS = (*_WEIGHTS, *_PROGRAMS)
+_ARRAYS: dict[Container, Callable[[Path], object]] = {
+    "msgpack": read_msgpack,
+    "orbax": read_orbax,
+    "weights-npz": read_npz,
+    "pickle": lambda path: read_inert(path.read_bytes()),
+}
+_WEIGHTS = ("torch", "legacy", "safetensors", "sb3", "d3", "keras", "orbax", "weights-npz")
+_SORTED = ("safetensors", "msgpack", "orbax")  # these lose the order of the layers
+_IN_A_FOLDER = (
+    *("_METADATA", "default/_METADATA", "checkpoint", "default/checkpoint"),
+    *(
+        "module_state.pkl",
+        "learner_group/learner/rl_module/*/module_state.pkl",
+        "policies/*/policy_state.pkl",
+    ),
+)
+_SKRL = re.compile(r"_preprocessor$|\.(log_std_parameter|net_container)\b")
+_MOST_SEARCHED_BYTES = 1 << 28
 _FOREIGN = {
     "npy": "is a single array. Save features as np.savez(path, features=...).",
-    "pickle": "is a plain pickle, and not a checkpoint. Save it with torch.save or np.savez.",
     "tar": "is in torch.save's old tar format, which cannot be read safely. "
     "Load it with torch.load(path, weights_only=False) if you trust it, and save it again.",
-    "npz": "holds arrays, and not a network.",
-    "hdf5": "holds arrays, and not a PyTorch network.",
+    "npz": "holds arrays, and not a network. Name weights as in a state dict: fc1.weight, fc1.bias.",
+    "hdf5": "holds arrays, and not a network that Keras saved.",
     "other": "is not a checkpoint that probe knows (torch.save, safetensors, Stable-Baselines3, TorchScript, "
-    "torch.export, ONNX), nor an .npz or .h5 file with `features`.",
+    "torch.export, ONNX, Flax, Keras, RLlib), nor an .npz or .h5 file with `features`.",
 }
 
 
@@ -61,13 +101,27 @@ class LoadOptions:
     model: str | None = None
 
 
+def holds_network(path: Path) -> bool:
+    """Whether a file is a checkpoint, by its content. Pickles and msgpack hold much else, and are opened."""
+    container = container_of(path)
+    if container not in ("pickle", "msgpack"):
+        return container in (*_WEIGHTS, *_PROGRAMS)
+    with suppress(ProbeError), reading(path):
+        if path.stat().st_size <= _MOST_SEARCHED_BYTES:
+            return bool(weights_in(_ARRAYS[container](path), Conventions(), True).layers())
+    return False
+
+
 def checkpoint_in(folder: Path) -> Path | None:
-    """The network in a folder that PFRL has saved an agent to."""
-    return (
-        folder / "model.pt"
-        if (folder / "model.pt").is_file() and (folder / "optimizer.pt").is_file()
-        else None
-    )
+    """The network in a folder that PFRL, Orbax or RLlib has saved one agent to."""
+    if (folder / "model.pt").is_file() and (folder / "optimizer.pt").is_file():
+        return folder / "model.pt"
+    for pattern in _IN_A_FOLDER if folder.is_dir() else ():
+        found = [one for one in folder.glob(pattern) if one.is_file()]
+        with suppress(ProbeError):
+            if len(found) == 1 and container_of(found[0]) in _ARRAYS:
+                return found[0]
+    return None
 
 
 def recorded_keys(source: object, options: LoadOptions) -> str | None:
@@ -84,7 +138,9 @@ def _saved(path: Path, container: Container, trust: bool) -> tuple[Any, dict[str
         return sb3.read_zip(path, trust)
     if container == "d3":
         return d3rlpy.read_d3(path, trust)
-    return load_saved(path, container, trust), None
+    if container == "keras":
+        return read_keras(path)
+    return _ARRAYS[container](path) if container in _ARRAYS else load_saved(path, container, trust), None
 
 
 def _known_layout(weights: Weights, conventions: Conventions) -> Blueprint | None:
@@ -98,17 +154,46 @@ def _known_layout(weights: Weights, conventions: Conventions) -> Blueprint | Non
 
 
 def _blueprint(
-    weights: Weights, d3_settings: dict[str, Any] | None, conventions: Conventions, example: Example | None
+    weights: Weights,
+    path: Path,
+    config: Config,
+    d3_settings: dict[str, Any] | None,
+    conventions: Conventions,
+    example: Example | None,
 ) -> Blueprint:
+    """The network among weights that have PyTorch's names."""
     blueprint = d3rlpy.describe(weights, d3_settings, conventions, example)
     if blueprint:
         return blueprint
+    if "policy" in weights.entries and any(
+        _SKRL.search(name) for name in (*weights.entries, *weights.tensors)
+    ):
+        weights.discard([name for name in weights.tensors if not name.startswith("policy.")])
     weights.unwrap()
     return (
         rsl_rl.describe(weights, conventions, example)
+        or rl_games.describe(weights, config, conventions)
+        or sample_factory.describe(weights, config, conventions, example)
+        or rllib.describe(weights, path, config, conventions, example)
         or _known_layout(weights, conventions)
         or plain.describe(weights, conventions, example)
     )
+
+
+def _use_statistics(
+    weights: Weights, config: Config, conventions: Conventions, example: Example | None
+) -> dict[str, str]:
+    """Standardise observations as the checkpoint and its run's settings say. Returns the doubts."""
+    if sample_factory.is_its(weights):
+        sample_factory.read_scale(config, conventions)
+    setting = config.normalises()
+    doubts = use_stored(weights, conventions, example, setting.value if setting else None)
+    if setting and setting.value and not (conventions["mean"] or are_declined(conventions) or doubts):
+        doubts["mean"] = (
+            f"{setting.source} says {setting.path[-1]}, but the checkpoint has no statistics. "
+            "Give them with --assume mean=... --assume std=..., or use --assume statistics=none"
+        )
+    return doubts
 
 
 def _from_file(path: Path, options: LoadOptions, conventions: Conventions, example: Example | None) -> Agent:
@@ -128,7 +213,7 @@ def _from_file(path: Path, options: LoadOptions, conventions: Conventions, examp
     saved, settings = _saved(path, container, options.trust)
     if isinstance(saved, nn.Module) and not options.model:
         return fit(python_program(saved, "a pickled module"), conventions, example)
-    weights = Weights(saved, conventions, ordered=container != "safetensors")
+    weights = weights_in(saved, conventions, ordered=container not in _SORTED)
     zip_settings = settings if container == "sb3" else None
     if zip_settings:
         sb3.read_init(weights, zip_settings, conventions)
@@ -141,13 +226,37 @@ def _from_file(path: Path, options: LoadOptions, conventions: Conventions, examp
         return _doubting(_from_factory(options.model, weights, conventions, example), doubts)
     weights.discard_targets()
     weights.join_noisy_layers()
+    weights.fold_normed_weights()
     weights.open_memories()
-    doubts = use_stored(weights, conventions, example)
+    blueprint: Blueprint | None
     if zip_settings:
+        doubts = use_stored(weights, conventions, example)
         blueprint = sb3.describe(weights, zip_settings, path, conventions, example)
+    elif blueprint := unity.describe(weights, conventions):
+        doubts = {}
     else:
-        blueprint = _blueprint(weights, settings, conventions, example)
+        config, is_flax = Config(path, saved), weights.channels_last and container != "keras"
+        if is_flax:
+            flax.prepare(weights)
+        doubts = _use_statistics(weights, config, conventions, example)
+        if container == "keras":
+            blueprint = keras.describe(weights, settings or {}, conventions, example)
+        elif is_flax:
+            blueprint = flax.describe(weights, conventions, example)
+        else:
+            blueprint = _blueprint(weights, path, config, settings, conventions, example)
+        read_activation(config, blueprint, weights, conventions)
     return _doubting(assemble(weights, blueprint, conventions, example), doubts)
+
+
+def _with_activation(
+    path: Path, options: LoadOptions, conventions: Conventions, example: Example | None, asks: bool
+) -> Agent:
+    def with_other(name: str) -> Agent:
+        return _from_file(path, options, Conventions({**options.assume, "activation": name}), example)
+
+    agent = _from_file(path, options, conventions, example)
+    return settle_activation(agent, with_other, example, asks) if agent.activation_is_habit else agent
 
 
 def _doubting(agent: Agent, doubts: Mapping[str, str]) -> Agent:
@@ -167,11 +276,13 @@ def load_agent(
     source: Path | str | Function | Checkpoint | RainbowCheckpoint | None,
     options: LoadOptions,
     example: Example | None = None,
+    asks: bool = True,
 ) -> Agent:
     """The agent in `source`, fitted to the observations of `example`.
 
     `source` is a checkpoint, a pretrained model's name such as `timm:resnet18.a1_in1k`, a live module or
-    function, an agent of ours, or None for what `options.model` builds.
+    function, an agent of ours, or None for what `options.model` builds. With `asks`, an activation that
+    nothing settles is refused, and otherwise it is guessed.
     """
     conventions = Conventions(options.assume)
     if isinstance(source, str | Path) and is_model_name(str(source)):
@@ -185,7 +296,7 @@ def load_agent(
         source = checkpoint_in(source) or source
     with reading(source) if isinstance(source, Path) else nullcontext():
         if isinstance(source, Path):
-            agent = _from_file(source, options, conventions, example)
+            agent = _with_activation(source, options, conventions, example, asks)
         elif isinstance(source, Checkpoint):
             agent = own_agent(source, example)
         elif isinstance(source, RainbowCheckpoint):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from probe.encoders.formats.keys import container, position
 from probe.encoders.formats.weights import Weights
+from probe.networks.blocks import ChannelNorm
 from probe.networks.network import Shape
 from probe.networks.roles import shared_depth, words
 
@@ -34,6 +35,7 @@ class Accessory:
     place: str = BEFORE
     layer_is_sure: bool = False
     place_is_sure: bool = False
+    spans_channels: bool = False  # as a LayerNorm does where images have their channels last
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -44,7 +46,7 @@ class Accessory:
         if self.kind == PRELU:
             return side == 0 and self.shape[0] in (1, weight_shape[0])
         # After a convolution, a weight and a bias per channel are a GroupNorm's, of unknown groups.
-        rank = len(weight_shape) - 1 if self.kind == LAYER_NORM else 1
+        rank = len(weight_shape) - 1 if self.kind == LAYER_NORM and not self.spans_channels else 1
         return len(self.shape) == rank and self.shape[0] == weight_shape[side]
 
     def build(self, weights: Weights, convolves: bool, epsilon: float) -> nn.Module:
@@ -52,7 +54,8 @@ class Accessory:
         if self.kind == PRELU:
             module = nn.PReLU(self.shape[0])
         elif self.kind == LAYER_NORM:
-            module = nn.LayerNorm(list(self.shape), epsilon)
+            is_per_pixel = convolves and len(self.shape) == 1
+            module = (ChannelNorm if is_per_pixel else nn.LayerNorm)(list(self.shape), epsilon)
         else:
             batch_norm = nn.BatchNorm2d if convolves else nn.BatchNorm1d
             module = batch_norm(self.shape[0], epsilon, affine="weight" in self.tensors)
@@ -128,7 +131,11 @@ def find_accessories(weights: Weights) -> list[Accessory]:
     for name, tensor in weights.tensors.items():
         modules[container(name)][name.rpartition(".")[2]] = tensor
     kinds = {name: _kind(name, tensors) for name, tensors in modules.items() if name}
-    found = [Accessory(name, kind, modules[name]) for name, kind in kinds.items() if kind]
+    found = [
+        Accessory(name, kind, modules[name], spans_channels=weights.channels_last)
+        for name, kind in kinds.items()
+        if kind
+    ]
     shapes = {name: weights.shape(name) for name in weights.layers()}
     if len(found) > _MOST_PER_LAYER * len(shapes):
         return []

@@ -132,6 +132,9 @@ def assemble(
             f"Read as {blueprint.format}, its layers do not fit ({last_line(error)}). {USE_A_FACTORY}"
         ) from error
     fingerprint = fingerprint_of(_structure(network), network.state_dict().values(), conventions)
+    # Trying each activation takes seconds with convolutions, which nearly all have ReLU.
+    is_habit = blueprint.activation_is_habit and not blueprint.activation_is_fixed and len(shapes[0]) == 2
+    is_habit = is_habit and conventions.is_guess("activation")
     return Agent(
         blueprint.format,
         network,
@@ -142,4 +145,6 @@ def assemble(
         blueprint.white or 1,
         samples=blueprint.samples,
         spread=blueprint.spread,
+        activation_is_habit=is_habit,
+        activation_is_open=is_habit and blueprint.activation_is_open,
     )

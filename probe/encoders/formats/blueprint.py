@@ -21,10 +21,14 @@ class Blueprint:
         streams: Those that follow: `value`, and either `advantage` or `policy`.
         unused: Layers of other networks or heads, which are set aside.
         activation_is_fixed: Whether the library has no other activation for this network.
+        activation_is_habit: Whether `activation` is only what such networks usually have, and no library's.
+        activation_is_open: Whether such networks have no usual one.
         always_relu: Layers that have ReLU whatever the activation.
         endings: For some layers, what follows the linear map in place of the activation.
         front: What makes the first layer's input from an observation, if conventions cannot.
         norm: Whether the library puts its norms `before` or `after` the activation.
+        norms_after: For some norms, the layer that each is known to follow.
+        channels_last: Whether its library flattens images with their channels last, and can pad as SAME.
         white: The first layer's value for a white pixel, where the format has one.
         geometry: The strides and padding, where the format fixes them.
         pools: The pooling that `endings` do, for each convolution.
@@ -42,11 +46,15 @@ class Blueprint:
     unused: Collection[str] = ()
     activation: str = "relu"
     activation_is_fixed: bool = False
+    activation_is_habit: bool = False
+    activation_is_open: bool = False
     always_relu: Collection[str] = ()
     endings: Mapping[str, nn.Module] = field(default_factory=dict)
     front: nn.Module | None = None
     norm: str | None = None
     norm_epsilon: float = 1e-5
+    norms_after: dict[str, str] = field(default_factory=dict)
+    channels_last: bool = False
     white: int | None = 1
     scale_is_read: bool = False
     geometry: Geometry | None = None

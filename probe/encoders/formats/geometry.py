@@ -3,7 +3,9 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from probe.networks.conventions import SAME
 
 Kernels = Sequence[tuple[int, ...]]
 _SEARCHED_DEPTH = 6
@@ -12,7 +14,7 @@ _LARGEST_SIDE = 2000
 
 class Geometry(NamedTuple):
     strides: list[int]
-    padding: list[int]
+    padding: list[Any]  # each a number, or SAME
 
     def __str__(self) -> str:
         return " ".join(f"{name}={','.join(map(str, values))}" for name, values in self._asdict().items())
@@ -55,7 +57,8 @@ class Convolutions(NamedTuple):
     def fit(self, size: Sequence[int], geometry: Geometry) -> bool:
         for kernel, stride, padding, pool in zip(self.kernels, *geometry, self.pools, strict=True):
             size = [
-                (side + 2 * padding - span) // stride + 1 for side, span in zip(size, kernel, strict=True)
+                (side - 1 if padding == SAME else side + 2 * padding - span) // stride + 1
+                for side, span in zip(size, kernel, strict=True)
             ]
             size = [(side + 2 * pool.padding - pool.kernel) // pool.stride + 1 for side in size]
             if min(size) < 1:
@@ -63,15 +66,24 @@ class Convolutions(NamedTuple):
         return self.wanted in (None, math.prod(size))
 
     def search(
-        self, size: Sequence[int], strides: list[int] | None, padding: list[int] | None
+        self, size: Sequence[int], strides: list[int] | None, padding: list[Any] | None, same: bool = False
     ) -> list[Geometry]:
-        """All that fit, the likelier first: even strides, then strides that fall with depth; no padding."""
+        """All that fit, the likelier first: even strides, then strides that fall with depth; no padding.
+
+        With `same`, the only padding that is tried is SAME.
+        """
         spans = [kernel[0] for kernel in self.kernels]
         choices = [range(1, min(span, 4) + 1) for span in spans]
         even = [[min(stride, span) for span in spans] for stride in (1, 2)]
         mixed = [list(one) for one in itertools.product(*choices)] if len(spans) <= _SEARCHED_DEPTH else []
         mixed.sort(key=lambda one: (one != sorted(one, reverse=True), max(one), sum(one)))
-        paddings = [[0] * len(spans), [(span - 1) // 2 for span in spans], [span // 2 for span in spans]]
+        paddings: list[list[Any]] = [
+            [0] * len(spans),
+            [(span - 1) // 2 for span in spans],
+            [span // 2 for span in spans],
+        ]
+        if same:
+            paddings[1:] = [[SAME] * len(spans)]
         options = (
             Geometry(steps, pads)
             for group in ([[strides]] if strides else [even, mixed])

@@ -106,7 +106,7 @@ def _is_encoder(chosen: Head, weights: Weights) -> bool:
 
 def _duels(chosen: Head, value: Head | None, continuous: bool, conventions: Conventions) -> bool:
     """Whether it gives action values, so that any value head is added to it and is no critic."""
-    if "output" in conventions.given:
+    if conventions["output"]:
         return bool(conventions["output"] == Q_VALUES)
     has_atoms = value is not None and value.width > 1
     return not continuous and (chosen.role in (ADVANTAGE, ACTION_VALUE) or has_atoms)
@@ -144,13 +144,15 @@ def describe_head(
     kind = "a plain chain"
     if any(head.shares_trunk(chosen) for head in heads if head is not chosen):
         kind = "a dueling network" if ADVANTAGE in streams else "a network with several heads"
-    activation = "tanh" if signs.spread_vector and continuous else "relu"  # PPO's habit
+    activation = "tanh" if signs.spread_vector and continuous else "relu"  # PPO's, if not ELU or ReLU
     blueprint = Blueprint(
         kind,
         trunk,
         streams,
         output,
         activation=activation,
+        activation_is_habit=True,
+        activation_is_open=activation == "tanh",
         white=None,
         atoms=conventions["atoms"] or 1,
         support=support,

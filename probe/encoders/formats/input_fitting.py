@@ -6,7 +6,7 @@ from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.geometry import Convolutions, Geometry, Pool, published
 from probe.encoders.formats.keys import some
 from probe.errors import ProbeError
-from probe.networks.conventions import Conventions
+from probe.networks.conventions import SAME, Conventions
 from probe.networks.inputs import Example, ShapeMismatch, prepare, settle_inputs, shape_mismatch
 from probe.networks.network import Shape
 
@@ -80,6 +80,9 @@ def _settle_geometry(
     known = blueprint.geometry or published(stack.kernels)
     usual = known or Geometry([1] * depth, [0] * depth)
     usual = Geometry(strides or usual.strides, padding or usual.padding)
+    padded, size = Geometry(usual.strides, [SAME] * depth), (found or _ATARI)[-2:]
+    if blueprint.channels_last and not padding and len(size) == 2 and not stack.fit(size, usual):
+        usual = padded if stack.fit(size, padded) else usual
     side = stack.likely_side(usual)
     if found is None and side is None:
         raise ProbeError("The size of its images cannot be told from the weights. Give --data or --env.")
@@ -90,7 +93,7 @@ def _settle_geometry(
     found = found or (channels, side or 0, side or 0)
     fits = []
     if len(found) == 3 and found[0] == channels:
-        fits = [usual] if known and stack.fit(found[1:], usual) else []
+        fits = [usual] if (known or (strides and padding)) and stack.fit(found[1:], usual) else []
         if fits and blueprint.white is None and not (strides and padding):
             blueprint.doubts["strides"] = (
                 f"[{usual}] is a guess, from the published network with these kernels. "
@@ -98,7 +101,7 @@ def _settle_geometry(
             )
         # The Nature network on images of another size is far likelier a mistake than a new set of strides.
         if not (fits or blueprint.geometry or (known and depth == 3)):
-            fits = stack.search(found[1:], strides, padding)
+            fits = stack.search(found[1:], strides, padding, blueprint.channels_last)
             if fits and not (strides and padding):
                 blueprint.doubts["strides"] = _guess_doubt(fits)
     if not fits:

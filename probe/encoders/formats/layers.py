@@ -10,9 +10,9 @@ from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.keys import position, some
 from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
-from probe.networks.blocks import Memory
+from probe.networks.blocks import Memory, SamePadding
 from probe.networks.chain import Layer
-from probe.networks.conventions import ACTIVATIONS, FEATURES, Conventions
+from probe.networks.conventions import ACTIVATIONS, FEATURES, SAME, Conventions
 from probe.networks.network import ALL_LAYERS, JOINED, OUTPUT
 from probe.networks.noisy import NoisyLinear
 
@@ -48,6 +48,10 @@ def affine(name: str, tensors: dict[str, Tensor], stride: int, padding: int) -> 
 def accessories_of(weights: Weights, blueprint: Blueprint, conventions: Conventions) -> list[Accessory]:
     """The norms and PReLUs of the blueprint's layers. Those of unused layers are set aside with them."""
     found = find_accessories(weights)
+    for one in found:
+        if one.name in blueprint.norms_after:
+            one.layer, one.place = blueprint.norms_after[one.name], BEFORE
+            one.layer_is_sure = one.place_is_sure = True
     weights.discard_modules(
         [*blueprint.unused, *(one.name for one in found if one.layer in blueprint.unused)]
     )
@@ -99,7 +103,17 @@ def _layer(
     convolves = tensors["weight"].ndim == 4
     stride, padding = (conventions[key][depth] if convolves else 0 for key in ("strides", "padding"))
     recurrence = {role: tensors.pop(f"{role}_hh") for role in ("weight", "bias") if f"{role}_hh" in tensors}
-    linear_map = affine(name, tensors, stride, padding)
+    if (
+        blueprint.channels_last
+        and not convolves
+        and depth
+        and len(before := weights.shape(path[depth - 1])) == 4
+    ):
+        tensors["weight"] = tensors["weight"].unflatten(1, (-1, before[0])).mT.flatten(1)
+    kernel = tensors["weight"].shape[2:]
+    if padding == SAME and stride == 1 and kernel[0] == kernel[1] and kernel[0] % 2:
+        padding = kernel[0] // 2
+    linear_map = affine(name, tensors, stride, 0 if padding == SAME else padding)
     if isinstance(linear_map, NoisyLinear):
         linear_map.noisy = conventions.assume("noise", "off") == "saved"
         if linear_map.noisy and "weight_epsilon" not in tensors:
@@ -113,6 +127,8 @@ def _layer(
                 parts[FRONT].append(nn.Flatten())
             module = one.build(weights, convolves, blueprint.norm_epsilon)
             parts[PRELU if one.kind == PRELU else one.place].append(module)
+    if padding == SAME:
+        parts[FRONT].append(SamePadding(kernel, stride))
     activation: list[nn.Module] = []
     if recurrence:
         hidden_map = affine(name, recurrence, 0, 0)

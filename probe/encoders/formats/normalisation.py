@@ -1,6 +1,7 @@
 """The mean and spread of the observations, which an agent was trained to see them standardised by."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -20,10 +21,12 @@ _VARIANCES = {"var", "variance"}
 _OF_OBSERVATIONS = {"obs", "ob", "observation", "observations", "input", "normalizer", "normaliser", "scaler"}
 _OF_OTHERS = {
     *("critic", "privileged", "value", "teacher", "rnd", "log", "bias", "weight"),
+    *("vf", "amp", "disc"),
     *("ret", "return", "returns", "rew", "reward", "rewards", "act", "action", "actions", "adv"),
 }
 _NO_STATISTICS = {"weight", "w", "bias", "range"}  # a noisy layer's, and the bounds of the actions
 _RSL_RL_EPSILON = 0.01
+_OF_A_LIBRARY = re.compile(r"(\._mean|(running_mean_std(\.\w+)?|_preprocessor)\.running_mean)$")
 _UNCLIPPED = 1e30
 
 
@@ -84,8 +87,10 @@ def _statistics(tensors: Mapping[str, Tensor], mean: str, spread: str) -> Statis
     clip = 10.0 if "rms" in words(mean) else None  # as the libraries that use this name do
     if spread.endswith("._std"):
         std = values + _RSL_RL_EPSILON
-    elif "running_mean_std" in mean:  # rl_games
+    elif "running_mean_std" in mean:  # rl_games and Sample Factory
         std, clip = np.sqrt(values + 1e-5), 5.0
+    elif "_preprocessor." in mean:  # skrl
+        std, clip = np.sqrt(values) + 1e-8, 5.0
     elif set(words(spread.rpartition(".")[2])) & _VARIANCES:
         std = np.sqrt(values + 1e-8)
     else:
@@ -93,8 +98,13 @@ def _statistics(tensors: Mapping[str, Tensor], mean: str, spread: str) -> Statis
     return Statistics(tensors[mean].detach().double().numpy(), std, clip)
 
 
-def use_stored(weights: Weights, conventions: Conventions, example: Example | None) -> dict[str, str]:
-    """Take any statistics out of `weights`, and settle those of the observations. Returns the doubts."""
+def use_stored(
+    weights: Weights, conventions: Conventions, example: Example | None, were_used: bool | None = None
+) -> dict[str, str]:
+    """Take any statistics out of `weights`, and settle those of the observations. Returns the doubts.
+
+    `were_used` is what the run's settings say. It settles only statistics of unknown libraries.
+    """
     tensors = weights.tensors | weights.loose
     pairs = _pairs(tensors)
     beside = [
@@ -112,6 +122,8 @@ def use_stored(weights: Weights, conventions: Conventions, example: Example | No
     weights.discard(list(dict.fromkeys(beside)))
     if are_declined(conventions) or {"mean", "std"} <= conventions.given.keys():
         return {}
+    if were_used is False and not any(map(_OF_A_LIBRARY.search, usable)):
+        return {}
     if not usable:
         suspects = ours or [
             name
@@ -127,7 +139,7 @@ def use_stored(weights: Weights, conventions: Conventions, example: Example | No
             "If so, give them with --assume mean=... --assume std=..."
         }
     mean = max(usable, key=lambda name: bool(set(words(name)) & _OF_OBSERVATIONS))
-    statistics, certain = _statistics(tensors, mean, pairs[mean]), mean.endswith("._mean")
+    statistics, certain = _statistics(tensors, mean, pairs[mean]), bool(_OF_A_LIBRARY.search(mean))
     statistics.settle(conventions, certain)
     if np.abs(statistics.mean).max() > 1:  # they are of undivided pixels, if of pixels at all
         conventions.assume("scale", 1)

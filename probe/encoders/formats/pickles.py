@@ -5,11 +5,14 @@ import io
 import pickle
 import re
 from collections import OrderedDict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 _NUMBER_TYPE = re.compile(r"[biuf][1248]")
+_JAX_ARRAY = re.compile(r"jax\..*reconstruct_(device_)?array")
+_DEEPEST = 16
 _NUMPY_CORES = ("numpy.core", "numpy._core")
 
 
@@ -19,9 +22,12 @@ class Inert:
     name = ""
     arguments: tuple[Any, ...] = ()
     state: Any = None
+    entries: dict[object, object]
 
-    def __init__(self, *arguments: object) -> None:
-        self.arguments = arguments
+    def __new__(cls, *arguments: object, **_: object) -> "Inert":
+        made = super().__new__(cls)
+        made.arguments, made.entries = arguments, {}
+        return made
 
     def __setstate__(self, state: object) -> None:
         self.state = state
@@ -30,10 +36,10 @@ class Inert:
         return Inert(*arguments)
 
     def __setitem__(self, key: object, value: object) -> None:
-        """The items of a dict's subclass are dropped, as are a list's."""
+        self.entries[key] = value
 
     def append(self, item: object) -> None:
-        pass
+        self.entries[len(self.entries)] = item
 
     def __getitem__(self, field: str) -> Any:
         """An attribute of the object, or None."""
@@ -56,6 +62,10 @@ def _numbers(content: object, dtype: object) -> np.ndarray | None:
 
 def as_data(value: Any) -> Any:
     """The array that a stand-in for NumPy's numbers holds. Anything else is returned as it is."""
+    if isinstance(value, Inert) and _JAX_ARRAY.fullmatch(value.name):  # NumPy's own recipe, wrapped
+        rebuild, arguments, state = value.arguments[:3]
+        value = rebuild(*arguments)
+        value.state = state
     if not (isinstance(value, Inert) and value.name.startswith(_NUMPY_CORES)):
         return value
     function = value.name.rpartition(".")[2]
@@ -71,6 +81,34 @@ def as_data(value: Any) -> Any:
         return value
     numbers = _numbers(content, dtype)
     return value if numbers is None else numbers.reshape(shape, order="F" if by_column else "C")
+
+
+def children(value: object) -> Iterator[tuple[str, Any]]:
+    """What a dict, a list or a stand-in holds, by key. The key is empty where one merely wraps another."""
+    if isinstance(value, Inert):
+        yield from children(value.entries)
+        if value.name.startswith(_NUMPY_CORES):  # an array of objects
+            held = value.state[-1] if isinstance(value.state, tuple) else None
+            yield from [("", held[0])] if isinstance(held, list) and len(held) == 1 else children(held)
+            return
+        for state in value.state if isinstance(value.state, tuple) else [value.state]:
+            yield from (("" if key == "_dict" else key, one) for key, one in children(state))
+        yield from [("", value.arguments[0])] if len(value.arguments) == 1 else children(value.arguments)
+    elif isinstance(value, Mapping):
+        yield from ((str(key), one) for key, one in value.items())
+    elif isinstance(value, list | tuple) and value and not isinstance(value[0], int | float):
+        yield from ((str(place), one) for place, one in enumerate(value))
+
+
+def walk(
+    value: object, path: tuple[str, ...] = (), above: tuple[int, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """`value` and all that it holds, each with the keys that lead to it. Take only as many as can be used."""
+    value = as_data(value)
+    yield path, value
+    if id(value) not in above and len(above) < _DEEPEST:
+        for key, one in children(value):
+            yield from walk(one, (*path, key) if key else path, (*above, id(value)))
 
 
 # What a checkpoint may hold beside its weights without --trust: NumPy's numbers, and running statistics.

@@ -3,12 +3,14 @@
 import math
 import re
 
+from probe.encoders.formats.accessories import find_accessories
 from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint
+from probe.encoders.formats.branches import find_branch, join_branch
 from probe.encoders.formats.heads import Head, describe_head
 from probe.encoders.formats.keys import container, some
 from probe.encoders.formats.outputs import C51_ATOMS, action_sizes
 from probe.encoders.formats.weights import Weights
-from probe.encoders.formats.wiring import wire
+from probe.encoders.formats.wiring import Wiring, wire
 from probe.errors import ProbeError
 from probe.networks.conventions import (
     EMBEDDING,
@@ -20,6 +22,7 @@ from probe.networks.roles import ADVANTAGE, POLICY, SPREAD, VALUE, distinguishin
 MOST_LAYERS = 200
 _AUXILIARY = {"decoder", "predictor", "reward", "inverse", "forward", "dynamics", "aux", "projection"}
 _SIDE_INPUTS = {"cos", "cosine", "tau", "phi", "quantile", "embed", "embedding", "gate", "goal", "skip"}
+_DESCRIPTIVE = {"version", "size", "dim", "num", "n", "id", "dummy", "gamma", "seed"}
 _SKIPS = re.compile(
     r"(^|[._])(res|resnet|resblocks?|residual|blocks?|attn|attention)(\d|[._])", re.IGNORECASE
 )
@@ -86,8 +89,19 @@ def _decoder(weights: Weights) -> list[str]:
     )  # a transposed convolution has its outputs second
 
 
-def describe(weights: Weights, conventions: Conventions, example: Example | None) -> Blueprint:
-    decoder = _decoder(weights)
+def _constants(weights: Weights) -> list[str]:
+    """Single numbers that belong to no layer."""
+    homes = {*weights.layers(), *(one.name for one in find_accessories(weights))}
+    used = set(weights.tensors) - set(weights.left_over())
+    small = [name for name, tensor in weights.tensors.items() if tensor.numel() <= 1 and name not in used]
+    return [name for name in small if container(name) not in homes]
+
+
+def describe(
+    weights: Weights, conventions: Conventions, example: Example | None, paths: list[list[str]] | None = None
+) -> Blueprint:
+    """`paths` lead from the input to each last layer, if the file records them."""
+    decoder = [] if paths else _decoder(weights)
     weights.discard_modules(decoder)
     if decoder:
         conventions.assume("output", EMBEDDING)
@@ -97,10 +111,11 @@ def describe(weights: Weights, conventions: Conventions, example: Example | None
             f"It is no network of 1 to {MOST_LAYERS} convolutions and linear layers: it holds "
             f"{some(list(weights.tensors))}. Describe it in Python, and pass it with --model FILE.py:FACTORY."
         )
-    wiring = wire(
-        {name: weights.shape(name) for name in names}, math.prod(example.shape) if example else None
-    )
+    shapes = {name: weights.shape(name) for name in names}
+    wiring = Wiring(paths, set()) if paths else wire(shapes, math.prod(example.shape) if example else None)
     heads = _heads(wiring.paths, weights)
+    if branch := find_branch(heads, weights, example):
+        heads = [head for head in heads if head.shares_trunk(branch[1])]
     merits = [_merit(head, weights, example) for head in heads]
     chosen = heads[merits.index(max(merits))]
     blueprint = describe_head(chosen, heads, weights, conventions, example)
@@ -108,19 +123,27 @@ def describe(weights: Weights, conventions: Conventions, example: Example | None
     others = [head for head in heads if head.name not in used]
     _check_others(chosen, others, weights)
     blueprint.unused = [name for name in names if name not in used]
+    if branch:
+        join_branch(branch[0], blueprint, weights, conventions)
+    weights.discard(constants := _constants(weights))
+    if unexplained := [name for name in constants if not set(words(name)) & _DESCRIPTIVE]:
+        blueprint.doubts["constants"] = (
+            f"it holds the number(s) {some(unexplained, 3)}, which are not used. If the network computes "
+            "with them, use --model"
+        )
     choice = _choice_doubt(chosen, others, merits.count(max(merits)) > 1, weights.targets)
     if choice:
         blueprint.doubts["part"] = choice
     related = {name for head in heads if head.shares_trunk(chosen) for name in head.path}
     if wiring.unsure & (used | related):
-        paths = " and ".join(", ".join(path) for path in blueprint.paths)
+        order = " and ".join(", ".join(path) for path in blueprint.paths)
         blueprint.doubts["order"] = (
-            f"its layers fit together in several ways, and {paths} is a guess. If wrong, use --model"
+            f"its layers fit together in several ways, and {order} is a guess. If wrong, use --model"
         )
     short = dict(zip(sorted(used), distinguishing(sorted(used)), strict=True))
     odd = [name for name in sorted(used) if _SKIPS.search(short[name])]
     odd += [name for name in chosen.path[1:-1] if set(words(short[name])) & _SIDE_INPUTS]
-    if odd:
+    if odd and not paths:
         blueprint.doubts["skips"] = (
             f"the name of {odd[0]} suggests a skip connection, attention or a second input, which weights do "
             "not show, and it is run as a chain without them. If it has any, use --model"

@@ -76,6 +76,12 @@ def _start(
         except Exception as error:  # the user's own code may raise anything
             errors.append(error)
     declared = tuple(size or "any" for size in program.declared[1:])
+    if len(program.inputs) > 1 and example.shape != declared:
+        raise ShapeMismatch(
+            f"The observations have shape {example.shape}, but the network takes {declared[0]:,} values: its "
+            f"inputs {', '.join(program.inputs)}, each flattened, in one row. Join the parts of a dict "
+            "observation in that order with --observation-key A,B."
+        ) from errors[0]
     if declared and example.shape != declared:
         raise shape_mismatch(example, f"takes {declared}", program.declared[1]) from errors[0]
     inputs = next((weight.shape[1] for weight in program.weights() if weight.ndim in (2, 4)), None)
@@ -128,6 +134,8 @@ def _likely_output(network: "Traced | OnnxNetwork", example: Example) -> str:
         return OTHER_HEAD
     output = likely_output(width, example, bool(squash) or network.returns_several)
     is_choice = squash == graph.SOFTMAX or OUTPUT in network.layers.values
+    if not isinstance(network, Traced) and network.samples:
+        return LOGITS if is_choice else ACTIONS
     if output == STATE_VALUE and squash:
         return ACTIONS
     return LOGITS if output == ACTIONS and is_choice else output
@@ -139,6 +147,8 @@ def _settle_output(
     """Choose the default layer by what the output is. Returns the doubts."""
     if isinstance(network, Traced) and network.names_features:
         conventions.read("output", Q_VALUES if network.names_q_values else FEATURES)
+    if not isinstance(network, Traced) and network.signature.has_masks:
+        conventions.read("masks", "on")
     has_head, shape = network.default_layer != OUTPUT, network.shapes[OUTPUT]
     output = conventions.assume("output", _likely_output(network, example))
     if output in (FEATURES, EMBEDDING) and conventions.settled["output"].source != "read":
@@ -173,6 +183,7 @@ def fit(program: Program, conventions: Conventions, example: Example | None) -> 
     fingerprint = fingerprint_of(kind, weights, conventions)
     chooses = OUTPUT in network.layers.values
     samples = conventions["output"] == LOGITS and "output" not in doubts and not chooses
+    samples |= not isinstance(network, Traced) and network.samples
     agent = Agent(
         program.format, network, conventions, fingerprint, doubts=doubts, readable=readable, samples=samples
     )

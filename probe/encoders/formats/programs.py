@@ -26,6 +26,7 @@ class Program:
     """`start` raises unless it takes the batch. `declared` is its input's shape, batch first, if known.
 
     `takes_pixels` says whether its observations are pixels from 0 to 255, where it records that.
+    `inputs` names the parts of an observation, if it has names for them.
     """
 
     format: str
@@ -33,6 +34,7 @@ class Program:
     weights: Callable[[], list[Tensor]]
     declared: tuple[int | None, ...] = ()
     takes_pixels: bool | None = None
+    inputs: tuple[str, ...] = ()
 
 
 def _trace(function: Function, rows: int | None, inputs: Tensor) -> Traced:
@@ -86,7 +88,8 @@ def load_onnx(path: Path, trust: bool) -> Program:
     try:
         import onnx
 
-        from probe.networks.onnx_graph import OnnxNetwork, declared_shape
+        from probe.networks.onnx_graph import OnnxNetwork
+        from probe.networks.onnx_signature import signature_of
     except ImportError as error:
         raise ProbeError(
             'Reading ONNX needs an extra. In the probe folder, run: pip install ".[onnx]"'
@@ -102,4 +105,6 @@ def load_onnx(path: Path, trust: bool) -> Program:
             for one in model.graph.initializer
         ]
 
-    return Program("ONNX", partial(OnnxNetwork, model), weights, declared_shape(model))
+    signature = signature_of(model)
+    inputs = tuple(value.name for value in signature.observations)
+    return Program("ONNX", partial(OnnxNetwork, model), weights, signature.shape, inputs=inputs)

@@ -87,7 +87,8 @@ def _read_dict(
         parts.append(part)
     blueprint.trunk, blueprint.streams = [name for name in path if ".extractors." not in name], {}
     blueprint.unused = [name for name in weights.layers() if name not in path]
-    blueprint.front, blueprint.always_relu = Parts(parts, encoders), ()
+    has_weights = any(list(encoder.parameters()) for encoder in encoders)
+    blueprint.front, blueprint.always_relu = Parts(parts, encoders, has_weights), ()
     blueprint.input_shape = (sum(math.prod(part.shape) for part in parts),)
     keys = conventions.read("keys", ",".join(spaces))
     if example and example.shape != blueprint.input_shape:

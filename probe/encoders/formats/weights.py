@@ -29,10 +29,11 @@ _NOISY = {
     "bias_hh": (),
 }
 _RECURRENT = re.compile(r"(.+)\.(weight|bias)_(ih|hh)(?:_l(\d+))?")
+_NORMED = re.compile(r"(.*?)(?:(weight\w*?)_(?:g|orig)|parametrizations\.(weight\w*)\.original0?)")
 _LAYER = re.compile(r"(?:(.*?)\.)??(?:weight_mu|mu_W|weight)")
 
 
-def _as_tensor(name: object, value: object) -> Tensor | None:
+def as_tensor(name: object, value: object) -> Tensor | None:
     """NumPy's arrays count too, and so do lists of numbers that are named like statistics."""
     value = as_data(value)
     is_listed = isinstance(value, list | tuple) and re.search("mean|std|var", str(name))
@@ -59,10 +60,18 @@ def _dicts(saved: object, prefix: str, seen: dict[int, object]) -> Iterator[tupl
     if not items or id(saved) in seen or prefix.count(".") > 16:
         return
     seen[id(saved)] = saved
-    tensors = {str(name): _as_tensor(name, value) for name, value in items}
+    tensors = {str(name): as_tensor(name, value) for name, value in items}
     yield prefix, {name: tensor for name, tensor in tensors.items() if tensor is not None}
     for name, value in items:
         yield from _dicts(value, f"{prefix}{name}.", seen)
+
+
+def _normed(first: Tensor, *others: Tensor) -> Tensor:
+    """From weight norm's lengths and directions, or from spectral norm's weight and its two vectors."""
+    if len(others) == 2:
+        return first / (others[0] @ first.flatten(1) @ others[1])
+    axes = [axis for axis in range(others[0].ndim) if first.ndim == 0 or first.shape[axis] == 1]
+    return first * others[0] / torch.linalg.vector_norm(others[0], dim=axes, keepdim=True)
 
 
 class Weights:
@@ -72,6 +81,7 @@ class Weights:
         loose: Those that are stored beside the networks.
         entries: The keys of the saved dict itself.
         targets: The tensors that were set aside as a target network's.
+        channels_last: Whether they are from a library that keeps an image's channels last.
     """
 
     def __init__(self, saved: object, conventions: Conventions, ordered: bool = True) -> None:
@@ -81,6 +91,7 @@ class Weights:
         self.entries = set(map(str, saved)) if isinstance(saved, Mapping) else set()
         self.targets: list[str] = []
         self.set_aside: list[str] = []
+        self.channels_last = False
         self._used: set[str] = set()
         self._wrappers: list[str] = []
         for prefix, tensors in _dicts(saved, "", {}):
@@ -163,6 +174,21 @@ class Weights:
             if {container(name) for name in inside} == {f"{layer}.mu", f"{layer}.sigma"}:
                 self.rename({name: "{}.{}_{}".format(layer, *name.split(".")[:-3:-1]) for name in inside})
 
+    def fold_normed_weights(self) -> None:
+        """Compute each weight that spectral norm or weight norm stores in parts, in either of their forms."""
+        for match in filter(None, map(_NORMED.fullmatch, list(self.tensors))):
+            first, name = match[0], match[1] + (match[2] or match[3])
+            if first.endswith(("_g", "0")):
+                others = [first[:-1] + ("v" if match[2] else "1")]
+            else:
+                others = [
+                    f"{name}_{side}" if match[2] else first.replace("original", f"0._{side}") for side in "uv"
+                ]
+            if all(other in self.tensors for other in others):
+                self.tensors[first] = _normed(*(self.tensors[key].float() for key in (first, *others)))
+                self.tensors = {key: one for key, one in self.tensors.items() if key not in others}
+                self.rename({first: name})
+
     def open_memories(self) -> None:
         """Name each layer of an LSTM or a GRU like a linear layer, with `weight_hh` and `bias_hh` beside."""
         names = {}
@@ -238,6 +264,11 @@ class Weights:
         for name in [name for name in self.tensors if name.startswith(f"{layer}.")]:
             for half, tensor in zip(halves, self.tensors.pop(name).chunk(2), strict=True):
                 self.tensors[half + name.removeprefix(layer)] = tensor
+
+    def join(self, layers: list[str], name: str) -> None:
+        """Several heads on one layer become one, with their outputs in turn."""
+        for role in ("weight", "bias") if layers else ():
+            self.tensors[f"{name}.{role}"] = torch.cat([self.tensors.pop(f"{one}.{role}") for one in layers])
 
     def keep_first_half(self, layer: str) -> None:
         """Of a Gaussian policy's outputs, the means."""

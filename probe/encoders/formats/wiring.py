@@ -153,6 +153,9 @@ def _tree(names: list[str], shapes: Shapes, starts: Collection[str]) -> Wiring:
         name = min(ready, key=lambda one: not feeds[one])  # hidden layers before the heads that may read them
         feeder = max((one for one in likeliest[name] if one in paths), key=lambda one: len(paths[one]))
         paths[name] = [*paths[feeder], name]
+    for before, after in {pair for path in paths.values() for pair in itertools.pairwise(path)}:
+        if _series(before) and _series(before) == _series(after) and natural(before) > natural(after):
+            unsure = set(names)  # their numbers, which settled the other links, do not follow their order
     inner = {name for path in paths.values() for name in path[:-1]}
     return Wiring([paths[name] for name in names if name not in inner], unsure)
 
