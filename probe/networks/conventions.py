@@ -30,7 +30,8 @@ UNSQUASHED, TANH, SCALED, TANH_SCALED = SQUASHES
 LIBRARY_FRAMES = ("sb3", "cleanrl", "tianshou", "pfrl")  # each differs a little from `deepmind`
 ATARI_FRAMES = ("deepmind", "kaixhin", "rgb", *LIBRARY_FRAMES)
 # These change what is done with a network, and not what it computes from an observation.
-OUTSIDE_THE_FUNCTION = ("gamma", "atari", "part", "stored", "squash", "masks", "statistics", "keys")
+OUTSIDE_THE_FUNCTION = {"gamma", "atari", "part", "stored", "squash", "masks", "statistics", "keys"}
+OUTSIDE_THE_FUNCTION |= {"precision"}  # only runs heed it, and their keys hold it
 SAME = "same"  # a padding
 _LONGEST_SHOWN = 8
 
@@ -76,6 +77,8 @@ _SYNTAX = {
     "stored": _choice("chw", "hwc"),
     "layout": _choice("chw", "hwc"),
     "resize": _numbers("a height and a width up to 1024, such as 224,224", int, 1, 1024, 2),
+    "size": _numbers("the side of a vision model's input, from 32 to 1024", int, 32, 1024, 1),
+    "precision": _choice("float32", "bfloat16"),
     "strides": _numbers("one stride from 1 to 64 per convolution, such as 4,2,1", int, 1, 64),
     "padding": _Syntax(_PADDING.expected, _paddings),
     "pooling": _numbers("one size of max pooling per convolution, such as 2,1,1", int, 1, 64),

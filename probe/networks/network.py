@@ -36,6 +36,7 @@ class Network(ABC):
     has_critic = False  # `run` then takes `CRITIC` too, and gives one value per input
     is_recurrent = False  # `run` then starts from an empty memory for each input
     init = PYTORCH  # how its library draws new weights
+    shortcuts = ""  # what `for_runs` gave up for speed, in words
 
     def choose_default(self, layer: str) -> None:
         self.default_layer = layer
@@ -52,6 +53,10 @@ class Network(ABC):
     def module(self) -> nn.Module | None:
         """The PyTorch module that holds its weights. An ONNX graph and a plain function have none."""
         return None
+
+    def for_runs(self, layer: str, frozen: bool) -> "Network":
+        """The network that heads learn from. It may be a faster one that gives `layer` less exactly."""
+        return self
 
     def remembering(self) -> "Network":
         """For one episode: a network that takes one input at a time, and keeps its memory between them."""

@@ -288,6 +288,8 @@ class Verdict:
             sentences.append("The gap is the same head's return on its training task, less that score.")
         if ranking.in_maze:
             sentences.append("As in the thesis, the features are neither centred nor scaled.")
+        if used := sorted(set(ranking.runs.reindex(columns=["shortcuts"])["shortcuts"].dropna())):
+            sentences.append(f"For speed, the vision models ran as follows: {'; '.join(used)}.")
         counts = set(map(ranking.standings.count, ranking.rows))
         if max(counts) < self.task_count:
             sentences.append(f"The runs sample up to {max(counts)} of the {self.task_count} tasks.")

@@ -143,7 +143,7 @@ class Learner(ABC):
     def key(self, run: Run) -> Key:
         """Equal for two runs exactly if they would compute the same."""
         arm, where = arm_of(run), (run.task.identity, getattr(run.task, "frames", None))
-        what = arm.label.fingerprint, arm.adapter.layer, arm.adapter.name
+        what = arm.label.fingerprint, arm.adapter.layer, arm.adapter.name, *filter(None, [arm.shortcuts])
         return Key(cached_digest(*what, *where, self.setup, run.steps), str(run.seed))
 
     def run_name(self, run: Run) -> str:
@@ -161,6 +161,7 @@ class Learner(ABC):
             rank=task.distance,
             width=arm.width or None,
             architecture=arm.architecture,
+            extras={"shortcuts": arm.shortcuts} if arm.shortcuts else {},
             details={"settings": dict(self.settings)} if self.settings else {},
         )
 

@@ -66,6 +66,7 @@ def network_arms(encoder: Encoder, adapter: Adapter, task: Task) -> list[Arm]:
             default_layer=layer == agent.network.default_layer,
             frames=frames,
             facts={"weights": agent.fingerprint},
+            shortcuts=agent.network.for_runs(layer, not adapter.fine_tune).shortcuts,
             source=encoder.source,
             doubts=tuple(agent.doubts.values()),
         )
@@ -81,4 +82,4 @@ def agent_of(arm: Arm, example: Example) -> Agent:
         raise ProbeError(
             f"{arm.source.path or arm.source.name} no longer gives the weights that it first gave."
         )
-    return agent
+    return replace(agent, network=agent.network.for_runs(str(arm.adapter.layer), not arm.adapter.fine_tune))

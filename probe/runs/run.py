@@ -28,6 +28,7 @@ class Arm:
         width: The number of features at the adapter's layer.
         architecture: What it shares with its `untrained` and `scratch` baselines.
         frames: How it wants Atari's screens prepared.
+        shortcuts: What is given up to encode faster, such as precision, in words.
         facts: Whatever else its learner found out about the encoder.
         source: Where a job finds the encoder. A baseline may take its shape from there.
         trained_by: If the encoder is yet to be trained, the run that will do so.
@@ -41,6 +42,7 @@ class Arm:
     architecture: str | None = None
     default_layer: bool = True
     frames: str | None = None
+    shortcuts: str = ""
     facts: Mapping[str, Any] = field(default_factory=dict, hash=False)
     source: Source | None = field(default=None, compare=False)
     trained_by: "Run | None" = field(default=None, compare=False)

@@ -1,7 +1,9 @@
 """Pretrained encoders, against timm and transformers themselves."""
 
 import sys
+from dataclasses import replace
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,11 @@ from encoders.references import FRAMES, VECTORS, assert_close, load, outputs
 from PIL import Image
 
 from probe import ProbeError
-from probe.encoders.formats import vision
+from probe.encoders.formats import LoadOptions, vision
+from probe.encoders.sources import Source
+from probe.runs.experiment import Experiment
+from probe.runs.learners import LEARNERS
+from probe.tasks.user_envs import GivenEnv
 
 SCREENS = np.random.default_rng(0).integers(0, 256, (3, 21, 16, 3), np.uint8).repeat(5, 1).repeat(5, 2)
 PICTURES = [Image.fromarray(screen) for screen in SCREENS]
@@ -126,3 +132,70 @@ def test_what_is_missing_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     with pytest.raises(ProbeError, match=r'pip install "\.\[vision\]"'):
         load(f"timm:{RESNET}", SCREENS)
+
+
+def coarse(maps):
+    return torch.nn.functional.adaptive_avg_pool2d(maps, 4).flatten(1)
+
+
+def test_a_resnets_grids_are_its_stages_averaged():
+    import timm
+
+    model = timm.create_model(RESNET, pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model) | {"crop_pct": 1})
+    x = torch.stack([transform(one.resize((224, 224), Image.Resampling.BICUBIC)) for one in PICTURES])
+    x = model.maxpool(model.act1(model.bn1(model.conv1(x))))
+    agent = load(f"timm:{RESNET}", SCREENS)
+    assert agent.select("all") == ["stage1", "stage2", "stage3", "grid", "output"]
+    found = agent.run(SCREENS, agent.select("all")[:4])
+    for name, stage in zip(found, (model.layer1, model.layer2, model.layer3, model.layer4), strict=True):
+        assert_close(found[name], coarse(x := stage(x)))
+
+
+@pytest.mark.parametrize(
+    ("family", "others"), [("Dinov2", 1), ("Dinov2WithRegisters", 5), ("IJepa", 0), ("ViTMAE", 1)]
+)
+def test_a_transformers_grid_has_its_patches_in_place_and_no_other_token(tmp_path, family, others):
+    model, pixels = tiny(tmp_path, family)
+    model.config.mask_ratio, in_order = 0.0, {"noise": torch.arange(16.0).expand(3, -1)}
+    patches = model(pixels, **in_order if family == "ViTMAE" else {}).last_hidden_state[:, others:]
+    assert_close(
+        outputs(load(f"hf:{tmp_path}", SCREENS), SCREENS, "grid"), patches.transpose(1, 2).flatten(1)
+    )
+
+
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+def test_runs_take_shortcuts_that_keep_the_features_and_leave_the_model_alone(monkeypatch, has_bfloat16):
+    monkeypatch.setattr(vision, "has_bfloat16", lambda: has_bfloat16)
+    agent, small = load(f"timm:{RESNET}", SCREENS), load(f"timm:{RESNET}", SCREENS, size=112)
+    before, exact = outputs(agent, SCREENS[:1], "grid"), outputs(small, SCREENS[:1], "grid")
+    fast = agent.network.for_runs("grid", frozen=True)
+    error = np.linalg.norm(outputs(replace(agent, network=fast), SCREENS[:1], "grid") - exact)
+    assert (1e-4 < error / np.linalg.norm(exact) < 0.1) if has_bfloat16 else error < 1e-3
+    assert fast.shortcuts == "112 × 112" + " in bfloat16" * has_bfloat16
+    assert agent.network.for_runs("grid", frozen=False).shortcuts == "112 × 112"
+    assert np.array_equal(outputs(agent, SCREENS[:1], "grid"), before)
+
+
+class Screens(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 255, SCREENS.shape[1:], np.uint8)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        return SCREENS[0], {}
+
+    def step(self, action):
+        return SCREENS[action], 0.0, False, False, {}
+
+
+def test_each_size_and_precision_has_runs_of_its_own():
+    task = GivenEnv.of(Screens())
+
+    def key(**assume):
+        options = LoadOptions(assume)
+        [run] = Experiment(LEARNERS["dqn"], [task], [Source("r", f"timm:{RESNET}", options)]).runs()
+        return run.key
+
+    full, halved = key(precision="float32"), key(precision="bfloat16")
+    assert len({full, halved, key(precision="float32", size=64)}) == 3
+    assert key() == (halved if vision.has_bfloat16() else full)

@@ -290,7 +290,8 @@ def load_agent(
             raise ProbeError(
                 f"{source} is a whole model, and not weights for --model to load. Leave one out."
             )
-        return checked(load_pretrained(str(source), conventions, example), example)
+        few = example and replace(example, observations=example.observations[:2])  # each one is slow
+        return checked(load_pretrained(str(source), conventions, example), few)
     if isinstance(source, str | Path):
         source = Path(source)
         source = checkpoint_in(source) or source
