@@ -40,8 +40,10 @@ def flush_moments(adam: Adam) -> None:
 @inlined
 def bias_corrections(adam: Adam, step: int) -> tuple[np.float32, np.float32]:
     """For update number `step`, counted from 1: the factors on the step, and on the second moment's root."""
-    rate = np.float32(-adam.step_size / (1 - BETA1 ** float(step)))
-    return rate, np.float32((1 - BETA2 ** float(step)) ** -0.5)
+    # Past these steps a power is below rounding, and one that underflows is slow.
+    first = 1 - BETA1 ** float(step) if step < 400 else 1.0
+    second = 1 - BETA2 ** float(step) if step < 20_000 else 1.0
+    return np.float32(-adam.step_size / first), np.float32(1 / np.sqrt(second))
 
 
 @inlined

@@ -6,6 +6,7 @@ import numpy as np
 
 from probe.kernels import inlined, kernel
 from probe.kernels.vectors import (
+    HAS_AVX512,
     add_to,
     load,
     mark_nonzero,
@@ -20,6 +21,8 @@ from probe.kernels.vectors import (
 )
 
 ROW = 64
+# Where two rows of sums fit in the registers, they share each load, and a loop whose end is hard to foresee.
+TOGETHER = 2 if HAS_AVX512 else 1
 
 
 class HeadWeights(NamedTuple):
@@ -43,20 +46,42 @@ class Layers(NamedTuple):
     users: np.ndarray  # scratch: for each input of a layer, a bit per slot
 
 
+@inlined
+def _partner(slot: int, last: int) -> int:
+    return min(slot + 1, last) if TOGETHER > 1 else slot
+
+
+@inlined
+def _active_inputs(x: np.ndarray, slot: int, last: int, start: int) -> int:
+    """Of the 64 from `start` on, those that are not 0 in `slot` or its partner."""
+    own, other = load(x, (slot, start), ROW), load(x, (_partner(slot, last), start), ROW)
+    return nonzero_bits(own) | nonzero_bits(other)
+
+
 @kernel
 def hidden_forward(
     x: np.ndarray, weights: np.ndarray, bias: np.ndarray, out: np.ndarray, slots: range
 ) -> None:
+    last = max(slots.stop - 1, 0)
     for start in range(0, x.shape[1], ROW):  # 64 rows of weights stay in the first-level cache
-        upcoming = nonzero_bits(load(x, (min(slots.start, len(x) - 1), start), ROW))
-        for slot in slots:
-            row = load(out, (slot, 0), ROW) if start else load(bias, (0,), ROW)
-            # Found a slot ahead, so that the processor has it when it learns that the loop below has ended.
-            active, upcoming = upcoming, nonzero_bits(load(x, (min(slot + 1, len(x) - 1), start), ROW))
+        upcoming = _active_inputs(x, min(slots.start, last), last, start)
+        for slot in range(slots.start, slots.stop, TOGETHER):
+            partner = _partner(slot, last)
+            row = other = load(bias, (0,), ROW)
+            if start:
+                row, other = load(out, (slot, 0), ROW), load(out, (partner, 0), ROW)
+            # Found ahead, so that the processor has it when it learns that the loop below has ended.
+            active, upcoming = upcoming, _active_inputs(x, min(slot + TOGETHER, last), last, start)
             while active:
-                k, active = pop_bit(active)
-                row = multiply_add(x[slot, start + k], load(weights, (start + k, 0), ROW), row)
-            store(out, (slot, 0), relu(row) if start + ROW == x.shape[1] else row)
+                bit, active = pop_bit(active)
+                k = np.uint64(start + bit)
+                across = load(weights, (k, 0), ROW)
+                row, other = multiply_add(x[slot, k], across, row), multiply_add(x[partner, k], across, other)
+            if start + ROW == x.shape[1]:
+                row, other = relu(row), relu(other)
+            if TOGETHER > 1:
+                store(out, (partner, 0), other)
+            store(out, (slot, 0), row)
 
 
 @kernel
@@ -124,14 +149,18 @@ def mark_users(x: np.ndarray, d_out: np.ndarray, d_bias: np.ndarray, users: np.n
 
 
 @inlined
-def row_gradient(x: np.ndarray, d_out: np.ndarray, users: np.ndarray, first: int, k: int) -> Any:
-    """Of the weights from input `k`: summed in registers, over the slots that use it."""
-    row, active = zeros(ROW), np.int64(users[k])
+def row_gradients(
+    x: np.ndarray, d_out: np.ndarray, users: np.ndarray, first: int, k: int, j: int
+) -> tuple[Any, Any]:
+    """Of the weights from inputs `k` and `j`: summed in registers, over the slots that use either."""
+    row = other = zeros(ROW)
+    active = np.int64(users[k] | users[j])
     while active:
         user, active = pop_bit(active)
         slot = np.uint64(first + user)  # unsigned, which spares the check for a negative index
-        row = multiply_add(x[slot, k], load(d_out, (slot, 0), ROW), row)
-    return row
+        delta = load(d_out, (slot, 0), ROW)
+        row, other = multiply_add(x[slot, k], delta, row), multiply_add(x[slot, j], delta, other)
+    return row, other
 
 
 @kernel
@@ -142,7 +171,7 @@ def weights_backward(
         mark_users(x, d_out, d_bias, users, range(first, min(first + 32, count)))
         for k in range(len(d_weights)):
             if users[k]:
-                add_to(d_weights, (k, 0), row_gradient(x, d_out, users, first, k))
+                add_to(d_weights, (k, 0), row_gradients(x, d_out, users, first, k, k)[0])
 
 
 @kernel

@@ -3,12 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import config
-from numba.core.codegen import get_host_cpu_features
 
 from probe.kernels import inlined, kernel
-from probe.kernels.head import row_gradient
+from probe.kernels.head import row_gradients
 from probe.kernels.vectors import (
+    HAS_AVX512,
     add_to,
     load,
     mark_nonzero,
@@ -21,7 +20,7 @@ from probe.kernels.vectors import (
 )
 
 # Sums must fit in eight registers, which hold 16 numbers each with AVX-512 and otherwise at most 8.
-TILE = 32 if "+avx512f" in (vars(config)["CPU_FEATURES"] or get_host_cpu_features()) else 16
+TILE = 32 if HAS_AVX512 else 16
 WIDTH, LONG = 32, 4 * TILE
 GROUP = 16  # the entries of a sparse row that lie together
 WORD = 64  # bits
@@ -97,7 +96,7 @@ def add_sparse_transposed(a: np.ndarray, d_out: np.ndarray, d_b: np.ndarray, use
         store(users, (0,), marks)
         for k in range(32):
             if users[k]:
-                add_to(d_b, (k, 0), row_gradient(a, d_out, users, first, k))
+                add_to(d_b, (k, 0), row_gradients(a, d_out, users, first, k, k)[0])
 
 
 @inlined

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probe.constants import BATCH
-from probe.kernels import kernel
+from probe.kernels import inlined, kernel
 from probe.kernels.adam import (
     Adam,
     adam_direction,
@@ -27,6 +27,7 @@ from probe.kernels.experience import (
 )
 from probe.kernels.head import (
     ROW,
+    TOGETHER,
     HeadWeights,
     Layers,
     action_value,
@@ -35,7 +36,7 @@ from probe.kernels.head import (
     inputs_backward,
     mark_users,
     output_backward,
-    row_gradient,
+    row_gradients,
     top_layer,
 )
 from probe.kernels.vectors import load, multiply_add, nonzero_bits, store, zeros
@@ -93,13 +94,16 @@ def hidden_adam(
     """
     rate, unbias = corrections
     rooted = divided = -1  # the rows that wait for their division, and for their step
-    first = root = direction = zeros(ROW)
+    first = root = direction = following = zeros(ROW)
     for k, at in enumerate(rows):
+        if k % TOGETHER:
+            slope = following
+        else:
+            slope, following = row_gradients(x, d_out, users, 0, k, k + TOGETHER - 1)
         offset = mean[k] if len(mean) else np.float32(0)
         if not users[k] and not offset and not nonzero_bits(load(adam.first, (at,), ROW)):
             decay_second(adam, at)
             continue
-        slope = row_gradient(x, d_out, users, 0, k)
         if len(mean):
             slope = multiply_add(-offset, load(d_bias, (0,), ROW), slope)
         if divided >= 0:
@@ -113,7 +117,7 @@ def hidden_adam(
         take_step(weights, rooted, adam_direction(first, root, unbias), rate)
 
 
-@kernel
+@inlined
 def lower_update(
     adam: Adam,
     weights: np.ndarray,
@@ -143,7 +147,7 @@ def lower_update(
     adam_step(adam, weights, gradient, step, others)
 
 
-@kernel
+@inlined
 def update(agent: FrozenAgent, step: int) -> None:
     head, layers, d = agent.head, agent.layers, agent.d_layers
     count = min(agent.slots.used[0], BATCH)  # a slot beyond the batch's is only for acting

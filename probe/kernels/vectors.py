@@ -9,11 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import extending
+from numba import config, extending
 from numba.core import cgutils, types
+from numba.core.codegen import get_host_cpu_features
 
 from probe.kernels import UNCOUNTED
 
+_FEATURES = vars(config)["CPU_FEATURES"] or get_host_cpu_features()
+HAS_AVX512 = "+avx512f" in _FEATURES  # 32 registers of 16 numbers. Other processors have room for a quarter
 _FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic(prefer_literal=True)
 
