@@ -108,12 +108,15 @@ def test_recorded_actions_show_the_activation_unless_they_are_anothers(tmp_path,
         )
 
 
-def test_play_finds_the_only_activation_that_balances_the_pole(probe, tmp_path):
-    # Under tanh the second unit gives 1, which the bias cancels. Under the others it swamps the first.
+def balancer():
+    """Under tanh the second unit gives 1, which the bias cancels. Under the others it swamps the first."""
     lean = torch.tensor([0.1, 0.5, 10, 2])
     state = {"0.weight": torch.stack([lean, 0 * lean]), "0.bias": torch.tensor([0.0, 50])}
-    state |= {"2.weight": torch.tensor([[0.0, 0], [1, 1]]), "2.bias": torch.tensor([0.0, -1])}
-    played = probe("play", saved(tmp_path, state), "--env", "CartPole-v1", "--episodes", 1, "--json").json
+    return state | {"2.weight": torch.tensor([[0.0, 0], [1, 1]]), "2.bias": torch.tensor([0.0, -1])}
+
+
+def test_play_finds_the_only_activation_that_balances_the_pole(probe, tmp_path):
+    played = probe("play", saved(tmp_path, balancer()), "--env", "CartPole-v1", "--episodes", 1, "--json").json
     assert played["conventions"]["activation"] == {"value": "tanh", "source": "tested"}
     assert played["mean_return"] == 500
 
