@@ -12,6 +12,7 @@ from probe.store.columns import Column, is_label, listing
 from probe.store.containers import reading
 
 ARRAYS = ("features", "next_features", "q_values")
+NAME_THE_WEIGHTS = "If they are weights, save them with np.savez under names such as fc1.weight, fc1.bias."
 MAX_ROWS = 100_000
 MAX_VALUES = 400_000_000
 # Networks and transfer work in single precision, and distances are squared in double.
@@ -107,6 +108,8 @@ def features_in(columns: Mapping[str, Column]) -> LabelledFeatures:
         message = f"There is no array named `features`. It holds: {listing(columns)}."
         if any("obs" in name for name in columns):
             message += " For a dataset, name a network and pass this with --data."
+        else:
+            message += f" {NAME_THE_WEIGHTS}"
         raise ProbeError(message)
     names = [name for name in ARRAYS if name in columns]
     for name in names:

@@ -116,7 +116,9 @@ def balancer():
 
 
 def test_play_finds_the_only_activation_that_balances_the_pole(probe, tmp_path):
-    played = probe("play", saved(tmp_path, balancer()), "--env", "CartPole-v1", "--episodes", 1, "--json").json
+    played = probe(
+        "play", saved(tmp_path, balancer()), "--env", "CartPole-v1", "--episodes", 1, "--json"
+    ).json
     assert played["conventions"]["activation"] == {"value": "tanh", "source": "tested"}
     assert played["mean_return"] == 500
 
@@ -125,6 +127,7 @@ def test_luck_seldom_overrules_the_usual_activation(tmp_path):
     example, found = Example(VECTORS, 2, env="CartPole-v1"), []
     for seed in range(20):
         torch.manual_seed(seed)
-        agent = load_agent(saved(tmp_path, mlp(4, 16, 16, 2).state_dict()), LoadOptions(), example)
+        barely_trained = {name: 1.1 * one for name, one in mlp(4, 16, 16, 2).state_dict().items()}
+        agent = load_agent(saved(tmp_path, barely_trained), LoadOptions(), example)
         found.append(agent.conventions["activation"])
     assert found == ["relu"] * 20

@@ -81,6 +81,6 @@ def test_functions_that_differ_only_on_unseen_states_are_told_apart_and_meet_the
     for limit in (50, 1e6, 1e7):
         probe.transfer(clipped(limit), env="CartPole-v1", learner="dqn", steps=100, out=tmp_path)
         probe.measure(clipped(limit), "CartPole-v1", count=20, resamples=0, out=tmp_path)
-    runs, rows = (pd.read_csv(tmp_path / name) for name in ("learners.csv", "representations.csv"))
+    runs, rows = (pd.read_csv(tmp_path / name) for name in ("runs.csv", "representations.csv"))
     assert len(runs) == len(rows) == 3
     assert set(runs["fingerprint"]) == set(rows["fingerprint"])

@@ -285,3 +285,19 @@ def test_an_onnx_policy_with_a_sampler_and_further_inputs(tmp_path):
     torch.testing.assert_close(second, policy.cell(hidden[1:2], policy.cell(hidden[:1])))
     with pytest.raises(ProbeError, match="obs_0, obs_1, each flattened"):
         load(path, VECTORS[:, :3])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_onnx_output_that_is_named_actions_is_no_encoders(tmp_path):
+    network = mlp(4, 32, 23)
+    torch.onnx.export(network, X[:1], path := tmp_path / "robot.onnx", output_names=["actions"], dynamo=False)
+    agent = load(path, VECTORS)
+    assert_close(outputs(agent, VECTORS, agent.network.default_layer), network[:-1](X))
+
+
+def test_purejaxrl_has_tanh_and_gives_logits(tmp_path):
+    actor = mlp(4, 8, 8, 2, activation=nn.Tanh)
+    as_msgpack(path := tmp_path / "checkpoint", flax_tree([*actor, None, *mlp(4, 8, 8, 1)]))
+    agent = load(path, VECTORS)
+    assert_close(outputs(agent, VECTORS), actor(X))
+    assert agent.conventions["output"] == "logits"

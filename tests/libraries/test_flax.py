@@ -138,9 +138,9 @@ class ActorCritic(nn.Module):
         return hidden, means
 
 
-def test_an_actor_beside_its_critic_and_their_settings(tmp_path):
+def test_an_actor_beside_its_critic(tmp_path):
     variables = shaken(ActorCritic().init(KEY, VECTORS))
-    SAVERS["pickle"](path := tmp_path / "saved", {"params": variables, "config": {"ACTIVATION": "tanh"}})
+    SAVERS["train state"](path := tmp_path / "saved", variables)
     assert_same(load(path, VECTORS), VECTORS, *ActorCritic().apply(variables, VECTORS))
 
 

@@ -1,11 +1,15 @@
 """Against RLlib's default modules, as they save themselves."""
 
+import pickle
+
 import pytest
 import torch
 from encoders.references import VECTORS, assert_close, outputs
 from gymnasium import spaces
 from ray.rllib.algorithms import dqn, ppo, sac
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.models import MODEL_DEFAULTS
+from ray.rllib.models.torch.fcnet import FullyConnectedNetwork
 
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.networks.inputs import Example
@@ -42,4 +46,17 @@ def test_a_saved_module(tmp_path, algorithm, actions, settings):
         tmp_path, LoadOptions(), Example(VECTORS, *((3, None) if actions is CHOICE else (None, 2)))
     )
     assert_close(outputs(agent, VECTORS), expected)
+    assert not agent.doubts
+
+
+@pytest.mark.parametrize("settings", [{}, {"fcnet_activation": "relu", "vf_share_layers": False}])
+def test_the_older_stack(tmp_path, settings):
+    model = MODEL_DEFAULTS | {"fcnet_hiddens": [8, 6]} | settings
+    network = FullyConnectedNetwork(spaces.Box(-9, 9, (4,)), CHOICE, 3, model, "policy")
+    weights = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+    (folder := tmp_path / "policies" / "default_policy").mkdir(parents=True)
+    state = {"weights": weights, "policy_spec": {"config": {"model": model}}}
+    (folder / "policy_state.pkl").write_bytes(pickle.dumps(state))
+    agent = load_agent(tmp_path, LoadOptions(), Example(VECTORS, 3))
+    assert_close(outputs(agent, VECTORS), network({"obs": torch.tensor(VECTORS)})[0])
     assert not agent.doubts

@@ -1,6 +1,5 @@
-"""Checkpoints, recognised by their content. A new layout is a module and an entry in `_LAYOUTS`."""
+"""Checkpoints, recognised by their content. A new container is a module and an entry in `_ARRAYS`."""
 
-import re
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -9,33 +8,14 @@ from typing import Any
 
 from torch import nn
 
-from probe.encoders.formats import (
-    cleanrl,
-    d3rlpy,
-    flax,
-    kaixhin,
-    keras,
-    pfrl,
-    plain,
-    rl_games,
-    rllib,
-    rsl_rl,
-    sample_factory,
-    sb3,
-    tianshou,
-    torch_ac,
-    unity,
-)
+from probe.encoders.features import NAME_THE_WEIGHTS
+from probe.encoders.formats import d3rlpy, sb3
 from probe.encoders.formats.activations import settle_activation
-from probe.encoders.formats.assembly import assemble
-from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.checks import checked
-from probe.encoders.formats.configs import Config, read_activation
 from probe.encoders.formats.factory import call_factory, fill
 from probe.encoders.formats.keras_file import read_keras
 from probe.encoders.formats.kernels import weights_in
 from probe.encoders.formats.msgpack_file import read_msgpack
-from probe.encoders.formats.normalisation import are_declined, use_stored
 from probe.encoders.formats.npz import read_npz
 from probe.encoders.formats.orbax import read_orbax
 from probe.encoders.formats.own import own_agent, own_rainbow
@@ -47,6 +27,7 @@ from probe.encoders.formats.programs import (
     load_torchscript,
     python_program,
 )
+from probe.encoders.formats.recognising import SavedFile, network_in
 from probe.encoders.formats.saved import check_file, load_saved
 from probe.encoders.formats.sb3_observations import decoded
 from probe.encoders.formats.vec_normalize import use_statistics
@@ -61,7 +42,6 @@ from probe.networks.network import Agent
 from probe.networks.traced import Function
 from probe.store.containers import Container, container_of, reading
 
-_LAYOUTS = (kaixhin, sb3, tianshou, pfrl, torch_ac, cleanrl)
 _PROGRAMS = {"torchscript": load_torchscript, "pt2": load_exported, "onnx": load_onnx}
 _ARRAYS: dict[Container, Callable[[Path], object]] = {
     "msgpack": read_msgpack,
@@ -79,14 +59,13 @@ _IN_A_FOLDER = (
         "policies/*/policy_state.pkl",
     ),
 )
-_SKRL = re.compile(r"_preprocessor$|\.(log_std_parameter|net_container)\b")
 _MOST_SEARCHED_BYTES = 1 << 28
 _FOREIGN = {
     "npy": "is a single array. Save features as np.savez(path, features=...).",
     "tar": "is in torch.save's old tar format, which cannot be read safely. "
     "Load it with torch.load(path, weights_only=False) if you trust it, and save it again.",
-    "npz": "holds arrays, and not a network. Name weights as in a state dict: fc1.weight, fc1.bias.",
-    "hdf5": "holds arrays, and not a network that Keras saved.",
+    "npz": f"holds arrays, and not a network. {NAME_THE_WEIGHTS}",
+    "hdf5": f"holds arrays, and not a network that Keras saved. {NAME_THE_WEIGHTS}",
     "other": "is not a checkpoint that probe knows (torch.save, safetensors, Stable-Baselines3, TorchScript, "
     "torch.export, ONNX, Flax, Keras, RLlib), nor an .npz or .h5 file with `features`.",
 }
@@ -140,60 +119,12 @@ def _saved(path: Path, container: Container, trust: bool) -> tuple[Any, dict[str
         return d3rlpy.read_d3(path, trust)
     if container == "keras":
         return read_keras(path)
-    return _ARRAYS[container](path) if container in _ARRAYS else load_saved(path, container, trust), None
-
-
-def _known_layout(weights: Weights, conventions: Conventions) -> Blueprint | None:
-    """A library's names are not its alone, so a layout that leaves layers over is another's."""
-    for layout in _LAYOUTS:
-        blueprint = layout.recognise(weights, conventions)
-        if blueprint:
-            left = [name for name in weights.layers() if name not in (*blueprint.layers, *blueprint.unused)]
-            return None if any(f"{name}.weight" in weights.left_over() for name in left) else blueprint
-    return None
-
-
-def _blueprint(
-    weights: Weights,
-    path: Path,
-    config: Config,
-    d3_settings: dict[str, Any] | None,
-    conventions: Conventions,
-    example: Example | None,
-) -> Blueprint:
-    """The network among weights that have PyTorch's names."""
-    blueprint = d3rlpy.describe(weights, d3_settings, conventions, example)
-    if blueprint:
-        return blueprint
-    if "policy" in weights.entries and any(
-        _SKRL.search(name) for name in (*weights.entries, *weights.tensors)
-    ):
-        weights.discard([name for name in weights.tensors if not name.startswith("policy.")])
-    weights.unwrap()
-    return (
-        rsl_rl.describe(weights, conventions, example)
-        or rl_games.describe(weights, config, conventions)
-        or sample_factory.describe(weights, config, conventions, example)
-        or rllib.describe(weights, path, config, conventions, example)
-        or _known_layout(weights, conventions)
-        or plain.describe(weights, conventions, example)
-    )
-
-
-def _use_statistics(
-    weights: Weights, config: Config, conventions: Conventions, example: Example | None
-) -> dict[str, str]:
-    """Standardise observations as the checkpoint and its run's settings say. Returns the doubts."""
-    if sample_factory.is_its(weights):
-        sample_factory.read_scale(config, conventions)
-    setting = config.normalises()
-    doubts = use_stored(weights, conventions, example, setting.value if setting else None)
-    if setting and setting.value and not (conventions["mean"] or are_declined(conventions) or doubts):
-        doubts["mean"] = (
-            f"{setting.source} says {setting.path[-1]}, but the checkpoint has no statistics. "
-            "Give them with --assume mean=... --assume std=..., or use --assume statistics=none"
+    if container == "pickle" and b"_load_from_bytes" in path.read_bytes():
+        raise ProbeError(
+            "It is a plain pickle of PyTorch's tensors, and loading those can run any code. If you trust it, "
+            "open it with pickle.load, and save the weights with torch.save(state_dict, path)."
         )
-    return doubts
+    return _ARRAYS[container](path) if container in _ARRAYS else load_saved(path, container, trust), None
 
 
 def _from_file(path: Path, options: LoadOptions, conventions: Conventions, example: Example | None) -> Agent:
@@ -218,35 +149,16 @@ def _from_file(path: Path, options: LoadOptions, conventions: Conventions, examp
     if zip_settings:
         sb3.read_init(weights, zip_settings, conventions)
     if options.model:
+        if weights.channels_last:  # the factory says what kind of norm each is
+            scales = [name for name in weights.tensors if name.endswith(".scale")]
+            weights.rename({name: name.removesuffix("scale") + "weight" for name in scales})
         doubts = {}
         if zip_settings:
             doubts = use_statistics(
                 path, zip_settings, decoded(zip_settings["observation_space"]), conventions
             )
         return _doubting(_from_factory(options.model, weights, conventions, example), doubts)
-    weights.discard_targets()
-    weights.join_noisy_layers()
-    weights.fold_normed_weights()
-    weights.open_memories()
-    blueprint: Blueprint | None
-    if zip_settings:
-        doubts = use_stored(weights, conventions, example)
-        blueprint = sb3.describe(weights, zip_settings, path, conventions, example)
-    elif blueprint := unity.describe(weights, conventions):
-        doubts = {}
-    else:
-        config, is_flax = Config(path, saved), weights.channels_last and container != "keras"
-        if is_flax:
-            flax.prepare(weights)
-        doubts = _use_statistics(weights, config, conventions, example)
-        if container == "keras":
-            blueprint = keras.describe(weights, settings or {}, conventions, example)
-        elif is_flax:
-            blueprint = flax.describe(weights, conventions, example)
-        else:
-            blueprint = _blueprint(weights, path, config, settings, conventions, example)
-        read_activation(config, blueprint, weights, conventions)
-    return _doubting(assemble(weights, blueprint, conventions, example), doubts)
+    return network_in(weights, SavedFile(path, container, saved, settings), conventions, example)
 
 
 def _with_activation(

@@ -77,6 +77,13 @@ def _by_returns(candidates: Candidates, env_id: str, lead: float) -> list[str]:
     ]
 
 
+def _is_as_drawn(agent: Agent) -> bool:
+    """Whether no weight has left the range that PyTorch draws from. It then plays well only by luck."""
+    module = agent.network.module()
+    matrices = [one for one in module.parameters() if one.ndim == 2] if module else []
+    return all(one.abs().max() <= one.shape[1] ** -0.5 for one in matrices)
+
+
 def _tested(agent: Agent, load: Callable[[str], Agent], example: Example) -> tuple[dict[str, Agent], str]:
     """The candidates that the evidence leaves, and what that evidence is."""
     guess = agent.conventions["activation"]
@@ -85,7 +92,7 @@ def _tested(agent: Agent, load: Callable[[str], Agent], example: Example) -> tup
     if example.demonstrations:
         left = {name: left[name] for name in _by_actions(left, *example.demonstrations())}
         evidence = "it gives the recorded actions best"
-    if example.env and len(left) > 1:
+    if example.env and len(left) > 1 and not _is_as_drawn(agent):
         lead = _LEAD if agent.activation_is_open else _LEAD_OVER_THE_USUAL
         left = {name: left[name] for name in _by_returns(left, example.env, lead)}
         evidence = f"it plays far better in {example.env}"

@@ -1,4 +1,4 @@
-"""What Flax's names say beyond the shapes: its defaults, and the networks of Brax and PQN."""
+"""What Flax's names say beyond the shapes: its defaults, and the networks of Brax, PureJaxRL and PQN."""
 
 import re
 
@@ -8,7 +8,7 @@ from probe.encoders.formats.keys import container
 from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.conventions import ACTIONS, Q_VALUES, TANH_SCALED, Conventions
-from probe.networks.initialising import LECUN
+from probe.networks.initialising import LECUN, ORTHOGONAL
 from probe.networks.inputs import Example
 from probe.networks.roles import ACTION_VALUE, VALUE, roles
 
@@ -41,6 +41,15 @@ def _brax(weights: Weights, conventions: Conventions, example: Example | None) -
     return blueprint.leave_the_rest(layers)
 
 
+def _is_purejaxrl(weights: Weights) -> bool:
+    """An actor and then a critic, of three layers each, that are numbered as one series."""
+    names = [f"Dense_{number}" for number in range(6)]
+    if weights.layers() != names:
+        return False
+    shapes = [weights.shape(name) for name in names]
+    return shapes[:2] == shapes[3:5] and shapes[5][0] == 1
+
+
 def _is_pqn(weights: Weights, conventions: Conventions) -> bool:
     """PQN makes a norm for its input even where it does not apply it, so that one stays as it began."""
     scale, bias = (weights.tensors.get(f"BatchNorm_0.{leaf}") for leaf in ("scale", "bias"))
@@ -52,13 +61,15 @@ def _is_pqn(weights: Weights, conventions: Conventions) -> bool:
 
 
 def describe(weights: Weights, conventions: Conventions, example: Example | None) -> Blueprint:
-    is_pqn = _is_pqn(weights, conventions)
+    is_pqn, is_purejaxrl = _is_pqn(weights, conventions), _is_purejaxrl(weights)
     blueprint = _brax(weights, conventions, example) or plain.describe(weights, conventions, example)
+    if is_purejaxrl:
+        blueprint.format, blueprint.activation, blueprint.activation_is_open = "PureJaxRL", "tanh", False
     if is_pqn:
         blueprint.format, blueprint.norm, blueprint.activation_is_fixed = "PQN", "before", True
         if len(weights.shape(blueprint.layers[0])) == 4:
             conventions.assume("scale", 255)  # even MinAtar's zeros and ones
     if not any(name.endswith("running_var") for name in weights.tensors):
         blueprint.norm_epsilon = 1e-6
-    blueprint.init, blueprint.channels_last = LECUN, True
+    blueprint.init, blueprint.channels_last = ORTHOGONAL if is_purejaxrl else LECUN, True
     return blueprint

@@ -91,6 +91,13 @@ def _value_head(chosen: Head, heads: list[Head]) -> Head | None:
     return None
 
 
+def _has_own_critic(chosen: Head, heads: list[Head], weights: Weights) -> bool:
+    """Whether another network gives one value for the same input, as a policy's critic does."""
+    inputs = weights.shape(chosen.path[0])[1:]
+    alike = [head for head in heads if weights.shape(head.path[0])[1:] == inputs]
+    return chosen.width > 1 and any(head.width == 1 and not head.shares_trunk(chosen) for head in alike)
+
+
 def _streams(chosen: Head, value: Head | None, stream: str) -> tuple[list[str], dict[str, list[str]]]:
     if value is None:
         return chosen.path, {}
@@ -128,7 +135,7 @@ def describe_head(
         guess = Q_VALUES
     elif _is_encoder(chosen, weights):
         guess = FEATURES
-    elif chosen.role == POLICY or value or any(signs):
+    elif chosen.role == POLICY or value or any(signs) or _has_own_critic(chosen, heads, weights):
         guess = ACTIONS if continuous else LOGITS
     else:
         guess = likely_output(chosen.width, example)

@@ -1,6 +1,7 @@
 """Settling a program's conventions and its default layer, by watching it run."""
 
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -134,8 +135,13 @@ def _likely_output(network: "Traced | OnnxNetwork", example: Example) -> str:
         return OTHER_HEAD
     output = likely_output(width, example, bool(squash) or network.returns_several)
     is_choice = squash == graph.SOFTMAX or OUTPUT in network.layers.values
-    if not isinstance(network, Traced) and network.samples:
-        return LOGITS if is_choice else ACTIONS
+    if not isinstance(network, Traced):
+        name = network.signature.outputs[network.layers.returned].name
+        if network.samples or re.search(r"(?i)(^|_)actions?$", name):
+            if is_choice or "discrete" in name:
+                return LOGITS
+            if width != count:
+                return OTHER_HEAD if count else ACTIONS
     if output == STATE_VALUE and squash:
         return ACTIONS
     return LOGITS if output == ACTIONS and is_choice else output
