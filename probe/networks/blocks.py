@@ -114,7 +114,7 @@ class Parts(nn.Module):
 
 
 def _one_hot(values: Tensor, classes: Sequence[int]) -> Tensor:
-    if (values % 1).any() or values.min() < 0 or (values >= torch.tensor(classes)).any():
+    if (values % 1).any() or values.min() < 0 or (values >= values.new_tensor(classes)).any():
         raise ShapeMismatch(f"The network takes whole numbers from 0 and below {list(classes)}.")
     columns = zip(values.long().T, classes, strict=True)
     return torch.cat([functional.one_hot(column, count) for column, count in columns], dim=1).float()

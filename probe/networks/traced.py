@@ -20,6 +20,7 @@ from probe.networks.initialising import gain_by_name, redraw
 from probe.networks.inputs import TRIAL_ROWS
 from probe.networks.network import OUTPUT, Network, in_fixed_batches
 from probe.networks.recording import Capture, Recording, tensors_in
+from probe.networks.threads import exact_convolutions
 
 Function = Callable[[Tensor], Any]
 FEATURES_KEY, Q_VALUES_KEY = "features", "q_values"
@@ -39,6 +40,20 @@ def bare(function: Function) -> Function:
     return bare(function._orig_mod) if hasattr(function, "_orig_mod") else function
 
 
+def move(module: nn.Module, device: str) -> None:
+    """`module.to(device)`, with its plain tensors too, and the devices that an exported graph names."""
+    module.to(device)
+    for part in module.modules():
+        vars(part).update({name: one.to(device) for name, one in vars(part).items() if torch.is_tensor(one)})
+        if isinstance(part, torch.fx.GraphModule):
+            for node in part.graph.nodes:
+                node.args, node.kwargs = torch.fx.node.map_aggregate(
+                    (node.args, node.kwargs),
+                    lambda one: torch.device(device) if isinstance(one, torch.device) else one,
+                )
+            part.recompile()
+
+
 def without_sampling(function: Function) -> Function:
     """A policy that takes `deterministic`, as Stable-Baselines3's do, is asked for its likeliest action."""
     code = getattr(getattr(function, "forward", function), "__code__", None)
@@ -54,7 +69,8 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     try:
         for part, _ in modes:
             part.training = False
-        with torch.jit.optimized_execution(False):  # fusing would hide TorchScript's layers
+        # Fusing would hide TorchScript's layers.
+        with exact_convolutions(), torch.jit.optimized_execution(False):
             yield
     finally:
         for part, training in modes:
@@ -120,6 +136,7 @@ class Traced(Network):
             if weight.ndim > 1
         }
         placed, buffers = self._placed(inputs), {name: one.clone() for name, one in module.named_buffers()}
+        self._traced_on, self._rows = placed.device.type, len(inputs)
         recording, outputs = Recording(placed, weights), dict[str, str]()
 
         def note(name: str, _module: nn.Module, _inputs: object, output: object) -> None:
@@ -169,9 +186,12 @@ class Traced(Network):
         module = module_of(self.function)
         return module if list(module.parameters()) else None
 
+    def _weight(self) -> Tensor | None:
+        return next((w for w in module_of(self.function).parameters() if w.is_floating_point()), None)
+
     def _placed(self, inputs: Tensor) -> Tensor:
         """Inputs go to the module, never the module to the inputs."""
-        weight = next((w for w in module_of(self.function).parameters() if w.is_floating_point()), None)
+        weight = self._weight()
         return inputs.clone() if weight is None else inputs.to(weight, copy=True)
 
     def _forget(self) -> None:
@@ -211,10 +231,24 @@ class Traced(Network):
         size = self._fixed or (2 if layers and len(inputs) == 1 else None)
         return in_fixed_batches(run, inputs, size) if size else run(inputs)
 
+    def _follow_module(self, inputs: Tensor) -> None:
+        """Trace again if the module has moved. Another kind of device may use other operations."""
+        weight = self._weight()
+        if weight is None or weight.device.type == self._traced_on:
+            return
+        batch = torch.cat([inputs.detach().narrow(0, 0, 1)] * self._rows)
+        fresh = Traced(self.function, batch, self._fixed is not None)
+        if lost := [name for name, shape in self.shapes.items() if fresh.shapes.get(name) != shape]:
+            raise ProbeError(f"The layer {lost[0]} was not found again on {weight.device}.")
+        self.layers, self._batch_second = fresh.layers, fresh._batch_second
+        self._traced_on, self._empty_memory = fresh._traced_on, fresh._empty_memory
+
     def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
+        self._follow_module(inputs)
         return self.values(inputs, {name: self.layers.values[name] for name in set(layers) - self._returned})
 
     def first_input(self, inputs: Tensor) -> Tensor | None:
+        self._follow_module(inputs)
         value = self.layers.first_input
         return None if value is None else self.values(inputs, {value: (value,)})[value]
 

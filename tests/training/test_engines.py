@@ -246,8 +246,9 @@ def test_a_stacked_step_never_reads_a_value_on_the_host(aux):
 def test_a_stack_is_sized_to_the_free_memory(monkeypatch):
     run = replace(frozen_run("fta", "nonlinear", 0), capacity=100_000)
     sizes = []
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
     for free in (1, 2**30, 2**32):
-        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, 2**40))
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda index, free=free: [None, (free, 2**40)][index])
         sizes.append(stack_size(run, "cuda"))
     weights_and_moments = 5 * 4 * sum(weight.numel() for weight in run.network.parameters())
     assert sizes[0] == 1

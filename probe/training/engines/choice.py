@@ -11,7 +11,6 @@ import torch
 
 from probe.constants import BATCH
 from probe.errors import ProbeError, unknown
-from probe.networks.threads import exact_convolutions
 from probe.training.engines.stacked import StackedDQN
 from probe.training.run import DqnRun
 
@@ -51,7 +50,6 @@ def _release_gpu_memory() -> None:
 def open_engine(runs: Sequence[DqnRun], device: str) -> Engine:
     if device.startswith("cuda"):
         _release_gpu_memory()
-        exact_convolutions()
         warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
     if device != COMPILED:
         return StackedDQN(runs, torch.device(device.removesuffix("-stacked")))
@@ -82,5 +80,6 @@ def stack_size(run: DqnRun, device: str) -> int:
     room = _CPU_STACK_BYTES
     if device.startswith("cuda"):
         _release_gpu_memory()
-        room = torch.cuda.mem_get_info(device)[0] // 2
+        index = torch.device(device).index  # PyTorch 2.4 needs one
+        room = torch.cuda.mem_get_info(torch.cuda.current_device() if index is None else index)[0] // 2
     return min(1 << max(room // needed, 1).bit_length() - 1, _LARGEST_STACK)

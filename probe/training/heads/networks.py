@@ -14,19 +14,13 @@ from probe.errors import ProbeError
 from probe.networks.chain import Chain, Layer
 from probe.networks.inputs import prepare
 from probe.networks.network import Agent, Network, Shape, last_line
-from probe.networks.threads import exact_convolutions
-from probe.networks.traced import Traced
+from probe.networks.traced import Traced, move
 from probe.networks.translation import translated
 from probe.training.heads.inputs import Encode, Scaling, encode_all
 from probe.training.heads.settings import FeatureSettings
 
 _SMALL_INPUT = 2048  # values
 _SMALL_NETWORK = 4_000_000  # weights, of which each translation holds a copy
-
-
-def weights_module(network: Network) -> nn.Module | None:
-    """The PyTorch module that holds its weights. An ONNX graph and a plain function have none."""
-    return network.module()
 
 
 def untrained(agent: Agent, seed: int) -> Agent:
@@ -46,8 +40,7 @@ def _on_gpu(network: Network, device: str) -> Network:
     module = network.module()
     if module is None:
         raise ProbeError(f"Only a PyTorch module can be moved to {device}. Use --device cpu.")
-    module.to(device)
-    exact_convolutions()
+    move(module, device)
     return network
 
 
@@ -118,7 +111,8 @@ class TrainableEncoder(nn.Module):
         self.weights = self.network.module()  # makes them this module's parameters
         if self.weights is None:
             raise ProbeError("Only a PyTorch module can be trained with the head, and this encoder is none.")
-        self.weights.cpu().float().requires_grad_()
+        move(self.weights, "cpu")
+        self.weights.float().requires_grad_()
         trial = torch.linspace(0, 1, 2 * math.prod(agent.network.input_shape)).view(
             2, *agent.network.input_shape
         )

@@ -94,7 +94,7 @@ def _generators_restored() -> Iterator[None]:
     """Stable-Baselines3 seeds the global generators, which belong to the program that calls us."""
     states = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
             yield
     finally:
         random.setstate(states[0])
