@@ -67,7 +67,7 @@ class ScriptedEnv(TableEnv):
 @dataclass(frozen=True, eq=False)
 class Live(Task):
     rules: TaskTable
-    id = "live"
+    id = family = "live"
     parse = None
 
     def make_env(self):
