@@ -1,5 +1,6 @@
 """Bringing together results folders that were computed apart."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -38,13 +39,20 @@ def merge_folders(folders: Sequence[Path], into: Path) -> int:
     check_rebuildable(target)
     prepare_folder(into)
     aside, shown = set[str](), set[str]()
-    said: dict[str, object] = {"unfinished": [], "runs_set_aside": {}}
+    hidden, shown_runs = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    said: dict[str, object] = {"unfinished": []}
     summaries = [summary_of(target), *(migrations.upgraded_summary(one.folder) for one in sources)]
     for one, summary in zip(everyone, summaries, strict=True):
         keys, left_out = {*one.records, *one.measured}, one.present_keys(summary.get("set_aside", ()))
         aside, shown = aside | keys.intersection(left_out), shown | keys.difference(left_out)
         if not summary.get("settings"):
             summary["asked_for"] = sorted(keys)
+        slots = summary.get("runs_set_aside", {})
+        own = dict(zip(one.present_keys(slots), slots.values(), strict=True))
+        for key in one.records.keys() - set(left_out):
+            hidden[key].update(own.get(key, ()))
+            shown_runs[key].update(one.records[key].keys() - own.get(key, ()))
+    said["runs_set_aside"] = {key: left for key in hidden if (left := sorted(hidden[key] - shown_runs[key]))}
     for name in ("failed", "asked_for", "rankings"):
         items = [item for summary in summaries for item in summary.get(name, ())]
         said[name] = list({repr(item): item for item in items}.values())

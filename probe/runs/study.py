@@ -16,6 +16,7 @@ from probe.runs.learners.maze_training import MazeTraining
 from probe.runs.plan import Lineage, Plan
 from probe.runs.record import DONE
 from probe.runs.results import Results
+from probe.runs.run_set import RunSet
 from probe.runs.study_encoders import encoders_of, learner_experiments
 from probe.runs.study_file import MazeFile, Slurm, read_study
 from probe.runs.study_plan import entries_of, games_plan, maze_of, maze_plan
@@ -112,7 +113,8 @@ def _open_maze_file(file: MazeFile, path: Path, results: Results, runs_code: boo
     maze, encoders = maze_of(file, path.parent), encoders_of(file, path.parent, runs_code, trust)
     plan, in_maze, settings = maze_plan(file, maze, entries_of(file, path.parent, trained), encoders)
     elsewhere = learner_experiments(file, encoders, path.parent, runs_code)
-    plan = [*plan, *(Lineage(others=one.runs(), whole_records=True) for one in elsewhere)]
+    runs = RunSet(run for one in elsewhere for run in one.runs())  # they may share baselines
+    plan = [*plan, *([Lineage(others=runs, whole_records=True)] if runs else [])]
     if encoders:
         settings["encoders"] = [table.model_dump(mode="json") for table in file.encoders]
     return Study(plan, settings, file.slurm, results, [*in_maze, *elsewhere])
