@@ -69,6 +69,11 @@ def _by_slot(files: Iterable[Mapping[str, RunRecord]]) -> dict[str, list[RunReco
     return dict(found)
 
 
+def _place(label: Label) -> tuple[str | None, int | None]:
+    """What new weights take over. A file that is saved over as training goes on has one for each step."""
+    return label.path, label.step if label.series else None
+
+
 class Results:
     """A results folder, with its `runs` and `measurements` as data frames.
 
@@ -333,12 +338,12 @@ class Results:
             starts = [one for one in earlier if one.family and one.step is not None and label.family]
             others = [one for one in starts if one.family != label.family and Path(str(one.path)).exists()]
             known[label.fingerprint] = sorted([label, *others], key=lambda one: str(one.path))
-        files = {(label.path, label.step): label.contents for label in labels if label.contents}
+        files = {_place(label): label.contents for label in labels if label.contents}
         fingerprints = {label.fingerprint for label in labels}
         for key, (first, *others) in known.items():
             if key in fingerprints:
                 self._write_labels(first, *others)
-            elif first.contents and files.get((first.path, first.step), first.contents) != first.contents:
+            elif first.contents and files.get(_place(first), first.contents) != first.contents:
                 self._write_labels(*(others or [replace(first, replaced=True)]))
 
 

@@ -197,7 +197,7 @@ class MazeTransfer(Learner):
         extras = {"activation": arm.label.activation, "aux": arm.label.aux, "head": self.head}
         return replace(
             super().describe(run),
-            ceiling=len(log_steps(run.steps, fewest=10)),
+            ceiling=float(len(log_steps(run.steps, fewest=10))),
             extras={**extras, "row": goal.row, "col": goal.col, "step_size": self.step_size},
             details={"maze": goal.maze.text},
         )
