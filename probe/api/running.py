@@ -21,6 +21,7 @@ from probe.runs.run import Arm, Key, Run
 from probe.runs.run_set import RunSet
 from probe.runs.schedule import Schedule
 from probe.runs.tables import Tables, check_rebuildable, summary_of, write_tables
+from probe.store.text import counted
 
 logger = logging.getLogger(__name__)
 _MOST_RANKINGS = 8  # that a folder keeps for its page
@@ -71,6 +72,15 @@ def documents_of(
     return [LEARNERS[one.learner].document(row, one) for row, one in zip(rows, records.values(), strict=True)]
 
 
+def _note_what_has_no_score(documents: Sequence[Result]) -> None:
+    finished = [one for one in documents if not one["error"]]
+    if failed := len(documents) - len(finished):
+        logger.warning(f"{counted(failed, 'runs')} failed. The cause is under `error` in the results.")
+    if all(one.get("rewarded_steps") == 0 for one in finished):
+        for one in finished:
+            one["notes"]["score"] = "No run ever saw a reward, so the scores rank nothing"
+
+
 def run_experiment(
     experiment: Experiment, runs: RunSet, results: Results, jobs: int | None, device: str
 ) -> list[Result]:
@@ -84,6 +94,7 @@ def run_experiment(
     }
     records = {run.key: results.found(run)[0] for run in runs}
     documents = documents_of(records, experiment.arms, scratch)
+    _note_what_has_no_score(documents)
     for run, record, document in zip(runs, records.values(), documents, strict=True):
         document["tests"] = {name: record.tests.get(test.id) for name, test in experiment.tests.items()}
         if run.keeps_agent and not record.error:

@@ -61,6 +61,7 @@ def tidy_runs(table: pd.DataFrame) -> pd.DataFrame:
     """The rows of runs.csv, with the columns that an analysis adds."""
     rows = with_columns(table, TEXT, NUMBERS).astype(dict.fromkeys(NUMBERS, float))
     in_maze, is_rainbow = rows["learner"] == MAZE_LEARNER, rows["learner"] == RAINBOW
+    rows = with_columns(rows, [], list(RAINBOW_NUMBERS) if is_rainbow.any() else [])
     protocol = _labels(rows, "{}-{}-{:.0f}-{:.6}-{}", "learner", "env", "steps", "setup", "adapter")
     protocol = protocol.map({name: name.removesuffix(f"-{FROZEN}") for name in protocol.unique()}).astype(
         object
