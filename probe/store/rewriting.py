@@ -3,6 +3,7 @@
 import hashlib
 import io
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def _holds(content: bytes, old: pd.DataFrame, columns: Sequence[str]) -> bool:
         return True
     if new is None or not set(columns) <= set(new):
         return False
-    rows, wanted = (set(zip(*(table[name] for name in columns), strict=True)) for table in (new, old))
+    rows, wanted = (Counter(zip(*(table[name] for name in columns), strict=True)) for table in (new, old))
     return wanted <= rows
 
 
