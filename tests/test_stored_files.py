@@ -7,6 +7,7 @@ import h5py
 import pandas as pd
 import pytest
 from encoders.references import load, outputs
+from test_stored_folders import assert_nothing_lost, stored_tables
 
 STORED = Path(__file__).with_name("stored")
 
@@ -35,9 +36,7 @@ def test_a_study_is_still_finished(probe, old):
 
 def test_the_records_rebuild_the_tables(probe, old):
     assert probe("merge", old).code == 0
-    for name in ("representations.csv", "transfer.csv", "training.csv", "tasks.csv"):
-        stored = pd.read_csv(old / name)
-        pd.testing.assert_frame_equal(pd.read_csv(Path("analysis", name))[stored.columns], stored)
+    assert_nothing_lost("analysis", stored_tables(old))
 
 
 def test_collected_transitions(probe, old):
@@ -63,5 +62,4 @@ def test_a_study_of_games_is_still_finished_and_rebuilds_its_table(probe, old):
     status = probe("study", STORED / "games.toml", "--status", "--json", "--out", old / "rainbow").json
     assert status["training"] == status["transfer"] == {"done": 1, "failed": 0, "left": 0}
     assert probe("merge", old / "rainbow").code == 0
-    stored = pd.read_csv(old / "rainbow/games.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("analysis/games.csv")[stored.columns], stored)
+    assert_nothing_lost("analysis", stored_tables(old / "rainbow"))
