@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PRINT_PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: demo test test-slow test-slurm test-libraries test-versions test-install lint benchmark thesis claims predictors docs-figures
+.PHONY: demo test test-quick test-slow test-slurm test-libraries test-versions test-install lint benchmark thesis claims predictors docs-figures
 
 demo: .venv/installed
 	$(BIN)/probe study quick
@@ -13,6 +13,12 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# For use between edits: each learner, from a request to its tables and ranking.
+test-quick: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/store tests/test_architecture.py tests/test_stored_files.py \
+		$(patsubst %,tests/api/test_%.py,commands_as_functions compare measure running) \
+		$(patsubst %,tests/runs/test_%.py,contract experiments learners names run_set study_files)
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow

@@ -6,6 +6,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from probe.runs.learner import Options
+from probe.runs.learners.rainbow.learner import Rainbow
+from probe.tasks.registry import find_task
+
 CARTPOLE, SMALL_MAZE = "CartPole-v1", "....\n.#.G\n...."
 BRIEF = {"episodes": 2, "longest_game": 30, "transitions": 20, "n_step": 3, "batch": 8, "evaluate_every": 30}
 BRIEFLY = ["--steps", 60, "--jobs", 1, *(f"--set={name}={value}" for name, value in BRIEF.items())]
@@ -24,3 +28,9 @@ def q_network(seed, activation=nn.ReLU, inputs=4, actions=2):
     torch.manual_seed(seed)
     layers = nn.Linear(inputs, 16), activation(), nn.Linear(16, 16), activation(), nn.Linear(16, actions)
     return nn.Sequential(*layers)
+
+
+def scratch_run(env, seed, steps=None, network=None, changes=None):
+    """Of Rainbow, evaluated in full."""
+    options = Options(steps, changes or {}, network=network, in_full=True)
+    return Rainbow.plan(None, find_task(env), seed, options)[0]

@@ -1,5 +1,6 @@
 """Running probe as a real process, for tests that signal it."""
 
+import json
 import os
 import signal
 import subprocess
@@ -7,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-TABLES = ("representations.csv", "transfer.csv", "training.csv", "tasks.csv")
+TABLES = ("representations.csv", "runs.csv", "training.csv", "tasks.csv")
 
 
 def start(*arguments, **options):
@@ -40,10 +41,16 @@ def survivors(process):
     return [int(pid) for group, state, pid in rows if int(group) == process.pid and not state.startswith("Z")]
 
 
-def records(folder, kind="runs"):
-    names = os.listdir(Path(folder, kind)) if Path(folder, kind).is_dir() else []
-    return sorted(Path(folder, kind, name) for name in names if name.endswith(".json"))
+def records(folder, learner=None, shelf="runs"):
+    names = os.listdir(Path(folder, shelf)) if Path(folder, shelf).is_dir() else []
+    paths = sorted(Path(folder, shelf, name) for name in names if name.endswith(".json"))
+    return [
+        path for path in paths if not learner or json.loads(path.read_bytes())["shared"]["learner"] == learner
+    ]
 
 
 def tables(folder):
-    return {name: Path(folder, name).read_text() for name in TABLES}
+    """A table is written once it has rows."""
+    found = {name: Path(folder, name).read_text() for name in TABLES if Path(folder, name).exists()}
+    assert found
+    return found

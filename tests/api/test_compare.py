@@ -8,10 +8,10 @@ import pytest
 import torch
 from brief import CARTPOLE, SMALL_MAZE, q_network, save_table
 
-from probe import compare, train
-from probe.runs.contest import spread_order
-from probe.runs.learners.heads.learner import HeadLearner
+from probe import Results, compare, train
+from probe.runs.learners.heads import HeadLearner
 from probe.runs.learners.maze_transfer import MazeTransfer
+from probe.runs.race import spread_order
 from probe.runs.run import Outcome
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
@@ -27,16 +27,16 @@ def plant(probe, monkeypatch):
         def learn(self, runs, folder, device):
             for run in runs:
                 made.append(run)
-                name = run.encoder.label.name
+                name = run.arm.label.name
                 generator = np.random.default_rng([run.seed, *name.encode()])
-                curve, result = curve_of(run, name), self.describe(run, device)
+                curve = curve_of(run, name)
                 if isinstance(curve, dict):
-                    yield [Outcome(run, result | curve)]
+                    yield [Outcome(run, run.record(**curve))]
                     continue
                 curve = (curve + noise * generator.normal()).tolist()
-                yield [
-                    Outcome(run, result | {"curve": curve, "episodes": 1, "rewarded_steps": int(any(curve))})
-                ]
+                score = sum(curve) if isinstance(self, MazeTransfer) else np.mean(curve)
+                extras = {"episodes": 1, "rewarded_steps": int(any(curve))}
+                yield [Outcome(run, run.record(extras, score=score, curve=curve))]
 
         for learner in (MazeTransfer, HeadLearner):
             monkeypatch.setattr(learner, "learn", learn)
@@ -76,24 +76,21 @@ def test_the_best_is_found_and_clear_losers_are_dropped(plant, in_maze):
     rows = by_name(found)
     assert (found["best"], found["unit"], found["runs"]) == ("a", "encoder", len(made))
     assert {name: row["kind"] for name, row in rows.items() if row["kind"] != "representation"} == {
-        "random": "random",
-        "input": "input",
+        "untrained": "untrained",
+        "raw": "raw",
     }
     assert rows["a"]["runs"] > rows["c"]["runs"] == 4
     assert (rows["c"]["rank"], rows["c"]["rank_interval"]) == (3, [3, 3])
     assert rows["a"]["score_interval"][0] < 8 < rows["a"]["score_interval"][1]
     assert len({run.seed for run in made}) == rows["a"]["runs"]
-    assert len(pd.read_csv("analysis/transfer.csv")) == len(made)
+    assert len(pd.read_csv("analysis/runs.csv")) == len(made)
     assert in_maze("--tolerance", 0.02).out.startswith("Use a.")
     assert len(made) == found["runs"]
 
 
 def test_a_repeated_command_goes_on_to_the_same_answer(plant, in_maze):
-    made = plant(levels(a=0.8, b=0.79, c=0.3))
-    straight, options = (
-        in_maze("--tolerance", 0.02, "--json", "--out", "straight").json,
-        ["--tolerance", 0.02, "--json"],
-    )
+    made, options = plant(levels(a=0.8, b=0.79, c=0.3)), ["--tolerance", 0.02, "--json"]
+    straight = in_maze(*options, "--out", "straight").json
     made.clear()
     first, second = (in_maze(*options, "--minutes", 1e-9).json for _ in range(2))
     assert (first["best"], first["runs"], second["runs"]) == (None, 20, 28)
@@ -101,6 +98,23 @@ def test_a_repeated_command_goes_on_to_the_same_answer(plant, in_maze):
     assert "Repeat the command" in first["answer"]
     assert in_maze(*options).json == straight
     assert len(made) == straight["runs"]
+
+
+def test_a_race_that_is_stopped_within_a_round_resumes_to_the_same_answer(plant, in_maze):
+    means, options = levels(a=0.8, b=0.79, c=0.3), ["--tolerance", 0.02, "--json"]
+    made = plant(means)
+    straight = in_maze(*options, "--out", "straight").json
+    made.clear()
+
+    def stopping(run, name):
+        if len(made) == 26:  # the second round has runs 21 to 28
+            raise KeyboardInterrupt
+        return means(run, name)
+
+    plant(stopping)
+    assert in_maze(*options).code == 130
+    assert in_maze(*options).json == straight
+    assert len(made) == straight["runs"] + 1
 
 
 def test_another_seed_makes_fresh_runs(plant, in_maze):
@@ -112,13 +126,13 @@ def test_another_seed_makes_fresh_runs(plant, in_maze):
 def test_rising_and_crossing_curves_and_unbeaten_baselines_are_warned_of(plant, in_maze):
     plant(levels(a=0.8))
     assert in_maze("--json", "--out", "flat").json["notes"] == {}
-    curves = {"a": np.linspace(0.4, 0.7, 10), "b": np.linspace(0, 1, 10) ** 2, "input-s0": 0.6 * FLAT}
-    plant(lambda run, name: curves.get(name, 0.1 * FLAT))
+    curves = {"a": np.linspace(0.4, 0.7, 10), "b": np.linspace(0, 1, 10) ** 2, "raw": 0.6 * FLAT}
+    plant(lambda run, name: curves.get(run.arm.label.spec, 0.1 * FLAT))
     found = in_maze("--json").json
     assert found["best"] == "a"
     assert "a is still rising" in found["notes"]["unsettled"]
     assert "b ends above a" in found["notes"]["crossing"]
-    assert found["answer"].startswith("No encoder is as good as the baseline input.")
+    assert found["answer"].startswith("No encoder is as good as the baseline raw.")
 
 
 def test_a_planned_difference(plant, in_maze):
@@ -135,7 +149,14 @@ def test_specs_are_ranked_by_their_seeds(plant, probe):
     for activation in ("relu", "fta"):
         train(activation=activation, seeds="0-2", steps=1, maze="maze.txt")
     plant(
-        lambda run, name: (0.5 + 0.1 * run.encoder.label.seed + 0.05 * name.startswith("fta")) * FLAT,
+        lambda run, name: (
+            (
+                0.5
+                + 0.1 * run.arm.label.seed * (run.arm.kind == "representation")
+                + 0.05 * name.startswith("fta")
+            )
+            * FLAT
+        ),
         noise=0.001,
     )
     found = probe("compare", "--against", "relu-none", "--goals", "rank:0-3", "--jobs", 1, "--json").json
@@ -161,7 +182,7 @@ def test_a_published_spec_is_met_on_its_own_goals(plant, probe):
     published = agents.query("spec == 'relu-none'")["auc"]
     assert difference["difference"] == pytest.approx(9 - published.mean())
     assert f"relu-none score {published.mean():.3g} on average" in probe(*command).out
-    runs = pd.read_csv(EXAMPLE.parents[1] / "analysis/thesis/transfer.csv").query(
+    runs = Results(EXAMPLE.parents[1] / "analysis/thesis").runs.query(
         "name == 'relu-none-s1' and head == 'nonlinear'"
     )
     assert {(run.task.rank, run.steps, run.learner.head) for run in made} == set(
@@ -187,7 +208,7 @@ def test_environments_count_alike_whatever_their_units(plant, networks):
 
 
 def test_each_layer_is_a_row(plant, probe):
-    plant(lambda run, name: (run.encoder.layer == "0" and name == "Sequential") * FLAT)
+    plant(lambda run, name: (run.arm.adapter.layer == "0" and name == "Sequential") * FLAT)
     found = compare(q_network(0), CARTPOLE, layer="all")
     assert found["best"] == "Sequential:0"
     assert sum(row["kind"] == "representation" for row in found["ranking"]) >= 2
@@ -207,7 +228,8 @@ def test_a_diverged_run_counts_as_the_lowest_and_an_error_stops_the_race(plant, 
     )
     found = in_maze("--minutes", 1e-9, "--json").json
     assert by_name(found)["a"]["score"] == pytest.approx((1 + 3 * 9) / 4)
-    assert "Runs of a diverged" in found["notes"]["diverged"]
+    assert by_name(found)["a"]["failed"] == 1
+    assert found["notes"]["diverged"].startswith("1 run of a failed")
     plant(lambda run, name: {"error": "no memory", "retry": True} if name == "b" else FLAT)
     assert in_maze("--out", "other").refused("b on rank", "no memory")
 
@@ -253,7 +275,7 @@ def test_any_start_of_the_tasks_order_covers_near_and_far(seed):
         (["--minutes", "nan"], "above 0"),
         (["--by", "spec"], "two seeds"),
         (["--by", "seed"], "encoder"),
-        (["--learner", "sac"], "env"),
+        (["--learner", "sac"], "--maze"),
         (["--env", CARTPOLE], "maze"),
     ],
 )
@@ -321,3 +343,37 @@ def test_a_minigrid_agent_with_a_wrapper_gets_advice_that_works(probe):
     followed = probe(*command, "--env-arg", "wrapper=FlatObsWrapper")
     assert followed.code == 0 and "runs live" not in followed.err
     assert probe(*command, "--env-arg", "wrapper=FlatObs").refused("FlatObsWrapper")
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+def test_the_rewards_units_change_no_ranking(plant, networks, unit):
+    found = {}
+    for one in (1, unit):
+        plant(lambda run, name, one=one: one * levels(a=0.8, b=0.77)(run, name), noise=0.03 * one)
+        found[one] = networks("--json", "--out", one).json
+    plain, scaled = (
+        [(row["name"], row["rank_interval"], row["runs"]) for row in found[one]["ranking"]] for one in found
+    )
+    assert (scaled, found[unit]["best"]) == (plain, "a")
+    assert found[unit]["tolerance"] == pytest.approx(unit * found[1]["tolerance"])
+
+
+def test_a_ranking_names_each_rows_layer(plant, networks):
+    plant(levels(a=0.8))
+    assert {name: row["layer"] for name, row in by_name(networks("--json").json).items()} == {
+        "a": "2",
+        "b": "2",
+        "untrained": "2",
+        "raw": None,
+        "random-policy": None,
+    }
+    assert any(line.split()[:2] == ["a", "2"] for line in networks().out.splitlines())
+
+
+def test_a_doubt_about_an_encoder_reaches_its_row(plant, networks):
+    plant(levels(a=0.8))
+    for _ in range(2):  # the second time, no run is left to do
+        outcome = networks("--assume", "strides=2", "--json")
+        rows = by_name(outcome.json)
+        assert all("strides was ignored" in " ".join(rows[name]["warnings"]) for name in "ab")
+        assert rows["raw"]["warnings"] == [] and "strides was ignored" in outcome.err

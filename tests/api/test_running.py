@@ -36,7 +36,7 @@ def test_transplanting(probe):
 
 def test_an_environment_can_be_named_or_made():
     named, made = (
-        transfer(q_network(0), env=env, steps=60, settings=BRIEF)
+        transfer(q_network(0), env=env, learner="rainbow", steps=60, settings=BRIEF)
         for env in (CARTPOLE, lambda: gymnasium.make(CARTPOLE))
     )
     assert [run["kind"] for run in named] == ["transfer", "scratch"]
@@ -65,10 +65,10 @@ def test_one_folder_holds_mazes_datasets_and_games(probe, maze):
     transfer(tables, "spread:2", maze=maze, steps=600, out="mixed")
     before = pd.read_csv("mixed/representations.csv", index_col="name")["auc"]
     measure(q_network(0), env=CARTPOLE, count=20, out="mixed")
-    transfer(q_network(0), env=CARTPOLE, steps=60, settings=BRIEF, out="mixed")
+    transfer(q_network(0), env=CARTPOLE, learner="rainbow", steps=60, settings=BRIEF, out="mixed")
     after = pd.read_csv("mixed/representations.csv", index_col="name")
     assert after["auc"][before.index].equals(before)
-    (run,) = pd.read_csv("mixed/games.csv").query("kind == 'transfer'").to_dict("records")
+    (run,) = pd.read_csv("mixed/runs.csv").query("kind == 'transfer'").to_dict("records")
     assert after.loc[run["parent"], "env"] == CARTPOLE
     assert probe("correlate", "mixed", "--json").json["n"] == 4
 
@@ -88,7 +88,7 @@ def test_numpys_integers_are_whole_numbers(maze):
     [
         ({"seed": 1.5}, "seed"),
         ({"steps": 0}, "steps"),
-        ({"network": "mlp"}, "env"),
+        ({"network": "mlp"}, "--learner rainbow"),
         ({"fine_tune": True}, "own"),
     ],
 )

@@ -18,7 +18,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 import probe as api
-from probe.api.views import Ranking, Runs
+from probe.api.views import Comparison, Runs
 from probe.data.dataset import ReadOptions
 from probe.data.formats import dataset_in
 from probe.data.formats.sb3_buffer import buffer_columns
@@ -170,9 +170,11 @@ def test_a_doubt_that_many_share_is_given_once(caplog):
 
 
 def test_runs_and_rankings_have_a_frame_a_figure_and_a_view():
-    done = Runs({"name": "a", "steps": 20, "score": n + 1.0, "curve": [n, n + 2]} for n in (0, 2))
+    run = {"name": "a", "spec": "a", "kind": "representation", "adapter": "frozen", "learner": "dqn"}
+    run |= {"env": "Game", "task": "Game", "setup": "usual", "steps": 20}
+    done = Runs(run | {"seed": n, "score": n + 1.0, "curve": [n, n + 2]} for n in (0, 2))
     assert done.plot().axes[0].lines[0].get_xydata().tolist() == [[10, 1], [20, 3]]
-    assert done.to_frame().shape == (2, 3) and "2.00" in done._repr_html_()
+    assert done.to_frame().shape == (2, 11) and "2.00" in done._repr_html_()
     row = {
         "name": "a",
         "kind": "representation",
@@ -180,6 +182,6 @@ def test_runs_and_rankings_have_a_frame_a_figure_and_a_view():
         "score_interval": [1, 4],
         "rank_interval": None,
     }
-    ranking = Ranking(ranking=[row], answer="Use a.", meaning="", notes={})
+    ranking = Comparison(ranking=[row], answer="Use a.", meaning="", notes={})
     assert ranking.plot().axes[0].lines[0].get_xdata().tolist() == [1, 4]
     assert ranking.to_frame().loc[0, "score_high"] == 4 and "Use a." in ranking._repr_html_()

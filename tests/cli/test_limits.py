@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from brief import SMALL_MAZE
+from brief import SMALL_MAZE, scratch_run
 
 from probe import __file__ as package_file
 from probe.cli import COMMANDS
@@ -77,10 +77,8 @@ def test_a_short_atari_run_evaluates_less(probe):
 
 
 def test_an_estimate_counts_evaluation():
-    from probe.runs.learners.rainbow.planning import scratch_run
-
     few, many = (scratch_run(KRULL, 0, 300, changes={"episodes": episodes}) for episodes in (1, 10))
-    assert many.learner.work(many)[0].steps > 5 * few.learner.work(few)[0].steps > 5 * 300
+    assert many.learner.demand(many, 1).work[0].steps > 5 * few.learner.demand(few, 1).work[0].steps > 5 * 300
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -122,7 +122,7 @@ def test_the_probe_and_the_untrained_twin(probe, network, tmp_path):
 def test_our_own_agent_is_measured_as_in_training(probe):
     [result] = probe("measure", EXAMPLE, "--json").json
     checkpoint = read_checkpoint(EXAMPLE)
-    assert_properties(result, on_maze(open_encoder(Source("", checkpoint))).features)
+    assert_properties(result, next(on_maze(open_encoder(Source("", checkpoint)))).features)
     assert (result["layer"], result["normalization"]) == ("representation", "thesis")
     assert result["complexity_reduction"] == 1 - result["lipschitz"] / 0.35973
     assert result["interference"] == checkpoint.training.interference
@@ -247,7 +247,7 @@ def test_our_agent_in_a_maze_no_taller_than_its_channels(probe, text):
     checkpoint = replace(example, maze=maze, weights={name: tensor.numpy() for name, tensor in state.items()})
     save_checkpoint(checkpoint, Path("small.pt"))
     [result] = probe("measure", "small.pt", "--resamples", 0, "--json").json
-    assert_properties(result, on_maze(open_encoder(Source("", checkpoint))).features)
+    assert_properties(result, next(on_maze(open_encoder(Source("", checkpoint)))).features)
 
 
 def test_two_files_of_one_name_are_told_apart(probe):

@@ -37,7 +37,7 @@ def test_our_encoder_in_a_strangers_file_learns_the_same_curve(probe, tmp_path):
 
 
 def test_a_table_transfers_and_is_joined_to_its_measurement(probe):
-    ours = on_maze(open_encoder(Source("ours", read_checkpoint(EXAMPLE))))
+    (ours,) = on_maze(open_encoder(Source("ours", read_checkpoint(EXAMPLE))))
     np.savez("table.npz", features=ours.table[::-1], cells=thesis_maze().cells[::-1])
     np.savez("blind.npz", features=np.ones((173, 4)))
     runs = {run["name"]: run for run in probe("transfer", EXAMPLE, "table.npz", "blind.npz", *SHORT).json}
@@ -56,17 +56,16 @@ def test_what_cannot_be_transferred_is_refused(probe, tmp_path):
     assert probe("transfer", saved(tmp_path, mlp(4, 8, 2).state_dict())).refused(
         "(15, 15, 3)", "takes 4 numbers"
     )
-    assert probe("transfer", EXAMPLE, "--layer", "all").refused("one layer at a time")
 
 
 def test_the_api_takes_a_live_module_or_its_table_in_any_maze(tmp_path):
     (maze := tmp_path / "maze.txt").write_text("G..\n.#.\n...")
     encoder = nn.Sequential(nn.Flatten(), nn.Linear(27, 24), nn.Dropout(), nn.ReLU())
     random = torch.get_rng_state()
-    options = {"goals": "2,2", "steps": 3000, "maze": maze, "step_sizes": 1e-3, "baselines": "input"}
+    options = {"goals": "2,2", "steps": 3000, "maze": maze, "step_sizes": 1e-3, "baselines": "raw"}
     runs = api.transfer(encoder, **options)
     assert (encoder.training, torch.equal(random, torch.get_rng_state())) == (True, True)
-    assert [(run["kind"], run["goal"]) for run in runs] == [("representation", [2, 2]), ("input", [2, 2])]
+    assert [(run["kind"], run["goal"]) for run in runs] == [("representation", [2, 2]), ("raw", [2, 2])]
     assert runs[0]["curve"][-1] > 0.9
     images = torch.tensor(load_maze(maze).images)
     assert api.transfer(encoder.eval()(images / 255), **options)[0]["curve"] == runs[0]["curve"]

@@ -21,7 +21,7 @@ QUICKLY = ["--resamples", 0]
 
 @pytest.fixture(scope="module")
 def table():
-    return on_maze(open_encoder(Source("example", read_checkpoint(EXAMPLE)))).table
+    return next(on_maze(open_encoder(Source("example", read_checkpoint(EXAMPLE))))).table
 
 
 def inputs(agents):

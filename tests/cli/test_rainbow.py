@@ -74,7 +74,7 @@ def test_another_mode_of_a_game_with_fewer_actions(probe, parents):
     child = probe("transplant", parents[KRULL], *arguments, *BRIEFLY, "--json").json
     assert (child["source"], child["env"]) == (KRULL, "ALE/Freeway-v5@m1d1")
     assert child["jump_start"] is not None
-    assert sorted(pd.read_csv("analysis/games.csv")["kind"]) == ["scratch", "scratch", "transplant"]
+    assert sorted(pd.read_csv("analysis/runs.csv")["kind"]) == ["scratch", "scratch", "transplant"]
 
 
 def test_a_default_mode_is_the_same_game(probe, parents):
@@ -126,7 +126,9 @@ def test_a_child_has_the_features_of_its_imported_parent(probe, parent, env):
 
 def test_a_head_on_any_encoder_comes_with_scratch(probe, tmp_path):
     encoder = saved(tmp_path, mlp(6, 12, 10, 5).state_dict())
-    head, scratch = probe("transfer", encoder, "--env", ACROBOT, *BRIEFLY, "--json").json
+    head, scratch = probe(
+        "transfer", encoder, "--env", ACROBOT, "--learner", "rainbow", *BRIEFLY, "--json"
+    ).json
     assert (head["kind"], head["encoder"], scratch["kind"]) == ("transfer", "frozen", "scratch")
     assert head["jump_start"] == pytest.approx(head["curve"][0] - scratch["curve"][0])
 
@@ -181,5 +183,5 @@ def test_a_run_that_diverges_has_no_score(probe, parents):
     outcome = probe("transplant", parent, "--env", CARTPOLE, "--fine-tune", *BRIEFLY, "--set=step_size=1e30")
     assert outcome.refused("diverged")
     assert (
-        pd.read_csv("analysis/games.csv").set_index("kind").loc["transplant", ["auc", "final"]].isna().all()
+        pd.read_csv("analysis/runs.csv").set_index("kind").loc["transplant", ["score", "final"]].isna().all()
     )

@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 from processes import finish, records, start, survivors, wait_until
 
+from probe import Results
+
 EXAMPLES = Path(__file__).parents[2] / "checkpoints"
 RELU, FTA = EXAMPLES / "example-relu.pt", EXAMPLES / "example-fta.pt"
 SHORT = ("--steps", 1000, "--jobs", 1, "--json")
@@ -47,23 +49,24 @@ def test_only_new_runs_are_made_and_a_rename_is_not_new(probe):
     wider = probe("transfer", "renamed.pt", "--goals", "rank:0-2", *SHORT)
     assert "To do: 1 transfer run." in wider.err
     assert [run["curve"] for run in wider.json[:2]] == [run["curve"] for run in first]
-    assert set(pd.read_csv("analysis/transfer.csv")["name"]) == {"renamed"}
+    assert set(pd.read_csv("analysis/runs.csv")["name"]) == {"renamed"}
 
 
-def test_other_weights_under_an_old_name_get_their_own_runs(probe):
+def test_other_weights_at_an_old_path_get_their_own_runs_and_replace_the_old_ones(probe):
     for example in (RELU, FTA):
         shutil.copy(example, "mine.pt")
         outcome = probe("transfer", "mine.pt", "--goals", "rank:0", "--step-sizes", "1e-3", *SHORT)
         assert "To do: 1 transfer run." in outcome.err
-    assert "2 sets of weights are named mine" in outcome.err
-    assert pd.read_csv("analysis/transfer.csv")["name"].str.match(r"mine@\w{8}").tolist() == [True, True]
+    new, old = pd.read_csv("analysis/runs.csv").to_dict("records")
+    assert (new["name"], new["activation"], pd.isna(new["replaced"])) == ("mine", "fta", True)
+    assert (old["name"], old["replaced"]) == (f"mine@{old['fingerprint'][:8]}", True)
 
 
 def test_results_do_not_depend_on_jobs(probe):
     common = ("transfer", RELU, "--goals", "spread:2", "--step-sizes", "sweep", "--steps", 2000, "--json")
     runs = probe(*common, "--jobs", 1, "--out", "one").json
     assert runs == probe(*common, "--jobs", 2, "--out", "two").json
-    assert [run["step_size"] for run in runs[:5]] == [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]
+    assert sorted(run["step_size"] for run in runs if run["rank"] == 0) == [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]
     assert len({tuple(run["curve"]) for run in runs}) > 2
 
 
@@ -84,12 +87,15 @@ def test_baselines_and_the_ratio_to_scratch(probe):
     assert encoders == {
         "relu-none-s0": "frozen",
         "scratch-relu-s0": "trained",
-        "random-relu-s0": "frozen",
-        "input-s0": "frozen",
+        "untrained-relu-s0": "frozen",
+        "raw-s0": "frozen",
     }
     both = probe("transfer", "--goals", "spread:2", "--baseline", "scratch", "--steps", 300, "--jobs", 1)
-    own, scratch = ([float(cell) for cell in line.split()[1:]] for line in both.out.splitlines()[2:4])
-    assert own[-1] == pytest.approx(own[3] / scratch[3], rel=2e-3)
+    means = pd.read_csv("analysis/runs.csv").query("steps == 300").groupby("kind")["score"].mean()
+    for name, kind in {"relu-none-s0": "representation", "scratch": "scratch"}.items():
+        assert any(
+            line.startswith(f"{name} ") and f" {means[kind]:.3g} " in line for line in both.out.splitlines()
+        )
     (later,) = probe("transfer", "--goals", "0,0", "--fine-tune", *SHORT).json
     assert (later["encoder"], later["step_size"]) == ("fine-tuned", 1e-4)
     assert later["relative_to_scratch"] == pytest.approx(later["auc"] / runs["scratch-relu-s0"]["auc"])
@@ -104,7 +110,7 @@ def test_a_diverged_run_has_an_error_and_no_score(probe):
     assert sound["error"] is None
     assert (diverged["auc"], diverged["curve"]) == (None, None)
     assert "diverged" in diverged["notes"]["auc"]
-    assert "1 run(s) failed" in outcome.err
+    assert "1 run failed" in outcome.err
 
 
 @pytest.mark.parametrize(
@@ -131,7 +137,7 @@ def test_ctrl_c_keeps_what_was_finished(probe, jobs):
     _, errors = process.communicate(timeout=300)
     assert process.returncode == 130
     assert "Traceback" not in errors
-    assert 1 <= len(pd.read_csv("analysis/transfer.csv")) < 173
+    assert 1 <= len(pd.read_csv("analysis/runs.csv")) < 173
     wait_until(lambda: not survivors(process), seconds=30)
 
 
@@ -139,7 +145,7 @@ def test_ctrl_c_keeps_what_was_finished(probe, jobs):
 def test_ctrl_c_tabulates_runs_that_were_stored_but_not_yet_reported(probe, ctrl_c_after, stored):
     ctrl_c_after(stored)
     assert probe("transfer", RELU, "--steps", 50_000).code == 130
-    assert len(pd.read_csv("analysis/transfer.csv")) == stored
+    assert len(Results().runs) == stored
 
 
 SIGNALLED_AT_START = """
@@ -155,7 +161,7 @@ def test_a_worker_that_is_still_starting_leaves_ctrl_c_to_the_command(probe):
     arguments = RELU, "--goals", "spread:2", "--steps", 100, "--jobs", 2
     finish(start("transfer", *arguments, env=os.environ | {"PYTHONPATH": str(Path.cwd())}))
     assert Path("signalled").exists()
-    assert len(pd.read_csv("analysis/transfer.csv")) == 2
+    assert len(pd.read_csv("analysis/runs.csv")) == 2
 
 
 def test_help_and_the_maze_path_import_little():

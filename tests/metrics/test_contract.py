@@ -19,7 +19,7 @@ each_metric = pytest.mark.parametrize("metric", METRICS, ids=lambda metric: metr
 @pytest.fixture(scope="module")
 def agent():
     """It has all that a metric can need."""
-    return on_maze(open_encoder(Source("example", ROOT / "checkpoints" / "example-fta.pt")))
+    return next(on_maze(open_encoder(Source("example", ROOT / "checkpoints" / "example-fta.pt"))))
 
 
 def test_names_are_unique():

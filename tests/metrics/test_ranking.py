@@ -21,9 +21,9 @@ from probe.stats import track_record
 from probe.stats.track_record import Finding
 
 
-def rank(encoders, data=None, **options):
+def rank(encoders, data=None, rank_by="state_probe"):
     sources = sources_of(encoders, {"output": "features"} if data else None, False)
-    return rank_offline(sources, Sampling(data, count=2000), **options)
+    return rank_offline(sources, Sampling(data, count=2000), None, rank_by, None)
 
 
 def keeping(cells):
@@ -39,11 +39,10 @@ def test_the_planted_order_is_found_with_an_untrained_baseline():
     rows = [row for row in result["ranking"] if row["kind"] == "representation"]
     assert [row["state_probe"] is None for row in rows] == [False, False, False, True]
     assert rows[0]["state_probe"] > rows[1]["state_probe"] > rows[2]["state_probe"]
-    assert (result["best"], rows[0]["rank_interval"], rows[-1]["score"]) == (None, [1, 1], 0)
+    assert (rows[0]["rank"], rows[-1]["rank"], rows[-1]["score"]) == (1, 5, None)
     assert [row["kind"] for row in result["ranking"]].count("untrained") == 1
     assert all(row["rank_interval"][0] <= row["rank"] <= row["rank_interval"][1] for row in rows)
-    assert "not yet been tested" in result["notes"]["untested"] and not result["record"]
-    assert "no encoder is recommended" in result["answer"]
+    assert "not been tested" in result["meaning"] and not result["record"]
 
 
 @pytest.fixture
@@ -70,52 +69,43 @@ def in_breakout(**options):
     return compare(encoders, "MinAtar/Breakout-v1", offline=True, assume={"output": "features"}, **options)
 
 
-@pytest.mark.parametrize(
-    ("low", "held_out", "regret", "best", "said"),
-    [
-        (0.6, True, 0.05, "seeing", "seeing is clearly ahead"),
-        (-0.1, True, 0.05, None, "too weak"),
-        (0.6, True, 0.3, None, "has put a poor encoder first"),
-        (0.6, False, 0.05, None, "has had no independent test"),
-    ],
-)
-def test_a_leader_is_named_only_if_the_metrics_record_supports_it(record, low, held_out, regret, best, said):
-    others = [("effective_rank", "minatar", 0.5), ("logme", "minigrid", -0.5)]
-    record(("logme", "minatar", low), *others, held_out=held_out, regret=regret)
+def test_by_default_there_is_no_rank_but_each_record_and_the_time_of_a_first_round(record):
+    record(("logme", "minatar", 0.6), ("effective_rank", "minatar", 0.5), ("logme", "minigrid", -0.5))
     result = in_breakout()
     json.dumps(result, allow_nan=False)
-    assert (result["best"], result["ranking"][0]["name"]) == (best, "seeing")
-    assert all(row["score"] == row["logme"] for row in result["ranking"])
-    assert [one["family"] for one in result["record"]] == ["minatar"]
-    told = f"In Some Game, it was {low + 0.2:.2f} ({low:.2f} to {low + 0.3:.2f}), and 0.07 among the agents"
-    assert told in result["notes"]["record"] and f"lost {regret:.0%}" in result["notes"]["record"]
-    assert ("It was chosen on Some Game" in result["notes"]["record"]) != held_out
-    assert said in result["answer"]
-    assert result["metric"] == "logme" and "transitions" not in result["notes"]
+    assert (result["best"], result["metric"], result["runs"]) == (None, None, 0)
+    assert {(row["rank"], row["score"]) for row in result["ranking"]} == {(None, None)}
+    assert [row["name"] for row in result["ranking"]] == ["blind", "blind untrained", "seeing"]
+    assert result["ranking"][2]["logme"] > result["ranking"][0]["logme"]
+    assert [(one["metric"], one["family"]) for one in result["record"]] == [
+        ("logme", "minatar"),
+        ("effective_rank", "minatar"),
+    ]
+    assert result["first_round_seconds"] > 0 and "first round takes about" in result["next"]
+    assert "transitions" not in result["notes"]
 
 
-def test_the_rules_second_metric_stands_in_and_claims_no_certainty(record):
+def test_a_metric_without_an_interval_claims_no_certainty(record):
     record(("effective_rank", "minatar", 0.5))
-    result = in_breakout(count=1000)
+    result = in_breakout(count=1000, rank_by="effective_rank")
     assert all(row["score"] == row["effective_rank"] for row in result["ranking"])
     assert {(row["score_interval"], *row["rank_interval"]) for row in result["ranking"]} == {(None, 1, 3)}
     assert result["best"] is None and "seeing leads" in result["answer"]
     assert "5,000 transitions" in result["notes"]["transitions"]
 
 
-@pytest.mark.parametrize(("low", "metric"), [(0.6, "logme"), (0.1, "effective_rank")])
-def test_on_a_policys_data_the_metric_with_the_best_record_ranks(record, low, metric):
-    record(("logme", "minatar", low), ("effective_rank", "minatar", 0.5), data="skilled")
-    result = in_breakout(count=1000, policy=ROOT / "examples/encoders/dqn-breakout.zip")
-    assert result["metric"] == metric and result["record"][0]["data"] == "skilled"
+def test_a_policys_data_has_its_own_record(record):
+    record(("effective_rank", "minatar", 0.5), data="skilled")
+    result = in_breakout(count=300, policy=ROOT / "examples/encoders/dqn-breakout.zip")
+    assert [one["data"] for one in result["record"]] == ["skilled"]
 
 
 def test_the_maze_has_its_own_record_and_the_command_prints_it(probe, record):
-    record(("value_fit", "maze", -0.1), ("effective_rank", "maze", 0.3), ("effective_rank", "minatar", 0.5))
-    printed = " ".join(probe("compare", ROOT / "checkpoints", "--offline").out.split())
-    assert "no encoder is recommended" in printed and "Game, it was 0.10 (-0.10 to 0.20)" in printed
-    assert f"value_fit {meaning_of('value_fit')} It had no clear link to transfer in our one study" in printed
-    assert "The intervals are" not in printed
+    record(("value_fit", "maze", -0.1), ("effective_rank", "maze", 0.3), ("effective_rank", "minatar", 0.7))
+    printed = probe("compare", ROOT / "checkpoints", "--offline").out
+    (line,) = (line for line in printed.splitlines() if line.startswith("(ρ in Some Game)"))
+    assert [word for word in line.split() if word[0].isdigit()] == ["0.1", "0.5"]
+    assert "not ranked" in printed and "The intervals are" not in printed
 
 
 @pytest.mark.parametrize(
@@ -193,7 +183,7 @@ def test_the_command_ranks_on_a_dataset_and_keeps_the_metrics(probe):
     stored = pd.read_csv("analysis/representations.csv").set_index("name")
     assert stored.loc["whole", "state_probe"] == pytest.approx(result["ranking"][0]["score"])
     printed = probe(*command, "--offline").out
-    assert all(text in printed for text in ("not yet been tested", "half untrained", "(chance)"))
+    assert all(text in printed for text in ("not been tested", "half untrained", "(chance)"))
     assert probe(*command).refused("data", "offline")
     assert probe(*command, "--offline", "--steps", 100).refused("steps", "offline")
     assert probe(*command, "--offline", "--rank-by", "state_prob").refused("state_probe")

@@ -5,17 +5,16 @@ import pickle
 from dataclasses import replace
 
 import pytest
-from brief import BRIEF, CARTPOLE, SMALL_MAZE, q_network, save_table
+from brief import BRIEF, CARTPOLE, SMALL_MAZE, q_network, save_table, scratch_run
 
-from probe.encoders.encoder import on_maze, open_encoder
-from probe.encoders.sources import Entrant, Source
+from probe.encoders.sources import Source
+from probe.runs.experiment import Experiment, experiment_of
+from probe.runs.learner import Options, Trainer
 from probe.runs.learners import LEARNERS
-from probe.runs.learners.heads.planning import Fittings, HeadRequest, tasks_of
-from probe.runs.learners.maze_training import training_runs
-from probe.runs.learners.maze_transfer import GoalRuns, cut_of
-from probe.runs.learners.rainbow.planning import scratch_run
+from probe.runs.learners.maze_training import MazeTraining, training_runs
+from probe.runs.learners.maze_transfer import MazeTransfer
 from probe.runs.results import AgentFolder, Results
-from probe.runs.run import Outcome, Trainer
+from probe.runs.run import Outcome
 from probe.tasks.goals import ranked_goals
 from probe.tasks.maze import parse_maze
 from probe.training.spec import make_spec
@@ -29,8 +28,8 @@ def maze_training(folder):
 
 
 def maze_transfer(folder):
-    encoder = open_encoder(Source("table", save_table(folder / "table.npz", 0, MAZE.n_states)))
-    return list(GoalRuns(ranked_goals(MAZE)[:2], steps=500).over(cut_of(encoder, on_maze(encoder, MAZE))))
+    table = Source("table", save_table(folder / "table.npz", 0, MAZE.n_states))
+    return list(Experiment(MazeTransfer, ranked_goals(MAZE)[:2], [table], options=Options(500)).runs())
 
 
 def rainbow(folder):
@@ -38,13 +37,25 @@ def rainbow(folder):
     return [run._replace(keeps_agent=True) for run in runs]
 
 
-def light_head(folder):
-    request = HeadRequest("dqn", tasks_of(CARTPOLE), [0, 1], 300)
-    return request.runs(Fittings([Entrant(Source("q", q_network(0)))]))
+def light_head(learner, env, inputs, options):
+    source = Source("q", q_network(0, inputs=inputs))
+    return list(experiment_of([source], env, learner=learner, seeds=[0, 1], options=options).runs())
+
+
+def dqn(folder):
+    return light_head("dqn", CARTPOLE, 4, Options(300))
+
+
+def ppo(folder):
+    return light_head("ppo", CARTPOLE, 4, Options(128, {"n_epochs": 1}))
+
+
+def sac(folder):
+    return light_head("sac", "Pendulum-v1", 3, Options(210, {"batch_size": 8, "learning_starts": 190}))
 
 
 # Each gives two runs of one learner.
-EXAMPLES = [maze_training, maze_transfer, rainbow, light_head]
+EXAMPLES = [maze_training, maze_transfer, rainbow, dqn, ppo, sac]
 
 
 @pytest.fixture(scope="module", params=EXAMPLES)
@@ -62,9 +73,8 @@ def outcomes(runs, tmp_path_factory):
     return [learn([run], tmp_path_factory.mktemp("alone"))[0] for run in runs]
 
 
-def test_every_learner_is_here_with_a_shelf_of_its_own(tmp_path):
-    assert {type(example(tmp_path)[0].learner) for example in EXAMPLES} == set(LEARNERS)
-    assert len({learner.shelf for learner in LEARNERS}) == len(LEARNERS)
+def test_every_learner_is_here(tmp_path):
+    assert {type(example(tmp_path)[0].learner) for example in EXAMPLES} == {MazeTraining, *LEARNERS.values()}
 
 
 def test_a_key_follows_the_settings_and_no_name(runs):
@@ -72,25 +82,25 @@ def test_a_key_follows_the_settings_and_no_name(runs):
     assert pickle.loads(pickle.dumps(run)).key == run.key
     assert len({run.key, other.key, run._replace(seed=7).key, run._replace(steps=2 * run.steps).key}) == 4
     assert run.name != other.name
-    if run.encoder:
-        label = run.encoder.label
+    if run.arm:
+        label = run.arm.label
         renamed, changed = label.named("renamed"), replace(label, fingerprint="0" * 16)
-        assert run._replace(encoder=replace(run.encoder, label=renamed)).key == run.key
-        assert run._replace(encoder=replace(run.encoder, label=changed)).key != run.key
+        assert run._replace(arm=replace(run.arm, label=renamed)).key == run.key
+        assert run._replace(arm=replace(run.arm, label=changed)).key != run.key
 
 
 def test_an_outcome_does_not_depend_on_its_company(runs, outcomes, tmp_path):
-    together = {outcome.run.key: outcome.result for outcome in learn(runs[::-1], tmp_path)}
-    assert together == {outcome.run.key: outcome.result for outcome in outcomes}
-    assert outcomes[0].result != outcomes[1].result
-    assert not any(outcome.result.get("error") for outcome in outcomes)
+    together = {outcome.run.key: outcome.record for outcome in learn(runs[::-1], tmp_path)}
+    assert together == {outcome.run.key: outcome.record for outcome in outcomes}
+    assert outcomes[0].record != outcomes[1].record
+    assert not any(outcome.record.error for outcome in outcomes)
 
 
 def test_its_cost_can_be_estimated(runs):
     run = runs[0]
-    work = run.learner.work(run)
-    assert sum(one.steps * one.seconds_per_step("cpu") for one in work) > 0
-    assert run.learner.disk_bytes(run) > 0
+    demand = run.learner.demand(run, 1)
+    assert sum(one.steps * one.seconds_per_step("cpu") for one in demand.work) > 0
+    assert demand.disk_bytes > 0
 
 
 def test_a_folder_gives_back_what_was_stored(runs, outcomes, tmp_path):
@@ -98,31 +108,34 @@ def test_a_folder_gives_back_what_was_stored(runs, outcomes, tmp_path):
     assert [Results(tmp_path).ended(run) is None for run in runs] == [False, True]
     Results(tmp_path).store(outcomes[::-1])
     results = pickle.loads(pickle.dumps(Results(tmp_path)))
-    for run, result, *_ in outcomes:
-        assert results.ended(run).items() >= json.loads(json.dumps(result)).items()
+    for run, record, *_ in outcomes:
+        assert results.ended(run).flat() == json.loads(json.dumps(record.flat()))
     assert results.damaged == []
 
 
 def test_a_passing_failure_is_left_to_do_and_a_result_replaces_it(runs, outcomes, tmp_path):
     run = runs[0]
-    failure = Outcome(run, run.learner.describe(run, "cpu") | {"error": "no memory", "retry": True})
+    failure = Outcome(run, run.record(error="no memory", retry=True))
     Results(tmp_path).store([failure])
-    assert Results(tmp_path).result(run)["error"] == "no memory"
+    assert Results(tmp_path).record(run).error == "no memory"
     assert Results(tmp_path).ended(run) is None
     for outcome in (outcomes[0], failure):
         Results(tmp_path).store([outcome])
-        assert not Results(tmp_path).ended(run).get("error")
+        assert not Results(tmp_path).ended(run).error
 
 
 @pytest.mark.parametrize("kind", [Results, AgentFolder])
 def test_a_trained_agent_is_an_encoder(runs, outcomes, tmp_path, kind):
-    run, result, agent, _ = outcomes[0]
+    run, record, agent, _ = outcomes[0]
     assert (agent is not None) == isinstance(run.learner, Trainer)
     if agent:
         kind(tmp_path).store(outcomes[:1])
-        path = kind(tmp_path).agent_path(run, result)
-        assert run.learner.cut(run, kind(tmp_path).ended(run), path).label.fingerprint == agent.fingerprint
+        path = kind(tmp_path).agent_path(run, record)
+        assert (
+            run.learner.trained_arm(run, kind(tmp_path).ended(run), path).label.fingerprint
+            == agent.fingerprint
+        )
         for suffix in (".pt", ".h5"):
             assert run.learner.read_agent(path.with_suffix(suffix)).fingerprint == agent.fingerprint
         with pytest.raises(ValueError):
-            run.learner.result_in(runs[1], agent)
+            run.learner.record_in(runs[1], agent)

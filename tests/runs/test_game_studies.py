@@ -3,6 +3,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from probe import Results
+
 STUDY = """
 games = ["CartPole-v1"]
 settings = { hidden = 16, episodes = 3, longest_game = 40, transitions = 20, evaluate_every = 40, batch = 8 }
@@ -30,18 +32,18 @@ def test_the_papers_grid_has_111_runs(probe, preset):
 def test_ctrl_c_leaves_a_table_of_what_was_stored(study, ctrl_c_after, stored):
     ctrl_c_after(stored)
     assert study().code == 130
-    assert len(pd.read_csv("analysis/games.csv")) == stored
+    assert len(Results().runs) == stored
 
 
 def test_parts_merge_into_the_whole_and_nothing_is_done_twice(probe, study):
     assert study().code == 0
     assert "Transplant report" in Path("analysis/report.html").read_text()
-    assert len(table := pd.read_csv("analysis/games.csv")) == 2 + 4
+    assert len(table := pd.read_csv("analysis/runs.csv")) == 2 + 4
     assert table.loc[table["kind"] == "transplant", "auc_ratio"].notna().all()
     for part in (1, 2):
         assert study("--shard", f"{part}/2", "--out", f"part{part}").code == 0
     assert probe("merge", "part1", "part2", "--out", "merged").code == 0
-    assert Path("merged/games.csv").read_text() == Path("analysis/games.csv").read_text()
+    assert Path("merged/runs.csv").read_text() == Path("analysis/runs.csv").read_text()
     status = study("--status", "--json", "--out", "merged").json
     assert (status["training"]["left"], status["transfer"]["left"]) == (0, 0)
 
@@ -60,13 +62,13 @@ def test_parts_merge_into_the_whole_and_nothing_is_done_twice(probe, study):
 def test_a_mistake_is_refused_before_any_training(study, old, new, cause):
     Path("games.toml").write_text(STUDY.replace(old, new))
     assert study().refused(cause)
-    assert not list(Path().glob("analysis/games/*"))
+    assert not list(Path().glob("analysis/runs/*"))
 
 
 def test_a_child_can_take_its_parents_seed(study):
     Path("games.toml").write_text(STUDY + 'seeds = "parent"\nscratch = false\n')
     assert study().code == 0
-    children = pd.read_csv("analysis/games.csv").query("kind == 'transplant'")
+    children = pd.read_csv("analysis/runs.csv").query("kind == 'transplant'")
     assert sorted(zip(children["parent"].str[-2:], children["seed"], strict=True)) == [
         ("s0", 0),
         ("s0", 0),

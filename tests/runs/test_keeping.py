@@ -45,10 +45,10 @@ def test_a_folder_of_tables_alone_is_left_as_it_is(probe, straight, command):
 
 
 def test_rows_whose_records_are_gone_are_kept(probe, copied):
-    before = Path("analysis/transfer.csv").read_text()
-    records("analysis")[0].unlink()
+    before = Path("analysis/runs.csv").read_text()
+    records("analysis", "maze-dqn")[0].unlink()
     outcome = probe("measure", save_table("t.npz", 0), *QUICK)
-    (kept,) = Path("analysis/kept").glob("transfer-*.csv")
+    (kept,) = Path("analysis/kept").glob("runs-*.csv")
     assert kept.read_text() == before
     assert str(kept) in outcome.err
 
@@ -163,7 +163,7 @@ def test_a_learners_row_whose_record_is_gone_is_kept(probe):
     torch.save(q_network(0).state_dict(), "q.pt")
     for env in (CARTPOLE, "CartPole-v0"):
         probe("transfer", "q.pt", "--env", env, "--learner", "dqn", "--steps", 100, "--jobs", 1)
-    records("analysis", "heads")[0].unlink()
+    records("analysis")[0].unlink()
     probe("measure", save_table("t.npz", 0), *QUICK)
     (kept,) = Path("analysis/kept").iterdir()
     assert len(pd.read_csv(kept)) == 2

@@ -13,8 +13,8 @@ from torch import nn
 
 import probe as api
 from probe import memory
-from probe.encoders.sources import Entrant, Source
-from probe.runs.learners.heads.planning import Fittings, HeadRequest, tasks_of
+from probe.encoders.sources import Source
+from probe.runs.experiment import experiment_of
 from probe.runs.plan import Lineage
 from probe.runs.results import Results
 from probe.runs.schedule import Schedule
@@ -54,7 +54,7 @@ def saved(tmp_path):
 
 
 def table(folder="analysis"):
-    return pd.read_csv(Path(folder, "learners.csv"))
+    return pd.read_csv(Path(folder, "runs.csv"))
 
 
 def test_encoders_and_baselines_are_run_stored_and_reported(probe, saved):
@@ -75,10 +75,8 @@ def test_encoders_and_baselines_are_run_stored_and_reported(probe, saved):
     assert sorted(table()["score"]) == pytest.approx(sorted(run["score"] for run in runs))
     again = probe(*command)
     assert "To do" not in again.err
-    first = next(line.split() for line in again.out.splitlines() if line.startswith("a "))
-    scores, twin = [run["score"] for run in runs[:2]], np.mean([run["score"] for run in runs[4:6]])
-    expected = [np.mean(scores), abs(scores[0] - scores[1]) / 2, twin]
-    assert [float(first[at]) for at in (3, 4, 6)] == pytest.approx(expected, rel=1e-3)
+    first = next(line.split() for line in again.out.splitlines() if line.startswith("a  "))
+    assert first[1] == "2" and f"{np.mean([run['score'] for run in runs[:2]]):.3g}" in first
     measured = probe("measure", "a.pt", "--env", "CartPole-v1", "--transitions", 50, "--json").json
     assert measured[0]["fingerprint"] == runs[0]["fingerprint"]
 
@@ -128,8 +126,8 @@ def test_another_layer_has_its_own_name(probe, saved):
 def test_with_no_reward_nothing_is_ranked(probe, saved):
     command = ["transfer", saved("a.pt", 147, 7), "--env", "MiniGrid-FourRooms-v0@3+max_steps=2", *QUICK]
     said = probe(*command, "--baselines")
-    assert "No run ever saw a reward" in said.err
-    assert said.out == f"Every run is in {Path('analysis/learners.csv')}\n"
+    assert said.out.startswith("No run ever saw a reward")
+    assert said.out.endswith(f"Every run is in {Path('analysis/runs.csv')}\n")
     assert "rank nothing" in probe(*command, "--json").json[0]["notes"]["score"]
 
 
@@ -169,7 +167,7 @@ def test_python_takes_a_module_and_an_environment():
         (["--goals", "all"], ["no layouts or goals"]),
         (["--env", "MiniGrid-Empty-5x5-v0@1", "--layouts", 2], ["names its layout"]),
         (["--baseline", "random"], ["random-policy"]),
-        (["--fine-tune"], ["does not go with --learner"]),
+        (["--step-sizes", "sweep"], ["--step-sizes does not go with the learner dqn"]),
         (["--steps", 10**8, "--set", "capacity=1000000000"], ["GB of memory", "--set capacity"]),
     ],
 )
@@ -190,8 +188,8 @@ def test_without_stable_baselines_the_message_says_how_to_get_it(probe, saved, m
 def test_wide_features_run_in_fewer_processes(tmp_path, monkeypatch, limit, jobs, workers):
     monkeypatch.setattr(memory, "memory_limit", lambda: limit)
     monkeypatch.setattr("probe.runs.workers.cpu_count", lambda: 16)
-    wide = [Entrant(Source(str(seed), network(4, 2, seed, width=3136))) for seed in range(4)]
-    runs = HeadRequest("dqn", tasks_of("CartPole-v1"), range(8)).runs(Fittings(wide))
+    wide = [Source(str(seed), network(4, 2, seed, width=3136)) for seed in range(4)]
+    runs = experiment_of(wide, "CartPole-v1", seeds=range(8)).runs()
     assert Schedule([Lineage(others=runs)], Results(tmp_path), jobs).workers == workers
 
 
@@ -245,7 +243,7 @@ def test_a_study_transfers_outside_encoders_in_the_maze(probe):
     np.savez("cells.npz", features=np.eye(173)[:, :20])
     Path("study.toml").write_text(
         '[[encoders]]\npaths = "cells.npz"\n'
-        '[[transfer]]\ngoals = "spread:2"\nsteps = 100\nbaselines = "random"'
+        '[[transfer]]\ngoals = "spread:2"\nsteps = 100\nbaselines = "untrained"'
     )
     assert (
         probe("study", "study.toml", "--stage", "transfer", "--jobs", 1, "--json").json["transfer"]["done"]
@@ -263,7 +261,10 @@ def test_a_study_transfers_outside_encoders_in_the_maze(probe):
         ("[[encoders]]\nlayer = 'fc'", "Give `paths`"),
         ("[[encoders]]\npaths = 'none-*.pt'", "No file matches"),
         ("[[specs]]\n[[transfer]]\nlearner = 'dqn'", "runs on [[encoders]]"),
-        ("[[encoders]]\npaths = 'a.pt'\n[[transfer]]\nenv = 'CartPole-v1'", "goes with a `learner`"),
+        (
+            "[[encoders]]\npaths = 'a.pt'\n[[transfer]]\nenv = 'CartPole-v1'\nhead = 'linear'",
+            "head does not go",
+        ),
         (
             "[[encoders]]\npaths = 'a.pt'\n[[transfer]]\nlearner = 'dqn'\nonly = 'b'",
             "Valid: a",
@@ -280,7 +281,7 @@ def test_refused_studies(probe, saved, text, cause):
 def test_a_killed_command_resumes_to_the_same_table(probe, saved):
     command = ["transfer", saved("a.pt"), *POLE, "--seeds", "0-5", "--steps", 5000, "--set", "lanes=2"]
     process = start(*command)
-    wait_until(lambda: records("analysis", "heads"))
+    wait_until(lambda: records("analysis"))
     process.kill()
     process.communicate()
     assert "To do" in probe(*command).err

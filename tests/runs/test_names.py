@@ -60,10 +60,10 @@ def test_one_command_a_loop_any_order_and_a_merge_give_the_same_tables(probe, se
     assert probe("merge", *generator.sample(["part0", "part1", "part2"], 3), "--out", "merged").code == 0
     assert tables("together") == tables("shuffled") == tables("loop") == tables("merged")
 
-    runs, rows = pd.read_csv("loop/transfer.csv"), representations("loop")
+    runs, rows = pd.read_csv("loop/runs.csv"), representations("loop")
     assert len(set(rows.index)) == len(set(rows["spec"])) == 6
     assert not any("@" in name for name in rows.index)
-    best = runs.groupby(["name", "rank"])["auc"].max().groupby("name").mean()
+    best = runs.groupby(["name", "rank"])["score"].max().groupby("name").mean()
     assert best.nunique() > 1
     assert rows["auc"].to_dict() == pytest.approx(best.to_dict())
 
@@ -73,7 +73,7 @@ def test_transplants_in_a_loop_are_named_after_their_parents_folders(probe):
         Path(f"run{seed}").mkdir()
         torch.save(q_network(seed).state_dict(), f"run{seed}/model.pt")
         assert probe("transplant", f"run{seed}/model.pt", "--env", CARTPOLE, "--frozen", *BRIEFLY).code == 0
-    games = pd.read_csv("analysis/games.csv")
+    games = pd.read_csv("analysis/runs.csv")
     assert sorted(games["parent"]) == ["run0/model", "run1/model"]
     assert games["spec"].nunique() == games["name"].nunique() == 2
 
@@ -196,7 +196,7 @@ def tables_of(folder):
     return Path(folder, "representations.csv").read_text()
 
 
-def test_a_study_keeps_its_goals_and_its_specs_through_later_commands(probe, monkeypatch):
+def test_a_study_keeps_an_earlier_commands_runs_and_its_own_specs_through_later_ones(probe, monkeypatch):
     monkeypatch.setattr("probe.api.analysing.report", lambda folder: folder)
     Path("maze.txt").write_text(SMALL_MAZE)
     options = ["--maze", "maze.txt", "--steps", 600, "--jobs", 1]
@@ -207,7 +207,7 @@ def test_a_study_keeps_its_goals_and_its_specs_through_later_commands(probe, mon
     before = representations().loc["a", ["spec", "auc"]].tolist()
     assert probe("measure", save_table("b.npz", 1, 11), "a.npz", "--maze", "maze.txt", *QUICK).code == 0
     assert representations().loc["a", ["spec", "auc"]].tolist() == before
-    assert (before[0], len(pd.read_csv("analysis/transfer.csv"))) == ("mine", 1)
+    assert (before[0], len(pd.read_csv("analysis/runs.csv"))) == ("mine", 3)
 
 
 def test_editing_what_an_environment_imports_makes_another_task(probe):
@@ -225,5 +225,7 @@ def test_rainbow_meets_only_the_scratch_of_its_own_version_of_an_environment(pro
     torch.save(q_network(0).state_dict(), "q.pt")
     for limit in (3, 5):
         Path("pole.py").write_text(f"import gymnasium\nmake = lambda: gymnasium.make('{CARTPOLE}', {limit})")
-        head, _ = probe("transfer", "q.pt", "--env", "pole.py:make", *BRIEFLY, "--json").json
+        head, _ = probe(
+            "transfer", "q.pt", "--env", "pole.py:make", "--learner", "rainbow", *BRIEFLY, "--json"
+        ).json
         assert (head["final"], head["auc_ratio"]) == (limit, 1)

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from processes import finish, records, start, survivors, tables, wait_until
 
+from probe import Results
 from probe.store import atomic
 
 ONE = ("--jobs", 1)
@@ -33,9 +34,9 @@ def test_a_study_runs_everything_and_reports(probe, study, straight):
     assert status["training"] == {"done": 6, "failed": 0, "left": 0}
     assert status["transfer"] == {"done": (6 + 2) * 4 * 2, "failed": 0, "left": 0}
     assert pd.read_csv(straight / "representations.csv")["auc"].notna().sum() == 6
-    assert pd.read_csv(straight / "transfer.csv")["auc"].nunique() > 10
+    assert pd.read_csv(straight / "runs.csv")["score"].nunique() > 10
     assert "relu-xy" in (straight / "report.html").read_text()
-    assert len(records(straight)) == (6 + 2) * 2
+    assert len(records(straight, "maze-dqn")) == (6 + 2) * 2
 
 
 @pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
@@ -65,7 +66,7 @@ def test_ctrl_c_leaves_tables_of_the_agents_trained_so_far(probe, study, ctrl_c_
     assert probe("study", study, *ONE).code == 130
     trained = probe("study", study, "--status", "--json").json["training"]["done"]
     assert bool(trained) == bool(stored)
-    assert len(pd.read_csv("analysis/representations.csv")) == trained
+    assert len(Results().measurements) == trained
 
 
 def test_two_copies_at_once(probe, study, straight, expected):
@@ -90,7 +91,7 @@ def test_three_parts_merged(probe, study, expected):
 def test_parts_of_each_stage_in_one_folder(probe, study, expected):
     for stage in ("train", "transfer"):
         for part in (0, 1):
-            assert not Path("analysis/transfer.csv").exists()
+            assert not Path("analysis/runs.csv").exists()
             assert probe("study", study, "--stage", stage, "--shard", f"{part}/2", *ONE).code == 0
     assert tables("analysis") == expected
 
@@ -100,7 +101,7 @@ def test_a_merge_keeps_two_sets_of_weights_under_one_name(probe, study, copied):
     study.with_name("shorter.toml").write_text(changed)
     probe("study", study.with_name("shorter.toml"), "--out", "other", *ONE)
     assert "2 sets of weights are named relu-none-s0" in probe("merge", "other").err
-    runs = pd.read_csv("analysis/transfer.csv")
+    runs = pd.read_csv("analysis/runs.csv")
     assert runs[runs["name"].str.startswith("relu-none-s0@")].groupby("name").size().tolist() == [8, 8]
     assert probe("merge", "nowhere").refused("nowhere", "not a results folder")
 
@@ -119,13 +120,13 @@ def test_a_changed_study_runs_only_what_is_new(probe, study, copied, old, new, t
     Path("changed.toml").write_text(study.read_text().replace(old, new))
     before = {path: path.stat().st_mtime_ns for path in Path("analysis/checkpoints").rglob("*.pt")}
     assert f"To do: {to_do}." in probe("study", "changed.toml", *ONE).err
-    assert len(pd.read_csv("analysis/transfer.csv")) == rows
+    assert len(pd.read_csv("analysis/runs.csv")) == rows
     assert before == {path: path.stat().st_mtime_ns for path in before}
 
 
-@pytest.mark.parametrize("kind", ["runs", "trainings", "measurements"])
+@pytest.mark.parametrize("kind", [["maze-dqn"], ["maze-training"], [None, "measurements"]])
 def test_a_damaged_file_is_named_and_repaired(probe, study, expected, copied, kind):
-    victim = records("analysis", kind)[0]
+    victim = records("analysis", *kind)[0]
     victim.write_bytes(victim.read_bytes().replace(b"0", b"1"))
     assert probe("study", study, "--status", "--json").json["damaged"] == [str(victim)]
     assert str(victim) in probe("study", study, *ONE).err
@@ -134,7 +135,8 @@ def test_a_damaged_file_is_named_and_repaired(probe, study, expected, copied, ki
 
 
 def test_a_damaged_checkpoint_is_named_and_trained_again(probe, study, expected, copied):
-    shutil.rmtree("analysis/runs")
+    for path in records("analysis", "maze-dqn"):
+        path.unlink()
     (victim,) = Path("analysis").rglob("relu-xy-s1.pt")
     victim.write_bytes(victim.read_bytes()[:5000])
     assert str(victim) in probe("study", study, *ONE).err
@@ -178,7 +180,7 @@ def test_failures_are_recorded_and_only_passing_ones_are_tried_again(probe):
     first = probe("study", "study.toml", *ONE)
     assert first.code == 1
     assert all(cause in first.out for cause in ('flaky.py", line 6', "FileNotFoundError", "diverged"))
-    assert pd.read_csv("analysis/transfer.csv")["auc"].notna().tolist() == [True, False]
+    assert pd.read_csv("analysis/runs.csv")["score"].notna().tolist() == [True, False]
     assert probe("study", "study.toml", "--stage", "train", *ONE).code == 1
     Path("scale.txt").write_text("1")
     second = probe("study", "study.toml", "--json", *ONE)
@@ -197,7 +199,7 @@ def test_a_study_that_selects(probe, study):
     )
     assert probe("study", "study.toml", *ONE).code == 0
     chosen = pd.read_csv("analysis/selection.csv").query("chosen")["spec"].tolist()
-    assert pd.read_csv("analysis/transfer.csv")["spec"].tolist() == chosen
+    assert pd.read_csv("analysis/runs.csv")["spec"].tolist() == chosen
     assert "To do" not in probe("study", "study.toml", *ONE).err
 
 

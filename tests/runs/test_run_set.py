@@ -6,14 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from probe.encoders.labels import Label
-from probe.runs.learners.maze_transfer import GoalRuns, MazeTransfer
-from probe.runs.run import FROZEN, Cut, Run, Treatment
+from probe.runs.experiment import Experiment
+from probe.runs.learner import Options
+from probe.runs.learners.maze_transfer import MazeTransfer
+from probe.runs.run import Arm, Run
 from probe.runs.run_set import RunSet
 from probe.tasks.goals import ranked_goals
 from probe.tasks.maze import parse_maze
 
 GOALS = ranked_goals(parse_maze("G..\n..."))
-CUT = Cut(Label("mine", "mine", "fingerprint"), width=8)
+ARM = Arm(Label("mine", "mine", "fingerprint"), width=8, facts={"head": "nonlinear"})
 
 
 def some_of(items, least=1):
@@ -24,9 +26,10 @@ def some_of(items, least=1):
 def test_overlapping_requests_give_each_run_once_under_its_own_key(requests):
     runs, expected = RunSet(), set()
     for goals, step_sizes, seeds in requests:
-        runs.update(GoalRuns(goals, tuple(step_sizes), steps=10, seeds=seeds).over(CUT))
+        options = Options(10, step_sizes=tuple(step_sizes))
+        runs.update(Experiment(MazeTransfer, goals, seeds=seeds, options=options).runs([ARM]))
         expected |= {
-            Run(CUT, goal, Treatment(FROZEN), MazeTransfer("nonlinear", step_size), 10, seed)
+            Run(ARM, goal, MazeTransfer("nonlinear", step_size), 10, seed)
             for goal in goals
             for step_size in step_sizes
             for seed in seeds

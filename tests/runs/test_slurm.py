@@ -143,5 +143,5 @@ def test_outside_encoders_give_the_local_table(probe, cluster):
     )
     finish(start("study", "heads.toml", "--executor", "slurm", "--stage", "transfer"))
     assert probe("study", "heads.toml", "--stage", "transfer", "--jobs", 1, "--out", "local").code == 0
-    assert Path("analysis/learners.csv").read_text() == Path("local/learners.csv").read_text()
+    assert Path("analysis/runs.csv").read_text() == Path("local/runs.csv").read_text()
     assert len(list(Path("analysis/slurm").glob("*.out"))) == 2

@@ -19,9 +19,7 @@ def test_the_thesis_preset_holds_the_thesiss_runs(tmp_path):
     study = open_study(find_study("thesis"), tmp_path)
     chapter_5 = {lineage.parents[0].learner.spec.name for lineage in study.plan[:33]}
     runs = study.survey().runs
-    assert (
-        sum(run.encoder.label.spec in chapter_5 and run.learner.head != "linear" for run in runs) == 142_725
-    )
+    assert sum(run.arm.label.spec in chapter_5 and run.learner.head != "linear" for run in runs) == 142_725
     agents = sum(len(lineage.parents) for lineage in study.plan)
     assert len(runs.records) + 4 * agents < 3000  # files
 

@@ -215,7 +215,7 @@ def test_no_text_in_a_table_chooses_where_the_report_writes(probe, trap):
         save_table(f"t{seed}.npz", seed)
     options = ["--goals", "spread:2", "--steps", 100, "--jobs", 1, "--out", "out"]
     assert probe("transfer", *Path().glob("t?.npz"), *options).code == 0
-    for path in (Path("out/representations.csv"), Path("out/transfer.csv")):
+    for path in (Path("out/representations.csv"), Path("out/runs.csv")):
         table = pd.read_csv(path)
         for column in {"name", "spec", "activation", "aux", "layer", "source"} & set(table):
             table[column] = "../../../escaped" + table[column].map(str)

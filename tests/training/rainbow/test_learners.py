@@ -5,13 +5,13 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from brief import scratch_run
 from hypothesis import given
 from hypothesis import strategies as st
 
 from probe.kernels import dense
 from probe.kernels import rainbow as kernels
 from probe.networks.rainbow import weights_of
-from probe.runs.learners.rainbow.planning import scratch_run
 from probe.runs.learners.rainbow.setup import Setup
 from probe.training.rainbow import plain, trainer
 from probe.training.rainbow.compiled import CompiledUpdater, can_compile
