@@ -56,7 +56,7 @@ def upgraded(command):
 
 
 def is_computed_differently(run, command):
-    """SAC and PPO now scale their rewards, and baselines that had one draw of weights have one for each seed."""
+    """SAC and PPO now scale their rewards, and a baseline is now drawn afresh for each seed."""
     if run.learner.name == "maze-dqn":
         return command.startswith("compare") and run.arm.kind != "representation"
     return run.learner.name in ("sac", "ppo") or (
