@@ -13,6 +13,7 @@ NAMES = [
     "studies",
     "gpu",
     "encoding",
+    "vision",
     "report",
     "calibration",
     "candidates",

@@ -4,6 +4,7 @@ ENCODER_KIND = "representation"  # the `kind` of a run that is no baseline
 UNTRAINED, RAW, RANDOM_POLICY, SCRATCH = BASELINES = ("untrained", "raw", "random-policy", "scratch")
 FROZEN, FINE_TUNED = "frozen", "fine-tuned"
 MAZE, MAZE_LEARNER, RAINBOW = "maze", "maze-dqn", "rainbow"
+CLONE = "clone"
 
 GAMMA = 0.99
 BATCH = 32
@@ -17,6 +18,7 @@ TRAINING_STEPS = 300_000
 TRANSFER_STEPS = 100_000
 COMPARING_STEPS = 40_000  # outside the maze
 COMPARING_SAC_STEPS = 10_000
+CLONING_UPDATES = 10_000  # at most
 COMPARING_MINUTES = 5
 OFFLINE_TRANSITIONS = 5000
 VISION_TRANSITIONS = 750  # in an offline ranking with a pretrained vision model

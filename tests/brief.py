@@ -34,3 +34,8 @@ def scratch_run(env, seed, steps=None, network=None, changes=None):
     """Of Rainbow, evaluated in full."""
     options = Options(steps, changes or {}, network=network, in_full=True)
     return Rainbow.plan(None, find_task(env), seed, options)[0]
+
+
+_POLES = np.random.default_rng(0).normal(0, 0.1, (50, 4)).astype(np.float32)
+# Demonstrations for CartPole, which push the cart the way that the pole leans.
+BALANCING = {"observations": _POLES, "actions": (_POLES[:, 2] > 0) * 1, "episodes": np.arange(50) // 10}

@@ -21,6 +21,7 @@ from probe.api.arguments import (
     sources_of,
     whole,
 )
+from probe.api.cloning import demonstrations
 from probe.api.measuring import sampling_of
 from probe.api.offline import default_count, rank_offline
 from probe.api.running import run_race, verdict_of
@@ -88,8 +89,10 @@ def compare(
     data: File | Mapping[str, Array] | None = None,
     count: int | None = None,
     policy: File | None = None,
+    demos: Seeds | None = None,
     episode_cap: int | None = None,
     observation_key: str | None = None,
+    frame_stack: int | None = None,
     assume: Mapping[str, object] | None = None,
     model: Names | None = None,
     pattern: str | None = None,
@@ -114,6 +117,8 @@ def compare(
         test: One or several tasks on which each head is played after learning, or "shifts".
         layer: One name, several, or "all". Each layer is a row.
         baselines: In place of the usual ones, any of "untrained", "raw", "random-policy" and "scratch".
+        data: With the learner "clone", the demonstrations. Or else the agent in `policy` plays them.
+        demos: The numbers of demonstrations to learn from, as in [5, 25, 100].
         offline: Give the offline metrics, with no run. `rank_by` names one to rank by, and `count` is the
             number of transitions.
         seed: Another value gives fresh runs.
@@ -138,6 +143,8 @@ def compare(
             "by": by,
             "goals": goals,
             "test": test,
+            "demos": demos,
+            "frame_stack": frame_stack,
         }
         asked |= {"learner": learner, "settings": settings, "fine_tune": fine_tune, "baselines": baselines}
         refuse_unused(
@@ -148,7 +155,10 @@ def compare(
         sampling = sampling_of(data, env=envs[0], seed=seed, maze=maze, **drawing)  # type: ignore[arg-type]
         sampling = replace(sampling, count=whole("count", count, 2) or default_count(sources, sampling))
         return Comparison(rank_offline(sources, sampling, adapters[0].layer, rank_by, path_of(out)))
-    refuse_unused("goes with `offline`", data=data, count=count, rank_by=rank_by, **drawing)
+    refuse_unused("goes with `offline`", count=count, rank_by=rank_by)
+    if not learner:
+        refuse_unused("goes with `offline`, or with --learner clone", data=data is not None, policy=policy)
+    shown = demonstrations(data, policy, demos, trust, episode_cap, observation_key, frame_stack)
     experiments = [
         experiment_of(
             sources,
@@ -159,7 +169,7 @@ def compare(
             tests=env_ids(test),
             maze=maze_in(maze),
             adapters=adapters,
-            options=Options(steps, settings or {}),
+            options=Options(steps, settings or {}, **shown),
         )
         for one in envs
     ]

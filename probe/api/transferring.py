@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from probe.api.arguments import (
+    Array,
     EncoderLike,
     Encoders,
     File,
@@ -18,6 +19,7 @@ from probe.api.arguments import (
     sources_of,
     whole,
 )
+from probe.api.cloning import demonstrations
 from probe.api.running import run_experiment, schedule_of
 from probe.api.views import Runs
 from probe.encoders.adapter import Adapter
@@ -49,6 +51,12 @@ def transfer(
     head: str | None = None,
     step_sizes: str | float | Sequence[float] = "default",
     network: str | None = None,
+    data: File | Mapping[str, Array] | None = None,
+    policy: File | None = None,
+    demos: Seeds | None = None,
+    episode_cap: int | None = None,
+    observation_key: str | None = None,
+    frame_stack: int | None = None,
     maze: File | None = None,
     assume: Mapping[str, object] | None = None,
     model: Names | None = None,
@@ -68,8 +76,8 @@ def transfer(
             a row of features for each free cell of the maze, or a list of these. It is left as it was.
         goals: Such as "spread:12". In the maze the default is all of them, and elsewhere the goal stays.
         env: An environment, its ID, or a function that makes it. By default it is the thesis's maze.
-        learner: "dqn", "sac", "ppo" or "rainbow". In an `env` the default is "dqn", or "sac" for continuous
-            actions. Without either, the runs follow the thesis's protocol.
+        learner: "dqn", "sac", "ppo", "rainbow" or "clone". In an `env` the default is "dqn", or "sac" for
+            continuous actions. Without either, the runs follow the thesis's protocol.
         layouts: In MiniGrid, the seeds of the layouts to fix.
         seed: The runs' seed, or several, as in "0-4".
         baselines: Any of "untrained", "raw", "random-policy" and "scratch". True adds the usual ones.
@@ -93,7 +101,12 @@ def transfer(
         adapters=adapters_of(layer, fine_tune),
         seeds=None if seed is None else parse_seeds(seed),
         options=Options(
-            whole("steps", steps, 1), settings or {}, head, parse_step_sizes(step_sizes), network
+            whole("steps", steps, 1),
+            settings or {},
+            head,
+            parse_step_sizes(step_sizes),
+            network,
+            **demonstrations(data, policy, demos, trust, episode_cap, observation_key, frame_stack),
         ),
     )
     runs, jobs = experiment.runs(), whole("jobs", jobs, 1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from probe.constants import CLONE
 from probe.errors import ProbeError
 from probe.report.glossary import meanings
 from probe.report.measure_findings import measure_findings
@@ -113,6 +114,8 @@ class Runs(list[dict[str, Any]]):
         """Each encoder's and baseline's learning curve, as a mean over its runs."""
         from probe.report.figures.learning import curves_of_runs
 
+        if self and self[0]["learner"] == CLONE:  # its curves are not over time
+            return self.ranking().plot()
         return figure_of(lambda: curves_of_runs(self))
 
     def ranking(self) -> "Comparison":

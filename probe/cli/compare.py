@@ -8,6 +8,7 @@ from probe.cli.importing import (
     TRANSITIONS,
     Assume,
     Data,
+    Demos,
     EnvArguments,
     EpisodeCap,
     FrameStack,
@@ -126,6 +127,7 @@ def compare(
         ),
     ] = None,
     policy: Policy = None,
+    demos: Demos = None,
     episode_cap: EpisodeCap = None,
     maze_file: MazeFile = None,
     observation_key: ObservationKey = None,
@@ -144,7 +146,8 @@ def compare(
     """Which encoder should I use? Rank them by a race of real runs, which drops clear losers."""
     from probe.api.comparing import compare as run_compare
 
-    ids = [env_id(env, observation_key, frame_stack, env_arguments) for env in envs or [""]]
+    stacked = frame_stack if envs or not data else None
+    ids = [env_id(env, observation_key, stacked, env_arguments) for env in envs or [""]]
     found = run_compare(
         encoder_paths(paths, model, out),
         ids if envs else None,
@@ -152,8 +155,10 @@ def compare(
         data=data,
         count=count,
         policy=policy,
+        demos=demos,
         episode_cap=episode_cap,
         observation_key=observation_key if data else None,
+        frame_stack=frame_stack if data else None,
         rank_by=rank_by,
         against=against,
         tolerance=tolerance,

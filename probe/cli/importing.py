@@ -63,6 +63,15 @@ Policy = Annotated[
     Path | None,
     Option(metavar="CKPT", help="The agent that acts.", show_default="random", rich_help_panel=TRANSITIONS),
 ]
+Demos = Annotated[
+    str | None,
+    Option(
+        metavar="LIST",
+        help="With --learner clone, how many episodes to imitate, as in 5,25,100.",
+        show_default="up to 100",
+        rich_help_panel=TRANSITIONS,
+    ),
+]
 Epsilon = Annotated[
     float,
     Option(

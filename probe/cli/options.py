@@ -59,7 +59,7 @@ LearnerName = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="dqn, sac, ppo or rainbow.",
+        help="dqn, sac, ppo, rainbow, or clone to imitate --data or a --policy.",
         show_default="dqn, or sac for continuous actions",
         rich_help_panel=_TASKS,
     ),

@@ -26,6 +26,8 @@ def print_ranking(found: Mapping[str, Any]) -> None:
     print_answer(found)
     envs = list(found["ranking"][0]["by_env"])
     envs = envs if len(envs) > 1 else []
+    counts = list(found["ranking"][0].get("by_demos", ()))
+    counts = counts if len(counts) > 1 else []
     is_tested = "gap" in found["ranking"][0]
     rows = [
         [
@@ -36,6 +38,7 @@ def print_ranking(found: Mapping[str, Any]) -> None:
                 if is_tested
                 else ()
             ),
+            *(span([row["by_demos"].get(count)]) for count in counts),
             *(span([row["by_env"][env]]) for env in envs),
         ]
         for row in found["ranking"]
@@ -50,6 +53,7 @@ def print_ranking(found: Mapping[str, Any]) -> None:
             "could be",
             "runs",
             *["training", "gap", "could be"] * is_tested,
+            *(f"{count} demos" for count in counts),
             *envs,
         ],
         rows,

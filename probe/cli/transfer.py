@@ -7,11 +7,15 @@ from probe.cli import rainbow
 from probe.cli.importing import (
     ENV_HELP,
     Assume,
+    Data,
+    Demos,
     EnvArguments,
+    EpisodeCap,
     FrameStack,
     Models,
     ObservationKey,
     Pattern,
+    Policy,
     Trust,
     assumed,
     env_id,
@@ -96,6 +100,10 @@ def transfer(
         ),
     ] = None,
     maze_file: MazeFile = None,
+    data: Data = None,
+    policy: Policy = None,
+    demos: Demos = None,
+    episode_cap: EpisodeCap = None,
     observation_key: ObservationKey = None,
     frame_stack: FrameStack = None,
     env_arguments: EnvArguments = None,
@@ -114,8 +122,9 @@ def transfer(
 ) -> None:
     """Learn new goals, or an --env, with a new head on each frozen encoder. No run is done twice."""
     if not env:
-        refuse_given(context, ["mode", "difficulty", "observation_key"], "goes with --env")
-    env = env_id(env and with_flavour(env, mode, difficulty), observation_key, frame_stack, env_arguments)
+        refuse_given(context, ["mode", "difficulty", *["observation_key"] * (not data)], "goes with --env")
+    stacked = frame_stack if env or not data else None
+    env = env_id(env and with_flavour(env, mode, difficulty), observation_key, stacked, env_arguments)
 
     from probe.api.transferring import transfer as run_transfer
     from probe.runs.experiment import USUAL
@@ -136,6 +145,12 @@ def transfer(
         head=head,
         step_sizes=step_sizes,
         network=network,
+        data=data,
+        policy=policy,
+        demos=demos,
+        episode_cap=episode_cap,
+        observation_key=observation_key if data else None,
+        frame_stack=frame_stack if data else None,
         maze=maze_file,
         assume=assumed(assume),
         model=model,

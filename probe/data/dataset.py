@@ -283,7 +283,11 @@ class Dataset:
         """Up to `count` transitions, uniformly without replacement, in the order of their episodes."""
         if self.size < 2:
             raise ProbeError(f"{source} holds {self.size} transition(s), and measuring takes two or more.")
-        steps = np.sort(np.random.default_rng(seed).choice(self.size, min(count, self.size), replace=False))
+        steps = np.random.default_rng(seed).choice(self.size, min(count, self.size), replace=False)
+        return self.at(source, np.sort(steps))
+
+    def at(self, source: str, steps: np.ndarray) -> Transitions:
+        """The transitions with these numbers, which count through one episode after another."""
         first_steps = starts_of(self.steps)
         episodes = np.searchsorted(first_steps, steps, "right") - 1
         times = steps - first_steps[episodes]

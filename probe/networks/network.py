@@ -36,6 +36,7 @@ class Network(ABC):
     has_critic = False  # `run` then takes `CRITIC` too, and gives one value per input
     is_recurrent = False  # `run` then starts from an empty memory for each input
     init = PYTORCH  # how its library draws new weights
+    cloning_layer: str | None = None  # the default in cloning, if that is another
     shortcuts = ""  # what `for_runs` gave up for speed, in words
 
     def choose_default(self, layer: str) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probe.constants import RAINBOW, RANDOM_POLICY
+from probe.constants import CLONE, RAINBOW, RANDOM_POLICY
 from probe.errors import ProbeError
+from probe.report import cloning
 from probe.stats import published_specs
 from probe.stats.race import LEVEL, MOST_TRIALS, Estimate, difference_of_seeds
 from probe.stats.ranking import Ranking
@@ -58,25 +59,35 @@ class Verdict:
         return self.against is not None and self.against not in self.ranking.rows
 
     @property
+    def _is_cloned(self) -> bool:
+        return bool(self.ranking.runs["learner"].iloc[0] == CLONE)
+
+    @property
     def _tolerance(self) -> str:
         return f"{float(f'{self.ranking.race.tolerance:.2g}'):g}"
 
     def row(self, name: str) -> dict[str, Any]:
         ranking, (kind, runs, _) = self.ranking, self.ranking.rows[name]
         is_ranked, interval = ranking.telling.any(), ranking.interval(name)
-        return {
-            "name": name,
-            "kind": kind,
-            "layer": ", ".join(runs["layer"].dropna().unique()) or None,
-            "rank": ranking.standings.rank(name) if is_ranked else None,
-            "rank_interval": list(ranking.standings.rank_interval(name)) if is_ranked else None,
-            "score": ranking.standings.scores[name].value,
-            "score_interval": interval,
-            "runs": len(runs),
-            "failed": int(runs["failed"].sum()),
-            "encoders": ranking.rows[name].encoders,
-            "by_env": {} if ranking.in_maze else dict(zip(ranking.envs, ranking.by_env(name), strict=True)),
-        } | (self._tested(name) if ranking.is_tested else {})
+        return (
+            {
+                "name": name,
+                "kind": kind,
+                "layer": ", ".join(runs["layer"].dropna().unique()) or None,
+                "rank": ranking.standings.rank(name) if is_ranked else None,
+                "rank_interval": list(ranking.standings.rank_interval(name)) if is_ranked else None,
+                "score": ranking.standings.scores[name].value,
+                "score_interval": interval,
+                "runs": len(runs),
+                "failed": int(runs["failed"].sum()),
+                "encoders": ranking.rows[name].encoders,
+                "by_env": {}
+                if ranking.in_maze
+                else dict(zip(ranking.envs, ranking.by_env(name), strict=True)),
+            }
+            | (self._tested(name) if ranking.is_tested else {})
+            | (cloning.further_scores(runs) if self._is_cloned else {})
+        )
 
     def _tested(self, name: str) -> dict[str, Any]:
         gap, score = self.ranking.gaps.scores[name].value, self.ranking.standings.scores[name].value
@@ -247,7 +258,7 @@ class Verdict:
             yield "baselines", f"{leader} is not clearly better than {_baselines(unbeaten)}."
         if ranking.is_tested:
             yield from self._unlearned()
-        elif ranking.first:
+        elif ranking.first and not self._is_cloned:
             yield from self._curve_cautions()
         if silent := [env for env, tells in zip(ranking.envs, ranking.telling, strict=True) if not tells]:
             yield (
@@ -286,6 +297,8 @@ class Verdict:
         if ranking.is_tested:
             sentences[0] = sentences[0].replace("while learning", "on the test tasks, after learning")
             sentences.append("The gap is the same head's return on its training task, less that score.")
+        if self._is_cloned:
+            sentences = cloning.meaning(ranking.runs, sentences)
         if ranking.in_maze:
             sentences.append("As in the thesis, the features are neither centred nor scaled.")
         if used := sorted(set(ranking.runs.reindex(columns=["shortcuts"])["shortcuts"].dropna())):

@@ -17,6 +17,7 @@ from probe.encoders.sources import Source
 from probe.errors import ProbeError, unknown
 from probe.runs.learner import Learner, Options
 from probe.runs.learners import LEARNERS
+from probe.runs.learners.cloning import Cloning
 from probe.runs.learners.maze_transfer import MazeTransfer, maze_of
 from probe.runs.run import Arm
 from probe.runs.run_set import OnTasks, RunSet
@@ -165,6 +166,11 @@ def experiment_of(
             raise ProbeError(f"{flag} does not go with the thesis's protocol in the maze. Use --learner dqn.")
         tasks: Sequence[Task] = select_goals(maze or maze_of(encoders), goals or ["all"])
         return Experiment(MazeTransfer, tasks, encoders, baselines=baselines, **fields)
+    if learner == Cloning.name and not env:
+        if tests or goals or maze or layouts is not None:
+            raise ProbeError("Without --env, a clone plays nowhere, so it has no tests, goals or layouts.")
+        recorded = Cloning.task_without_env(fields.get("options", Options()))
+        return Experiment(Cloning, [recorded], encoders, baselines=baselines, env=recorded.id, **fields)
     from probe.tasks.held_out import tests_of, without_trained_layouts
     from probe.tasks.variants import tasks_of  # here, as the maze needs no Gymnasium
 

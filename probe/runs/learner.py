@@ -20,7 +20,11 @@ from probe.tasks.task import Task
 if TYPE_CHECKING:
     import pandas as pd
 
+    from probe.encoders.sources import Source
+    from probe.training.cloning.demonstrations import Recording
+
 Settings = tuple[tuple[str, Any], ...]
+TWIN_SEEDS = 2**30  # so that a twin never has the weights that its encoder started from
 _BYTES_PER_RUN = 900  # its share of a record, and its row in runs.csv
 
 
@@ -31,6 +35,9 @@ class Options:
     Attributes:
         settings: Changes to its settings, by name.
         in_full: Whether even a short Atari run is evaluated in full, as in a study.
+        data: Demonstrations to imitate.
+        policy: An agent that plays them.
+        demos: The numbers of them to learn from.
     """
 
     steps: int | None = None
@@ -39,6 +46,9 @@ class Options:
     step_sizes: str | tuple[float, ...] | None = None
     network: str | None = None
     in_full: bool = False
+    data: "Recording | None" = None
+    policy: "Source | None" = None
+    demos: tuple[int, ...] = ()
 
 
 class Work(NamedTuple):

@@ -47,7 +47,7 @@ def _architecture(agent: Agent, layer: str, example: Example) -> str | None:
     return fingerprint_of([operations, layer], module.parameters(), agent.conventions)
 
 
-def network_arms(encoder: Encoder, adapter: Adapter, task: Task) -> list[Arm]:
+def network_arms(encoder: Encoder, adapter: Adapter, task: Task, cloning: bool = False) -> list[Arm]:
     """One for each layer that `adapter` stands for, with the Atari frames that the encoder wants."""
     base = task.base
     frames = encoder.frames() if isinstance(base, AtariGame) else None
@@ -57,20 +57,21 @@ def network_arms(encoder: Encoder, adapter: Adapter, task: Task) -> list[Arm]:
     example = example_of(with_frames(base, frames))
     agent = encoder.agent(example)
     agent.announce(encoder.source.name)
+    default = (cloning and agent.network.cloning_layer) or agent.network.default_layer
     return [
         Arm(
             encoder.label(agent.fingerprint),
             replace(adapter, layer=layer),
             width=math.prod(agent.network.shapes[layer]),
             architecture=_architecture(agent, layer, example),
-            default_layer=layer == agent.network.default_layer,
+            default_layer=layer == default,
             frames=frames,
             facts={"weights": agent.fingerprint},
             shortcuts=agent.network.for_runs(layer, not adapter.fine_tune).shortcuts,
             source=encoder.source,
             doubts=tuple(agent.doubts.values()),
         )
-        for layer in agent.select(adapter.layer)
+        for layer in agent.select(adapter.layer or default)
     ]
 
 

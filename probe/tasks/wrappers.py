@@ -69,6 +69,16 @@ def own_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in WRAPPER_OPTIONS}
 
 
+class _FromParts(TransformObservation):
+    """It keeps the latest dict observation as `parts`, for a head that takes some of them as they are."""
+
+    parts: Mapping[str, Any] = {}
+
+    def observation(self, observation: Any) -> Any:
+        self.parts = observation
+        return super().observation(observation)
+
+
 def _with_parts(env: gymnasium.Env, name: str, key: str | None) -> gymnasium.Env:
     space = env.observation_space
     if not isinstance(space, spaces.Dict):
@@ -84,9 +94,9 @@ def _with_parts(env: gymnasium.Env, name: str, key: str | None) -> gymnasium.Env
                 f"{', '.join(usable) or 'it has none'}. Several, with commas between, are joined."
             )
     if len(chosen) == 1:
-        return TransformObservation(env, lambda parts: parts[chosen[0]], space[chosen[0]])
+        return _FromParts(env, lambda parts: parts[chosen[0]], space[chosen[0]])
     width = sum(math.prod(space[part].shape or ()) for part in chosen)
-    return TransformObservation(
+    return _FromParts(
         env,
         lambda parts: np.concatenate([np.ravel(parts[part]) for part in chosen], dtype=np.float32),
         spaces.Box(-np.inf, np.inf, (width,), np.float32),

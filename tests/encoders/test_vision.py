@@ -10,7 +10,7 @@ import torch
 from encoders.references import FRAMES, VECTORS, assert_close, load, outputs
 from PIL import Image
 
-from probe import ProbeError
+from probe import ProbeError, transfer
 from probe.encoders.formats import LoadOptions, vision
 from probe.encoders.sources import Source
 from probe.runs.experiment import Experiment
@@ -150,6 +150,7 @@ def test_a_resnets_grids_are_its_stages_averaged():
     found = agent.run(SCREENS, agent.select("all")[:4])
     for name, stage in zip(found, (model.layer1, model.layer2, model.layer3, model.layer4), strict=True):
         assert_close(found[name], coarse(x := stage(x)))
+    assert np.array_equal(outputs(agent, SCREENS, "stage2"), found["stage2"])  # alone, it stops early
 
 
 @pytest.mark.parametrize(
@@ -199,3 +200,10 @@ def test_each_size_and_precision_has_runs_of_its_own():
     full, halved = key(precision="float32"), key(precision="bfloat16")
     assert len({full, halved, key(precision="float32", size=64)}) == 3
     assert key() == (halved if vision.has_bfloat16() else full)
+
+
+def test_cloning_takes_a_grid_by_default_and_says_how_it_ran():
+    data = {"observations": SCREENS.repeat(2, 0), "actions": np.arange(6) % 2, "episodes": np.arange(6) // 2}
+    ranking = transfer(f"timm:{RESNET}", learner="clone", data=data, steps=10).ranking()
+    assert [(row["name"], row["layer"]) for row in ranking["ranking"]] == [(RESNET, "stage3")]
+    assert "112 × 112" in ranking["meaning"]

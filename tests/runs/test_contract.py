@@ -5,8 +5,9 @@ import pickle
 from dataclasses import replace
 
 import pytest
-from brief import BRIEF, CARTPOLE, SMALL_MAZE, q_network, save_table, scratch_run
+from brief import BALANCING, BRIEF, CARTPOLE, SMALL_MAZE, q_network, save_table, scratch_run
 
+from probe.data.dataset import ReadOptions
 from probe.encoders.sources import Source
 from probe.runs.experiment import Experiment, experiment_of
 from probe.runs.learner import Options, Trainer
@@ -17,6 +18,7 @@ from probe.runs.results import AgentFolder, Results
 from probe.runs.run import Outcome
 from probe.tasks.goals import ranked_goals
 from probe.tasks.maze import parse_maze
+from probe.training.cloning.demonstrations import Recording
 from probe.training.spec import make_spec
 from probe.training.trainer import Recipe
 
@@ -54,8 +56,12 @@ def sac(folder):
     return light_head("sac", "Pendulum-v1", 3, Options(210, {"batch_size": 8, "learning_starts": 190}))
 
 
+def cloning(folder):
+    return light_head("clone", CARTPOLE, 4, Options(20, data=Recording("demos", BALANCING, ReadOptions())))
+
+
 # Each gives two runs of one learner.
-EXAMPLES = [maze_training, maze_transfer, rainbow, dqn, ppo, sac]
+EXAMPLES = [maze_training, maze_transfer, rainbow, dqn, ppo, sac, cloning]
 
 
 @pytest.fixture(scope="module", params=EXAMPLES)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from brief import BRIEF, CARTPOLE, SMALL_MAZE, q_network
+from brief import BALANCING, BRIEF, CARTPOLE, SMALL_MAZE, q_network
 from torch import nn
 
 from probe import Results, compare, report, train, transfer
@@ -21,6 +21,7 @@ ASKED = {
     "dqn": {"env": CARTPOLE, "steps": 120, "settings": {"learning_starts": 60, "step_size": 0.01}},
     "ppo": {"env": CARTPOLE, "steps": 96, "settings": {"n_steps": 32, "n_epochs": 1}},
     "sac": {"env": "Pendulum-v1", "steps": 30, "settings": {"batch_size": 8, "learning_starts": 20}},
+    "clone": {"env": CARTPOLE, "steps": 20, "data": BALANCING},
     "rainbow": {"env": CARTPOLE, "steps": 60, "settings": BRIEF},
 }
 POLE = ["--env", CARTPOLE, "--steps", 100, "--jobs", 1]
@@ -74,6 +75,8 @@ def test_each_layer_and_seed_is_a_run(learn):
 
 
 def test_fine_tuning_is_another_run_and_every_baseline_runs_beside_it(learn):
+    if "fine_tune" not in learn.learner.takes:
+        pytest.skip("Its encoders are always frozen")
     (frozen,), _ = learn()
     (tuned,), baselines = learn(fine_tune=True, baselines=learn.learner.baselines)
     assert (frozen["adapter"], tuned["adapter"]) == ("frozen", "fine-tuned")

@@ -27,7 +27,7 @@ from probe.networks.traced import Traced, evaluating
 from probe.store.provenance import digest
 
 _INSTALL = 'Pretrained vision models need an extra. In the probe folder, run: pip install ".[vision]"'
-GRID = "grid"
+GRID, STAGE3 = "grid", "stage3"
 _BATCH = 16  # small observations come in batches that would not fit in memory once they are enlarged
 _SIDE, _SMALL_SIDE, _GRID_SIDE = 224, 112, 4
 _BLANK = Example(np.full((TRIAL_ROWS, _SIDE, _SIDE, 3), 255, np.uint8))
@@ -76,24 +76,29 @@ def _laid_out(tokens: Tensor, height: int, width: int) -> Tensor:
     return tokens[:, -rows * (rows * width // height) :].transpose(1, 2).unflatten(2, (rows, -1))
 
 
-def _maps(module: Any, pixels: Tensor) -> list[Tensor]:
-    """The feature map (N, C, rows, columns) after each of its blocks, if its library gives them."""
+def _maps(module: Any, pixels: Tensor, count: int | None = None) -> list[Tensor]:
+    """The feature map (N, C, rows, columns) after each block, or after at least the first `count`."""
     if isinstance(module, Pooled):
         return module.maps(pixels)
     if not hasattr(module, "forward_intermediates"):
         return []
-    return list(module.forward_intermediates(pixels, norm=True, intermediates_only=True))
+    options = {"indices": list(range(count)), "stop_early": True} if count else {}
+    return list(module.forward_intermediates(pixels, norm=True, intermediates_only=True, **options))
 
 
-def _grids(maps: list[Tensor]) -> dict[str, Tensor]:
-    """The maps at each quarter of the depth, averaged down to a few cells."""
-    names = {math.ceil(len(maps) * part / 4) - 1: f"stage{part}" for part in (3, 2, 1)}
-    names[len(maps) - 1] = GRID
-    return {
-        names[place]: functional.adaptive_avg_pool2d(one.float(), _GRID_SIDE)
-        for place, one in enumerate(maps)
-        if place in names
+class _Grid(NamedTuple):
+    """A layer that is one of the `_maps`, averaged down to a few cells."""
+
+    place: int
+    channels: int
+
+
+def _grids(maps: list[Tensor]) -> dict[str, _Grid]:
+    """By name, one at each quarter of the depth."""
+    names = {math.ceil(len(maps) * part / 4) - 1: f"stage{part}" for part in (3, 2, 1)} | {
+        len(maps) - 1: GRID
     }
+    return {names[place]: _Grid(place, one.shape[1]) for place, one in enumerate(maps) if place in names}
 
 
 class _Model(NamedTuple):
@@ -189,7 +194,6 @@ class Pretrained(Network):
     """Takes images (N, 1 or 3, height, width) from 0 to 255, and prepares them as its library would.
 
     Attributes:
-        grids: The shape of each layer that is a coarse grid.
         side: Of the square that images are stretched to. With None, it is the model's own size.
         precision: The one that its user wants frozen runs to have.
     """
@@ -198,13 +202,15 @@ class Pretrained(Network):
     preprocess: Preprocess
     build_untrained: Callable[[], nn.Module]
     input_shape: tuple[int, ...]
-    grids: dict[str, tuple[int, ...]]
+    grids: dict[str, _Grid]
     side: int | None = None
     precision: str | None = None
     shortcuts: str = ""
 
     def __post_init__(self) -> None:
-        self.shapes, self.profile = self.traced.shapes | self.grids, list(self.grids)
+        grids = {name: (grid.channels, _GRID_SIDE, _GRID_SIDE) for name, grid in self.grids.items()}
+        self.shapes, self.profile = self.traced.shapes | grids, list(grids)
+        self.cloning_layer = next((name for name in (STAGE3, GRID) if name in grids), None)
         self.choose_default(OUTPUT)
 
     def module(self) -> nn.Module:
@@ -220,7 +226,11 @@ class Pretrained(Network):
         with evaluating(module):
             if OUTPUT in layers:
                 found[OUTPUT] = module(pixels)
-            return found | (_grids(_maps(module, pixels)) if layers & self.grids.keys() else {})
+            if places := {name: self.grids[name].place for name in layers & self.grids.keys()}:
+                maps = _maps(module, pixels, max(places.values()) + 1)
+                for name, place in places.items():
+                    found[name] = functional.adaptive_avg_pool2d(maps[place].float(), _GRID_SIDE)
+        return found
 
     def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
         parts = [self._run_batch(batch, set(layers)) for batch in inputs.split(_BATCH)]
@@ -244,8 +254,8 @@ class Pretrained(Network):
             with suppress(Exception), torch.no_grad():  # a model of one fixed size may raise anything
                 side = math.ceil(_SMALL_SIDE / patch) * patch
                 smaller = self._with(copy.deepcopy(self.module()), side, torch.float32)
-                found = smaller.run(torch.zeros(1, *self.input_shape), self.profile)
-                if all(one.shape[1:] == self.shapes[name] for name, one in found.items()):
+                found = smaller.run(torch.zeros(1, *self.input_shape), [OUTPUT])
+                if found[OUTPUT].shape[1:] == self.shapes[OUTPUT]:
                     return replace(smaller, shortcuts=f"{side} × {side}")
         return self
 
@@ -341,7 +351,7 @@ def load_pretrained(text: str, conventions: Conventions, example: Example | None
         pixels = _preprocessed(images, preprocess, side)
         traced = Traced(_resized(module.float(), side), pixels)
         with torch.no_grad(), evaluating(module):
-            grids = {name: tuple(one.shape[1:]) for name, one in _grids(_maps(module, pixels[:1])).items()}
+            grids = _grids(_maps(module, pixels[:1]))
     except Exception as error:
         advice = "Leave out --assume size" if side else "Use --model"
         raise ProbeError(f"{text} does not encode an image alone ({last_line(error)}). {advice}.") from error

@@ -22,7 +22,7 @@ from probe.constants import (
 )
 from probe.errors import ProbeError
 from probe.memory import check_memory
-from probe.runs.learner import Demand, Learner, Options, Work
+from probe.runs.learner import TWIN_SEEDS, Demand, Learner, Options, Work
 from probe.runs.record import RunRecord
 from probe.runs.run import Arm, Outcome, Run, arm_of
 from probe.tasks.task import Task
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from probe.training.heads.returns import Learned
 
 _LIVE_RUNS_PER_JOB = 8
-_TWIN_SEEDS = 2**30  # so that a twin never has the weights that its encoder started from
 
 
 class HeadLearner(Learner):
@@ -86,7 +85,7 @@ class HeadLearner(Learner):
             settings["lanes"] = 1
 
         def runs_of(seed: int) -> "HeadRuns":
-            agent = given if arm.kind == ENCODER_KIND else untrained(given, _TWIN_SEEDS + seed)
+            agent = given if arm.kind == ENCODER_KIND else untrained(given, TWIN_SEEDS + seed)
             if arm.kind == SCRATCH or arm.adapter.fine_tune:
                 return unfrozen_runs(self.name, task, agent, layer, settings, run.steps)
             return frozen_runs(self.name, task, frozen_features(agent, layer, device), settings, run.steps)

@@ -1,0 +1,130 @@
+"""Ranking vision models by cloning, beside a plain script of timm, transformers and PyTorch."""
+
+import runpy
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional
+
+import probe
+from benchmarks.timing import cpu_seconds
+from probe.cli.output import print_table
+from probe.encoders.formats import LoadOptions, load_agent, vision
+from probe.networks.inputs import Example, prepare
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "reach.py"
+RESNET, DINO = "timm:resnet18.a1_in1k", "hf:facebook/dinov2-small"
+SEEDS, EPISODES, EPOCHS, BATCH, TIMED = range(2), 32, 40, 64, 32
+Encode = Callable[[np.ndarray], Tensor]
+
+
+def plain_encoder(name: str, pretrained: bool = True) -> Encode:
+    """The layer `stage3`, at the model's own size and precision."""
+    import timm
+    import transformers
+
+    if name == RESNET:
+        model = timm.create_model(
+            name.partition(":")[2], pretrained, features_only=True, out_indices=[3]
+        ).eval()
+
+        def maps(pixels: Tensor) -> Tensor:
+            return model(pixels)[0]
+    else:
+        model = transformers.AutoModel.from_pretrained(name.partition(":")[2]).eval()
+
+        def maps(pixels: Tensor) -> Tensor:
+            return model(pixels, output_hidden_states=True).hidden_states[9][:, 1:].mT.unflatten(2, (16, 16))
+
+    transform = timm.data.create_transform(224, interpolation="bicubic", crop_pct=1.0)
+
+    @torch.no_grad()
+    def encode(frames: np.ndarray) -> Tensor:
+        batches = torch.stack([transform(Image.fromarray(frame)) for frame in frames]).split(16)
+        return torch.cat([functional.adaptive_avg_pool2d(maps(batch), 4).flatten(1) for batch in batches])
+
+    return encode
+
+
+def plain_return(encode: Encode, features: Tensor, actions: Tensor, env: Any, seed: int) -> float:
+    """Of a head like CortexBench's."""
+    torch.manual_seed(seed)
+    width, total = features.shape[1], 0.0
+    head = nn.Sequential(
+        *(nn.BatchNorm1d(width), nn.Linear(width, 256), nn.ReLU()),
+        *(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 2)),
+    )
+    optimiser = torch.optim.Adam(head.parameters(), 1e-3)
+    for rows in torch.randint(len(features), (EPOCHS * len(features) // BATCH, BATCH)):
+        optimiser.zero_grad()
+        functional.mse_loss(head(features[rows]), actions[rows]).backward()
+        optimiser.step()
+    head.eval().requires_grad_(False)
+    for episode in range(EPISODES):
+        seen, ended, cut = env.reset(seed=1000 + EPISODES * seed + episode)[0], False, False
+        while not (ended or cut):
+            seen, reward, ended, cut, _ = env.step(head(encode(seen["image"][None]))[0].numpy())
+            total += reward
+    return total / EPISODES
+
+
+def plain_job(data: dict[str, np.ndarray], env: Any, scores: dict[str, list[float]]) -> None:
+    actions = torch.from_numpy(data["actions"]).float()
+    for name in (RESNET, DINO):
+        features = (encode := plain_encoder(name))(data["observations"])
+        scores[name] = [plain_return(encode, features, actions, env, seed) for seed in SEEDS]
+    for seed in SEEDS:
+        features = (encode := plain_encoder(RESNET, pretrained=False))(data["observations"])
+        scores.setdefault("untrained", []).append(plain_return(encode, features, actions, env, seed))
+
+
+def own_job(data: dict[str, np.ndarray], scores: dict[str, list[float]]) -> None:
+    options: dict[str, Any] = {"env": f"{EXAMPLE}:Reach", "learner": "clone", "data": data}
+    for name, baselines in {RESNET: ["untrained"], DINO: []}.items():
+        for one in probe.transfer(name, seed=SEEDS, baselines=baselines, **options):
+            scores.setdefault(one["kind"] if one["kind"] in baselines else name, []).append(one["score"])
+
+
+def own_encoder(name: str, frames: np.ndarray, **assume: object) -> Encode:
+    agent = load_agent(name, LoadOptions(assume), Example(frames))
+    network = agent.network.for_runs(vision.STAGE3, frozen=True)
+    return torch.no_grad()(lambda some: network.run(prepare(some, agent.conventions), [vision.STAGE3]))
+
+
+def milliseconds(encode: Encode, frames: np.ndarray) -> float:
+    cpu_seconds(partial(encode, frames[:16]))
+    return 1000 * cpu_seconds(partial(encode, frames)) / len(frames)
+
+
+def run() -> None:
+    vision._import_torchvision()
+    example = runpy.run_path(str(EXAMPLE))
+    data = example["record"](example["EPISODES"])
+    frames, rows = data["observations"][:TIMED], []
+    ways = {
+        "float32 at 224": {"size": 224, "precision": "float32"},
+        "at 224": {"size": 224},
+        "as it runs": {},
+    }
+    for name in (RESNET, DINO):
+        encoders = [plain_encoder(name), *(own_encoder(name, frames, **way) for way in ways.values())]
+        rows.append([name, *(milliseconds(encode, frames) for encode in encoders)])
+    print(f"This processor has {'' if vision.has_bfloat16() else 'no '}bfloat16.")
+    print_table(["ms a frame", "plain", *ways], rows)
+    plain, own = dict[str, list[float]](), dict[str, list[float]]()
+    ours = cpu_seconds(partial(own_job, data, own))
+    theirs = cpu_seconds(partial(plain_job, data, example["Reach"](), plain))
+    returns = [[name, fmean(plain[name]), fmean(own[name])] for name in plain]
+    print_table(["mean return", "plain", "probe"], [*returns, ["(CPU seconds)", theirs, ours]])
+    print(f"\nThe whole job is {theirs / ours:.1f}× as fast.")
+
+
+if __name__ == "__main__":
+    run()

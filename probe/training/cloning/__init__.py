@@ -1,0 +1,1 @@
+"""Behavioural cloning on an encoder's frozen features."""

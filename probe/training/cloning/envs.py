@@ -1,0 +1,151 @@
+"""The environments of cloning: where a demonstrator plays, where its clone does, and a stand-in for both."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import cycle
+from pathlib import Path
+from typing import Any, Self
+from uuid import uuid4
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers import FrameStackObservation, TransformObservation
+
+from probe.data.collecting import Step, save_transitions
+from probe.data.dataset import ReadOptions
+from probe.data.stacks import stacked
+from probe.encoders.playing import Actor, acting, action_count, policy_of, walk
+from probe.encoders.sources import Source
+from probe.errors import ProbeError
+from probe.networks.inputs import Example
+from probe.tasks.derived import DerivedTask
+from probe.tasks.task import Task
+from probe.tracking import meter
+from probe.training.cloning.demonstrations import Recording, are_enough
+
+_SAMPLED = 128  # frames, that encoders are fitted to
+_scratch = cache(tempfile.TemporaryDirectory)  # it is removed when the process ends
+
+
+def _parts(env: gymnasium.Env, keys: tuple[str, ...]) -> dict[str, np.ndarray]:
+    """Those parts of the latest dict observation."""
+    parts = env.get_wrapper_attr("parts") if env.has_wrapper_attr("parts") else {}
+    for key in set(keys) - set(parts):
+        raise ProbeError(f"The environment's observations have no part {key!r} to send to the head.")
+    return {key: np.array(parts[key]) for key in keys}
+
+
+def played(policy: Source, task: Task, wanted: int | None, keys: tuple[str, ...]) -> Recording:
+    """Whole episodes of the agent in `policy`, in a temporary file."""
+    assert isinstance(policy.origin, Path)
+    actor, path = Actor(task.id, policy.origin, policy.options), Path(_scratch().name, f"{uuid4().hex}.h5")
+    with acting(actor) as (env, agent), meter(wanted or 100, "Playing the demonstrations") as advance:
+        assert agent
+        agent.warn(policy.name)
+        act, seen, episodes = policy_of(actor, agent, env, 0), list[Any](), 0
+        noting = TransformObservation(env, lambda one: seen.append(_parts(env, keys)) or one, None)  # type: ignore[func-returns-value]
+
+        def steps() -> Iterator[Step]:
+            nonlocal episodes
+            for count, step in enumerate(walk(noting, act, 0, 0), 1):
+                del seen[:-2]  # the step's own observation is the last but one
+                yield step._replace(info=seen[0])
+                if step.terminated or step.truncated:
+                    advance()
+                    if are_enough(episodes := episodes + 1, count, wanted):
+                        return
+
+        save_transitions(path, steps(), {"action_count": action_count(env)})
+    return Recording(f"the episodes of {policy.name}", path, ReadOptions())
+
+
+@dataclass(frozen=True)
+class Joined(DerivedTask):
+    """`task`, with its last observations as rows. Each is flat, and is followed by the parts in `keys`."""
+
+    keys: tuple[str, ...]
+    count: int
+
+    @classmethod
+    def parse(cls, text: str) -> None:
+        return None
+
+    @property
+    def id(self) -> str:
+        return self.task.id
+
+    def listed(self) -> None:
+        return None
+
+    def make_env(self) -> gymnasium.Env:
+        env = self.task.make_env()
+
+        def joined(observation: Any) -> np.ndarray:
+            parts = observation, *_parts(env, self.keys).values()
+            return np.concatenate([np.ravel(part) for part in parts], dtype=np.float32)
+
+        space = spaces.Box(-np.inf, np.inf, joined(env.reset(seed=0)[0]).shape)
+        return FrameStackObservation(TransformObservation(env, joined, space), self.count)
+
+    def direct_width(self) -> int:
+        with closing(self.task.make_env()) as env:
+            env.reset(seed=0)
+            return sum(part.size for part in _parts(env, self.keys).values())
+
+
+class _Replay(gymnasium.Env):
+    """Shows some frames in turn, whatever the actions."""
+
+    def __init__(self, example: Example) -> None:
+        frames, count, width = example.observations, example.action_count, example.action_width
+        self._frames = cycle(frames)
+        self.observation_space = spaces.Box(frames.min(axis=0), frames.max(axis=0), dtype=frames.dtype.type)
+        self.action_space = (
+            spaces.Box(-1, 1, (width,))
+            if width
+            else spaces.Discrete(count)
+            if count
+            else spaces.MultiBinary(1)
+        )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        return next(self._frames), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        return next(self._frames), 0.0, False, False, {}
+
+
+@dataclass(frozen=True)
+class Recorded(Task):
+    """Demonstrations in the place of an environment. Encoders are fitted to it, and nothing plays it."""
+
+    name: str
+    contents: str
+    sample: Example = field(compare=False)
+    family = "recorded"
+
+    @classmethod
+    def of(cls, recording: Recording) -> Self:
+        with recording.dataset() as dataset:
+            drawn = stacked(dataset.draw(recording.name, _SAMPLED), recording.reading.frame_stack or 1)
+            sample = Example(drawn.read(drawn.rows), drawn.action_count, drawn.example.action_width)
+            return cls(recording.name, drawn.identity, sample)
+
+    @classmethod
+    def parse(cls, text: str) -> None:
+        return None
+
+    @property
+    def id(self) -> str:
+        return self.name
+
+    @property
+    def identity(self) -> str:
+        return self.contents
+
+    def make_env(self) -> gymnasium.Env:
+        return _Replay(self.sample)
