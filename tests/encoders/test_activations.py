@@ -60,7 +60,10 @@ def test_settings_that_may_be_anothers_leave_a_guess(tmp_path, checkpoint, conte
 
 
 def test_settings_that_cannot_be_followed_are_named(tmp_path):
-    assert "config.yaml" in load(run(tmp_path, {"config.yaml": "activation: [elu"}), VECTORS).doubts["config"]
+    path = run(tmp_path, {"config.yaml": "activation: [elu"})
+    with pytest.raises(ProbeError, match=r"config\.yaml cannot be read.*--assume activation"):
+        load(path, VECTORS)
+    assert "config.yaml" in load(path, VECTORS, activation="elu").doubts["config"]
     assert (
         "no statistics" in load(run(tmp_path, {"config.yaml": "normalize_obs: true"}), VECTORS).doubts["mean"]
     )

@@ -1,8 +1,10 @@
 """The settings that a training run leaves in its checkpoint or beside it."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -60,13 +62,10 @@ def activation_named(value: Any) -> str | None:
         return " and ".join(sorted(map(str, names))) or None
     if isinstance(value, Inert) or (isinstance(value, type) and issubclass(value, Inert)):
         value = value.name
-    match = (
-        re.fullmatch(r"(?:.*[.:])?([A-Za-z]\w*)(?:\(\)|'>)?", value.strip())
-        if isinstance(value, str)
-        else None
-    )
-    name = match[1].lower().replace("_", "") if match else "none"
-    return None if name in ("none", "identity", "linear") else _SPELLINGS.get(name, name)
+    if not isinstance(value, str) or "${" in value:  # Hydra's reference to another setting
+        return None
+    name = re.sub(r"^.*[.:](?=\w)|\(\)$|'>$|_", "", value.strip()).lower()
+    return None if name in ("", "none", "identity", "linear") else _SPELLINGS.get(name, name)
 
 
 class Setting(NamedTuple):
@@ -110,13 +109,14 @@ class Config:
             is_in_run = is_in_run and bool(_INSIDE_A_RUN.fullmatch(folder.name))
 
     def _read(self, file: Path) -> object:
+        content = b""
         try:
-            if file.stat().st_size <= _MOST_BYTES:
-                return _READERS.get(file.suffix, lambda text: yaml.load(text, _Loader))(file.read_bytes())
-        except Exception:  # the parsers raise many kinds
-            pass
-        self.unreadable.append(str(file))
-        return None
+            content = file.read_bytes() if file.stat().st_size <= _MOST_BYTES else b""
+            return _READERS.get(file.suffix, lambda text: yaml.load(text, _Loader))(content)
+        except Exception as error:  # the parsers raise many kinds
+            if re.search(rb"(?i)activation|nonlinearity", content):
+                self.unreadable.append(f"{file} cannot be read ({' '.join(str(error).split())[:150]})")
+            return None
 
     @cached_property
     def _settings(self) -> list[Setting]:
@@ -126,7 +126,9 @@ class Config:
             for path, group in islice(walk(tree), _MOST_NODES):
                 if not isinstance(group, list | tuple):
                     beside = dict(islice(children(group), _MOST_NODES))
-                    settings += [Setting(source, (*path, key), one, beside) for key, one in beside.items()]
+                    settings += [
+                        Setting(source, (*path, key.strip()), one, beside) for key, one in beside.items()
+                    ]
         return settings
 
     def find(self, key: re.Pattern[str] | str) -> list[Setting]:
@@ -136,6 +138,14 @@ class Config:
 
     def get(self, key: str, default: Any = None) -> Any:
         return next((one.value for one in self.find(key) if one.value is not None), default)
+
+    def number(self, key: str) -> float | None:
+        for setting in self.find(key)[:1]:
+            with suppress(TypeError, ValueError):
+                if math.isfinite(number := float(setting.value)):
+                    return number
+            raise ProbeError(f"In {setting.source}, {key} is {setting.value!r}, and must be a number.")
+        return None
 
     def normalises(self) -> Setting | None:
         """The setting that says whether the policy's observations were standardised."""
@@ -168,11 +178,13 @@ def known_activation(setting: Setting) -> str:
 
 def read_activation(config: Config, blueprint: Blueprint, weights: Weights, conventions: Conventions) -> None:
     """Settle the activation from the run's settings, unless the checkpoint's own format has."""
+    settings = config.find(_ACTIVATION)
+    if config.unreadable:
+        blueprint.doubts["config"] = f"{config.unreadable[0]}, so its settings are not used"
     if "activation" in conventions.settled or "activation" in conventions.given:
         return
     convolutions = [name for name in blueprint.layers if len(weights.shape(name)) == 4]
     widths = [weights.shape(name)[0] for name in blueprint.paths[0]]
-    settings = config.find(_ACTIVATION)
     dense = _agreed([one for one in settings if not one.words & _CONVOLUTIONAL], widths)
     own = _agreed([one for one in settings if one.words & _CONVOLUTIONAL], widths) if convolutions else None
     if blueprint.activation_is_fixed and not (dense and dense.fits(widths)):
@@ -180,7 +192,7 @@ def read_activation(config: Config, blueprint: Blueprint, weights: Weights, conv
     if dense:
         conventions.read("activation", known_activation(dense))
     elif config.unreadable:
-        blueprint.doubts["config"] = f"{config.unreadable[0]} may name its activation, but cannot be read"
+        raise ProbeError(f"{config.unreadable[0]}. Correct it, or use --assume activation=NAME.")
     if own:
         kind = ACTIVATIONS[known_activation(own)]
         blueprint.endings = {name: kind() for name in convolutions} | dict(blueprint.endings)

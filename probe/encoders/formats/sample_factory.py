@@ -18,8 +18,8 @@ def is_its(weights: Weights) -> bool:
 
 def read_scale(config: Config, conventions: Conventions) -> None:
     """It shifts and divides observations before it standardises them."""
-    if config.find("obs_scale"):
-        conventions.read("scale", config.get("obs_scale"))
+    if scale := config.number("obs_scale"):
+        conventions.read("scale", scale)
 
 
 def _body(weights: Weights, owner: str) -> list[str]:
@@ -34,7 +34,7 @@ def describe(
     """None for an encoder of its author's own, which is then read by its shapes."""
     if not weights.has(_HEAD):
         return None
-    for setting in config.find("nonlinearity")[:1]:
+    for setting in [] if "activation" in conventions.given else config.find("nonlinearity")[:1]:
         conventions.read("activation", known_activation(setting))
     body, own = _body(weights, "(actor_)?"), _body(weights, "critic_")
     if set(weights.layers()) - {*body, *own, _HEAD, "critic_linear"}:
@@ -46,8 +46,8 @@ def describe(
     if channels in _STRIDES:
         conventions.read("strides", _STRIDES[channels])
         conventions.read("padding", [0] * len(channels))
-    if shift := config.get("obs_subtract_mean"):
-        mean = [one + shift / conventions["scale"] for one in conventions["mean"] or [0]]
+    if shift := config.number("obs_subtract_mean"):
+        mean = [one + shift / (conventions["scale"] or 1) for one in conventions["mean"] or [0]]
         conventions.settled.pop("mean", None)
         conventions.read("mean", mean)
     log_std = weights.take_optional(_LOG_STD)
