@@ -1,6 +1,5 @@
 """Factories, TorchScript, torch.export and ONNX; and the checks on what they answer."""
 
-import sys
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -106,13 +105,6 @@ def test_a_pickled_module_needs_trust(tmp_path):
     with pytest.raises(ProbeError, match=blocked_by(r"torch\.nn\.modules") + ".*--trust"):
         load(saved(tmp_path, network), VECTORS)
     assert_close(outputs(load(saved(tmp_path, network), VECTORS, trust=True), VECTORS), network(X))
-
-
-def test_onnx_without_its_extra(tmp_path, monkeypatch):
-    path = export("onnx", mlp(4, 8, 2), X, tmp_path / "model.onnx")
-    monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(ProbeError, match=r'pip install "\.\[onnx\]"'):
-        load(path, VECTORS)
 
 
 def test_a_factory_loads_strictly(dueling, tmp_path):

@@ -85,15 +85,11 @@ def load_exported(path: Path, trust: bool) -> Program:
 
 def load_onnx(path: Path, trust: bool) -> Program:
     """An ONNX graph holds only standard operations, so it needs no trust."""
-    try:
-        import onnx
+    import onnx
 
-        from probe.networks.onnx_graph import OnnxNetwork
-        from probe.networks.onnx_signature import signature_of
-    except ImportError as error:
-        raise ProbeError(
-            'Reading ONNX needs an extra. In the probe folder, run: pip install ".[onnx]"'
-        ) from error
+    from probe.networks.onnx_graph import OnnxNetwork
+    from probe.networks.onnx_signature import signature_of
+
     model = onnx.load(path, format="protobuf", load_external_data=False)
     if (count := sum(math.prod(tensor.dims) for tensor in model.graph.initializer)) > MAX_WEIGHTS // 2:
         raise ProbeError(f"It claims {count:,} weights, and the limit for ONNX is {MAX_WEIGHTS // 2:,}.")
