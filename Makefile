@@ -76,23 +76,23 @@ benchmark: .venv/installed
 
 thesis: .venv/installed
 	$(BIN)/probe study analysis/thesis/study.toml --out analysis/thesis
-	$(BIN)/python -m benchmarks candidates
+	$(BIN)/python -m analysis.thesis.candidates
 	$(MAKE) docs-figures
 
 claims: .venv/installed-dev
-	$(BIN)/python -m benchmarks.population
-	$(BIN)/python -m benchmarks.claims
-	$(BIN)/python -m benchmarks.predictors maze
+	$(BIN)/python -m analysis.claims.population
+	$(BIN)/python -m analysis.claims.transfer
+	$(BIN)/python -m analysis.predictors maze
 	$(MAKE) docs-figures
 
 predictors: .venv/installed-dev
-	$(BIN)/python -m benchmarks.predictors
+	$(BIN)/python -m analysis.predictors
 	$(MAKE) docs-figures
 
 docs-figures: .venv/installed
-	$(BIN)/python -m benchmarks.package_tables
+	$(BIN)/python -m analysis.manual.package_tables
 	$(BIN)/probe report analysis/claims
-	$(BIN)/python -m benchmarks.thesis
+	$(BIN)/python -m analysis.manual.blocks
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

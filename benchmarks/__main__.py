@@ -15,8 +15,6 @@ NAMES = [
     "encoding",
     "vision",
     "report",
-    "calibration",
-    "candidates",
 ]
 
 if __name__ == "__main__":

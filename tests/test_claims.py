@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import probe
-from benchmarks.claims import main, opened, scratch_runs
-from benchmarks.claims_page import write_page
+from analysis.claims.page import write_page
+from analysis.claims.transfer import main, opened, scratch_runs
 from probe.encoders.stored_agents import FOLDER, read_agents
 from probe.store.summary import read_summary
 from probe.tasks.goals import drawn_goals
@@ -34,7 +34,7 @@ def archive_of(names, folder):
 
 def advance(folder):
     main(out=folder, scratch=False, steps=500, jobs=1)
-    return pd.read_csv(folder / "transfer.csv")
+    return pd.read_csv(folder / "runs.csv")
 
 
 @pytest.fixture(scope="module")
@@ -46,14 +46,14 @@ def folder(tmp_path_factory):
 
 
 def test_each_agent_runs_its_own_goals_as_probe_transfer_would(folder):
-    runs = pd.read_csv(folder / "transfer.csv")
+    runs = pd.read_csv(folder / "runs.csv")
     assert runs.groupby("name").size().to_dict() == dict(zip(NAMES, [24, 24, 24, 8], strict=True))
     goals = [f"rank:{goal.rank}" for goal in drawn_goals(thesis_maze(), "relu-none-s4", 24)]
     alone = probe.transfer(read_agents(folder)["relu-none-s4"].features, goals=goals, steps=500, seed=4)
-    assert runs.query("name == 'relu-none-s4'")["auc"].tolist() == pytest.approx(
+    assert runs.query("name == 'relu-none-s4'")["score"].tolist() == pytest.approx(
         [run["auc"] for run in alone]
     )
-    assert runs["auc"].nunique() > 10
+    assert runs["score"].nunique() > 10
 
 
 def test_the_archive_of_records_alone_resumes_it(folder, tmp_path, monkeypatch):
@@ -61,13 +61,13 @@ def test_the_archive_of_records_alone_resumes_it(folder, tmp_path, monkeypatch):
     for name in ("agents.npz", "records.zip"):
         shutil.copy(folder / name, tmp_path)
     monkeypatch.setattr("probe.runs.learners.maze_transfer.MazeTransfer.learn", pytest.fail)
-    pd.testing.assert_frame_equal(advance(tmp_path), pd.read_csv(folder / "transfer.csv"))
+    pd.testing.assert_frame_equal(advance(tmp_path), pd.read_csv(folder / "runs.csv"))
     assert "346 agent(s) are yet to be trained." in read_summary(tmp_path)["unfinished"]
 
 
 def test_the_report_scores_each_agent_on_its_own_goals(folder, tmp_path):
     page = probe.report(folder, out=tmp_path).read_text()
-    means = pd.read_csv(folder / "transfer.csv").groupby("name")["auc"].mean()
+    means = pd.read_csv(folder / "runs.csv").groupby("name")["score"].mean()
     shown = pd.read_csv(tmp_path / "tables/representations.csv").set_index("name")["auc"]
     assert shown.to_dict() == pytest.approx(means.to_dict())
     assert "8 bands of goals" in page and "it waits for" in page
@@ -81,7 +81,7 @@ def test_scratch_has_the_runs_and_the_settings_that_the_rules_state(folder):
     assert len(runs) - len(linear) == 5 * 3 * (36 + 24) + 2 * (173 - 36)
     scratch = linear[0].learner.dqn_run(linear[0])
     assert (scratch.epsilon(0), scratch.target_period, len(scratch.network.head)) == (1, 256, 1)
-    frozen = linear[0]._replace(encoder=like["relu"], treatment=linear[0].treatment._replace(kind="frozen"))
+    frozen = linear[0]._replace(arm=like["relu"])
     frozen = frozen.learner.dqn_run(frozen)
     assert (frozen.epsilon(0), frozen.target_period, len(frozen.network.head)) == (0.1, 1, 1)
 
@@ -109,9 +109,9 @@ def test_the_agents_are_those_on_which_the_report_tests_the_usual_properties():
 def test_an_agent_with_unplanned_runs_is_named(tmp_path, column, value):
     for path in filter(Path.is_file, PUBLISHED.iterdir()):
         shutil.copy(path, tmp_path)
-    runs = pd.read_csv(tmp_path / "transfer.csv")
+    runs = pd.read_csv(tmp_path / "runs.csv")
     runs.loc[runs.index[runs["name"] == "relu-aug-s5"][0], column] = value
-    runs.to_csv(tmp_path / "transfer.csv", index=False)
+    runs.to_csv(tmp_path / "runs.csv", index=False)
     with pytest.raises(probe.ProbeError, match="runs of relu-aug-s5 that its study did not plan"):
         probe.population(tmp_path)
 
@@ -122,6 +122,7 @@ def test_the_published_page_is_that_of_the_published_tables(tmp_path):
     assert sum(path.stat().st_size for path in tmp_path.glob("*.npz")) < 15e6
     write_page(tmp_path, read_summary(tmp_path)["unfinished"])
     assert (tmp_path / "results.md").read_text() == (PUBLISHED / "results.md").read_text()
+    assert read_summary(tmp_path)["verdicts"] == read_summary(PUBLISHED)["verdicts"]
 
 
 def test_a_folder_without_the_agents_is_named(tmp_path):

@@ -10,8 +10,7 @@ import pytest
 import torch
 
 import probe
-from benchmarks.population import families, follows_second_rule, main, pilot_score
-from benchmarks.strongest_loss import strongest
+from analysis.claims.population import families, follows_second_rule, main, pilot_score, strongest
 from probe.encoders.maze_checkpoint import read_checkpoint, tabulate
 from probe.encoders.stored_agents import FOLDER, read_agents, read_records
 

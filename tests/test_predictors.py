@@ -16,16 +16,16 @@ from safetensors.torch import save_file
 from scipy import stats
 from stable_baselines3.common.preprocessing import preprocess_obs
 
-from benchmarks.predictors import __main__ as command
-from benchmarks.predictors import environments, maze, scoring, self_supervised
-from benchmarks.predictors.agents import training_env
-from benchmarks.predictors.ledger import Entries, Ledger, Score
-from benchmarks.predictors.played import offline_head
-from benchmarks.predictors.statistics import Truth, split_half_reliability
-from benchmarks.predictors.study_file import FOLDER, Recipe
-from benchmarks.predictors.tables import Scored, predictors_table, scored_populations, track_record
-from benchmarks.predictors.trunk import conventions, new_trunk
-from benchmarks.predictors.weights import with_channels
+from analysis.predictors import __main__ as command
+from analysis.predictors import environments, maze, scoring, self_supervised
+from analysis.predictors.agents import training_env
+from analysis.predictors.ledger import Entries, Ledger, Score
+from analysis.predictors.played import offline_head
+from analysis.predictors.statistics import Truth, split_half_reliability
+from analysis.predictors.study_file import FOLDER, Recipe, read_population
+from analysis.predictors.tables import Scored, predictors_table, scored_populations, track_record
+from analysis.predictors.trunk import conventions, new_trunk
+from analysis.predictors.weights import with_channels
 from probe import ProbeError, population
 from probe.api.arguments import sources_of
 from probe.encoders.encoder import open_encoder
@@ -189,7 +189,7 @@ def test_a_population_is_made_from_its_file_and_more_seeds_add_only_their_runs(t
     first = Ledger(folder)
     assert first.encoders["weights"].nunique() == 2 and len(first.runs) == 4
     assert {"effective_rank", "offline_head_played", "short_runs"} <= set(first.scores.dropna()["candidate"])
-    assert not environments.Experiment(folder).unfinished()
+    assert not environments.Work(folder).unfinished()
 
     (folder / "population.toml").write_text(TINY.replace("0-1", "0-2"))
     environments.run_population(folder)
@@ -199,7 +199,7 @@ def test_a_population_is_made_from_its_file_and_more_seeds_add_only_their_runs(t
 
 
 def test_scores_on_a_lost_policys_data_are_not_mixed_with_those_on_a_new_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr(environments.Experiment, "finish", lambda self, member: None)
+    monkeypatch.setattr(environments.Work, "finish", lambda self, member: None)
     (tmp_path / "population.toml").write_text(TINY)
     Ledger(tmp_path).set_scores("a", [Score("sparsity", data, 0.5, 0.1) for data in ("random", "skilled")])
     (tmp_path / "policy.zip").touch()
@@ -215,7 +215,8 @@ def test_the_published_table_and_the_shipped_record_follow_from_the_populations(
     populations = scored_populations()
     table = predictors_table(populations)
     pd.testing.assert_frame_equal(table, pd.read_csv(FOLDER / "predictors.csv"), atol=0.0011)
-    pd.testing.assert_frame_equal(track_record(table, populations), pd.read_csv(shipped.PATH), atol=0.0011)
+    record = track_record(table, populations).drop(columns="population")
+    pd.testing.assert_frame_equal(record, pd.read_csv(shipped.PATH)[record.columns], atol=0.0011)
 
 
 def test_true_scores_that_are_only_noise_test_no_candidate():
@@ -225,9 +226,11 @@ def test_true_scores_that_are_only_noise_test_no_candidate():
     assert set(predictors_table([sound, noisy])["population"]) == {sound.title}
 
 
-def test_the_shipped_rule_is_the_best_that_takes_one_metric_at_a_time():
-    rules = pd.read_csv(FOLDER / "rules.csv")["rule"]
-    assert rules[~rules.str.contains(r" \+ | with ")].iloc[0] == ", or else ".join(shipped.RULE)
+@pytest.mark.parametrize("name", ["atari-breakout", "boxing", "ms-pacman"])
+def test_a_population_with_uncentred_features_is_run_and_labelled_so(name):
+    requests = environments._requests(read_population(FOLDER / name)).values()
+    assert [request["settings"]["centre"] for request in requests] == [False] * 3
+    assert Scored.read(FOLDER / name).title.endswith("(centre=false)")
 
 
 def test_a_metric_in_one_file_gets_its_row_as_the_manual_shows(tmp_path):

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,12 @@ from threadpoolctl import threadpool_limits
 
 from probe.api.views import figure_of, html_view
 from probe.errors import ProbeError
-from probe.report.analysis_tables import correlations_table
+from probe.report.analysis_tables import correlations_table, summary_table
 from probe.report.measured import PropertyEvidence, with_labels
-from probe.report.property_findings import property_findings
-from probe.stats.analysis import Analysis, analyse
+from probe.report.property_findings import property_answer, property_findings
+from probe.stats.analysis import Analysis, analyse, to_json
 from probe.stats.cases import MOST_ROWS, Cases, Columns, one_layer_each
-from probe.stats.choices import Choices, cases_of_table
-from probe.stats.selection import STORED_SCORES
+from probe.stats.selection import STORED_SCORES, Choices, cases_of_table
 from probe.stats.user_scores import TEXT_HEADERS, join_scores
 from probe.store.results_reader import METRICS_TEXT, read_metrics, read_runs, read_tables, tidy_tables
 from probe.store.table_reader import Sheet, column_key, read_table
@@ -37,6 +36,14 @@ class Correlations(Analysis):
         """A row for each property: its correlations with the score, their intervals, and the p-values."""
         return correlations_table(self).data
 
+    def to_json(self) -> dict[str, Any]:
+        """What `probe correlate --json` prints."""
+        return {
+            "answer": "\n".join(property_answer(self)),
+            "findings": property_findings(self),
+            **to_json(self),
+        }
+
     def plot(self) -> "Figure":
         """The score against each property."""
         from probe.report.figures.properties import transfer_by_property
@@ -44,9 +51,9 @@ class Correlations(Analysis):
         return figure_of(lambda: transfer_by_property(_evidence(self)))
 
     def _repr_html_(self) -> str:
-        table = correlations_table(self)
+        table = summary_table(self)
         cells = pd.DataFrame(table.cells, columns=table.header)
-        return html_view([*property_findings(self), *self.notes], cells, table.caption)
+        return html_view([*property_answer(self), *self.cases.notes], cells, table.caption)
 
 
 def correlate(
@@ -123,9 +130,15 @@ def report(
             raise ProbeError(
                 "--target, --group, --within and --properties go with --scores, or with a table."
             )
-        where = Path(out or folder)
         return write_report(
-            Path(folder), papers=PAPERS, out=where, compare=specs, data=data, protocol=protocol, scored=scored
+            Path(folder),
+            papers=PAPERS,
+            out=Path(out or folder),
+            compare=specs,
+            data=data,
+            protocol=protocol,
+            scored=scored,
+            settings_of=lambda: _learner_settings(Path(folder)),
         )
     if not out:
         if isinstance(folder, pd.DataFrame):
@@ -133,6 +146,13 @@ def report(
         out = Path(folder).with_name(f"{Path(folder).stem}-report")
     scored = scored or _evidence(_analysed(_cases(folder, data, protocol, columns)), compared=specs)
     return write_table_report(scored, Path(out))
+
+
+def _learner_settings(folder: Path) -> dict[str, dict[str, Any]]:
+    """By setup, from the folder's records."""
+    from probe.runs.results import Results  # here, as it needs PyTorch
+
+    return {one.setup: one.details.get("settings", {}) for one in Results(folder).examples().values()}
 
 
 def _columns(target: str | None, group: str | None, within: str | None, properties: Sequence[str]) -> Columns:

@@ -7,7 +7,7 @@ import pandas as pd
 from probe.api.arguments import File
 from probe.encoders.stored_agents import ARCHIVE, FOLDER, read_agents
 from probe.errors import ProbeError
-from probe.stats.bands import is_even_draw
+from probe.stats.scoreboard import is_even_draw
 from probe.store.containers import reading
 from probe.store.results_reader import read_tables
 

@@ -33,7 +33,7 @@ def html_view(sentences: Iterable[str], table: pd.DataFrame, caption: str = "") 
 
 def figure_of(*draws: Callable[[], "Drawn | str"]) -> "Figure":
     """The first of these that there is data for. A notebook shows it whether or not pyplot is in use."""
-    from probe.report.figures.rendering import house_style  # here, so that measuring need not load Matplotlib
+    from probe.report.figures.style import house_style  # here, so that measuring need not load Matplotlib
 
     with house_style():
         for draw in draws:
@@ -112,11 +112,14 @@ class Runs(list[dict[str, Any]]):
 
     def plot(self) -> "Figure":
         """Each encoder's and baseline's learning curve, as a mean over its runs."""
-        from probe.report.figures.learning import curves_of_runs
+        from probe.report.figures.scores import learning_curves
+        from probe.stats.ranking import Ranking
+        from probe.store.run_tables import tidy_runs
 
         if self and self[0]["learner"] == CLONE:  # its curves are not over time
             return self.ranking().plot()
-        return figure_of(lambda: curves_of_runs(self))
+        ranking = Ranking(tidy_runs(pd.DataFrame(self)))
+        return figure_of(lambda: learning_curves(ranking, self.ranking()["ranking"]))
 
     def ranking(self) -> "Comparison":
         """The encoders and baselines in order, with their intervals, as `probe compare` gives them."""
@@ -146,9 +149,9 @@ class Comparison(dict[str, Any]):
 
     def plot(self) -> "Figure":
         """Each row's score, with its interval."""
-        from probe.report.figures.transfer import ranking_of_rows
+        from probe.report.figures.scores import ranking
 
-        return figure_of(lambda: ranking_of_rows(self.to_frame()))
+        return figure_of(lambda: ranking(self["ranking"]))
 
     def _repr_html_(self) -> str:
         columns = [

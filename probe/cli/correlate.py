@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from probe.stats.analysis import Analysis
 
 log = logging.getLogger(__name__)
+_MOST_ROWS = 20
 
 DataName = Annotated[
     str | None,
@@ -79,11 +80,13 @@ def correlate(
     properties: Properties = None,
     data: DataName = None,
     protocol: ProtocolName = None,
+    details: Annotated[bool, Option("--details", help="Show every finding, test and table.")] = False,
     as_json: Json = False,
 ) -> None:
     """Find which properties go with transfer, and whether they predict it."""
     from probe.api import analysing
-    from probe.stats.analysis import to_json
+    from probe.report.property_findings import property_answer
+    from probe.stats.intervals import MIN_GROUPS
 
     with stderr.status("Fitting"):
         analysis = analysing.correlate(
@@ -96,13 +99,20 @@ def correlate(
             protocol=protocol,
             scores=scores,
         )
-    for note in analysis.notes:
+    cases = analysis.cases
+    is_too_few = len(cases.y) < MIN_GROUPS and not analysis.placed
+    # The other notes are on what the statistics could not do, and not on the input.
+    for note in analysis.notes if as_json or details else [*cases.origin.notes, *cases.notes]:
         log.warning(note)
     if as_json:
         stderr.print(_what_was_used(analysis))
-        print_json(to_json(analysis))
-    else:
-        _print_analysis(analysis)
+        print_json(analysis.to_json())
+        return
+    stdout.print("\n".join(property_answer(analysis)))
+    if details:
+        _print_details(analysis)
+    elif not is_too_few:
+        _print_summary(analysis)
 
 
 def _what_was_used(analysis: "Analysis") -> str:
@@ -112,22 +122,42 @@ def _what_was_used(analysis: "Analysis") -> str:
     return f"{cases.origin.sentence}\n{columns}".strip()
 
 
-def _print_analysis(analysis: "Analysis") -> None:
-    from probe.report.analysis_tables import analysis_tables, values_table
-    from probe.report.glossary import meanings
-    from probe.report.property_findings import property_findings
+def _size(analysis: "Analysis") -> str:
     from probe.store.text import counted
 
-    stdout.print("Findings", style="bold")
-    for finding in property_findings(analysis):
-        stdout.print(f"- {finding}")
     cases = analysis.cases
     size = counted(len(cases.y), "rows")
     if cases.group_column:
         size += f" in {counted(analysis.n_groups, 'groups')} by {cases.group_column}"
-    stdout.print(f"\n{_what_was_used(analysis)}")
-    stdout.print(f"{size}. Brackets hold 95% intervals." if analysis.tested else f"{size}.")
-    for table in filter(None, [values_table(cases), *analysis_tables(analysis)]):
+    return f"{size}." + " Brackets hold 95% intervals." * bool(analysis.tested or analysis.placed)
+
+
+def _print_summary(analysis: "Analysis") -> None:
+    from probe.report.analysis_tables import summary_table
+
+    table = summary_table(analysis)
+    stdout.print()
+    print_table(table.header, table.cells[:_MOST_ROWS])
+    stdout.print("\n" + f"{table.caption} {_size(analysis)} {analysis.origin.sentence}".strip())
+    rest = f"the other {len(table.data) - _MOST_ROWS} properties and " * (len(table.data) > _MOST_ROWS)
+    stdout.print(
+        "These are associations. `probe explain PATH` tests what holds one encoder back, "
+        f"and --details shows {rest}every test."
+    )
+
+
+def _print_details(analysis: "Analysis") -> None:
+    from probe.report.analysis_tables import analysis_tables, summary_table, values_table
+    from probe.report.glossary import meanings
+    from probe.report.property_findings import property_answer, property_findings
+
+    answer = property_answer(analysis)
+    for finding in property_findings(analysis):
+        if finding not in answer:
+            stdout.print(f"- {finding}")
+    stdout.print(f"\n{_what_was_used(analysis)}\n{_size(analysis)}")
+    first = summary_table(analysis) if analysis.placed else values_table(analysis.cases)
+    for table in filter(None, [first, *analysis_tables(analysis)]):
         stdout.print(f"\n{table.title}. {table.caption}", style="bold")
         print_table(table.header, table.cells)
-    print_meanings(meanings(cases.properties))
+    print_meanings(meanings(analysis.cases.properties))

@@ -9,14 +9,22 @@ import numpy as np
 import pandas as pd
 
 from probe.constants import TRANSFER_STEPS
-from probe.papers.miahi_claims import CLAIMS, PROPERTIES, SAME_SCORE, SETTLED, STRONG_CORRELATION
-from probe.papers.miahi_estimates import drift_after_save, lead, leads_of_middle_third, share_good_only_nearby
-from probe.papers.miahi_figures import follows_thesis, heads, over_population
-from probe.papers.miahi_planned import is_planned_study, planned_verdicts, second_verdicts
+from probe.papers.miahi_claims import (
+    CLAIMS,
+    PROPERTIES,
+    SAME_SCORE,
+    SETTLED,
+    STRONG_CORRELATION,
+    drift_after_save,
+    lead,
+    leads_of_middle_third,
+    share_good_only_nearby,
+)
+from probe.papers.miahi_figures import heads, over_population
 from probe.papers.verdicts import VERDICTS, Check, Lacking, every, is_over, is_under, most, opposite, verdict
 from probe.report.evidence import Evidence
-from probe.report.figures.rendering import Catalogue, render_figures
-from probe.report.sections import Section
+from probe.report.figures.style import render_figures
+from probe.report.section import Section
 from probe.report.tables import Table
 from probe.report.wording import with_interval
 from probe.stats.correlation import correlation
@@ -51,7 +59,7 @@ class _Runs:
 
     def named(self, prefix: str) -> list[str]:
         """The spec of that name, then those that differ from it in their settings."""
-        specs = sorted(self.evidence.learned_specs["spec"])
+        specs = sorted(self.evidence.board.learned["spec"].unique())
         found = [spec for spec in specs if spec == prefix or spec.startswith(f"{prefix}-")]
         if not found:
             raise Lacking(f"{prefix} was not run")
@@ -102,15 +110,14 @@ def _fta_is_better(runs: _Runs) -> Iterator[Check]:
 
 def _linear_heads_fail(runs: _Runs) -> Iterator[Check]:
     """The thesis transfers encoders that were trained with a linear head, so these runs cannot decide."""
-    tried = runs.evidence.protocols
-    if tried.empty or not (tried["head"] == "linear").any():
+    tried = runs.evidence.board.all_runs
+    tried = tried[(tried["head"] == "linear") & tried["spec"].isin(runs.evidence.board.learned["spec"])]
+    if tried.empty:
         raise Lacking("no spec was run with a linear head")
     yield Check(
         None, "another experiment than the authors', whose encoders were trained with a linear head too"
     )
-    for spec, activation in (
-        tried.loc[tried["head"] == "linear", ["spec", "activation"]].drop_duplicates().to_numpy()
-    ):
+    for spec, activation in sorted(set(zip(tried["spec"], tried["activation"], strict=True)), key=str):
         own = runs.of(spec, "linear")
         margin = lead(own, runs.of(f"scratch-{activation}", "linear"))
         goals = own["rank"].nunique()
@@ -206,14 +213,12 @@ _RULES: list[Callable[[_Runs], Iterator[Check]]] = [
 def claims_table(evidence: Evidence) -> Table | None:
     """None unless the study follows the thesis, with several of its specs."""
     theirs = {f"{activation}-{loss}" for activation in ("relu", "fta", "relu-l") for loss in LOSSES}
-    borrowing = ""
-    if is_planned_study(evidence.selection.tables):
-        checks = planned_verdicts(evidence.selection.tables)
-        borrowing = " These intervals borrow variance from similar specs, which those in other tables do not."
-    elif follows_thesis(evidence) and len(theirs & set(evidence.learned_specs["spec"])) >= MIN_GROUPS:
-        checks = [verdict(rule(_Runs(evidence))) for rule in _RULES]
-    else:
+    if (
+        not evidence.selection.follows_thesis
+        or len(theirs & set(evidence.board.learned["spec"])) < MIN_GROUPS
+    ):
         return None
+    checks = [verdict(rule(_Runs(evidence))) for rule in _RULES]
     rows = [(claim, VERDICTS[one.holds], one.evidence) for claim, one in zip(CLAIMS, checks, strict=True)]
     return Table(
         "claims",
@@ -222,41 +227,31 @@ def claims_table(evidence: Evidence) -> Table | None:
         f"contradicts it. A score counts as the same within {SAME_SCORE}, a correlation as strong over "
         f"{STRONG_CORRELATION}, and a property as settled if it moves by under {SETTLED} of its spread "
         "(the 10th to the 90th percentile). "
-        "Claims about all properties go by the majority. Nothing is corrected for the number of checks."
-        + borrowing,
+        "Claims about all properties go by the majority. Nothing is corrected for the number of checks.",
         pd.DataFrame(rows, columns=["claim", "verdict", "evidence"]),
     )
 
 
-def second_rule_table(evidence: Evidence) -> Table | None:
-    tables = evidence.selection.tables
-    checks = second_verdicts(tables) if is_planned_study(tables) else {}
-    if not checks:
-        return None
-    rows = [(CLAIMS[number - 1], VERDICTS[one.holds], one.evidence) for number, one in checks.items()]
-    return Table(
-        "second-rule",
-        "The claims on CR+O, by a second rule",
-        "At the published weight, no agent solved its task, so the first rule could not decide these. The "
-        "second was fixed after that was known. It uses new agents, with the strongest settings of the loss "
-        "at which two pilots solved the task.",
-        pd.DataFrame(rows, columns=["claim", "verdict", "evidence"]),
-    )
-
-
-FIGURES: Catalogue = {
+FIGURES = {
     "heads": ("Linear and nonlinear heads", heads),
     "reference": ("Beside the reference population", over_population),
 }
 
 
 def section(evidence: Evidence) -> Section | None:
+    """A study that has rules of its own stores its verdicts, which then stand in place of these."""
     if not evidence.in_maze:
         return None
-    found = Section("miahi", "Beside Miahi (2022)", figures=render_figures(evidence, FIGURES))
-    claims = claims_table(evidence)
-    if claims:
-        counts = [f"{(claims.data['verdict'] == word).sum()} {word}" for word in VERDICTS.values()]
-        found.findings = {"The claims of the thesis": [f"The verdicts are {listed(counts)}."]}
-        found.tables = [table for table in (claims, second_rule_table(evidence)) if table]
+    summary, figures = evidence.selection.tables.summary, render_figures(evidence, FIGURES)
+    if "study" in summary.get("settings", {}):
+        tables = [Table(**one | {"data": pd.DataFrame(one["data"])}) for one in summary.get("verdicts", [])]
+    else:
+        tables = list(filter(None, [claims_table(evidence)]))
+    if not tables and not any(figure.files for figure in figures):
+        return None
+    found = Section("miahi", "How does this compare with Miahi (2022)?", figures=figures, tables=tables)
+    found.shown = ["claims"] if tables else ["reference", "heads"]
+    if tables:
+        counts = [f"{(tables[0].data['verdict'] == word).sum()} {word}" for word in VERDICTS.values()]
+        found.answer = [f"The verdicts on the thesis's claims are {listed(counts)}."]
     return found

@@ -1,35 +1,25 @@
 """The figures that belong to the thesis: its comparison of heads, and the population that reproduces it."""
 
 import numpy as np
+import pandas as pd
 
-from probe.constants import TRANSFER_STEPS
+from probe.constants import ENCODER_KIND, SCRATCH
 from probe.report.evidence import Evidence
 from probe.report.figures import style
+from probe.report.figures.scores import MOST_ROWS
 from probe.report.figures.style import INK, SCORE, Drawn
-from probe.report.figures.transfer import MOST_ROWS
+from probe.stats.ranking import Ranking
 from probe.stats.reference import REFERENCE
-from probe.stats.scores import ratio_to_scratch
-from probe.store.run_tables import MAZE_PROTOCOL
-from probe.tasks.goals import ranked_goals
-from probe.tasks.maze import thesis_maze
 
 # lipschitz, since complexity reduction may be relative to another maximum here.
 _DRAWN = ["tangent_fit", "lipschitz", "dynamics_awareness", "diversity", "orthogonality", "sparsity"]
 _GREY = "#bbbbbb"
 
 
-def follows_thesis(evidence: Evidence) -> bool:
-    """Whether the scores come from the thesis's maze and protocol."""
-    if evidence.board.protocol != MAZE_PROTOCOL.format("frozen", "nonlinear", TRANSFER_STEPS):
-        return False
-    goals = {tuple(goal) for goal in evidence.selection.tables.goals[["row", "col", "rank"]].to_numpy()}
-    return goals == {(goal.row, goal.col, goal.rank) for goal in ranked_goals(thesis_maze())}
-
-
 def over_population(evidence: Evidence) -> Drawn | str:
     table, reference = evidence.board.representations.dropna(subset="auc"), REFERENCE.agents
     names = [name for name in _DRAWN if name in table and table[name].notna().any()]
-    if not follows_thesis(evidence) or not names:
+    if not evidence.selection.follows_thesis or not names:
         return "It takes representations of the thesis's maze, and `probe transfer` with its defaults."
     drawn = table.dropna(subset=names, how="all")
     if set(drawn.get("fingerprint", ())) >= set(reference["fingerprint"]):
@@ -51,36 +41,33 @@ def over_population(evidence: Evidence) -> Drawn | str:
     )
 
 
+def _rankings_by_head(evidence: Evidence) -> dict[str, Ranking]:
+    """Of the specs that ran with several heads, and their Scratch, on the goals that they ran with all."""
+    board = evidence.board
+    if board.protocol is None:
+        return {}
+    main, runs = board.runs.dropna(subset="protocol").iloc[0], board.all_runs
+    runs = runs[(runs["steps"] == main["steps"]) & runs["adapter"].isin([main["adapter"], "trained"])]
+    own = runs[runs["kind"] == ENCODER_KIND]
+    own = own[own.groupby(["spec", "task"])["head"].transform("nunique") > 1]
+    runs = pd.concat([own, runs[(runs["kind"] == SCRATCH) & runs["head"].isin(own["head"].unique())]])
+    return {str(head): Ranking(some) for head, some in runs.groupby("head")}
+
+
 def heads(evidence: Evidence) -> Drawn | str:
-    table = evidence.protocols
-    if len(table):
-        main = evidence.board.runs.dropna(subset="protocol").iloc[0]
-        table = table[(table["adapter"] == main["adapter"]) & (table["steps"] == main["steps"])]
-        table = table[table.groupby("spec")["head"].transform("nunique") > 1]
-    if table.empty:
+    rankings = _rankings_by_head(evidence)
+    if not rankings:
         return "No spec was run with both heads. Run `probe transfer --head linear` on the same goals."
-    specs = list(table.groupby("spec")["mean"].max().sort_values(ascending=False).index[:MOST_ROWS])
-    figure, all_axes = style.panels(
-        table["head"].nunique(), height=max(0.24 * len(specs) + 0.7, 1.6), sharex=True, sharey=True
-    )
-    for axes, (head, own) in zip(all_axes, table.groupby("head"), strict=False):
-        own = own.set_index("spec").reindex(specs)
-        at = np.arange(len(specs))
-        shades = [(style.colour(str(activation)), 0.7) for activation in own["activation"]]
-        axes.barh(at, own["mean"], height=0.65, color=shades)
-        axes.hlines(at, own["mean_low"], own["mean_high"], color=INK, linewidth=1)
-        axes.vlines(own["scratch"], at - 0.45, at + 0.45, color="black", linewidth=2)
-        for row, ratio in enumerate(ratio_to_scratch(own["mean"], own["scratch"])):
-            if np.isfinite(ratio):
-                axes.text(1.01, row, f"×{ratio:.2f}", va="center", transform=axes.get_yaxis_transform())
+    names = list(dict.fromkeys(name for one in rankings.values() for name in one.standings.order))[:MOST_ROWS]
+    height = max(0.24 * len(names) + 0.7, 1.6)
+    figure, all_axes = style.panels(len(rankings), height=height, sharex=True, sharey=True)
+    for axes, (head, ranking) in zip(all_axes, rankings.items(), strict=True):
+        for place, name in enumerate(names):
+            if name in ranking.rows:
+                kind, runs, _ = ranking.rows[name]
+                shade = _GREY if kind == SCRATCH else (style.colour(str(runs["activation"].iloc[0])), 0.7)
+                axes.barh(place, ranking.standings.scores[name].value, height=0.65, color=shade)
+                axes.plot(ranking.interval(name) or [np.nan] * 2, [place, place], color=INK, linewidth=1)
         axes.set(title=f"{head} head", xlabel=SCORE)
-        style.label_rows(axes, specs)
-    keys = style.activation_keys(table["activation"], lines=True)
-    caption = "Mean score with each head, on the goals run with both, with intervals over seeds."
-    if table["scratch"].notna().any():
-        keys.append(
-            style.key("Scratch", color="black", marker="|", markersize=9, markeredgewidth=2, linestyle="")
-        )
-        caption += " On the right is its ratio to Scratch with that head: above 1, transfer helps."
-    style.add_legend(figure, keys)
-    return Drawn(figure, caption)
+        style.label_rows(axes, names)
+    return Drawn(figure, "The score with each head, on the goals that were run with both, with its interval.")

@@ -9,10 +9,9 @@ import pandas as pd
 from probe.constants import RAINBOW
 from probe.papers.verdicts import Check, Lacking, is_over, most, opposite, verdict
 from probe.report.evidence import Evidence
-from probe.report.figures.learning import children_curves
-from probe.report.figures.rendering import Catalogue, render_figures
-from probe.report.figures.style import Drawn
-from probe.report.sections import Section
+from probe.report.figures.rainbow import children_curves
+from probe.report.figures.style import Drawn, render_figures
+from probe.report.section import Section
 from probe.report.tables import Table
 from probe.stats.intervals import Estimate
 from probe.stats.outcomes import Comparison, Lineage, above_random, difference, is_asymmetric
@@ -217,12 +216,14 @@ def paper_table(lineage: Lineage) -> Table | None:
 
 
 def _transplants(encoder: str, evidence: Evidence) -> Drawn | str:
-    drawn = children_curves(evidence, lambda run: run["kind"] == "transplant" and run["adapter"] == encoder)
+    drawn = children_curves(
+        evidence.lineage, lambda run: run["kind"] == "transplant" and run["adapter"] == encoder
+    )
     return drawn or f"No child of `probe transplant` is {encoder}."
 
 
 # The paper's Figures 1 and 2.
-FIGURES: Catalogue = {
+FIGURES = {
     FROZEN: ("Frozen layers", partial(_transplants, FROZEN)),
     TUNED: ("Fine-tuned layers", partial(_transplants, TUNED)),
 }
@@ -231,9 +232,13 @@ FIGURES: Catalogue = {
 def section(evidence: Evidence) -> Section | None:
     if evidence.selection.experiment != RAINBOW:
         return None
-    found = Section("tyo-lipton", "Beside Tyo and Lipton (2020)", figures=render_figures(evidence, FIGURES))
+    figures = render_figures(evidence, FIGURES)
+    if not any(figure.files for figure in figures):
+        return None
+    found = Section("tyo-lipton", "How does this compare with Tyo and Lipton (2020)?", figures=figures)
+    found.shown = [FROZEN, TUNED]
     table = paper_table(evidence.lineage)
     if table:
         verdicts = [f"{row.verdict.capitalize()}: {row.finding}" for row in table.data.itertuples()]
-        found.findings, found.tables = {"The paper's findings, at this size": verdicts}, [table]
+        found.findings, found.tables = verdicts, [table]
     return found

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from probe.report.glossary import meanings
+from probe.report.property_findings import finding_of
 from probe.report.tables import Matrix, Table
 from probe.report.wording import why_apart
 from probe.stats.analysis import Analysis
@@ -32,6 +34,40 @@ Row = dict[str, Any]
 def correlations_table(analysis: Analysis) -> Table:
     rows = [{"property": name} | _correlations(relation) for name, relation in analysis.relations.items()]
     return _table("correlations", "Correlations", "Each property against the score.", rows)
+
+
+def _strongest_first(rows: list[Row]) -> pd.DataFrame:
+    table = pd.DataFrame(rows)
+    return table.sort_values("spearman", key=abs, ascending=False, kind="stable", ignore_index=True)
+
+
+def summary_table(analysis: Analysis) -> Table:
+    """The one table that goes with the answer: a row for each property, the strongest first."""
+    if placed := analysis.placed:
+        rows = []
+        for name, rho in placed.links.items():
+            row: Row = {"property": name}
+            for spec, values in placed.values.items():
+                whose = f"{spec} " * (placed.values.shape[1] > 1)
+                row |= {
+                    f"{whose}value": values[name],
+                    f"{whose}percentile": np.round(placed.percentiles[spec][name]),
+                }
+            rows.append(row | spread_out("spearman", rho))
+        caption = "Spearman's ρ is with their scores. It pools their activations, within which it may differ."
+        return Table(
+            "published",
+            "Among the published agents",
+            caption,
+            _strongest_first(rows) if rows else pd.DataFrame(),
+        )
+    rows = [
+        {"property": name, **spread_out("spearman", one.correlations["spearman"])}
+        | {"p_holm": one.p_holm, "the score": finding_of(one) or None}
+        for name, one in analysis.relations.items()
+    ]
+    caption = "p_holm tests a straight line, and allows for every property tried." * analysis.tested
+    return Table("summary", "Each property against the score", caption, _strongest_first(rows))
 
 
 def analysis_tables(analysis: Analysis) -> list[Table]:

@@ -3,30 +3,37 @@
 import base64
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas as pd
 from markupsafe import Markup, escape
 from threadpoolctl import threadpool_limits
 
-from probe.constants import MAZE, RAINBOW
+from probe.constants import BASELINES, MAZE, RAINBOW
 from probe.errors import unknown
 from probe.report.evidence import Evidence
-from probe.report.figures.rendering import FORMATS
+from probe.report.figures.style import FORMATS
+from probe.report.latex import latex_paragraph, latex_table
 from probe.report.measured import PropertyEvidence
-from probe.report.sections import OPENING_FIGURES, Section, plain_name, scores_section, section_of
-from probe.stats.choices import Choices
-from probe.stats.selection import Selection
+from probe.report.properties import properties_section, scores_section
+from probe.report.rainbow import rainbow_section
+from probe.report.rankings import ranking_section, rankings_of
+from probe.report.section import Section, plain_name
+from probe.stats.selection import Choices, Selection
 from probe.store.atomic import prepare_folder, write_bytes
 from probe.store.results_reader import read_tables
 from probe.store.spreadsheet import csv_text
+from probe.store.text import counted, listed
 
 PAGE = "report.html"
 MOST_ROWS_SHOWN = 2000
 MOST_DRAWN = 8  # further datasets get only their table
-_SUFFIXES = {"figures": FORMATS, "tables": ["csv", "tex"]}
+_SUFFIXES = {"figures": FORMATS, "tables": ["csv", "tex"], "text": ["tex"]}
 
 # A paper adds a section on any evidence that bears on it. Its files share that evidence's prefix.
 Paper = Callable[[Evidence], Section | None]
@@ -41,34 +48,53 @@ def write_report(
     data: str | None = None,
     protocol: str | None = None,
     scored: PropertyEvidence | None = None,
+    settings_of: Callable[[], Mapping[str, Mapping[str, Any]]] = dict,
 ) -> Path:
     """Report on the tables in `folder`, and return the page's path. The options are `probe.report`'s.
 
-    `scored` holds the user's own scores. Their section takes the place of one that has measurements alone.
+    Args:
+        scored: The user's own scores. Their section takes the place of one that has measurements alone.
+        settings_of: Gives the learners' settings by setup, which the tables lack.
     """
-    tables, out = read_tables(folder), out or folder
-    selections = Choices(tables).everything(protocol, data)
-    _check_compared(compare, tables.metrics["spec"].fillna(tables.metrics["name"]))
+    tables, out, compare = read_tables(folder), out or folder, list(dict.fromkeys(compare))
+    choices = Choices(tables)
+    selections = choices.everything(protocol, data)
+    _check_compared(
+        compare, [*tables.metrics["spec"].fillna(tables.metrics["name"]), *tables.runs["spec"].unique()]
+    )
     prepare_folder(out)
-    sections = []
+    if scored:
+        shown = set(scored.table["dataset"])
+        selections = [
+            one
+            for one in selections
+            if one.dataset not in shown or len(one.runs) or (one.experiment and len(tables.training))
+        ]
+    prefixes = _prefixes(selections)
     with threadpool_limits(1):  # the matrices are small, so threads only wait for each other
-        if scored:
-            shown = set(scored.table["dataset"])
-            selections = [
-                one
-                for one in selections
-                if one.dataset not in shown or len(one.runs) or (one.experiment and len(tables.training))
+        leading = [replace(scores_section(scored), prefix="scores-" * bool(selections))] if scored else []
+        further: list[Section] = []
+        rankings, counts = rankings_of(tables, choices.protocols), Counter[str]()
+        rankings.sort(key=lambda one: not (one.ranking.runs["protocol"] == protocol).any())  # if it is given
+        settings = settings_of() if any(not one.ranking.in_maze for one in rankings) else {}
+        for ranked in rankings:
+            experiment = ranked.first_run["experiment"]
+            prefix = prefixes[[one.experiment for one in selections].index(experiment)]
+            counts[prefix] += 1
+            section = ranking_section(ranked, compare, tables.summary, settings)
+            section.prefix, section.suffix = prefix, f"-{counts[prefix]}" * (counts[prefix] > 1)
+            section.anchor = section.stem("ranking")
+            is_main = counts[prefix] == 1 and experiment != RAINBOW
+            (leading if is_main or "asked" in ranked.document else further).append(section)
+        for place, (selection, prefix) in enumerate(zip(selections, prefixes, strict=True)):
+            evidence = Evidence(selection, compare)
+            sections = [
+                rainbow_section(selection.lineage) if selection.experiment == RAINBOW else None,
+                properties_section(evidence, draw=place < MOST_DRAWN or bool(selection.experiment)),
+                *(paper(evidence) for paper in papers),
             ]
-            sections.append(scores_section(scored, "scores-" if selections else ""))
-        for place, (selection, prefix) in enumerate(zip(selections, _prefixes(selections), strict=True)):
-            evidence = Evidence(selection, list(dict.fromkeys(compare)))
-            sections.append(
-                section_of(evidence, prefix, draw=place < MOST_DRAWN or bool(selection.experiment))
-            )
-            for section in filter(None, [paper(evidence) for paper in papers]):
-                section.prefix = prefix
-                sections.append(section)
-    return _write_page(out, sections, tables.summary)
+            leading += [replace(section, prefix=prefix) for section in sections if section]
+    return _write_page(out, leading + further, tables.summary, _failures(tables.runs))
 
 
 def write_table_report(scored: PropertyEvidence, out: Path) -> Path:
@@ -76,7 +102,7 @@ def write_table_report(scored: PropertyEvidence, out: Path) -> Path:
     _check_compared(scored.compared, scored.table["spec"])
     prepare_folder(out)
     with threadpool_limits(1):
-        return _write_page(out, [scores_section(scored, "")], {})
+        return _write_page(out, [scores_section(scored)], {})
 
 
 def _check_compared(compare: Sequence[str], specs: Iterable[str]) -> None:
@@ -86,25 +112,24 @@ def _check_compared(compare: Sequence[str], specs: Iterable[str]) -> None:
             raise unknown("spec", spec, measured)
 
 
-def _write_page(out: Path, sections: Sequence[Section], summary: Mapping[str, Any]) -> Path:
+def _failures(runs: pd.DataFrame) -> list[str]:
+    failed = runs[runs["score"].isna()]
+    names = failed["name"].mask(failed["kind"].isin(BASELINES), failed["kind"])
+    by_cause = names.groupby(failed["error"].astype(object).fillna("no cause recorded"))
+    return [
+        f"{counted(len(own), 'runs')} of {listed(list(own.unique()))}: {cause}" for cause, own in by_cause
+    ]
+
+
+def _write_page(
+    out: Path, sections: Sequence[Section], summary: Mapping[str, Any], failed: Sequence[str] = ()
+) -> Path:
     _save_files(out, sections)
-    said_failed = summary.get("failed", [])  # a study's summary has the failures of its training too
     text = _template().render(
-        title="Transplant report" if sections[0].anchor == RAINBOW else "Transfer report",
         sections=sections,
-        unfinished=[
-            *summary.get("unfinished", []),
-            *(sentence for section in sections for sentence in section.unfinished),
-        ],
-        failed=said_failed
-        + [
-            sentence
-            for section in sections
-            if not (said_failed and section.anchor == MAZE)
-            for sentence in section.failed
-        ],
-        settings={"summary.json": _settings(summary)} if summary else {},
-        opening=OPENING_FIGURES,
+        unfinished=[*summary.get("unfinished", []), *(one for some in sections for one in some.unfinished)],
+        failed=summary.get("failed") or failed,  # a study's summary has the failures of its training too
+        settings=_settings(summary),
         most_rows=MOST_ROWS_SHOWN,
     )
     write_bytes(out / PAGE, text.encode(errors="replace"))
@@ -128,23 +153,25 @@ def _prefixes(selections: Sequence[Selection]) -> list[str]:
 
 
 def _save_files(out: Path, sections: Sequence[Section]) -> None:
-    """An earlier report's files must not pass for this one's, so those that are not rewritten are removed."""
+    """Write the figures, tables and methods, and remove any others of an earlier report."""
     stems = set()
     if (out / PAGE).is_file():
         text = (out / PAGE).read_text(encoding="utf-8", errors="replace")
-        stems |= set(re.findall(r'class="file">(figures|tables)/([a-z0-9-]+)\.', text))
+        stems |= set(re.findall(r'class="file">(figures|tables|text)/([a-z0-9-]+)\.', text))
     files: dict[str, bytes] = {}
     for section in sections:
         for figure in section.figures:
-            stem = section.prefix + figure.slug
+            stem = section.stem(figure.slug)
             stems.add(("figures", stem))
             files |= {f"figures/{stem}.{suffix}": content for suffix, content in figure.files.items()}
         for table in section.tables:
-            stem = section.prefix + table.slug
+            stem = section.stem(table.slug)
             stems.add(("tables", stem))
             if len(table.data):
                 files[f"tables/{stem}.csv"] = csv_text(table.data).encode()
-                files[f"tables/{stem}.tex"] = table.latex().encode()
+                files[f"tables/{stem}.tex"] = latex_table(table).encode()
+        if section.methods:
+            files[f"text/{section.stem('methods')}.tex"] = latex_paragraph(section.methods).encode()
     for name, content in files.items():
         write_bytes(out / name, content)
     ours = {f"{part}/{stem}.{suffix}" for part, stem in stems for suffix in _SUFFIXES[part]}

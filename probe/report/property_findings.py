@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from math import isfinite
 
+from numpy import nan_to_num
+
 from probe.report.wording import TARGET_NAMES, fixed, number, why_apart, with_interval
 from probe.stats.analysis import Analysis
 from probe.stats.correlation import MIN_POINTS
 from probe.stats.intervals import MIN_GROUPS
 from probe.stats.models import MODELS, YARDSTICK
+from probe.stats.reference import REFERENCE, Placed
 from probe.stats.relations import Relation
 from probe.store.text import counted, listed
 
@@ -15,20 +18,89 @@ FEW_GROUPS = 15
 NEAR_DUPLICATE = 0.9
 
 
+def too_few(analysis: Analysis) -> str:
+    """The one line for encoders that are too few to correlate."""
+    cases = analysis.cases
+    size = counted(len(cases.y), "encoders")
+    if analysis.n_groups < len(cases.y):
+        size += f" of {counted(analysis.n_groups, cases.unit)}"
+    return (
+        f"{size} cannot show which properties go with {_target(analysis)}: that takes at least {MIN_GROUPS} "
+        f"{cases.unit}. `probe explain PATH` finds why one encoder scores as it does."
+    )
+
+
+def _among_published(placed: Placed) -> Iterator[str]:
+    count, links = len(REFERENCE.agents), placed.links
+    for spec, score in placed.values.loc["auc"].items():
+        if isfinite(share := placed.percentiles.loc["auc", spec]):
+            yield f"{spec} scores {number(score)}, above {share:.0f}% of the {count} published agents."
+        else:
+            yield f"{spec} scores {number(score)}."
+    if placed.percentiles.loc["auc"].isna().all():
+        yield (
+            "The published agents ran otherwise, so only the properties are set among theirs. "
+            "`probe transfer --goals spread:12` makes runs like theirs."
+        )
+    clear = [name for name, rho in links.items() if rho.low > 0 or rho.high < 0]
+    if clear:
+        name = max(clear, key=lambda name: abs(links[name].value))
+        known = placed.percentiles.loc[name].dropna()
+        places = listed([f"{spec} is above {share:.0f}%" for spec, share in known.items()])
+        yield (
+            f"Among those agents, {name} goes most with transfer (ρ = {fixed(links[name].value)})."
+            + f" In it, {places} of them." * bool(places)
+        )
+
+
+def finding_of(relation: Relation) -> str:
+    """A few words on how the target goes with one property. It is empty if nothing is clear."""
+    if relation.optimum:
+        return f"peaks near {number(relation.optimum.value)}"
+    if not relation.trends:
+        return ""
+    way = "rises" if relation.direction > 0 else "falls"
+    if relation.exceptions:
+        return f"{way}, but not within {listed(list(relation.exceptions), 3)}"
+    return f"{way} pooled, but the reverse within groups" if relation.reversals else way
+
+
+def property_answer(analysis: Analysis) -> list[str]:
+    """The clear trends and peaks, and how well the properties predict, in a few sentences."""
+    if not analysis.tested:
+        return list(_among_published(analysis.placed)) if analysis.placed else [too_few(analysis)]
+    relations, target = analysis.relations, _target(analysis)
+    if not any(isfinite(one.correlations["pearson"].value) for one in relations.values()):
+        return property_findings(analysis)
+    order = sorted(
+        relations, key=lambda name: -abs(nan_to_num(relations[name].correlations["spearman"].value))
+    )
+    peaked = [name for name in order if relations[name].optimum]
+    trending = [name for name in order if relations[name].trends and name not in peaked]
+    sentences = [
+        f"Higher {listed(names, 4, 'or')} goes with {_moved(target, sign)}."
+        for sign in (1, -1)
+        if (names := [name for name in trending if relations[name].direction == sign])
+    ]
+    if peaked:
+        sentences.append(f"There is a peak in {target} at middling values of {listed(peaked, 4)}.")
+    if mixed := [name for name in trending if relations[name].reversals or relations[name].exceptions]:
+        sentences.append(f"Within some groups, the trend of {listed(mixed, 4)} reverses.")
+    size = counted(analysis.n_groups, analysis.cases.unit)
+    nothing = f"Among these {size}, no single property has a clear trend or peak in {target}."
+    return [" ".join(sentences) or nothing, *_prediction(analysis)]
+
+
 def property_findings(analysis: Analysis) -> list[str]:
+    """All that is found, property by property."""
     correlated = {
         name: relation
         for name, relation in analysis.relations.items()
         if isfinite(relation.correlations["pearson"].value)
     }
     if not correlated:
-        n = len(analysis.cases.y)
-        if n < MIN_POINTS:
-            return [
-                f"With {counted(n, 'representations')}, nothing can be said about which properties go with "
-                f"{_target(analysis)}. A correlation needs {MIN_POINTS}, and a test needs {MIN_GROUPS} "
-                f"{analysis.cases.unit}."
-            ]
+        if len(analysis.cases.y) < MIN_POINTS:
+            return [too_few(analysis)]
         return [f"No property can be related to {_target(analysis)}: values are constant or missing."]
     if not analysis.tested:
         return list(_described(analysis, correlated))
@@ -53,11 +125,7 @@ def _target(analysis: Analysis) -> str:
 
 def _described(analysis: Analysis, relations: dict[str, Relation]) -> Iterator[str]:
     cases = analysis.cases
-    yield (
-        f"With only {counted(analysis.n_groups, cases.unit)}, these results cannot show which properties go "
-        f"with {_target(analysis)}. Tests and intervals need {MIN_GROUPS} {cases.unit}, and a moderate "
-        "relation takes about 30 to find."
-    )
+    yield too_few(analysis)
     name = max(relations, key=lambda name: abs(relations[name].correlations["spearman"].value))
     yield (
         f"As a description only, the largest rank correlation is that of {name} "

@@ -1,6 +1,5 @@
 """A table, and its form as text. Columns `x`, `x_low` and `x_high` are shown as one."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,18 +10,12 @@ from probe.report.wording import UNDEFINED, fixed, number, p_value, with_interva
 from probe.stats.intervals import Estimate
 
 _BOUNDED = ("pearson", "spearman", "kendall", "r2", "gain", "importance", "share_", "probability")
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {"`": r"\textasciigrave{}", "'": r"\textquotesingle{}"}
-    # At the start of a row, these would be read as arguments of the line break before.
-    | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " ", "\r": " "}
-)
 
 
 @dataclass(frozen=True)
 class Table:
+    """A data frame with its words. `slug` names its files."""
+
     slug: str
     title: str
     caption: str
@@ -46,22 +39,6 @@ class Table:
     def cells(self) -> list[list[str]]:
         return [list(row) for row in zip(*map(self._texts, self.columns), strict=True)]
 
-    def latex(self) -> str:
-        """A tabular for the booktabs package."""
-        alignment = "".join("r" if numeric else "l" for numeric in self.is_numeric)
-        rows = [map(_latex_text, self.header)] + [
-            (
-                _latex_number(cell) if numeric else _latex_text(cell)
-                for cell, numeric in zip(row, self.is_numeric, strict=True)
-            )
-            for row in self.cells
-        ]
-        header, *body = (" & ".join(row) + r" \\" for row in rows)
-        opening = [f"% {self.title}. Needs \\usepackage{{booktabs}}.", f"\\begin{{tabular}}{{{alignment}}}"]
-        return "\n".join(
-            [*opening, r"\toprule", header, r"\midrule", *body, r"\bottomrule", "\\end{tabular}\n"]
-        )
-
     def _is_estimate(self, name: str) -> bool:
         return f"{name}_low" in self.data and f"{name}_high" in self.data
 
@@ -69,6 +46,8 @@ class Table:
         column = self.data[name]
         if self._is_estimate(name):
             rows = self.data[[name, f"{name}_low", f"{name}_high"]].to_numpy(float)
+            if name == "rank":
+                return [_rank(*row) for row in rows]
             return [with_interval(Estimate(*row), name.startswith(_BOUNDED)) for row in rows]
         show = _format(name, column) if pd.api.types.is_numeric_dtype(column) else str
         return [UNDEFINED if pd.isna(value) else show(value) for value in column]
@@ -90,6 +69,10 @@ class Matrix(Table):
         return list(map(fixed, self.data[name]))
 
 
+def _rank(rank: float, best: float, worst: float) -> str:
+    return f"{rank:.0f}" + f" [{best:.0f}, {worst:.0f}]" * bool(best < worst) if rank == rank else UNDEFINED
+
+
 def _format(name: str, column: pd.Series) -> Callable[[float], str]:
     if name.endswith("step_size"):
         return "{:g}".format
@@ -98,12 +81,3 @@ def _format(name: str, column: pd.Series) -> Callable[[float], str]:
     if name.startswith(_BOUNDED):
         return fixed
     return "{:.0f}".format if (column.dropna() % 1 == 0).all() and column.abs().max() < 1e9 else number
-
-
-def _latex_text(text: str) -> str:
-    """Two hyphens would become a dash."""
-    return re.sub("-(?=-)", "-{}", text.translate(_LATEX)).replace(UNDEFINED, "--")
-
-
-def _latex_number(text: str) -> str:
-    return re.sub("(?<!e)-", "$-$", text).replace("<", "$<$").replace(UNDEFINED, "--")

@@ -1,8 +1,11 @@
-"""Numbers as they stand in a sentence."""
+"""Numbers and names as they stand in a sentence."""
 
+import re
+from collections.abc import Sequence
 from math import isfinite
 
 from probe.stats.intervals import ALPHA, Estimate
+from probe.store.text import listed
 
 UNDEFINED = "–"
 ONLY_ALONE = "clear only if tested alone"
@@ -56,3 +59,8 @@ def why_apart(shown: Estimate, p_raw: float, p_corrected: float) -> str | None:
     if excludes_zero != (p_raw < ALPHA):
         return OTHER_METHOD
     return ONLY_ALONE if excludes_zero and not p_corrected < ALPHA else None
+
+
+def place_of(envs: Sequence[str]) -> str:
+    """Environments as a sentence names them. One from a file goes without its folder."""
+    return listed([re.sub(r"^.*[/\\](?=[^/\\]+\.py:)", "", env) for env in envs])

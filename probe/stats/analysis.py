@@ -1,6 +1,7 @@
 """Everything that `probe correlate` finds, and its JSON form."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import isfinite, isinf, nan
 from typing import Any
 
@@ -8,6 +9,7 @@ from probe.stats.cases import Cases, Origin
 from probe.stats.correlation import Collinearity, correlation_matrix, variance_inflation
 from probe.stats.intervals import MIN_GROUPS, Estimate, count
 from probe.stats.models import MODELS, YARDSTICK, JointFit, complete_cases, fit_jointly
+from probe.stats.reference import REFERENCE, Placed, place
 from probe.stats.relations import Relation, relate_all
 
 
@@ -30,6 +32,14 @@ class Analysis:
     def tested(self) -> bool:
         """Whether there are enough groups for more than a description."""
         return self.n_groups >= MIN_GROUPS
+
+    @cached_property
+    def placed(self) -> Placed | None:
+        """Encoders of the thesis's maze that are too few to test, set among the published agents."""
+        cases, alike = self.cases, self.origin.like_published
+        if self.tested or not alike or (cases.target, cases.group_column) != ("auc", "spec"):
+            return None
+        return place(cases.rows, list(cases.properties), "runs" in alike)
 
     @property
     def notes(self) -> list[str]:
@@ -55,6 +65,7 @@ def analyse(cases: Cases) -> Analysis:
 
 
 def to_json(analysis: Analysis) -> dict[str, Any]:
+    """What `probe correlate --json` prints, but for its sentences."""
     cases, joint = analysis.cases, analysis.joint
     names = [YARDSTICK, *MODELS] if len(set(cases.strata)) > 1 else list(MODELS)
     models = {name: joint.models.get(name) for name in names}
@@ -75,9 +86,19 @@ def to_json(analysis: Analysis) -> dict[str, Any]:
             for name, held in models.items()
         },
         "correlation_matrix": analysis.collinearity.matrix.to_dict(),
+        "published": analysis.placed and _placed_json(analysis.placed),
         "notes": analysis.notes,
     }
     return _strict(document)
+
+
+def _placed_json(placed: Placed) -> dict[str, Any]:
+    return {
+        "n_agents": len(REFERENCE.agents),
+        "values": placed.values.to_dict(),
+        "percentiles": placed.percentiles.to_dict(),
+        "properties": {name: _with_interval("spearman", rho) for name, rho in placed.links.items()},
+    }
 
 
 def _property_json(analysis: Analysis, name: str) -> dict[str, Any]:

@@ -43,7 +43,11 @@ class Columns(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """The protocol of the scores and the dataset of the metrics, with all the choices that there were."""
+    """The protocol of the scores and the dataset of the metrics, with all the choices that there were.
+
+    Attributes:
+        like_published: Which of `data` and `runs` are as they were for the published agents of the maze.
+    """
 
     protocol: str | None = None
     data: str | None = None
@@ -51,6 +55,7 @@ class Origin(NamedTuple):
     datasets: Sequence[str] = ()
     sentence: str = ""
     unmatched_scores: Sequence[str] = ()
+    like_published: Sequence[str] = ()
 
     @property
     def notes(self) -> list[str]:

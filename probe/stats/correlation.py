@@ -6,7 +6,7 @@ from math import nan
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from probe.stats.intervals import MIN_GROUPS, Estimate, count, jackknife_interval, varies
 
@@ -20,8 +20,8 @@ def _pearson(x: np.ndarray, y: np.ndarray) -> float:
 
 COEFFICIENTS: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
     "pearson": _pearson,
-    "spearman": lambda x, y: _pearson(stats.rankdata(x), stats.rankdata(y)),
-    "kendall": lambda x, y: stats.kendalltau(x, y, method="asymptotic").statistic,
+    "spearman": lambda x, y: _pearson(scipy.stats.rankdata(x), scipy.stats.rankdata(y)),
+    "kendall": lambda x, y: scipy.stats.kendalltau(x, y, method="asymptotic").statistic,
 }
 
 

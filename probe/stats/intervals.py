@@ -1,11 +1,11 @@
 """Estimates with 95% intervals. NaN stands for whatever the data cannot give."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import nan
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtr, stdtrit
 
 ALPHA = 0.05
 
@@ -56,13 +56,30 @@ def blocks(groups: np.ndarray, most: int) -> np.ndarray:
 
 def t_quantile(freedom: float) -> float:
     """How many standard errors an interval reaches to either side."""
-    return float(stats.t.ppf(1 - ALPHA / 2, freedom))
+    return float(stdtrit(freedom, 1 - ALPHA / 2))
 
 
 def t_interval(value: float, error: float, freedom: float) -> Estimate:
     reach = t_quantile(freedom) * error
-    p = float(2 * stats.t.sf(abs(value) / error, freedom)) if error > 0 else nan
+    p = float(2 * stdtr(freedom, -abs(value) / error)) if error > 0 else nan
     return Estimate(value, value - reach, value + reach, p)
+
+
+def satterthwaite(*parts: tuple[Any, Any]) -> Any:
+    """The degrees of freedom of a sum of independent variances, each given with its own. They may be arrays.
+
+    They are (Σ v)² / Σ (v² / d), and at least 1.
+    """
+    total = sum(variance for variance, _ in parts)
+    spread = sum(variance**2 / np.maximum(degrees, 1) for variance, degrees in parts)
+    return np.maximum(np.square(total) / np.maximum(spread, 1e-300), 1)
+
+
+def welch_interval(value: float, parts: list[tuple[float, float]]) -> Estimate:
+    """A t interval for a value whose variance has independent parts, each with its degrees of freedom."""
+    variance = sum(part for part, _ in parts)
+    # Values that are all alike say nothing of their spread, and NaN marks a single one.
+    return t_interval(value, variance**0.5, satterthwaite(*parts)) if variance > 0 else Estimate(value)
 
 
 def mean_interval(values: np.ndarray) -> Estimate:
@@ -86,14 +103,3 @@ def jackknife_interval(statistic: Callable[[np.ndarray], float], groups: np.ndar
 def bootstrap_counts(n_groups: int, draws: int = 1000) -> np.ndarray:
     """(draws, groups): how often each group is taken when the groups are drawn with replacement."""
     return np.random.default_rng(0).multinomial(n_groups, np.full(n_groups, 1 / n_groups), draws)
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's correction, over the tests that could be made.
-
-    statsmodels' version runs the garbage collector on every call, which takes longer than a regression.
-    """
-    corrected = np.array(p_values, dtype=float)
-    order = np.argsort(corrected)[: np.isfinite(corrected).sum()]
-    corrected[order] = np.maximum.accumulate(corrected[order] * np.arange(len(order), 0, -1)).clip(max=1)
-    return corrected.tolist()

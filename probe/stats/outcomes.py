@@ -8,7 +8,7 @@ from math import ceil, nan
 import numpy as np
 import pandas as pd
 
-from probe.stats.intervals import Estimate, t_interval
+from probe.stats.intervals import Estimate, welch_interval
 from probe.stats.scores import ratio_to_scratch
 
 _NOT_REACHED = "the child never reached Scratch's final level, or Scratch ended no better than random"
@@ -58,37 +58,29 @@ def _random_variance(scratch: pd.DataFrame, weight: float = 1) -> Terms:
     return [((weight * run["random_sd"]) ** 2 / run["random_games"], run["random_games"] - 1)]
 
 
-def _satterthwaite(value: float, terms: Terms) -> Estimate:
-    variance = sum(part for part, _ in terms)
-    # Games that all score alike say nothing of their spread, and NaN marks a single game.
-    if not variance > 0:
-        return Estimate(value)
-    return t_interval(value, variance**0.5, variance**2 / sum(part**2 / freedom for part, freedom in terms))
-
-
 def _mean(runs: pd.DataFrame, points: slice) -> float:
     return float(_seed_means(runs, points).mean())
 
 
 def final_score(runs: pd.DataFrame) -> Estimate:
     points = final_points(len(runs["curve"].iloc[0]))
-    return _satterthwaite(_mean(runs, points), _variance(runs, points))
+    return welch_interval(_mean(runs, points), _variance(runs, points))
 
 
 def difference(first: pd.DataFrame, second: pd.DataFrame, points: slice) -> Estimate:
     value = _mean(first, points) - _mean(second, points)
-    return _satterthwaite(value, _joint_variance(first, second, points))
+    return welch_interval(value, _joint_variance(first, second, points))
 
 
 def random_score(scratch: pd.DataFrame) -> Estimate:
-    return _satterthwaite(scratch["random"].iloc[0], _random_variance(scratch))
+    return welch_interval(scratch["random"].iloc[0], _random_variance(scratch))
 
 
 def above_random(scratch: pd.DataFrame, points: slice | None = None) -> Estimate:
     """How far the score, by default the final one, is above a random policy's."""
     points = points or final_points(len(scratch["curve"].iloc[0]))
     lead = _mean(scratch, points) - scratch["random"].iloc[0]
-    return _satterthwaite(lead, _random_variance(scratch) + _variance(scratch, points))
+    return welch_interval(lead, _random_variance(scratch) + _variance(scratch, points))
 
 
 def mean_curve(runs: pd.DataFrame) -> np.ndarray:
@@ -140,7 +132,7 @@ class Comparison:
             return Estimate()
         share = self.gain.value / lead.value
         terms = _joint_variance(self.runs, self.scratch, self.points, 1 + share)
-        interval = _satterthwaite(self.gain.value, terms + _random_variance(self.scratch, share))
+        interval = welch_interval(self.gain.value, terms + _random_variance(self.scratch, share))
         return interval.scaled(1 / lead.value)
 
     @property
@@ -178,7 +170,7 @@ def _treatment(run: pd.Series) -> str:
     if run["kind"] == "transfer":
         return f"{run['head']} head on {run['layer']}"
     noise = " with noise" if run["adapter"] == "frozen" and run["frozen_noise"] else ""
-    return f"k = {run['layers']:.0f}, {run['encoder']}{noise}"
+    return f"k = {run['layers']:.0f}, {run['adapter']}{noise}"
 
 
 def _told_apart(names: pd.Series, identities: pd.Series, marks: pd.Series) -> pd.Series:
@@ -199,9 +191,9 @@ class Lineage:
 
     @cached_property
     def scratch(self) -> pd.DataFrame:
-        """Runs that differ only in what is exported are one run."""
+        """The runs from scratch, by seed. Those that differ only in what is exported are one run."""
         rows = self.finished[self.finished["kind"] == "scratch"]
-        return rows.drop_duplicates(["env", "setup", "steps", "seed"])
+        return rows.drop_duplicates(["env", "setup", "steps", "seed"]).sort_values("seed", kind="stable")
 
     @property
     def scratch_groups(self) -> list[pd.DataFrame]:

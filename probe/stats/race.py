@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from probe.stats.intervals import satterthwaite
+
 LEVEL = 0.95
 FIRST_TRIALS, MOST_TRIALS = 4, 1000
 # The chances of error at each look. They are set by the simulation in analysis/race, so that the race as a
@@ -66,13 +68,6 @@ def _shrunk(squares: np.ndarray, degrees: np.ndarray, borrowed: float) -> tuple[
     drawn = (squares + borrowed * common) / np.maximum(degrees + borrowed, 1e-12)
     # Never down: rows that hardly vary, as baselines often do, say nothing of those that vary more.
     return np.maximum(drawn, squares / np.maximum(degrees, 1e-12)), degrees + borrowed
-
-
-def _combined_degrees(*parts: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    """Satterthwaite's, for a sum of variances that each have their own."""
-    total = sum(variance for variance, _ in parts)
-    spread = sum(variance**2 / np.maximum(degrees, 1) for variance, degrees in parts)
-    return np.maximum(np.square(total) / np.maximum(spread, 1e-300), 1)
 
 
 @dataclass(frozen=True)
@@ -177,7 +172,7 @@ class Standings:
         values = means - felt * (own_hardness - hardness.mean())
         is_known, (seeds, seed_degrees) = degrees + repeats > 0, self._seeds
         fields = values, np.where(is_known | self._is_spec, own[0] + shared[0], np.nan), seeds
-        combined = np.where(is_known, _combined_degrees(own, shared), np.inf)
+        combined = np.where(is_known, satterthwaite(own, shared), np.inf)
         combined = np.where(self._is_spec, np.minimum(combined, seed_degrees), combined)
         return {
             name: Estimate(*one)
@@ -299,4 +294,4 @@ def difference_of_seeds(own: np.ndarray, other: np.ndarray, usual_variance: floa
         variance = (len(scores) * scores.var() + _BORROWED_DEGREES * usual_variance) / degrees
         parts.append((np.array(variance / len(scores)), np.array(degrees)))
     variance = float(parts[0][0] + parts[1][0])
-    return Estimate(float(own.mean() - other.mean()), 0, variance, float(_combined_degrees(*parts)))
+    return Estimate(float(own.mean() - other.mean()), 0, variance, float(satterthwaite(*parts)))

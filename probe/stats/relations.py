@@ -6,11 +6,12 @@ from math import isnan, nan
 import numpy as np
 import pandas as pd
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
 from probe.stats.cases import MOST_STRATA, Cases
 from probe.stats.correlation import COEFFICIENTS, MIN_POINTS, correlation
 from probe.stats.curves import Curve, find_peak, fit_curve
-from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate, count, holm, varies
+from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate, count, varies
 from probe.stats.regression import Fit, polynomial, slope_within_groups
 
 # A bend or a slope within strata, with no trend or peak behind it, is a second look at the same data.
@@ -77,6 +78,14 @@ class Relation:
             for level, slope in self.inner_slopes.items()
             if self.trends and slope.significant and self.linear.term.value * slope.value < 0
         ]
+
+
+def holm(p_values: list[float]) -> list[float]:
+    """Holm's correction, over the tests that could be made."""
+    corrected = np.array(p_values, dtype=float)
+    if (made := np.isfinite(corrected)).sum() > 1:
+        corrected[made] = multipletests(corrected[made], method="holm")[1]
+    return corrected.tolist()
 
 
 def relate_all(cases: Cases) -> dict[str, Relation]:

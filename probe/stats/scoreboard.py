@@ -1,5 +1,6 @@
 """Encoders that ran the same tasks under one protocol: which tasks count, and what each scored on them."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from probe.stats.bands import band_count, in_bands
 from probe.stats.cases import property_columns, strata_of
 from probe.stats.scores import (
     at_best_step_size,
@@ -18,6 +18,40 @@ from probe.stats.scores import (
 )
 
 TARGETS = ["auc", "near", "far", "relative_to_scratch"]
+_FEWEST_BANDS = 4  # with fewer, goals that were picked by hand could pass for a draw
+
+
+def is_even_draw(ranks: np.ndarray, n_ranks: int) -> bool:
+    """Whether some u in [0, 1) makes these G sorted ranks ⌊n_ranks (i + u) / G⌋, for i from 0 to G − 1."""
+    offsets = ranks * len(ranks) - np.arange(len(ranks)) * n_ranks  # the least u for each, times n_ranks
+    return bool(max(offsets.max(), 0) < min(offsets.min() + len(ranks), n_ranks))
+
+
+def band_count(runs: pd.DataFrame, n_ranks: int) -> int:
+    """The bands of ranks that encoders share although each ran its own even draw of goals, or else 0."""
+    if not n_ranks:
+        return 0
+    ranks = [np.unique(own) for _, own in runs.groupby("name")["rank"]]
+    draws = [tuple(own) for own in ranks if len(own) < n_ranks and is_even_draw(own, n_ranks)]
+    bands = math.gcd(*map(len, draws))
+    if 2 * len(draws) <= len(ranks) or len(set(draws)) < 2 or bands < _FEWEST_BANDS:
+        return 0
+    return bands
+
+
+def in_bands(runs: pd.DataFrame, n_ranks: int, bands: int) -> pd.DataFrame:
+    """With each run's band as its task, and the band's middle as its rank.
+
+    Runs that are no even draw, such as an interrupted one's, keep their goals and so meet no others.
+    """
+    runs = runs.copy()
+    for _, own in runs.groupby(["name", "step_size"])["rank"]:
+        ranks, places = np.unique(own, return_inverse=True)
+        if len(ranks) >= bands and is_even_draw(ranks, n_ranks):
+            band = places * bands // len(ranks)
+            runs.loc[own.index, "task"] = [f"band:{one:05}" for one in band]
+            runs.loc[own.index, "rank"] = np.floor((band + 0.5) * n_ranks / bands)
+    return runs
 
 
 def replicates(runs: pd.DataFrame) -> pd.Series:
@@ -85,8 +119,12 @@ class Scoreboard:
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        """The protocol's runs, with its baselines. With `bands`, a run's task is its band."""
+        """The protocol's runs, with its baselines. With `bands`, a run's task is its band.
+
+        As in a ranking, a run that failed counts as the lowest score.
+        """
         runs = with_baselines(self.all_runs, self.protocol)
+        runs = runs.assign(score=runs["score"].mask(runs["error"].notna(), runs["score"].min()))
         return in_bands(runs, len(self.ranks), self.bands) if self.bands else runs
 
     @cached_property
@@ -168,3 +206,44 @@ class Scoreboard:
     @cached_property
     def properties(self) -> list[str]:
         return property_columns(self.representations.drop(columns=TARGETS))
+
+
+def step_size_choices(board: Scoreboard) -> pd.DataFrame:
+    """Each swept spec's score at the best step sizes, and at those that its other seeds would choose."""
+    runs = board.runs.filter(["spec", "name", "series", "seed", "task", "step_size", "score"]).dropna(
+        subset="score"
+    )
+    runs = runs.assign(replicate=replicates(runs))
+    swept = runs.groupby(["spec", "task"])["step_size"].transform("nunique") > 1
+    rows = []
+    for spec, own in runs[swept].groupby("spec"):
+        table = own.groupby(["task", "step_size", "replicate"])["score"].mean().unstack()
+        finished = table.count(axis="columns")
+        # As for the scores, only the step sizes that the most seeds finished compete.
+        table = table[finished == finished.groupby("task").transform("max")]
+        merit = table.mean(axis="columns")
+        winners = merit.groupby("task").idxmax()
+        # On easy goals several step sizes score alike, and then the grid is wide enough.
+        outright = (merit == merit.groupby("task").transform("max")).groupby("task").sum() == 1
+        sizes = pd.Series([size for _, size in winners], index=winners.index)
+        grid = own.groupby("task")["step_size"]
+        rows.append(
+            {
+                "spec": spec,
+                "goals": len(winners),
+                "chosen_on_same_seeds": table.loc[list(winners)].mean(axis=None),
+                "chosen_on_other_seeds": _chosen_on_other_seeds(table),
+                "commonest_step_size": sizes.mode().iloc[0],
+                "share_at_grid_edge": (outright & ((sizes == grid.min()) | (sizes == grid.max()))).mean(),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def _chosen_on_other_seeds(table: pd.DataFrame) -> float:
+    """`table` is (task, step size) by replicates."""
+    held_out = []
+    for replicate in table:
+        others = table.drop(columns=replicate).mean(axis="columns").dropna()
+        held_out += table.loc[list(others.groupby("task").idxmax()), replicate].tolist()
+    return float(pd.Series(held_out, dtype=float).mean())

@@ -128,23 +128,8 @@ def mean_ratio_to_scratch(rows: pd.DataFrame, by: list[str]) -> pd.Series:
     return ratio_to_scratch(means["score"], means["scratch"])
 
 
-def near_and_far(ranks: Iterable[float], halves: bool = False) -> dict[str, list[float]]:
-    """The first and the last third of these ranks, or with `halves`, all of them split in two."""
+def near_and_far(ranks: Iterable[float]) -> dict[str, list[float]]:
+    """The first and the last third of these ranks."""
     ordered = sorted(set(ranks))
-    size = (len(ordered) + 1) // 2 if halves else max(len(ordered) // 3, 1)
+    size = max(len(ordered) // 3, 1)
     return {"near": ordered[:size], "far": ordered[max(len(ordered) - size, size) :]}
-
-
-def summarise_runs(runs: pd.DataFrame) -> pd.DataFrame:
-    """What `probe transfer` prints: a row for each name and step size. `runs` has a column `scratch`."""
-    by = ["name", "step_size"]
-    halves = near_and_far(runs["rank"], halves=True)
-    scores = runs.assign(**{end: runs["score"].where(runs["rank"].isin(halves[end])) for end in halves})
-    table = scores.groupby(by).agg(
-        runs=("score", "size"),
-        failed=("error", "count"),
-        auc=("score", "mean"),
-        nearer_half=("near", "mean"),
-        farther_half=("far", "mean"),
-    )
-    return table.assign(relative_to_scratch=mean_ratio_to_scratch(runs, by)).reset_index()

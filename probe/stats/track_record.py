@@ -9,7 +9,7 @@ import pandas as pd
 
 PATH = Path(__file__).with_name("track_record.csv")
 RANDOM, SKILLED = "random", "skilled"  # the policy that made the transitions
-# `probe compare --offline` ranks by the first of these that every encoder has, and that has a record.
+# `probe compare --offline` shows these beside the offline metrics.
 RULE = ("logme", "value_fit", "effective_rank")
 
 
@@ -18,7 +18,6 @@ class Finding(NamedTuple):
 
     Attributes:
         family: That of the population's tasks.
-        held_out: Whether the population had no part in the choice of `RULE`.
         rho: Spearman's ρ with the true scores. `rho_low` and `rho_high` are its 95% interval over specs.
         rho_among_agents: The same for only the agents that were trained on the task. It is None if all were.
         regret: What taking the highest value lost, as a share of the gap between the best and worst encoder.
@@ -29,7 +28,6 @@ class Finding(NamedTuple):
     data: str
     population: str
     family: str
-    held_out: bool
     encoders: int
     rho: float
     rho_low: float
@@ -41,7 +39,10 @@ class Finding(NamedTuple):
 
 @cache
 def _every_finding() -> list[Finding]:
-    return [Finding(**row) for row in pd.read_csv(PATH).replace({nan: None}).to_dict("records")]
+    return [
+        Finding(**row)
+        for row in pd.read_csv(PATH, usecols=Finding._fields).replace({nan: None}).to_dict("records")
+    ]
 
 
 def findings(metric: str, data: str, family: str | None = None) -> list[Finding]:

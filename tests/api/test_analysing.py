@@ -15,10 +15,10 @@ from report.simulated import write_study
 from torch import nn
 
 from probe import ProbeError, correlate, measure
-from probe.report import sections
+from probe.report.figures import style
 
 ATARI = Path(__file__).parents[2] / "analysis/atari"
-GAMES = pd.read_csv(ATARI / "games.csv", dtype={"fingerprint": str, "parent_fingerprint": str})
+GAMES = pd.read_csv(ATARI / "runs.csv", dtype={"fingerprint": str, "parent_fingerprint": str})
 GAMES = GAMES[GAMES["seed"] == 0].reset_index(drop=True)
 PARENTS = GAMES[GAMES["kind"] == "scratch"]
 
@@ -42,6 +42,7 @@ def learner_runs(scores, tasks=("CartPole-v1",), kind="representation", **column
         for (name, score), task, seed in product(scores.items(), tasks, range(2))
     ]
     common = {"kind": kind, "learner": "dqn", "env": "CartPole-v1", "steps": 5000, "setup": "0123456789"}
+    common["adapter"] = "trained" if kind == "scratch" else "frozen"
     return pd.DataFrame(rows).assign(**common | {"layer": "fc", "architecture": "small"} | columns)
 
 
@@ -74,9 +75,9 @@ def test_datasets_of_one_source_are_told_apart_by_size_or_by_digest(tmp_path):
 
 def test_the_protocol_is_named_and_can_be_chosen(probe, tmp_path):
     folder = write_study(tmp_path / "analysis", 3, 1, 4, [1e-3], extras=False, properties=["orthogonality"])
-    finished = pd.read_csv(folder / "transfer.csv").assign(steps=3000)
-    save(folder, "transfer.csv", finished, finished.head(2).assign(steps=100_000, auc=1))
-    outcome = probe("correlate")
+    finished = pd.read_csv(folder / "runs.csv").assign(steps=3000)
+    save(folder, "runs.csv", finished, finished.head(2).assign(steps=100_000, score=1))
+    outcome = probe("correlate", "--details")
     assert "Protocol: maze-frozen-nonlinear-3000. Data: maze." in outcome.out and "3 rows" in outcome.out
     assert "--protocol chooses another: maze-frozen-nonlinear-100000." in outcome.err
     assert correlate(folder, protocol="maze-frozen-nonlinear-100000").cases.y.tolist() == [1]
@@ -99,7 +100,7 @@ def test_eight_modules_of_one_class_are_eight_independent_rows(own_data):
 
 
 def test_measurements_meet_rainbows_runs_by_fingerprint(probe, tmp_path):
-    save(tmp_path, "games.csv", GAMES)
+    save(tmp_path, "runs.csv", GAMES)
     labelled = measurements(
         "xyz", "labelled.npz", fingerprint=list(PARENTS["fingerprint"]), probe_y=[1, 2, 4]
     )
@@ -114,7 +115,7 @@ def test_measurements_meet_rainbows_runs_by_fingerprint(probe, tmp_path):
     # The stored ratios are against Scratch on all the seeds. The children have ten evaluations.
     areas = GAMES["curve"].map(lambda curve: sum(map(float, curve.split()[:10])))
     ratios = areas[children.index] / children["env"].map(areas[PARENTS.index].set_axis(PARENTS["env"]))
-    for source in (".", "games.csv"):
+    for source in (".", "runs.csv"):
         found = probe("correlate", source, "--properties", "probe_y", "--json").json
         assert (found["protocol"], found["data"], found["n"], found["n_groups"]) == (
             "rainbow",
@@ -128,7 +129,7 @@ def test_measurements_meet_rainbows_runs_by_fingerprint(probe, tmp_path):
 
 def test_one_maze_run_does_not_hide_the_games(tmp_path):
     write_study(tmp_path, 1, 1, 1, [1e-3], extras=False)
-    save(tmp_path, "games.csv", GAMES)
+    save(tmp_path, "runs.csv", pd.read_csv(tmp_path / "runs.csv"), GAMES)
     found = correlate(tmp_path)
     assert (found.origin.protocol, len(found.cases.y)) == ("rainbow", 12)
     assert correlate(tmp_path, target="near").origin.protocol == "maze-frozen-nonlinear-100000"
@@ -140,7 +141,7 @@ def test_a_light_learners_runs_are_scored_like_the_mazes(tmp_path):
     scratch = learner_runs({"scratch": 50}, kind="scratch")
     large = learner_runs({"c": 300}, architecture="large")
     large_scratch = learner_runs({"scratch-large": 75}, kind="scratch", architecture="large")
-    save(tmp_path, "learners.csv", large, learner_runs({"a": 100, "b": 150}), scratch, large_scratch)
+    save(tmp_path, "runs.csv", large, learner_runs({"a": 100, "b": 150}), scratch, large_scratch)
     found = correlate(tmp_path)
     assert (
         found.cases.y.tolist() == [100, 150, 300] and found.origin.protocol == "dqn-CartPole-v1-5000-012345"
@@ -160,27 +161,28 @@ def test_the_advice_names_the_files_and_the_environment_where_they_are_known(tmp
 
 
 def test_one_page_has_a_section_for_each_thing_in_the_folder(probe, tmp_path, monkeypatch):
-    monkeypatch.setattr(sections, "FIGURES", {"spread": sections.FIGURES["spread"]})  # to be quick
+    monkeypatch.setattr(style, "DPI", 10)  # to be quick
     folder = write_study(tmp_path / "analysis", 1, 1, 1, [1e-3], extras=False, properties=["orthogonality"])
-    save(folder, "games.csv", GAMES[GAMES["env"] == GAMES["source"].fillna(GAMES["env"])].iloc[[0, 3]])
+    in_maze = pd.read_csv(folder / "runs.csv")
+    games = GAMES[GAMES["env"] == GAMES["source"].fillna(GAMES["env"])]
+    games = games[games["env"] == "ALE/Berzerk-v5"]
     others = measurements("ab", "CartPole-v1, random policy, seed 0"), measurements("a", "../../<b>.npz")
     save(folder, "representations.csv", pd.read_csv(folder / "representations.csv"), *others)
-    save(folder, "learners.csv", learner_runs({"a": -100, "b": 150}))
+    save(folder, "runs.csv", in_maze, games, learner_runs({"a": -100, "b": 150}))
     assert probe("report").out == "analysis/report.html\n"
     page = (folder / "report.html").read_text()
-    expected = ["findings", "maze", "miahi", "dqn-cartpole-v1", "rainbow", "tyo-lipton", "data-b-npz"]
-    assert re.findall('<section id="(.*)">', page) == [*expected, "settings", "gaps"]
-    assert "Measurements on ../../&lt;b&gt;.npz" in page and "--data ../../" not in page
-    assert "report.html#rainbow" in (folder / "games.html").read_text()
+    expected = ["dqn-cartpole-v1-ranking", "ranking", "maze", "miahi", "dqn-cartpole-v1", "rainbow"]
+    expected += ["rainbow-properties", "tyo-lipton", "data-b-npz", "games-ranking"]
+    assert re.findall('<section id="(.*)">', page) == expected
+    assert "measurements on ../../&lt;b&gt;.npz" in page and "--data ../../" not in page
     assert pd.read_csv(folder / "tables/dqn-cartpole-v1-specs.csv")["mean"].tolist() == [150, -100]
     assert {"specs.csv", "games-children.csv", "data-b-npz-representations.csv"} < {
         path.name for path in (folder / "tables").iterdir()
     }
 
-    (folder / "learners.csv").unlink()
-    (folder / "games.csv").unlink()
+    save(folder, "runs.csv", in_maze)
     probe("report")
-    assert not [*folder.glob("*/dqn-*"), *folder.glob("*/games-*"), *folder.glob("games.html")]
+    assert not [*folder.glob("*/dqn-*"), *folder.glob("*/games-*")]
 
 
 @pytest.mark.parametrize("first", ["import probe", "import probe.report.figures"])
@@ -198,5 +200,5 @@ assert report("c", out="d") == "cd" and probe.report.figures.__name__ == "probe.
 
 
 def test_parents_without_children_are_not_said_to_lack_a_baseline(probe, tmp_path):
-    save(tmp_path, "games.csv", PARENTS)
+    save(tmp_path, "runs.csv", PARENTS)
     assert probe("correlate", ".").refused("No Rainbow child has finished")

@@ -67,7 +67,7 @@ def test_checkpoints_and_a_file_of_returns_become_a_plot_and_a_correlation(probe
     assert reported.code == 0 and "1 of 19 scores match no measured representation" in reported.err
     page = Path("analysis/report.html").read_text()
     assert (
-        page.index('id="figure-checkpoints"') < page.index('id="figure-by-depth"') < page.index('id="scores"')
+        page.index('id="figure-checkpoints"') < page.index('id="figure-by-depth"') < page.index("<details>")
     )
     assert "spec=wide seed=9 step=12" in page
 

@@ -43,7 +43,7 @@ def verdicts(scores=AS_PUBLISHED, linear=LINEAR, noise=0.01, drift=0.0, measure=
     measured["diversity"] += rng.normal(0, 0.01, len(measured))
     training = measured.assign(step=300_000)
     training[PROPERTIES] += drift
-    claims = claims_table(Evidence(selected(tidy_tables(measured, [all_runs], training, TASKS))))
+    claims = claims_table(Evidence(selected(tidy_tables(measured, all_runs, training, TASKS))))
     return claims and claims.data.set_index("claim")
 
 

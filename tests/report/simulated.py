@@ -39,17 +39,26 @@ def write_study(
     goals = tasks.iloc[np.linspace(0, len(tasks) - 1, n_goals).round()][["row", "col", "rank"]]
     measured = _representations(rng, n_specs, n_seeds, rename or {}, properties)
     skill = 9.5 - 14 * (measured["orthogonality"] - 0.5) ** 2 + rng.normal(0, 0.3, len(measured))
-    agents = [measured[LABELS].assign(kind="representation", head="nonlinear", encoder="frozen", skill=skill)]
+    agents = [measured[LABELS].assign(kind="representation", head="nonlinear", adapter="frozen", skill=skill)]
     if extras:
         agents.append(agents[0].head(3 * n_seeds).assign(head="linear", skill=skill - 3))
         agents.append(_baselines(measured["activation"].unique(), n_seeds))
         write_csv(folder / "training.csv", _histories(rng, measured, properties))
     write_csv(folder / "representations.csv", measured)
-    write_csv(folder / "transfer.csv", _runs(rng, pd.concat(agents), goals, step_sizes))
+    write_csv(folder / "runs.csv", in_maze(_runs(rng, pd.concat(agents), goals, step_sizes)))
     write_csv(folder / "tasks.csv", tasks)
-    summary = {"format_version": 1, "normalization": "thesis", "settings": {"seeds": list(range(n_seeds))}}
+    summary = {"format_version": 2, "normalization": "thesis", "settings": {"seeds": list(range(n_seeds))}}
     (folder / "summary.json").write_text(json.dumps(summary))
     return folder
+
+
+def in_maze(rows):
+    """With the further columns that runs.csv has for the thesis's protocol."""
+    goals = "probe/Maze-v0@" + rows["row"].astype(str) + "," + rows["col"].astype(str)
+    shape = rows["activation"].astype(object).fillna("relu")
+    return rows.assign(
+        learner="maze-dqn", env="probe/Maze-v0", task=goals, setup=rows["head"], architecture=shape
+    )
 
 
 def _representations(rng, n_specs, n_seeds, rename, properties):
@@ -67,8 +76,8 @@ def _representations(rng, n_specs, n_seeds, rename, properties):
 
 def _baselines(activations, n_seeds):
     rows = []
-    levels = [("scratch", a, 8) for a in activations] + [("random", a, 4) for a in activations]
-    for (kind, activation, skill), seed in product([*levels, ("input", None, 3)], range(n_seeds)):
+    levels = [("scratch", a, 8) for a in activations] + [("untrained", a, 4) for a in activations]
+    for (kind, activation, skill), seed in product([*levels, ("raw", None, 3)], range(n_seeds)):
         spec = f"{kind}-{activation}" if activation else kind
         for head in ["nonlinear", "linear"] if kind == "scratch" else ["nonlinear"]:
             row = {
@@ -79,7 +88,7 @@ def _baselines(activations, n_seeds):
                 "head": head,
             }
             rows.append(
-                row | {"kind": kind, "encoder": "trained" if kind == "scratch" else "frozen", "skill": skill}
+                row | {"kind": kind, "adapter": "trained" if kind == "scratch" else "frozen", "skill": skill}
             )
     return pd.DataFrame(rows)
 
@@ -92,7 +101,7 @@ def _runs(rng, agents, goals, step_sizes):
     curves = {
         total: " ".join(f"{x:.2f}" for x in np.clip(total - np.arange(10)[::-1], 0, 1)) for total in set(auc)
     }
-    return runs.assign(steps=100_000, auc=auc, error=None, curve=auc.map(curves))
+    return runs.assign(steps=100_000, score=auc, ceiling=10, error=None, curve=auc.map(curves))
 
 
 def _histories(rng, measured, properties):

@@ -13,7 +13,7 @@ from scipy import stats
 from stats.planted import planted_table
 
 from probe import correlate
-from probe.stats.analysis import to_json
+from probe.stats.reference import REFERENCE
 
 TABLE = (
     planted_table(0, lambda x: 6 * x, n_specs=6, n_seeds=3, n_properties=2)
@@ -40,7 +40,7 @@ def test_any_table_gives_the_documented_json_and_a_data_frame_the_same(probe):
     assert list(found["models"]) == ["linear", "additive", "forest"]
     assert found["models"]["linear"]["r2_heldout"] > 0.5
     assert "Properties: effective_rank, noise. Not used: seed, step_size." in outcome.err
-    assert to_json(correlate(TABLE, target="Score", group="algo")) == found
+    assert correlate(TABLE, target="Score", group="algo").to_json() == found
 
 
 def test_a_spreadsheets_file_gives_the_same_result(probe):
@@ -79,24 +79,25 @@ def test_a_constant_target_goes_with_nothing(probe):
 
 def test_two_representations_are_shown_but_not_correlated(probe, tmp_path):
     folder = write_study(tmp_path / "analysis", 2, 1, 4, [1e-3], extras=False)
-    score = pd.read_csv(folder / "transfer.csv").groupby("name")["auc"].mean()["fta-none-s0"]
+    score = pd.read_csv(folder / "runs.csv").groupby("name")["score"].mean()["fta-none-s0"]
     text, found = probe("correlate").out, probe("correlate", "--json").json
-    assert "With 2 representations, nothing can be said" in text and f"{score:.2f}" in text
+    assert text.count("\n") == 1 and "2 encoders cannot show" in text and "`probe explain PATH`" in text
+    assert f"{score:.2f}" in probe("correlate", "--details").out and found["published"] is None
     assert [found["properties"][name]["pearson"] for name in PROPERTIES] == [None] * 6
     assert found["models"]["linear"]["r2_heldout"] is None and len(found["notes"]) == 2
 
 
 def test_a_folder_is_scored_from_its_runs(probe, tmp_path):
     folder = write_study(tmp_path / "results", 3, 2, 4, [1e-3], extras=False)
-    runs, measured = pd.read_csv(folder / "transfer.csv"), pd.read_csv(folder / "representations.csv")
-    far = measured["name"].map(runs[runs["rank"] >= 116].groupby("name")["auc"].mean())
+    runs, measured = pd.read_csv(folder / "runs.csv"), pd.read_csv(folder / "representations.csv")
+    far = measured["name"].map(runs[runs["rank"] >= 116].groupby("name")["score"].mean())
     found = probe("correlate", folder, "--target", "far", "--json").json
     assert found["properties"]["sparsity"]["pearson"] == pytest.approx(far.corr(measured["sparsity"]))
     assert list(found["properties"]) == PROPERTIES and (found["n"], found["n_groups"]) == (6, 3)
 
 
 def test_names_are_printed_as_they_are(probe):
-    assert "[bold]x[/bold]   9" in run_on(probe, FEW.rename(columns={"effective_rank": "[bold]x[/bold]"})).out
+    assert "\n[bold]x[/bold] " in run_on(probe, FEW.rename(columns={"effective_rank": "[bold]x[/bold]"})).out
 
 
 def test_a_stray_word_matters_only_in_a_column_that_is_used(probe):
@@ -109,11 +110,11 @@ def test_a_stray_word_matters_only_in_a_column_that_is_used(probe):
 @pytest.mark.parametrize(
     ("file", "change", "cause"),
     [
-        ("transfer.csv", lambda text: "", "Run `probe transfer --goals all`"),
+        ("runs.csv", lambda text: "", "Run `probe transfer --goals all`"),
         ("representations.csv", lambda text: "", "Run `probe measure`"),
-        ("transfer.csv", lambda text: text.replace("step_size", "other"), "no column 'step_size'"),
-        ("transfer.csv", lambda text: text[: text.rindex("frozen")], "line 9 has no 'encoder'"),
-        ("transfer.csv", lambda text: text.replace("frozen", "Frozen", 1), "line 2 has encoder 'Frozen'"),
+        ("runs.csv", lambda text: text.replace("step_size", "other"), "no column 'step_size'"),
+        ("runs.csv", lambda text: text[: text.rindex("frozen")], "line 9 has no 'adapter'"),
+        ("runs.csv", lambda text: text.replace("frozen", "Frozen", 1), "line 2 has adapter 'Frozen'"),
         ("summary.json", lambda text: text[:-3], "Cannot read"),
         ("summary.json", lambda text: json.dumps({"format_version": 99}), "format version 99"),
     ],
@@ -130,10 +131,10 @@ def test_missing_input_is_refused(probe, tmp_path):
     assert probe("correlate", tmp_path).refused("holds no results")
 
 
-def test_a_copy_of_games_csv_is_read_as_it_is_in_its_folder(tmp_path):
-    original = Path(__file__).parents[2] / "analysis/atari/games.csv"
+def test_a_copy_of_runs_csv_is_read_as_it_is_in_its_folder(tmp_path):
+    original = Path(__file__).parents[2] / "analysis/atari/runs.csv"
     copy = shutil.copy(original, tmp_path / "games (1).csv")
-    assert to_json(correlate(copy)) == to_json(correlate(original))
+    assert correlate(copy).to_json() == correlate(original).to_json()
 
 
 def test_the_result_is_printed_where_the_output_has_only_ascii(tmp_path):
@@ -151,10 +152,10 @@ def test_a_column_of_means_with_their_errors_is_listed_as_not_used(probe):
 
 
 def test_scratch_that_scored_nothing_is_named_as_the_cause(probe, tmp_path):
-    games = pd.read_csv(Path(__file__).parents[2] / "analysis/atari/games.csv")
+    games = pd.read_csv(Path(__file__).parents[2] / "analysis/atari/runs.csv")
     scratch = games["kind"] == "scratch"
     games.loc[scratch, ["curve", "random"]] = " ".join("0" * 20), 0
-    games.to_csv(tmp_path / "games.csv", index=False)
+    games.to_csv(tmp_path / "runs.csv", index=False)
     assert probe("correlate", ".").refused("Scratch scored 0", "--target final_gain")
     assert probe("correlate", ".", "--target", "final_gain").code == 0
 
@@ -176,5 +177,32 @@ def test_advice_for_measurements_from_elsewhere_is_not_about_the_maze(probe, tmp
 
 
 def test_a_target_with_an_article_reads_as_english(probe):
-    shown = probe("correlate", Path(__file__).parents[2] / "analysis/atari/games.csv").out
+    shown = probe("correlate", Path(__file__).parents[2] / "analysis/atari/runs.csv", "--details").out
     assert "goes with a lower AUC ratio" in " ".join(shown.split())
+
+
+def test_the_published_study_gets_its_answer_first_and_in_35_lines(probe):
+    outcome = probe("correlate", Path(__file__).parents[2] / "analysis/thesis")
+    assert outcome.out.startswith("Higher alpha, ") and len((outcome.out + outcome.err).splitlines()) <= 35
+    assert re.search(r"tangent_fit .* rises, but not within fta", outcome.out)
+
+
+def test_one_encoder_of_the_maze_is_set_among_the_published_agents(probe, tmp_path):
+    folder = write_study(tmp_path / "analysis", 1, 1, 12, [1e-3], extras=False)
+    measured = pd.read_csv(folder / "representations.csv").assign(normalization="thesis")
+    measured.to_csv(folder / "representations.csv", index=False)
+    runs, agents = pd.read_csv(folder / "runs.csv"), REFERENCE.agents
+    above = 100 * (agents["auc"] < runs["score"].mean()).mean()
+    assert (
+        f"above {above:.0f}% of the {len(agents)} published agents" in probe("correlate").out.splitlines()[0]
+    )
+    found = probe("correlate", "--json").json["published"]
+    lower = (agents["sparsity"] < measured["sparsity"][0]).mean()
+    assert found["percentiles"]["relu-none"]["sparsity"] == pytest.approx(100 * lower)
+    rho = stats.spearmanr(agents["diversity"], agents["auc"]).statistic
+    assert found["properties"]["diversity"]["spearman"] == pytest.approx(rho)
+
+    for unlike in (runs.assign(steps=500), runs.head(5)):  # shorter runs, and near goals alone
+        unlike.to_csv(folder / "runs.csv", index=False)
+        percentiles = probe("correlate", "--json").json["published"]["percentiles"]["relu-none"]
+        assert percentiles["auc"] is None and percentiles["sparsity"] == pytest.approx(100 * lower)

@@ -9,15 +9,19 @@ import pytest
 from matplotlib.colors import to_hex
 from matplotlib.text import Text
 from report.simulated import write_study
-from stats.runs import selected
+from stats.runs import runs, selected, tables
 
 from probe.papers import miahi
-from probe.report import sections
 from probe.report.evidence import Evidence
+from probe.report.figures.scores import learning_curves
 from probe.report.figures.style import RC, colour
+from probe.report.properties import MAZE_FIGURES, PROPERTY_FIGURES
+from probe.report.verdict import Verdict
+from probe.stats.ranking import Ranking
 from probe.store.results_reader import read_tables, tidy_tables
 
-FIGURES = sections.FIGURES | miahi.FIGURES
+FIGURES = {slug: draw for slug, (_, draw) in (MAZE_FIGURES | miahi.FIGURES).items()}
+FIGURES |= {slug: lambda one, draw=draw: draw(one.measured) for slug, (_, draw) in PROPERTY_FIGURES.items()}
 NAME = "_a$b$c"
 
 
@@ -41,13 +45,13 @@ def scores(results):
 
 def gather(results, metrics=None, runs=None):
     metrics = results.metrics.drop(columns=["dataset", "encoder_id"]) if metrics is None else metrics
-    changed = tidy_tables(metrics, [results.runs if runs is None else runs], results.training, results.goals)
+    changed = tidy_tables(metrics, results.runs if runs is None else runs, results.training, results.goals)
     return Evidence(selected(changed))
 
 
 def draw(slug, evidence):
     with matplotlib.style.context(RC):
-        return FIGURES[slug][1](evidence).figure
+        return FIGURES[slug](evidence).figure
 
 
 def test_the_rank_figure_plots_each_specs_mean_in_its_activations_colour(evidence, scores):
@@ -80,12 +84,29 @@ def test_the_property_figure_has_a_point_per_representation_and_stars_the_best(e
     assert axes.lines[0].get_ydata() == pytest.approx(table["score"].nlargest(3).to_numpy())
 
 
-def test_the_heads_figure_gives_each_bars_ratio_to_scratch(evidence, results):
+def test_the_heads_figure_has_a_bar_for_each_spec_and_scratch(evidence, results):
     linear = draw("heads", evidence).axes[0]
     means = results.runs.query("head == 'linear'").groupby("spec")["score"].mean()
-    row = [label.get_text() for label in linear.get_yticklabels()].index("relu-none")
-    assert linear.patches[row].get_width() == pytest.approx(means["relu-none"])
-    assert linear.texts[row].get_text() == f"×{means['relu-none'] / means['scratch-relu']:.2f}"
+    names = [label.get_text() for label in linear.get_yticklabels()]
+    bars = dict(zip(names, (bar.get_width() for bar in linear.patches), strict=True))
+    assert [bars["relu-none"], bars["scratch (relu)"]] == pytest.approx(
+        list(means[["relu-none", "scratch-relu"]])
+    )
+
+
+def test_a_curve_is_the_mean_of_its_runs_in_a_band_that_stays_on_the_scale(scores):
+    own = scores[scores["spec"] == "relu-none"]
+    ranking = Ranking(own)
+    axes = learning_curves(ranking, Verdict(ranking).document()["ranking"]).figure.axes[0]
+    assert axes.lines[0].get_ydata() == pytest.approx(np.loadtxt(own["curve"]).mean(axis=0))
+    band = axes.collections[0].get_paths()[0].vertices[:, 1]
+    assert 0 <= band.min() < band.max() <= 1 and band.min() < axes.lines[0].get_ydata().min()
+
+
+def test_goals_that_only_one_agent_ran_stay_out_of_the_means_by_rank():
+    found = tables(runs("relu-a-s0", np.arange(173) / 20), runs("relu-a-s1", [4, 8], ranks=[0, 100]))
+    line = draw("transfer-by-rank", Evidence(selected(found))).axes[0].lines[0]
+    assert line.get_xydata().tolist() == [[0, 2], [100, 6.5]]
 
 
 @pytest.mark.parametrize("slug", ["transfer-by-rank", "transfer-map", "spread", "heads", "compared-specs"])
@@ -108,10 +129,9 @@ def test_chosen_specs_are_compared_in_the_order_given(evidence):
 
 def test_without_data_every_figure_names_the_command_that_supplies_it(results):
     unmeasured = results.metrics[["name", "spec"]].assign(sparsity=np.nan)
-    evidence = Evidence(selected(tidy_tables(unmeasured, [])))
-    reasons = {slug: draw(evidence) for slug, (_, draw) in FIGURES.items()}
+    evidence = Evidence(selected(tidy_tables(unmeasured)))
+    reasons = {slug: draw(evidence) for slug, draw in FIGURES.items()}
     assert [slug for slug in reasons if "`probe " not in reasons[slug]] == [
-        "ranking",
         "checkpoints",
         "by-depth",
     ]
@@ -122,7 +142,7 @@ def test_interference_is_drawn_raw_on_a_log_scale(results, slug):
     raw = np.array([1e-6, 1e-5, 1e-4, 1e-3, 1e-2, -1e-4])
     measured = results.metrics.drop(columns="orthogonality")
     measured = measured.assign(interference=raw, non_interference=1 - raw / 0.07)
-    drawn = FIGURES[slug][1](gather(results, measured))
+    drawn = FIGURES[slug](gather(results, measured))
     points = np.ma.concatenate([dots.get_offsets()[:, 0] for dots in drawn.figure.axes[0].collections[:3]])
     assert sorted(points.compressed()) == pytest.approx([-6, -5, -4, -3, -2])
     assert "leaves out 1 interference value" in drawn.caption

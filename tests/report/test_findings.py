@@ -3,13 +3,10 @@
 import pytest
 from scipy.stats import spearmanr
 from stats.planted import cases_of, inverted_u, one_apart, planted, planted_table, saturating, simpson
-from stats.runs import runs, selected, tables
 
-from probe.report.evidence import Evidence
 from probe.report.measure_findings import measure_findings
 from probe.report.measured import PropertyEvidence
 from probe.report.property_findings import property_findings
-from probe.report.transfer_findings import transfer_findings
 from probe.stats.analysis import Analysis
 from probe.stats.correlation import Collinearity
 from probe.stats.models import JointFit, fit_jointly
@@ -20,10 +17,6 @@ def about_properties(sample, jointly=False):
     joint = fit_jointly(sample) if jointly else JointFit([], sample.groups[:0])
     analysis = Analysis(sample, relate_all(sample), joint, Collinearity(sample.properties.corr(), None))
     return " ".join(property_findings(analysis))
-
-
-def about_transfer(*parts):
-    return " ".join(transfer_findings(Evidence(selected(tables(*parts)))))
 
 
 def driven_by_activation(n_specs=33):
@@ -41,7 +34,7 @@ def driven_by_activation(n_specs=33):
         (planted(0, saturating), "curved, with no clear peak", "Middling"),
         (simpson(0), "reverses (Simpson's paradox)", "This holds"),
         (driven_by_activation(), "it may reflect the activation", "This holds"),
-        (planted(0, lambda x: 9 * x, n_specs=4), "With only 4 specs, these results cannot show", "Higher"),
+        (planted(0, lambda x: 9 * x, n_specs=4), "20 encoders of 4 specs cannot show", "Higher"),
     ],
     ids=["no effect", "trend", "peak", "saturation", "reversal", "confounded", "four specs"],
 )
@@ -60,27 +53,6 @@ def test_near_duplicates_are_named():
     assert "p0 with twin (r = -1.00)" in about_properties(sample)
 
 
-def test_one_seed_each_establishes_no_order():
-    text = about_transfer(runs("relu-a-s0", [9, 5, 1]), runs("fta-a-s0", [8, 8, 8]))
-    assert "8.00, for fta-a; the lowest is 5.00, for relu-a. With a single seed there is no telling" in text
-    assert "from 9.00 to 1.00 for relu-a" in text and "no Scratch baseline" in text
-
-
-def test_only_differences_beyond_the_seeds_are_called_clear():
-    levels = {"relu-good": 9, "relu-even": 7.1, "relu-poor": 2, "scratch-relu": 7}
-    text = about_transfer(
-        *(runs(f"{spec}-s{n}", [at + n / 5]) for spec, at in levels.items() for n in range(3))
-    )
-    assert "On the 1 goal where Scratch was run, 2 of 3 specs scored above it." in text
-    assert "Clearly better: relu-good. Clearly worse: relu-poor." in text
-
-
-def test_specs_without_a_scratch_of_their_own_are_named():
-    text = about_transfer(runs("relu-a-s0", [9]), runs("fta-a-s0", [8]), runs("scratch-relu-s0", [7]))
-    assert "1 of 1 spec scored above it. The seeds are too few" in text
-    assert "No Scratch run shares the network and a task of fta-a." in text
-
-
 def test_a_reversal_inside_one_activation_is_stated():
     cases = one_apart(0, -2)
     text, fta = about_properties(cases), cases.strata == "fta"
@@ -97,19 +69,6 @@ def test_a_reversal_among_the_seeds_of_one_group_is_stated():
     assert "it reverses within method3 (" in about_properties(
         cases_of(table.assign(spec="method" + table["spec"].astype(str)))
     )
-
-
-def test_a_loss_is_set_against_its_plain_agent_and_a_lost_verdict_is_explained():
-    def about(levels):
-        return about_transfer(
-            *(runs(f"{spec}-s{n}", [at + n]) for spec, at in levels.items() for n in range(3))
-        )
-
-    assert "relu-mine from relu-none is 3.00 [0.733, 5.27], which is clear" in about(
-        {"relu-none": 5, "relu-mine": 8}
-    )
-    text = about({"relu-none": 5, "relu-mine": 8, "relu-b": 5.1, "relu-c": 5.2})
-    assert "For relu-mine, the interval leaves out 0, but among 3 comparisons that could be chance" in text
 
 
 def test_only_what_stands_out_is_named():

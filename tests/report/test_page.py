@@ -11,9 +11,9 @@ from report.simulated import write_study
 
 from probe import report
 from probe.papers import miahi
-from probe.report import sections
+from probe.report.properties import MAZE_FIGURES, PROPERTY_FIGURES
 
-FIGURES = sections.FIGURES | miahi.FIGURES
+FIGURES = MAZE_FIGURES | PROPERTY_FIGURES | miahi.FIGURES
 AWKWARD = {"relu-none": "<script>", "fta-none": "=1+1", "relu-l-none": "a_b$c", "relu-loss1": r"_$\bad{$"}
 
 
@@ -39,12 +39,12 @@ class Page(HTMLParser):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     write_study(folder, 6, 2, 4, [1e-3, 1e-4], rename=AWKWARD, properties=["orthogonality", "sparsity"])
-    summary = {"format_version": 1, "settings": {"title": "<b>mine</b>"}, "unfinished": ["3 runs of <i>x"]}
+    summary = {"format_version": 2, "settings": {"title": "<b>mine</b>"}, "unfinished": ["3 runs of <i>x"]}
     (folder / "summary.json").write_text(json.dumps(summary))
-    runs = pd.read_csv(folder / "transfer.csv")
-    runs.loc[0, ["auc", "curve"]] = np.nan
+    runs = pd.read_csv(folder / "runs.csv")
+    runs.loc[0, ["score", "curve"]] = np.nan
     runs.assign(error=["the values diverged"] + [None] * (len(runs) - 1)).to_csv(
-        folder / "transfer.csv", index=False
+        folder / "runs.csv", index=False
     )
     return folder
 
@@ -54,21 +54,22 @@ def page(folder):
     return Page(report(folder))
 
 
-def test_findings_come_first_then_each_section_then_settings_and_gaps(page):
+def test_the_question_comes_first_and_the_gaps_last(page):
     found = [attributes["id"] for tag, attributes in page.tags if tag == "section"]
-    assert found == ["findings", "maze", "miahi", "settings", "gaps"]
-    assert "12 representations from 6 specs, compared on 4 goals" in page.text
+    assert found == ["ranking", "maze", "miahi", "ranking-2", "gaps"]
+    assert "<h1>Which spec is best in the maze?</h1>" in page.source
+    assert "We evaluated 12 encoders from 6 training recipes on 4 goals" in page.text
     assert not re.search(r"\b(nan|None|inf)\b", page.text)
 
 
-def test_every_figure_is_in_the_page_and_saved_as_png_and_pdf(page, folder):
-    embedded = [base64.b64decode(source.partition(",")[2]) for source in page.values("src")]
-    slugs = [slug for slug in FIGURES if slug not in ("checkpoints", "by-depth")]
-    assert slugs[:2] == ["ranking", "transfer-curves"]
-    assert embedded == [(folder / f"figures/{slug}.png").read_bytes() for slug in slugs]
+def test_every_figure_is_in_the_page_and_saved_at_the_width_of_one_column_or_two(page, folder):
+    embedded = {base64.b64decode(source.partition(",")[2]) for source in page.values("src")}
+    slugs = {"ranking", "transfer-curves", *FIGURES} - {"checkpoints", "by-depth"}
+    assert {(folder / f"figures/{slug}.png").read_bytes() for slug in slugs} <= embedded
     for slug in slugs:
         pdf = (folder / f"figures/{slug}.pdf").read_bytes()
-        assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
+        inches = float(re.search(rb"MediaBox \[ 0 0 ([\d.]+)", pdf)[1]) / 72
+        assert b"/Type3" not in pdf and inches in ((3.25,) if slug == "ranking" else (3.25, 6.75))
 
 
 def test_nothing_is_loaded_from_elsewhere(page):
@@ -86,8 +87,8 @@ def test_names_stay_text_in_the_page_the_csv_and_the_latex(page, folder):
 
 
 def test_the_saved_table_holds_the_mean_at_each_goals_best_step_size(page, folder):
-    runs = pd.read_csv(folder / "transfer.csv").query("spec == 'fta-loss1'")
-    expected = runs.groupby(["rank", "step_size"])["auc"].mean().groupby("rank").max().mean()
+    runs = pd.read_csv(folder / "runs.csv").query("spec == 'fta-loss1'")
+    expected = runs.groupby(["rank", "step_size"])["score"].mean().groupby("rank").max().mean()
     assert pd.read_csv(folder / "tables/specs.csv", index_col="spec").loc[
         "fta-loss1", "mean"
     ] == pytest.approx(expected)
@@ -102,12 +103,12 @@ def test_a_small_study_says_how_little_it_shows_and_how_to_get_the_rest(probe, t
     folder = write_study(tmp_path / "analysis", 2, 1, 4, [1e-3], extras=False, properties=["orthogonality"])
     (folder / "tasks.csv").unlink()
     (folder / "figures").mkdir()
-    stale, own = folder / "figures/heads.png", folder / "figures/mine.png"
+    stale, own = folder / "figures/maze.png", folder / "figures/mine.png"
     stale.touch(), own.touch()
     assert probe("report").out == "analysis/report.html\n"
     text = Page(folder / "report.html").text
-    assert "This is a small study: 2 specs with 1 seed each" in text
-    assert "No spec was run with both heads. Run probe transfer --head linear" in text
+    assert "2 encoders cannot show which properties go with transfer" in text
+    assert "There is no training history. Run probe train" in text
     assert own.exists() and not stale.exists()
 
 

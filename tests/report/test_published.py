@@ -1,28 +1,24 @@
 """The published studies, the package's copies of them, and the docs that quote them agree."""
 
-import re
 import shutil
 
 import pandas as pd
 import pytest
 
-from benchmarks import thesis
-from benchmarks.package_tables import CLAIMS, write_tables
-from benchmarks.thesis import BLOCKS, PAGES, filled
+from analysis.manual import blocks
+from analysis.manual.blocks import BLOCKS, PAGES, filled
+from analysis.manual.package_tables import CLAIMS, write_tables
 from probe import report
 from probe.stats import published_specs
 from probe.stats.reference import REFERENCE
 
 
-def words(page):
-    return re.sub('base64,[^"]*', "", page.read_text(encoding="utf-8")).splitlines()
-
-
-def test_the_tables_alone_give_the_published_report_and_the_docs_figures(tmp_path, monkeypatch):
+def test_the_tables_alone_give_the_published_verdicts_and_the_docs_figures(tmp_path, monkeypatch):
     for path in [*CLAIMS.glob("*.csv"), CLAIMS / "summary.json"]:
         shutil.copy(path, tmp_path)
-    assert words(report(tmp_path)) == words(CLAIMS / "report.html"), "Run `make docs-figures`."
-    monkeypatch.setattr(thesis, "CLAIMS", tmp_path)
+    page = report(tmp_path).read_text(encoding="utf-8")
+    assert 'id="gaps"' not in page and "ran only under another protocol" in page
+    monkeypatch.setattr(blocks, "CLAIMS", tmp_path)
     for page in PAGES:
         assert page.read_text(encoding="utf-8") == filled(page), "Run `make docs-figures`."
 
@@ -34,7 +30,7 @@ def test_the_archive_of_records_gives_the_published_tables(probe, tmp_path, stud
     for summary in folder.glob("*.json"):  # which says that the agents are a study's
         shutil.copy(summary, tmp_path / "merged")
     assert probe("merge", folder, "--out", "merged").code == 0
-    for name in ["representations.csv", "transfer.csv"] if study == "thesis" else ["games.csv"]:
+    for name in ["representations.csv", "runs.csv"] if study == "thesis" else ["runs.csv"]:
         published = pd.read_csv(folder / name)
         pd.testing.assert_frame_equal(pd.read_csv(f"merged/{name}")[published.columns], published)
 
@@ -48,16 +44,10 @@ def test_the_package_ships_the_published_tables(tmp_path):
 def test_the_reference_has_one_protocol_and_no_spec_outweighs_another():
     agents = pd.read_csv(REFERENCE.path).set_index("name")
     assert set(agents.groupby("spec").size()) == {5}
-    runs = pd.read_csv(CLAIMS / "transfer.csv").query("name in @agents.index")
+    runs = pd.read_csv(CLAIMS / "runs.csv").query("name in @agents.index")
     assert set(zip(runs["head"], runs["steps"], strict=True)) == {("nonlinear", 100_000)}
-    means = runs["auc"].fillna(0).groupby(runs["name"]).mean()
+    means = runs["score"].fillna(0).groupby(runs["name"]).mean()
     assert agents["auc"].to_dict() == pytest.approx(means.to_dict())
-
-
-def test_the_published_study_is_finished():
-    page = (CLAIMS / "report.html").read_text(encoding="utf-8")
-    assert "Nothing is recorded as unfinished or failed." in page
-    assert "ran only under another protocol" in page
 
 
 def test_every_block_of_figures_is_in_some_page():

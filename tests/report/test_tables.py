@@ -1,8 +1,11 @@
+import shutil
+import subprocess
 from math import nan
 
 import pandas as pd
 import pytest
 
+from probe.report.latex import latex_paragraph, latex_table
 from probe.report.tables import Matrix, Table
 from probe.report.wording import number
 
@@ -23,7 +26,7 @@ def test_an_estimate_is_one_cell_and_an_empty_column_none():
     )
     assert table.header == ["spec", "seeds", "mean", "p_holm"]
     assert table.cells == [["a", "3", "8.13 [7.00, 9.25]", "<0.001"], ["b", "1", "-0.500", "–"]]
-    assert r"b & 1 & $-$0.500 & -- \\" in table.latex()
+    assert r"b & 1 & $-$0.500 & -- \\" in latex_table(table)
 
 
 def test_a_matrix_keeps_properties_that_are_named_like_bounds():
@@ -43,7 +46,7 @@ def test_a_matrix_keeps_properties_that_are_named_like_bounds():
     ],
 )
 def test_names_stay_text_in_latex(name, escaped):
-    assert f"\n{escaped} & 1 \\\\\n" in table_of(spec=[name], seeds=[1]).latex()
+    assert f"\n{escaped} & 1 \\\\\n" in latex_table(table_of(spec=[name], seeds=[1]))
 
 
 def test_numbers_keep_three_digits():
@@ -57,3 +60,21 @@ def test_shares_have_two_decimals_and_counts_none():
 
 def test_the_order_of_a_sum_does_not_decide_a_tie():
     assert len({number(1.535 + error) for error in (-1e-15, 0, 1e-15)}) == 1
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_wide_long_and_awkward_tables_compile_and_fit_the_page(tmp_path):
+    names = ['größe γ ρ² 編碼器 "x"', "runs/" * 30, "W" * 40, *map("relu-{}".format, range(120))]
+    wide = table_of(spec=names, **{f"dynamics_awareness_{n}": -0.123 for n in range(15)})
+    prose = table_of(
+        claim=["Some words. " * 8] * 9, verdict="not reproduced", evidence="It leads by 1. " * 80
+    )
+    methods = latex_paragraph(f"With n_step=3 and 95%, `probe compare {names[1]} --env a_b` repeats it.")
+    body = "\n".join([latex_table(wide), latex_table(prose), methods])
+    (tmp_path / "paper.tex").write_text(
+        "\\documentclass{article}\\usepackage{booktabs}\\begin{document}\n" + body + "\\end{document}",
+        encoding="utf-8",
+    )
+    done = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0 and b"Overfull" not in done.stdout, done.stdout.decode()[-2000:]
+    assert body.count("$-$0.123") == 15 * len(names)

@@ -37,7 +37,7 @@ def test_ctrl_c_leaves_a_table_of_what_was_stored(study, ctrl_c_after, stored):
 
 def test_parts_merge_into_the_whole_and_nothing_is_done_twice(probe, study):
     assert study().code == 0
-    assert "Transplant report" in Path("analysis/report.html").read_text()
+    assert "Does Rainbow learn faster" in Path("analysis/report.html").read_text()
     assert len(table := pd.read_csv("analysis/runs.csv")) == 2 + 4
     assert table.loc[table["kind"] == "transplant", "auc_ratio"].notna().all()
     for part in (1, 2):

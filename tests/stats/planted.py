@@ -58,12 +58,6 @@ def one_apart(seed, slope):
     return cases_of(table)
 
 
-def seeds_of_specs(random, spread, specs=14, seeds=3):
-    """Equal specs, whose standard deviations differ by a factor of exp(`spread`) as a rule."""
-    sizes = np.exp(spread * random.normal(size=specs))
-    return {f"s{n}": size * random.normal(size=seeds) for n, size in enumerate(sizes)}
-
-
 def drifting_runs(seed, effect=0.0, runs=6, steps=10):
     """probe's table for the checkpoints of two specs. A property and a score both grow, each by itself."""
     random, step = np.random.default_rng(seed), np.arange(steps)

@@ -1,11 +1,12 @@
 """Small transfer tables, written out by hand."""
 
 import pandas as pd
+from report.simulated import in_maze
 
 from probe.stats.cases import Columns
-from probe.stats.choices import Choices
+from probe.stats.selection import Choices
 from probe.store.results_reader import tidy_tables
-from probe.store.run_tables import maze_runs
+from probe.store.run_tables import tidy_runs
 
 
 def runs(name, scores, **columns):
@@ -19,14 +20,14 @@ def runs(name, scores, **columns):
         "activation": spec.removeprefix("scratch-").split("-")[0],
         "kind": kind,
         "head": "nonlinear",
-        "encoder": "trained" if kind == "scratch" else "frozen",
+        "adapter": "trained" if kind == "scratch" else "frozen",
         "steps": 100_000,
         "seed": int(seed),
         "row": 0,
         "col": ranks,
         "rank": ranks,
         "step_size": 1e-3,
-        "auc": pd.Series(scores, dtype=float),
+        "score": pd.Series(scores, dtype=float),
         "error": None,
         "curve": None,
     }
@@ -34,7 +35,7 @@ def runs(name, scores, **columns):
 
 
 def table(*parts):
-    return maze_runs(pd.concat(parts, ignore_index=True))
+    return tidy_runs(in_maze(pd.concat(parts, ignore_index=True)))
 
 
 def tables(*parts, n_goals=3):
@@ -42,7 +43,7 @@ def tables(*parts, n_goals=3):
     all_runs = table(*parts)
     measured = all_runs[all_runs["kind"] == "representation"].drop_duplicates("name")
     measured = measured[["name", "spec", "activation"]].assign(sparsity=range(len(measured)))
-    return tidy_tables(measured, [all_runs], goals=pd.DataFrame({"rank": range(n_goals)}))
+    return tidy_tables(measured, all_runs, goals=pd.DataFrame({"rank": range(n_goals)}))
 
 
 def selected(found):

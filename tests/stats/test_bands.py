@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from report.simulated import in_maze
 
-from probe.stats.bands import is_even_draw
-from probe.stats.scoreboard import Scoreboard
-from probe.store.run_tables import maze_runs
+from probe.stats.scoreboard import Scoreboard, is_even_draw
+from probe.store.run_tables import tidy_runs
 from probe.tasks.goals import drawn_goals
 from probe.tasks.maze import thesis_maze
 
@@ -21,13 +21,13 @@ def ranks_of(name, count):
 
 def board_of(ranks):
     """Each run scores a tenth of its goal's rank."""
-    settings = {"kind": "representation", "head": "nonlinear", "encoder": "frozen", "steps": 100}
+    settings = {"kind": "representation", "head": "nonlinear", "adapter": "frozen", "steps": 100}
     rows = [
-        {"name": name, "spec": name[0], "activation": "relu", "rank": rank, "auc": rank / 10, **settings}
+        {"name": name, "spec": name[0], "activation": "relu", "rank": rank, "score": rank / 10, **settings}
         for name, own in ranks.items()
         for rank in own
     ]
-    runs = maze_runs(pd.DataFrame(rows).assign(seed=0, step_size=1e-3))
+    runs = tidy_runs(in_maze(pd.DataFrame(rows).assign(seed=0, step_size=1e-3, row=0, col=0)))
     return Scoreboard(pd.DataFrame(), runs, runs["protocol"].iloc[0], range(173))
 
 

@@ -1,11 +1,10 @@
-"""Seeded studies with a known truth. benchmarks/calibration.py measures the same rates more finely."""
+"""Seeded studies with a known truth. analysis/calibration measures the same rates more finely."""
 
 import numpy as np
 import pytest
 from scipy import stats
 from stats.planted import PEAK, inverted_u, nothing, planted, plateau, saturating, simpson
 
-from probe.stats.comparisons import interquartile_mean
 from probe.stats.correlation import correlation
 from probe.stats.curves import find_peak, fit_curve
 from probe.stats.regression import polynomial, slope_within_groups
@@ -50,13 +49,6 @@ def test_correlation_intervals_cover(null_studies):
 
 def test_slope_intervals_cover_a_real_slope():
     assert 0.91 <= coverage([polynomial(*data).term for data in studies(lambda x: 2 * x, 100)], 2) <= 0.99
-
-
-def test_the_interquartile_means_interval_covers_although_a_seed_lifts_all_its_goals():
-    rng = np.random.default_rng(0)
-    goals = np.linspace(-1, 1, 20)
-    draws = (goals + rng.normal(0, 1, (5, 1)) + rng.normal(0, 0.5, (5, 20)) for _ in range(200))
-    assert 0.90 <= coverage(map(interquartile_mean, draws), 0) <= 0.98
 
 
 def test_an_inverted_u_is_found_where_pearson_sees_nothing():

@@ -6,8 +6,8 @@ import pytest
 from stats.planted import drifting_runs
 
 from probe.errors import ProbeError
+from probe.report.figures.series import band_over_runs
 from probe.stats.cases import Columns, choose_cases, series_of
-from probe.stats.profiles import band_over_runs
 from probe.stats.relations import relate_all
 from probe.stats.user_scores import join_scores
 

@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from statsmodels.stats.multitest import multipletests
 
-from probe.stats.intervals import blocks, holm, jackknife_interval, mean_interval, varies
-from probe.stats.shrinkage import Mean
+from probe.stats.intervals import blocks, jackknife_interval, mean_interval, varies, welch_interval
+from probe.stats.relations import holm
 
 FIRST, SECOND = np.array([7.0, 9.5, 8.0, 3.0]), np.array([1.0, 2.0, 4.5])
 
@@ -18,14 +17,8 @@ def test_a_mean_has_scipys_t_interval():
     assert mean_interval(FIRST) == pytest.approx((6.875, *test.confidence_interval(), test.pvalue))
 
 
-def test_a_difference_has_scipys_welch_interval():
-    test = stats.ttest_ind(FIRST, SECOND, equal_var=False)
-    expected = (4.375, *test.confidence_interval(), test.pvalue)
-    assert Mean.of(FIRST).minus(Mean.of(SECOND)) == pytest.approx(expected)
-
-
 def test_one_value_has_no_interval():
-    for estimate in mean_interval(FIRST[:1]), Mean.of(FIRST[:1]).minus(Mean.of(np.zeros(3))):
+    for estimate in mean_interval(FIRST[:1]), welch_interval(7, [(nan, 0), (1, 2)]):
         assert estimate.value == 7 and isnan(estimate.low) and not estimate.significant
 
 
@@ -35,17 +28,18 @@ def test_the_jackknife_of_a_mean_counts_groups_not_rows():
     assert estimate == pytest.approx(mean_interval(FIRST))
 
 
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
-def test_holm_bounds_each_p_value_and_keeps_their_order(p_values):
-    raw, corrected = np.array(p_values), np.array(holm(p_values))
-    assert (raw <= corrected).all() and (corrected <= np.minimum(raw * len(raw), 1)).all()
-    assert (np.diff(corrected[raw.argsort()]) >= 0).all()
+def test_holm_skips_tests_not_made():
+    assert holm([nan, 0.04, 0.01, 0.03]) == pytest.approx([nan, 0.06, 0.03, 0.06], nan_ok=True)
 
 
-def test_holm_matches_statsmodels_and_skips_tests_not_made():
-    made = [0.04, 0.01, 0.6, 0.03, 0.01, 0.7]
-    corrected = holm([nan, *made])
-    assert isnan(corrected[0]) and corrected[1:] == pytest.approx(multipletests(made, method="holm")[1])
+def test_a_sum_of_variances_gets_scipys_welch_interval():
+    one, other = FIRST, SECOND
+    parts = [(values.var(ddof=1) / len(values), len(values) - 1) for values in (one, other)]
+    found, expected = (
+        welch_interval(one.mean() - other.mean(), parts),
+        stats.ttest_ind(one, other, equal_var=False),
+    )
+    assert found[1:] == pytest.approx([*expected.confidence_interval(), expected.pvalue])
 
 
 @given(st.lists(st.integers(0, 30), min_size=1), st.integers(1, 8))

@@ -5,20 +5,25 @@ from scipy import stats
 
 from probe.papers.tyo_lipton import paper_table
 from probe.stats.outcomes import Comparison, Lineage, difference, is_asymmetric, outcomes_of
-from probe.store.run_tables import RAINBOW_COLUMNS
+from probe.store.run_tables import NUMBERS, RAINBOW_NUMBERS, TEXT
 
 KRULL, BERZERK = "ALE/Krull-v5", "ALE/Berzerk-v5"
 SCRATCH = [10, 20, 30, 40, 50]
 
 
 def run(curve, env=KRULL, source=None, sd=1.0, **others):
-    row = dict.fromkeys(RAINBOW_COLUMNS) | {"env": env, "setup": "a", "steps": 100 * len(curve), "seed": 0}
+    row = dict.fromkeys([*TEXT, *NUMBERS, *RAINBOW_NUMBERS]) | {
+        "env": env,
+        "setup": "a",
+        "steps": 100 * len(curve),
+        "seed": 0,
+    }
     row |= {"evaluate_every": 100, "episodes": 10, "hidden_layers": 3, "kind": "scratch"}
     row |= {"learning_starts": 50, "frozen_noise": 0, "fingerprint": None if source else env}
     row |= {"curve": np.array(curve, float), "curve_sd": np.zeros(len(curve)) + sd}
     if source:
         row |= {"kind": "transplant", "source": source, "parent_spec": source, "layers": 3}
-        return row | {"encoder": "frozen", "parent": source, "parent_fingerprint": source} | others
+        return row | {"adapter": "frozen", "parent": source, "parent_fingerprint": source} | others
     return row | {"random": 5, "random_sd": 1, "random_games": 40} | others
 
 
@@ -162,3 +167,8 @@ def test_only_several_seeds_make_a_verdict_more_than_descriptive():
         "seen",
         "undecidable",
     }
+
+
+def test_the_order_of_the_rows_changes_no_outcome():
+    scratch, child = [run(SCRATCH), run(SCRATCH, seed=1, random=9)], run([25, 50], source=KRULL)
+    assert outcomes(*scratch, child)["relative_gain"] == outcomes(*scratch[::-1], child)["relative_gain"]

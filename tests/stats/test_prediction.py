@@ -5,7 +5,7 @@ from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 from sklearn.metrics import r2_score, root_mean_squared_error
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-from probe.stats.prediction import LEVEL, MEAN_VARIANCE, NOISE_VARIANCE, Forecaster, accuracy
+from probe.stats.reference import LEVEL, MEAN_VARIANCE, NOISE_VARIANCE, Forecaster, accuracy
 
 PROCESS = GaussianProcessRegressor(
     Matern(nu=1.5) + MEAN_VARIANCE + WhiteKernel(NOISE_VARIANCE), optimizer=None

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from stats.runs import board, cases, runs, table
 
 from probe.errors import ProbeError
-from probe.stats.scores import near_and_far, own_scores, ranked_protocols, relative_to_scratch, summarise_runs
+from probe.stats.scoreboard import step_size_choices
+from probe.stats.scores import near_and_far, own_scores, ranked_protocols, relative_to_scratch
 
 # Over both seeds, 1e-3 wins the first goal (7 to 6) and 1e-4 the second (5 to 3).
 SWEPT = (
@@ -54,7 +55,7 @@ def test_one_encoder_on_other_goals_does_not_cost_the_rest_theirs(rank):
     assert found.y.tolist() == [1, 2, 3, 4, 5] and "that most ran: relu-late-s0." in found.notes[0]
 
 
-@pytest.mark.parametrize("other", [{"head": "linear"}, {"encoder": "fine-tuned"}, {"steps": 500}])
+@pytest.mark.parametrize("other", [{"head": "linear"}, {"adapter": "fine-tuned"}, {"steps": 500}])
 def test_other_protocols_and_baselines_are_not_mixed_in(other):
     decoys = [runs(name, [0, 0], **other) for name in SEEDS] + [runs("scratch-relu-s0", [1])]
     assert scores(*SWEPT, *decoys).tolist() == own_scores(table(*SWEPT, *decoys), SEEDS).tolist() == [8, 4]
@@ -99,16 +100,9 @@ def test_neither_a_quick_trial_nor_one_encoders_longer_runs_displace_the_main_pr
     assert ranked_protocols(table(*five, *trial, runs("relu-late-s0", [9])))[0].endswith("-10000")
 
 
-def test_near_and_far_are_thirds_or_halves():
+def test_near_and_far_are_thirds():
     assert near_and_far(range(173)) == {"near": list(range(57)), "far": list(range(116, 173))}
-    assert near_and_far([9, 0, 4, 4], halves=True) == {"near": [0, 4], "far": [9]}
-    assert near_and_far([3]) == near_and_far([3], halves=True) == {"near": [3], "far": []}
-
-
-def test_the_summary_of_a_command_has_halves_and_a_ratio_of_means():
-    made = table(runs("relu-a-s0", [9, 5, 1, None], error=[None, None, None, "diverged"]))
-    (row,) = summarise_runs(made.assign(scratch=[6, 1, nan, 3])).to_numpy().tolist()
-    assert row == ["relu-a-s0", 1e-3, 4, 1, 5, 7, 1, 14 / 7]
+    assert near_and_far([3]) == {"near": [3], "far": []}
 
 
 def test_the_ratio_is_to_scratch_with_the_same_activation_and_head_at_its_best_step_size():
@@ -156,3 +150,23 @@ def test_outside_encoders_are_not_silently_taken_as_independent():
 def test_scratch_that_scored_nothing_is_named_as_the_cause():
     with pytest.raises(ProbeError, match="Scratch scored 0"):
         cases(runs("relu-none-s0", [9]), runs("scratch-relu-s0", [0]), target="relative_to_scratch")
+
+
+def test_a_failed_run_counts_as_the_lowest_score_as_it_does_in_a_ranking():
+    fragile = runs("relu-a-s0", [9, None], error=[None, "diverged"])
+    assert scores(fragile, runs("relu-b-s0", [7, 3])).tolist() == [6, 5]
+
+
+def test_choosing_the_step_size_on_other_seeds_removes_the_flattery():
+    sweep = {1e-2: [0, 0], 1e-3: [9, 5], 1e-4: [4, 8]}
+    parts = [runs(f"relu-a-s{n}", [both[n]], step_size=size) for size, both in sweep.items() for n in (0, 1)]
+    row = step_size_choices(board(*parts)).iloc[0]
+    assert (row["chosen_on_same_seeds"], row["chosen_on_other_seeds"]) == (7, 4.5)
+    assert (row["commonest_step_size"], row["share_at_grid_edge"]) == (1e-3, 0)
+    assert step_size_choices(board(*parts[2:])).loc[0, "share_at_grid_edge"] == 1
+    assert step_size_choices(board(*parts[:2])).empty
+
+
+def test_a_tie_is_no_win_for_the_edge_of_the_grid():
+    tied = (runs("relu-a-s0", [10], step_size=size) for size in (1e-2, 1e-3, 1e-4))
+    assert step_size_choices(board(*tied)).loc[0, "share_at_grid_edge"] == 0

@@ -1,1 +1,1 @@
-"""The figures. Each is a function from a section's `Evidence` to a `Drawn`, or to the reason why not."""
+"""The figures. Each is a function from its data to a `Drawn`, or to the reason why not."""

@@ -9,12 +9,11 @@ from matplotlib.colors import ListedColormap
 from matplotlib.image import AxesImage
 
 from probe.report.evidence import Evidence
-from probe.report.figures.style import SCORE, Drawn, canvas, in_order, panels, short
-from probe.stats.comparisons import on_more_goals
+from probe.report.figures.style import COLUMN, SCORE, Drawn, canvas, in_order, panels, short
 
 WALL, NOT_RUN = "#4a4a4a", "#f0f0f0"
 LARGEST_SIDE = 128
-MOST_MAPS = 6
+MOST_MAPS, _MOST_SPECS_NAMED = 6, 4
 NO_MAZE = "There is no maze in the results. `probe transfer --goals all` writes it."
 
 
@@ -23,17 +22,18 @@ def ranked_maze(evidence: Evidence) -> Drawn | str:
     if not _drawable(goals):
         return NO_MAZE
     height, width = _shape(goals)
-    cell = min(0.3, 6 / max(height, width))
-    figure = canvas(max(height * cell, 1.5) + 0.4, max(width * cell, 1.5) + 1.3)
+    cell = (COLUMN - 0.45) / max(height, width)
+    figure = canvas(max(height * cell, 1.5) + 0.45, COLUMN)
     axes = figure.subplots()
     image = _paint(axes, goals, goals, "rank", cmap="YlGnBu")
     if cell > 0.15:
         for row, col, rank in goals[["row", "col", "rank"]].to_numpy(int):
             ink = "white" if rank > 0.55 * goals["rank"].max() else "black"
-            axes.text(col, row, rank, ha="center", va="center", color=ink, size=25 * cell)
+            axes.text(col, row, rank, ha="center", va="center", color=ink, size=min(29 * cell, 8))
     axes.set(xlabel="column", ylabel="row")
     axes.locator_params(integer=True)
-    figure.colorbar(image, label="rank", shrink=0.8)
+    if cell <= 0.15:
+        figure.colorbar(image, label="rank", shrink=0.8)
     return Drawn(
         figure, "Every free cell is a goal, ranked by similarity to the training goal, which is rank 0."
     )
@@ -47,20 +47,20 @@ def transfer_map(evidence: Evidence) -> Drawn | str:
         return "`probe transfer --goals all` supplies the scores and the maze."
     cells_of = board.runs.drop_duplicates("task").set_index("task")[["row", "col"]]
     scores = board.learned.join(cells_of, on="task")
+    key = "spec" if scores["spec"].nunique() <= _MOST_SPECS_NAMED else "activation"
     shared = scores[scores["task"].isin(board.shared.columns)]
-    means = shared.groupby([evidence.panel_key, "row", "col"], as_index=False)["score"].mean()
-    activations = dict(board.learned[[evidence.panel_key, "activation"]].drop_duplicates().to_numpy())
+    means = shared.groupby([key, "row", "col"], as_index=False)["score"].mean()
+    activations = dict(board.learned[[key, "activation"]].drop_duplicates().to_numpy())
     order = in_order(activations.values())
     labels = sorted(activations, key=lambda label: (order.index(activations[label]), label))[:MOST_MAPS]
-    maps = [(label, means[means[evidence.panel_key] == label]) for label in labels]
-    caption = f"The mean score on each goal that all share, by {evidence.panel_key}."
-    further = on_more_goals(board).nlargest(MOST_MAPS - len(maps), "goals")["name"]
+    maps = [(label, means[means[key] == label]) for label in labels]
+    caption = f"The mean score on each goal that all share, by {key}."
+    ran = scores.groupby("name")["task"].nunique()
+    further = ran[ran > board.shared.shape[1]].nlargest(MOST_MAPS - len(maps)).index
     if len(further):
         maps += [(f"{name} alone", scores[scores["name"] == name]) for name in further]
         caption += " A representation that ran on more goals has a map of its own."
     figure, all_axes = panels(len(maps), height=2.0 if len(maps) in (3, 5, 6) else 2.8)
-    if len(maps) == 1:
-        figure.set_figwidth(3.8)
     shown = pd.concat(cells for _, cells in maps)["score"]
     limits = {"vmin": shown.min(), "vmax": max(shown.max(), shown.min() + 0.1)}
     for axes, (label, cells) in zip(all_axes, maps, strict=True):

@@ -15,7 +15,6 @@ from probe.stats.cases import Cases, strata_of
 from probe.stats.correlation import MIN_POINTS, correlation_matrix
 from probe.stats.intervals import MIN_GROUPS, varies
 from probe.stats.models import YARDSTICK
-from probe.stats.profiles import property_means
 from probe.stats.relations import Relation, relate
 
 NOT_MEASURED = "There are no properties. Run `probe measure`."
@@ -57,9 +56,9 @@ def transfer_by_property(evidence: PropertyEvidence) -> Drawn | str:
         logs = table[[LOG_INTERFERENCE]].reset_index(drop=True)
         cases = replace(cases, properties=cases.properties.join(logs))
         relations = relations | {LOG_INTERFERENCE: relate(cases, LOG_INTERFERENCE)}
-    columns = min(len(names), 3)
+    columns = min(len(names), 3 if len(names) <= 9 else 4)
     rows = ceil(len(names) / columns)
-    figure = style.canvas(2.6 * rows + 0.4)
+    figure = style.canvas(min(2.6 * rows + 0.4, 9), style.COLUMN if columns == 1 else style.WIDTH)
     grid = figure.add_gridspec(2 * rows, columns, height_ratios=[5, 1] * rows)
     # Among a handful, stars on three would mark nearly all.
     best = np.argsort(-cases.y, kind="stable")[: 3 if len(cases.y) > 5 else 0]
@@ -71,12 +70,12 @@ def transfer_by_property(evidence: PropertyEvidence) -> Drawn | str:
         x = cases.properties[name].to_numpy()
         style.scatter(axes, x, cases.y, hues, size=14 if len(x) > 30 else 28)
         axes.plot(x[best], cases.y[best], zorder=5, **_STAR)
-        _draw_fit(axes, relations[name])
+        _draw_fit(axes, relations[name], cases.y)
         axes.tick_params(labelbottom=False, labelleft=column == 0)
         axes.set_ylabel(_score_label(cases) if column == 0 else "")
         _histogram(figure.add_subplot(grid[2 * row + 1, column], sharex=axes), name, x, hues)
-    if first and np.ptp(cases.y):  # a wide band must not flatten the points
-        first.set_ylim(cases.y.min() - 0.1 * np.ptp(cases.y), cases.y.max() + 0.1 * np.ptp(cases.y))
+    if first and np.ptp(cases.y):  # a spline that overshoots must not flatten the points
+        first.set_ylim(cases.y.min() - 0.05 * np.ptp(cases.y), cases.y.max() + 0.05 * np.ptp(cases.y))
 
     curves = [relation.curve for relation in analysis.relations.values() if relation.curve]
     keys = style.activation_keys(hues)
@@ -88,19 +87,20 @@ def transfer_by_property(evidence: PropertyEvidence) -> Drawn | str:
     caption = "One point per representation, with a histogram of the property below."
     if any(curve.margin is not None for curve in curves):
         caption += (
-            f" The band is the spline's interval over {cases.unit}, and a dotted line marks a clear optimum."
+            f" The band is the spline's interval over {cases.unit}, cut at the range of the scores. "
+            "A dotted line marks any clear optimum."
         )
     elif curves:
         caption += f" With so few {cases.unit} the spline only guides the eye."
     return Drawn(figure, caption + remark)
 
 
-def _draw_fit(axes: Axes, relation: Relation) -> None:
+def _draw_fit(axes: Axes, relation: Relation, scores: np.ndarray) -> None:
     curve, spearman = relation.curve, relation.correlations["spearman"]
     if curve:
         axes.plot(curve.x, curve.y, color=INK)
         if curve.margin is not None:
-            band = curve.y - curve.margin, curve.y + curve.margin
+            band = np.clip([curve.y - curve.margin, curve.y + curve.margin], scores.min(), scores.max())
             axes.fill_between(curve.x, *band, color=INK, alpha=0.13, linewidth=0)
     if relation.optimum:
         axes.axvline(relation.optimum.value, color=INK, linestyle=":", linewidth=1)
@@ -138,16 +138,14 @@ def compared_specs(evidence: PropertyEvidence) -> Drawn | str:
     figure, all_axes = style.panels(len(names), height=0.22 * len(specs) + 0.65, sharey=True)
     for axes, name in zip(all_axes, names, strict=True):
         style.scatter(axes, table[name].to_numpy(), at, table["activation"].to_numpy(), size=24)
-        means = property_means(table, name).reindex(specs)
-        rows = np.arange(len(specs))
-        axes.hlines(rows + 0.3, means["mean_low"], means["mean_high"], color=INK, linewidth=0.8)
         if len(table) > len(specs):
-            axes.plot(means["mean"], rows + 0.3, "|", color=INK, markersize=5)
+            means = table.groupby("spec")[name].mean().reindex(specs)
+            axes.plot(means, range(len(specs)), "|", color=INK, markersize=9)
         axes.set_xlabel(style.short(name))
         axes.locator_params(axis="x", nbins=3)
         style.label_rows(axes, specs)
     style.add_legend(figure, style.activation_keys(table["activation"]))
-    means_note = " Below the seeds is their mean, with its interval." if len(table) > len(specs) else ""
+    means_note = " A stroke marks the mean of a spec's seeds." if len(table) > len(specs) else ""
     unit = "representation" if len(evidence.latest) == len(evidence.table) else "run, at its last checkpoint"
     return Drawn(figure, f"One point per {unit}.{means_note}{choice}{remark}")
 
@@ -191,7 +189,8 @@ def property_pairs(evidence: PropertyEvidence) -> Drawn | str:
     if len(table) < MIN_POINTS:
         return TOO_FEW
     side, matrix = len(names) - 1, correlation_matrix(table[names])
-    figure = style.canvas(min(style.WIDTH, 1.4 * side + 1.5), min(style.WIDTH, 1.4 * side + 1.5))
+    inches = style.COLUMN if side == 1 else style.WIDTH
+    figure = style.canvas(inches, inches)
     grid = figure.subplots(side, side, sharex="col", sharey="row", squeeze=False)
     for (row, column), axes in np.ndenumerate(grid):
         if column > row:

@@ -1,19 +1,25 @@
-"""Properties along an axis: over the checkpoints of training runs, and through a network's layers."""
+"""Properties along an axis: over training, and through a network's layers."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
+from probe.report.evidence import Evidence
 from probe.report.figures import style
 from probe.report.figures.style import MOST_PANELS, Drawn
 from probe.report.measured import MOST_COLOURS, PropertyEvidence
-from probe.stats.profiles import band_over_runs
+from probe.stats.cases import property_columns, strata_of
 
 _MOST_MARKED = 15
 _MOST_SPECS = 60
+NO_HISTORY = "There is no training history. Run `probe train`, then `probe measure`."
+_SAVE: dict[str, Any] = {"marker": "o", "markersize": 2.5, "color": "black", "linestyle": ""}
 
 
 def _draw_bands(rows: pd.DataFrame, along: str, names: Sequence[str]) -> tuple[Figure, list[Axes], str]:
@@ -88,3 +94,64 @@ def by_depth(evidence: PropertyEvidence) -> Drawn | str:
     if len(evidence.latest) < len(evidence.table):
         caption += " Each run is shown at its last checkpoint."
     return Drawn(figure, caption)
+
+
+def band_over_runs(rows: pd.DataFrame, along: str, name: str) -> pd.DataFrame:
+    """By the values of `along`, the `mean`, `min` and `max` of `name` over the runs, which `series` names.
+
+    Runs are seldom saved at the very same steps, so each is interpolated within its own range.
+    """
+    runs = rows.pivot_table(name, along, "series").interpolate(method="index", limit_area="inside")
+    return pd.DataFrame({"mean": runs.mean(axis=1), "min": runs.min(axis=1), "max": runs.max(axis=1)})
+
+
+def properties_over_training(evidence: Evidence) -> Drawn | str:
+    names = property_columns(evidence.selection.tables.training.drop(columns="return"))[:MOST_PANELS]
+    training, names, remark = style.as_drawn(evidence.selection.tables.training, names)
+    if not names:
+        return NO_HISTORY
+    figure, all_axes = style.panels(len(names), height=1.9)
+    for axes, name in zip(all_axes, names, strict=True):
+        keys = _histories(axes, training, evidence.board.representations, name)
+        axes.set_title(style.short(name))
+    style.add_legend(figure, keys)
+    return Drawn(figure, f"One line per representation. `probe train --full` goes on past the save.{remark}")
+
+
+def training_curves(evidence: Evidence) -> Drawn | str:
+    if evidence.selection.tables.training["return"].isna().all():
+        return NO_HISTORY
+    figure, (axes,) = style.panels(1, height=2.4)
+    style.add_legend(
+        figure, _histories(axes, evidence.selection.tables.training, evidence.board.representations, "return")
+    )
+    axes.set_ylabel("share of episodes solved")
+    return Drawn(figure, "Return on the training goal, one line per representation.")
+
+
+def _histories(
+    axes: Axes, training: pd.DataFrame, representations: pd.DataFrame, column: str
+) -> list[Line2D]:
+    history = training.assign(activation=strata_of(training))
+    logged = history.dropna(subset=column).sort_values(["name", "step"])
+    starts = np.flatnonzero(~logged["name"].duplicated())
+    lines = np.split(logged[["step", column]].to_numpy(), starts[1:])
+    shades = [style.colour(activation) for activation in logged["activation"].iloc[starts]]
+    crowded = len(lines) > 30
+    alpha, width = (0.35, 0.6) if crowded else (0.85, 1)
+    axes.add_collection(
+        LineCollection(lines, colors=shades, alpha=alpha, linewidths=width, rasterized=len(lines) > 2000)
+    )
+    saved = _at_save(logged, representations)
+    axes.plot(saved["step"], saved[column], **_SAVE)
+    axes.autoscale()
+    style.steps_axis(axes, "training steps")
+    keys = style.activation_keys(history["activation"], lines=True)
+    return [*keys, style.key("saved", **_SAVE)] if len(saved) else keys
+
+
+def _at_save(history: pd.DataFrame, representations: pd.DataFrame) -> pd.DataFrame:
+    if "saved_at" not in representations:
+        return history.iloc[:0]
+    saved_at = representations.drop_duplicates("name").set_index("name")["saved_at"]
+    return history[history["step"] == history["name"].map(saved_at)]

@@ -1,12 +1,16 @@
-"""What every figure shares: sizes, colours, legends."""
+"""What every figure shares: sizes, colours, legends, and the way to its files."""
 
+import io
+import warnings
 import zlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import cycle
 from math import ceil
-from typing import Any
+from typing import Any, TypeVar
 
+import matplotlib.style
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -15,10 +19,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from probe.stats.cases import NO_STRATUM
-from probe.stats.outcomes import Lineage
-from probe.tasks.names import short_name
 
-WIDTH = 7.0  # inches: the text width of a two-column paper
+COLUMN, WIDTH = 3.25, 6.75  # inches: one column of a two-column paper, and both
+DPI, FORMATS = 200, ["png", "pdf"]
+Shown = TypeVar("Shown")
 SCORE = "transfer score"
 INK = "#222222"
 MOST_PANELS = 24
@@ -116,12 +120,6 @@ def as_drawn(table: pd.DataFrame, names: Sequence[str]) -> tuple[pd.DataFrame, l
     return table.assign(**{LOG_INTERFERENCE: np.log10(raw.where(raw > 0))}), drawn, remark
 
 
-def game_label(source: str, lineage: Lineage) -> str:
-    """An imported parent's name is not an environment's."""
-    known = {*lineage.table["env"], *lineage.table["source"].dropna()}
-    return short(short_name(source) if source in known else source, 24)
-
-
 def canvas(height: float, width: float = WIDTH) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
@@ -129,7 +127,7 @@ def canvas(height: float, width: float = WIDTH) -> Figure:
 def panels(n: int, columns: int = 3, height: float = 2.1, **sharing: Any) -> tuple[Figure, list[Axes]]:
     columns = 2 if n == 4 and columns == 3 else min(n, columns)
     rows = ceil(n / columns)
-    figure = canvas(rows * height + 0.4)
+    figure = canvas(rows * height + 0.4, COLUMN if n == 1 else WIDTH)
     axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for unused in axes[n:]:
         unused.remove()
@@ -151,7 +149,8 @@ def activation_keys(activations: Iterable[str], lines: bool = False) -> list[Lin
 def add_legend(figure: Figure, keys: Sequence[Line2D]) -> None:
     if keys:
         longest = max(len(str(one.get_label())) for one in keys)
-        figure.legend(handles=keys, loc="outside upper center", ncols=min(len(keys), 6, 110 // (longest + 7)))
+        columns = max(int(16 * figure.get_figwidth()) // (longest + 7), 1)
+        figure.legend(handles=keys, loc="outside upper center", ncols=min(len(keys), 6, columns))
 
 
 def steps_axis(axes: Axes, label: str) -> None:
@@ -170,15 +169,69 @@ def scatter(axes: Axes, x: np.ndarray, y: np.ndarray, activations: np.ndarray, s
             s=size / 3 if crowded else size,
             alpha=0.75,
             linewidths=0,
-            rasterized=crowded,
+            rasterized=len(x) > 5000,  # as vectors, they would stall a PDF viewer
             **marks,
         )
 
 
-def label_rows(axes: Axes, names: Sequence[str]) -> None:
+def label_rows(axes: Axes, names: Sequence[str], most: int = 32) -> None:
     """Name the rows of a horizontal plot, from the top."""
-    axes.set_yticks(range(len(names)), [short(name) for name in names])
+    axes.set_yticks(range(len(names)), [short(name, most) for name in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x", color="#e6e6e6")
     axes.set_axisbelow(True)
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """A figure as its files, by their suffix. One that was left out has none."""
+
+    slug: str
+    title: str
+    caption: str  # for a figure that was left out, the reason
+    files: dict[str, bytes] = field(default_factory=dict)
+    inches: float = 0
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """From the defaults, so that a user's matplotlibrc (usetex, say) cannot reinterpret names."""
+    with matplotlib.style.context(["default", RC]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def render_figures(
+    evidence: Shown, catalogue: Mapping[str, tuple[str, Callable[[Shown], Drawn | str]]]
+) -> list[Rendered]:
+    """`catalogue` has, by slug, a title and a function that gives the figure or the reason why there is none.
+
+    An empty reason says that the figure does not apply, and need not be missed.
+    """
+    figures = []
+    for slug, (title, draw) in catalogue.items():
+        with house_style():
+            drawn = draw(evidence)
+            if isinstance(drawn, str):
+                rendered = Rendered(slug, title, drawn)
+            else:
+                rendered = Rendered(slug, title, drawn.caption, _save(drawn), drawn.figure.get_figwidth())
+        if rendered.caption:
+            figures.append(rendered)
+    return figures
+
+
+def _save(drawn: Drawn) -> dict[str, bytes]:
+    # With a layout engine attached, every save lays out and draws twice.
+    engine = drawn.figure.get_layout_engine()
+    if engine:
+        engine.execute(drawn.figure)
+    drawn.figure.set_layout_engine(None)
+    files = {}
+    for suffix in FORMATS:
+        buffer = io.BytesIO()
+        # With no date, the same tables give the same bytes.
+        drawn.figure.savefig(buffer, format=suffix, dpi=DPI, metadata={"CreationDate": None})
+        files[suffix] = buffer.getvalue()
+    return files

@@ -1,1 +1,0 @@
-"""Which cheap scores predict transfer? analysis/predictors/README.md describes the study."""

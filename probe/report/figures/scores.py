@@ -1,0 +1,204 @@
+"""Figures of transfer scores."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from probe.constants import BASELINES, CLONE, SCRATCH
+from probe.report.evidence import Evidence
+from probe.report.figures import style
+from probe.report.figures.style import BASELINE_LINES, INK, SCORE, Drawn
+from probe.stats.ranking import Ranking
+from probe.stats.scoreboard import Scoreboard
+
+NO_RUNS = "There are no transfer scores to compare. Run `probe transfer --goals all`."
+MOST_ROWS = 50
+_MOST_RANKED, _MOST_CURVES, _MOST_POINTS, _LONGEST_NAME = 16, 5, 35, 22
+_BASELINE_MARK: dict[str, Any] = {"color": "#777777", "marker": "D", "markerfacecolor": "white"}
+_LINES = [("-", "o"), ((0, (4, 1)), "s"), ((0, (1, 1)), "^"), ((0, (4, 1, 1, 1)), "D")]
+
+
+Rows = Sequence[Mapping[str, Any]]  # of a ranking, as `--json` gives them
+
+
+def _best(rows: Rows, most: int) -> tuple[Rows, str]:
+    """The best encoders and the best baseline of each kind, with what a caption must then add."""
+    encoders = [row for row in rows if row["kind"] not in BASELINES]
+    baselines = {row["kind"]: row for row in reversed(rows) if row["kind"] in BASELINES}
+    shown = [row for row in rows if row in encoders[:most] or row in baselines.values()]
+    return shown, f" These are {len(shown)} of the {len(rows)} rows." * (len(shown) < len(rows))
+
+
+def ranking(rows: Rows) -> Drawn | str:
+    """Each row's score, with its interval."""
+    rows = [row for row in rows if row["score"] is not None]
+    if not rows:
+        return "No row has a score."
+    rows, remark = (rows, "") if len(rows) <= _MOST_RANKED + 4 else _best(rows, _MOST_RANKED)
+    figure = style.canvas(0.19 * len(rows) + 0.7, style.COLUMN)
+    axes = figure.subplots()
+    for place, row in enumerate(rows):
+        marks = _BASELINE_MARK if row["kind"] in BASELINES else style.look("relu")
+        axes.plot(row["score_interval"] or [np.nan] * 2, [place, place], color=marks["color"])
+        axes.plot(row["score"], place, **marks)
+    style.label_rows(axes, [row["name"] for row in rows], _LONGEST_NAME)
+    axes.set_xlabel("score")
+    axes.locator_params(axis="x", nbins=4)
+    caption = "Each row's score, best first."
+    if any(row["kind"] in BASELINES for row in rows):
+        caption += " Baselines are grey."
+    if any(row["score_interval"] for row in rows):
+        caption += " A bar is a 95% interval, and two rows can clearly differ although their bars overlap."
+    return Drawn(figure, caption + remark)
+
+
+def _curve_points(runs: pd.DataFrame) -> pd.DataFrame:
+    """Runs by points. As with its score, a failed run counts as the lowest."""
+    curves = runs["curve"].dropna()
+    if len(curves) and isinstance(curves.iloc[0], str):
+        curves = curves.map(lambda text: np.array(text.split(), float))
+    points = pd.DataFrame(list(curves), curves.index).reindex(runs.index)
+    return points.fillna(points.groupby(runs["env"]).transform("min"))
+
+
+def learning_curves(ranking: Ranking, rows: Rows) -> Drawn | str:
+    """The best rows' mean returns over their runs' steps, each point estimated as a score is."""
+    rows, remark = _best([row for row in rows if row["name"] in ranking.rows], _MOST_CURVES)
+    points = _curve_points(pd.concat(row.runs for row in ranking.rows.values()))
+    if points.empty or not rows or ranking.runs["learner"].iloc[0] == CLONE:  # its curve is not over time
+        return ""
+    standings = [ranking.standings_of(points[point]) for point in points]
+    steps = np.linspace(0, ranking.runs["steps"].iloc[0], len(standings) + 1)[1:]
+    looks = style.looks_of(row["name"] for row in rows if row["kind"] not in BASELINES)
+    figure, keys, has_bands = style.canvas(2.3 + 0.09 * len(rows), style.COLUMN), [], False
+    axes = figure.subplots()
+    for row in rows:
+        name = row["name"]
+        line = BASELINE_LINES.get(row["kind"]) or looks[name] | {"markevery": 0.2, "markersize": 3}
+        curve = np.array([[one.scores[name].value, *one.score_interval(name)] for one in standings])
+        if len(ranking.envs) == 1:
+            curve = curve.clip(points.min(axis=None), points.max(axis=None))
+        axes.plot(steps, curve[:, 0], **line)
+        axes.fill_between(steps, curve[:, 1], curve[:, 2], color=line["color"], alpha=0.15, linewidth=0)
+        has_bands |= bool(np.isfinite(curve).all())
+        keys.append(style.key(style.short(name, _LONGEST_NAME - 2), **line))
+    style.steps_axis(axes, "steps")
+    axes.set_ylabel(
+        "share of episodes solved" if ranking.in_maze else "scaled " * (len(ranking.envs) > 1) + "return"
+    )
+    style.add_legend(figure, keys)
+    bands = " A band is a 95% interval, cut at the range of single runs." if has_bands else ""
+    return Drawn(figure, f"The mean return while learning.{bands}{remark}")
+
+
+def _rank_profiles(board: Scoreboard) -> tuple[pd.DataFrame, int]:
+    """Each spec's mean score by rank on the shared goals, and how many ranks were averaged into one point."""
+    scores, width = board.shared_scores, 1
+    if scores["rank"].nunique() > _MOST_POINTS:
+        width = int(np.ceil((scores["rank"].max() - scores["rank"].min() + 1) / _MOST_POINTS))
+    keys = ["kind", "learned", "activation", "spec", (scores["rank"] // width).rename("bin")]
+    return scores.groupby(keys)[["rank", "score"]].mean().reset_index(), width
+
+
+def transfer_by_rank(evidence: Evidence) -> Drawn | str:
+    if evidence.board.shared.empty or not evidence.board.ranks:
+        return NO_RUNS
+    profiles, width = _rank_profiles(evidence.board)
+    learned = profiles[profiles["learned"]]
+    activations = style.in_order(learned["activation"])[:6]
+    figure, all_axes = style.panels(len(activations), height=3.2, sharey=True, sharex=True)
+    for axes, activation in zip(all_axes, activations, strict=True):
+        keys = _spec_lines(axes, learned[learned["activation"] == activation], activation)
+        rivals = evidence.board.learned.loc[evidence.board.learned["activation"] == activation, "rival"]
+        for kind, line in BASELINE_LINES.items():
+            matches = (profiles["activation"] == activation) | profiles["spec"].isin(rivals) | (kind == "raw")
+            own = (profiles["kind"] == kind) & matches
+            for _, points in profiles[own].groupby("spec"):
+                marker = "." if len(points) < 15 else ""
+                axes.plot(points["rank"], points["score"], marker=marker, zorder=4, **line)
+            if own.any():
+                keys.append(style.key(kind, **line))
+        axes.set(title=style.short(activation), xlabel="goal rank (0 is most similar)")
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+        axes.legend(
+            handles=keys,
+            loc="upper center",
+            bbox_to_anchor=(0.5, -0.2),
+            ncols=2 if len(activations) < 3 else 1,
+        )
+    all_axes[0].set_ylabel(SCORE)
+    all_axes[0].set_ylim(min(0, profiles["score"].min()), max(1.05 * profiles["score"].max(), 1))
+    caption = "Each line is a spec's or a baseline's mean over its seeds, on the goals that all specs share."
+    if width > 1:
+        caption += f" Each point averages the goals among {width} neighbouring ranks."
+    return Drawn(figure, caption)
+
+
+def _spec_lines(axes: Axes, profiles: pd.DataFrame, activation: str) -> list[Line2D]:
+    """Every spec's line. Of many, only the best and the worst are named."""
+    order = list(profiles.groupby("spec")["score"].mean().sort_values(ascending=False).index)
+    named = order if len(order) <= len(_LINES) else [order[0], order[-1]]
+    looks = dict(zip(named, _LINES, strict=False))
+    keys = {}
+    for spec, points in profiles.groupby("spec"):
+        line: dict[str, Any] = {
+            "color": style.colour(activation),
+            "alpha": 0.35,
+            "linewidth": 0.7,
+            "marker": "." if len(points) < 2 else "",
+        }
+        if spec in looks:
+            dashes, marker = looks[spec]
+            line |= {
+                "alpha": 1,
+                "linewidth": 1.4,
+                "linestyle": dashes,
+                "marker": marker if len(points) < 15 else "",
+            }
+            keys[spec] = style.key(str(spec), **line)
+        axes.plot(points["rank"], points["score"], **line)
+    legend = [keys[spec] for spec in named]
+    if len(order) > len(named):
+        legend.append(
+            style.key(f"{len(order) - len(named)} between", color=style.colour(activation), alpha=0.35)
+        )
+    return legend
+
+
+def spread_by_spec(evidence: Evidence) -> Drawn | str:
+    scores = evidence.board.shared_scores
+    scores = scores[scores["learned"] | ((scores["kind"] == SCRATCH) & evidence.in_maze)]
+    if scores.empty:
+        return NO_RUNS
+    by_spec = scores.groupby("spec")
+    rows = by_spec.agg({"score": "median", "kind": "first", "activation": "first"})
+    rows = rows.sort_values("score", ascending=False, kind="stable")
+    caption = (
+        f"Scores over all seeds and shared {evidence.board.unit}, best median first. A box spans the "
+        "quartiles, and its whiskers reach up to 1.5 box lengths."
+    )
+    if len(rows) > MOST_ROWS:
+        rows = pd.concat([rows.head(MOST_ROWS // 2), rows.tail(MOST_ROWS // 2)])
+        caption += f" Only the best and the worst {MOST_ROWS // 2} specs are shown."
+    figure = style.canvas(0.16 * len(rows) + 1, style.COLUMN)
+    axes = figure.subplots()
+    drawn = axes.boxplot(
+        [by_spec.get_group(spec)["score"] for spec in rows.index],
+        positions=range(len(rows)),
+        orientation="horizontal",
+        widths=0.65,
+        patch_artist=True,
+        medianprops={"color": INK},
+        flierprops={"marker": ".", "markersize": 2, "markeredgecolor": "#777777"},
+    )
+    for box, kind, activation in zip(drawn["boxes"], rows["kind"], rows["activation"], strict=True):
+        shade = style.colour(activation)
+        box.set(facecolor="white" if kind == SCRATCH else (shade, 0.6), edgecolor=shade)
+    style.label_rows(axes, list(rows.index), _LONGEST_NAME)
+    axes.set_xlabel(SCORE)
+    style.add_legend(figure, style.activation_keys(rows["activation"], lines=True))
+    return Drawn(figure, caption)

@@ -1,0 +1,197 @@
+"""The page's section on Rainbow's parents and children, each set against its Scratch."""
+
+from collections.abc import Iterator
+from math import isfinite
+from typing import Any
+
+import pandas as pd
+
+from probe.constants import RAINBOW
+from probe.metrics import array_metrics
+from probe.report.figures import rainbow
+from probe.report.figures.style import render_figures
+from probe.report.section import Section
+from probe.report.tables import Table
+from probe.report.wording import number, with_interval
+from probe.stats.intervals import spread_out
+from probe.stats.outcomes import (
+    ESTIMATES,
+    Comparison,
+    Lineage,
+    above_random,
+    final_score,
+    is_asymmetric,
+    random_score,
+)
+from probe.store.text import counted, listed
+from probe.tasks.names import short_name
+
+_FIGURES = {
+    "matrix": ("AUC ratio by source and target", rainbow.ratio_matrix),
+    "gains": ("Relative gain by source and target", rainbow.gain_matrix),
+    "heads": ("New heads on frozen encoders", rainbow.new_head_curves),
+    "scratch": ("From scratch", rainbow.scratch_curves),
+}
+_LEGEND = (
+    "Scratch is the same learner with nothing transplanted. The AUC ratio is the area under a child's curve "
+    "of scores over that under Scratch's, for the same steps. The relative gain is the child's gain in area "
+    "over Scratch, as a share of Scratch's gain over a random policy."
+)
+_LONE_SEEDS = {
+    2: "on each side. Such intervals count only the spread between evaluation games. They describe these "
+    "particular runs: another seed could differ by far more.",
+    1: "on one side. It is taken to vary as the other side's seeds do, and if it varies more, the interval "
+    "is too narrow.",
+}
+
+
+def _cautions(lineage: Lineage) -> list[str]:
+    lone, sentences = [(len(one.runs), len(one.scratch)).count(1) for one in lineage.comparisons], []
+    for sides, consequence in _LONE_SEEDS.items():
+        found = lone.count(sides)
+        if found:
+            which = "every comparison" if found == len(lone) else f"{found} of the {len(lone)} comparisons"
+            sentences.append(f"In {which} there is a single seed {consequence}")
+    return sentences
+
+
+def _from_scratch(lineage: Lineage) -> Iterator[str]:
+    for runs in lineage.scratch_groups:
+        run, lead, verdict = runs.iloc[0], above_random(runs), "not clearly above"
+        if lead.significant:
+            verdict = "clearly above" if lead.value > 0 else "clearly below"
+        yield (
+            f"After {run['steps']:,.0f} steps, {run['spec']} scores {number(final_score(runs).value)}: "
+            f"{verdict} a random policy's {number(run['random'])}, a lead of {with_interval(lead)}."
+        )
+
+
+def _named(comparison: Comparison) -> str:
+    run = comparison.runs.iloc[0]
+    return f"{run['family']} to {short_name(run['env'])} ({run['treatment']})"
+
+
+def _children(lineage: Lineage) -> Iterator[str]:
+    everyone = lineage.comparisons
+    for word, sign in (("better", 1), ("worse", -1)) if everyone else ():
+        clear = [one for one in everyone if one.gain.significant and sign * one.gain.value > 0]
+        sentence = (
+            f"{len(clear)} of {counted(len(everyone), 'conditions')} learned clearly {word} than Scratch."
+        )
+        rated = [one for one in clear if isfinite(one.auc_ratio.value)]
+        if rated:
+            most = max(rated, key=lambda one: abs(one.auc_ratio.value - 1))
+            sentence += (
+                f" The furthest is {_named(most)}, with an AUC ratio of {with_interval(most.auc_ratio)}."
+            )
+        yield sentence
+    pairs = lineage.reversed_pairs
+    if pairs:
+        found = sum(is_asymmetric(*pair) for pair in pairs)
+        yield f"Transfer is clearly asymmetric in {found} of {counted(len(pairs), 'pairs')} of directions."
+    for one in everyone:
+        saved = one.savings()["samples_saved"]
+        if isfinite(saved):
+            share = f"{abs(saved):.0%} {'fewer' if saved >= 0 else 'more'}"
+            yield (
+                f"{_named(one)} took {share} samples than Scratch to reach Scratch's final level. "
+                "That figure has no interval, so it may be chance."
+            )
+    unmatched = len(lineage.conditions) - len(everyone)
+    if unmatched:
+        yield (
+            f"No Scratch run has the settings of {counted(unmatched, 'conditions')}. "
+            "Repeat `probe transplant` with --baselines."
+        )
+
+
+def _scratch_row(runs: pd.DataFrame) -> dict[str, Any]:
+    run = runs.iloc[0]
+    scores = spread_out("final", final_score(runs)) | spread_out("random", random_score(runs))
+    size = {"spec": run["spec"], "env": run["env"], "steps": run["steps"], "seeds": len(runs)}
+    return size | scores | spread_out("above_random", above_random(runs))
+
+
+def _child_row(runs: pd.DataFrame, comparison: Comparison | None) -> dict[str, Any]:
+    run = runs.iloc[0]
+    row = {"parent": run["family"], "target": short_name(run["env"]), "treatment": run["treatment"]}
+    row |= {"steps": run["steps"], "seeds": len(runs)} | spread_out("final", final_score(runs))
+    if comparison:
+        for name in ESTIMATES:
+            row |= spread_out(name, getattr(comparison, name))
+        row |= comparison.savings()
+    return row
+
+
+def _pair_row(there: Comparison, back: Comparison) -> dict[str, Any]:
+    run = there.runs.iloc[0]
+    row = {
+        "first": short_name(run["source"]),
+        "second": short_name(run["env"]),
+        "treatment": run["treatment"],
+    }
+    for way, one in (("there", there), ("back", back)):
+        row |= spread_out(f"ratio_{way}", one.auc_ratio) | spread_out(f"gain_{way}", one.relative_gain)
+    return row | {"asymmetric": "yes" if is_asymmetric(there, back) else "not clearly"}
+
+
+def _cuts(lineage: Lineage) -> pd.DataFrame:
+    if lineage.children.empty:
+        return pd.DataFrame()
+    names = [one.name for one in array_metrics() if one.name in lineage.children]
+    cuts = lineage.children.drop_duplicates(["parent", "env", "layer"])
+    return cuts[["parent", "env", "layer", *names]].sort_values(["parent", "env", "layer"])
+
+
+def _tables(lineage: Lineage) -> list[Table]:
+    return [
+        Table(
+            "scratch",
+            "From scratch",
+            "The final score is the mean of the last fifth of the evaluations.",
+            pd.DataFrame(map(_scratch_row, lineage.scratch_groups)),
+        ),
+        Table(
+            "children",
+            "Children",
+            "Jump-start and final gain are differences from Scratch, just after learning starts and over "
+            "the child's last fifth. steps_to_baseline is when the child reached the level at which "
+            "Scratch's whole run ends, if that is clearly above random. samples_saved sets that against "
+            "Scratch's own steps to it.",
+            pd.DataFrame([_child_row(runs, lineage.compare(runs)) for runs in lineage.conditions]),
+        ),
+        Table(
+            "asymmetry",
+            "There and back",
+            "AUC ratios and relative gains, from the first game to the second and back. A pair is asymmetric "
+            "if one way clearly helps and the other clearly harms, or if the gains' intervals do not meet.",
+            pd.DataFrame([_pair_row(*pair) for pair in lineage.reversed_pairs]),
+        ),
+        Table(
+            "cuts",
+            "Properties at the cut",
+            "Of each parent's last transplanted layer, on a random policy's transitions in the target.",
+            _cuts(lineage),
+        ),
+    ]
+
+
+def rainbow_section(lineage: Lineage) -> Section:
+    sizes = []
+    for runs, plural in ((lineage.scratch, "Scratch runs"), (lineage.children, "transfer runs")):
+        if len(runs):
+            steps = listed([f"{steps:,.0f}" for steps in sorted(set(runs["steps"]))])
+            sizes.append(f"{counted(len(runs), plural)} of {steps} steps")
+    networks, envs = (listed(sorted(set(lineage.table[name].dropna()))) for name in ("network", "env"))
+    return Section(
+        RAINBOW,
+        "Does Rainbow learn faster with a parent's layers?"
+        if len(lineage.children)
+        else "How well did Rainbow learn?",
+        findings=[*_children(lineage), *_from_scratch(lineage)],
+        cautions=_cautions(lineage),
+        scope=f"{listed(sizes) or 'No finished run'}, with {networks} Rainbow, in {envs}. {_LEGEND}",
+        figures=render_figures(lineage, _FIGURES),
+        tables=_tables(lineage),
+        shown=["matrix", "children"] if len(lineage.children) else ["scratch"],
+    )

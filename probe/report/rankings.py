@@ -1,0 +1,236 @@
+"""The page's rankings: those that commands stored, and one for any runs that those leave out."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probe.constants import BASELINES, MAZE, RAINBOW, SCRATCH, UNTRAINED
+from probe.errors import ProbeError
+from probe.report.figures import scores
+from probe.report.figures.style import render_figures
+from probe.report.methods import methods_paragraph
+from probe.report.section import Section
+from probe.report.tables import Table
+from probe.report.verdict import Verdict
+from probe.report.wording import place_of
+from probe.stats.intervals import Estimate, spread_out
+from probe.stats.race import MOST_TRIALS
+from probe.stats.ranking import Ranking
+from probe.stats.scoreboard import band_count, in_bands
+from probe.store.results_reader import TidyTables
+from probe.store.text import counted, listed
+
+_ALIKE = ["experiment", "env", "setup", "steps"]  # what the runs of one ranking share
+_IDENTITY = ["encoder_id", "layer", "adapter"]
+_DRAWN_ANEW = [UNTRAINED, SCRATCH]  # the baselines that follow an encoder's architecture
+_MOST_SPELT_OUT = 4  # differences, which get a sentence each
+
+Document = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """A ranking as `--json` gives it, beside the folder's runs that it is of.
+
+    Attributes:
+        document: For runs that cannot be ranked, it has no rows, and its `answer` says why.
+        ranking: It gives the curves, and any further differences.
+    """
+
+    document: Document
+    ranking: Ranking
+
+    @property
+    def first_run(self) -> pd.Series:
+        return self.ranking.runs.iloc[0]
+
+
+def _encoders(runs: pd.DataFrame) -> pd.DataFrame:
+    return runs[~runs["kind"].isin(BASELINES)]
+
+
+def _runs_in_env(document: Document, place: int, runs: pd.DataFrame) -> pd.DataFrame:
+    """A stored ranking's runs in one of its environments. It has none once an encoder has been replaced."""
+    asked, rows = document["asked"], document["ranking"]
+    env, first_seed = asked["envs"][place], asked["seed"] * MOST_TRIALS
+    trials = max(row["runs"] // len(row["encoders"]) for row in rows) // len(asked["envs"])
+    runs = runs[
+        (runs["setup"] == asked["learners"][place]["setup"])
+        & (runs["steps"] == asked["steps"])
+        & runs["seed"].between(first_seed, first_seed + trials - 1)
+    ]
+    wanted = set(map(tuple, asked["encoders"]))
+    ran = runs[np.array([tuple(map(str, one)) in wanted for one in runs[_IDENTITY].to_numpy()], bool)]
+    # The runs of an environment whose file was edited have a mark for each version.
+    versions = [own for name, own in _encoders(ran).groupby("env") if f"{name} (".startswith(f"{env} (")]
+    if not versions:
+        return runs.iloc[:0]
+    score = np.mean([row["by_env"].get(env, 0) for row in rows if row["kind"] not in BASELINES])
+    own = min(versions, key=lambda own: abs(own["score"].mean() - score))
+    baselines = runs[(runs["env"] == own["env"].iloc[0]) & runs["kind"].isin({row["kind"] for row in rows})]
+    is_alike = baselines["architecture"].isin(own["architecture"]) | ~baselines["kind"].isin(_DRAWN_ANEW)
+    return pd.concat([own, baselines[baselines["kind"].isin(BASELINES) & is_alike]])
+
+
+def _stored(tables: TidyTables) -> Iterator[Ranked]:
+    for document in tables.summary.get("rankings", []):
+        asked = document["asked"]
+        runs = pd.concat(_runs_in_env(document, place, tables.runs) for place in range(len(asked["envs"])))
+        if {one[0] for one in asked["encoders"]} <= set(runs["encoder_id"]):
+            yield Ranked(document, Ranking(runs, document["unit"] == "spec", MOST_TRIALS, sampled=True))
+
+
+def _computed(runs: pd.DataFrame, n_ranks: int) -> Ranked:
+    bands = band_count(_encoders(runs), n_ranks) if runs["experiment"].iloc[0] == MAZE else 0
+    ranking = Ranking(in_bands(runs, n_ranks, bands) if bands else runs)
+    try:
+        document = Verdict(ranking).document()
+    except ProbeError as error:
+        return Ranked({"answer": str(error), "ranking": []}, ranking)
+    if bands:
+        document["meaning"] += f" Each encoder has its own draw, within {bands} bands of goals."
+    return Ranked(document, ranking)
+
+
+def rankings_of(tables: TidyTables, protocols: Sequence[str]) -> list[Ranked]:
+    """The stored ones, newest first, and then the others in the order of `protocols`."""
+    stored, others, covered = list(_stored(tables)), [], set()
+    for one in stored:
+        own = _encoders(one.ranking.runs)
+        # With more than it counted, another command has added runs with the same seeds.
+        if len(own) <= sum(row["runs"] for row in one.document["ranking"] if row["kind"] not in BASELINES):
+            covered.update(own.index)
+    places = {name: place for place, name in enumerate(protocols)}
+    for _, runs in tables.runs.groupby(_ALIKE):
+        if not covered.issuperset(_encoders(runs).index):
+            others.append((min(places.get(one, len(places)) for one in runs["protocol"].unique()), runs))
+    others.sort(key=lambda pair: pair[0])
+    return stored + [_computed(runs, len(tables.goals)) for _, runs in others]
+
+
+def _specs_table(document: Document) -> Table:
+    rows = []
+    for row in document["ranking"]:
+        cells = {"spec": row["name"], "layer": row["layer"]}
+        for name, key in {"rank": "rank", "mean": "score", "train": "train_score", "gap": "gap"}.items():
+            if key in row:
+                cells |= spread_out(name, Estimate(row[key], *row.get(f"{key}_interval") or ()))
+        cells |= {"encoders": len(row["encoders"]) if document["unit"] == "spec" else None}
+        cells |= {"runs": row["runs"], "failed": row["failed"] or None}
+        rows.append(cells | (row["by_env"] if len(row["by_env"]) > 1 else {}))
+    caption = "Each row's rank and mean score, with the ranges in which they could lie."
+    return Table("specs", "Ranking", caption, pd.DataFrame(rows))
+
+
+def _pairs(ranking: Ranking, compared: Sequence[str]) -> dict[str, list[tuple[str, str]]]:
+    """The rows to set against each other, by what their rivals are called."""
+    firsts = {name: row.runs.iloc[0] for name, row in ranking.rows.items()}
+    encoders = {name: firsts[name] for name in ranking.standings.order if name in ranking.encoders}
+    scratch = {run["architecture"]: name for name, run in firsts.items() if run["kind"] == SCRATCH}
+    rows = {(run["spec"], run["adapter"]): name for name, run in encoders.items()}
+    to_scratch, planned = [], []
+    for name, run in encoders.items():
+        if run["architecture"] in scratch:
+            to_scratch.append((name, scratch[run["architecture"]]))
+        rival = rows.get((compared[0] if compared else f"{run['activation']}-none", run["adapter"]))
+        if rival not in (None, name) and (not compared or run["spec"] in compared):
+            planned.append((name, str(rival)))
+    rivals = compared[0] if compared else "the same activation with no auxiliary loss"
+    return {SCRATCH: to_scratch, rivals: planned}
+
+
+def _told_apart(ranking: Ranking, pairs: list[tuple[str, str]], rivals: str) -> str:
+    """A sentence on many differences. What it calls clear allows for their number."""
+    is_ahead = ranking.standings.is_ahead
+    sides = {
+        "better": [a for a, b in pairs if is_ahead(a, b)],
+        "worse": [a for a, b in pairs if is_ahead(b, a)],
+    }
+    told = [f"{len(names)} did clearly {side} ({listed(names, 4)})" for side, names in sides.items() if names]
+    return f"Of {len(pairs)} rows set against {rivals}, {listed(told) or 'none clearly differs'}."
+
+
+def _differences_table(slug: str, title: str, differences: Sequence[Document]) -> Table:
+    rows = [
+        {"spec": one["name"], "against": one["against"]}
+        | spread_out("difference", Estimate(one["difference"], *(one["interval"] or ())))
+        for one in differences
+    ]
+    caption = "Differences in score on the same tasks. Each interval holds for its own row alone."
+    return Table(slug, title, caption, pd.DataFrame(rows))
+
+
+def _add_differences(section: Section, ranked: Ranked, compared: Sequence[str]) -> None:
+    ranking, found = ranked.ranking, {SCRATCH: [], "planned": list(ranked.document.get("differences", []))}
+    for rivals, pairs in _pairs(ranking, compared).items() if ranking.telling.any() else ():
+        stored = {(one["name"], one["against"]) for one in found["planned"]}
+        pairs = [pair for pair in pairs if pair not in stored]
+        differences = [Verdict(ranking, against).difference(name) for name, against in pairs]
+        found[SCRATCH if rivals == SCRATCH else "planned"] += differences
+        if len(pairs) > _MOST_SPELT_OUT:
+            section.findings.append(_told_apart(ranking, pairs, rivals))
+        else:
+            section.findings += [one["answer"] for one in differences if np.isfinite(one["interval"]).all()]
+    section.tables += [
+        _differences_table("differences", "Planned differences", found["planned"]),
+        _differences_table("scratch", "Against scratch", found[SCRATCH]),
+    ]
+
+
+def _question(ranked: Ranked) -> str:
+    document, run = ranked.document, ranked.first_run
+    where = "the maze" if run["experiment"] == MAZE else place_of(ranked.ranking.envs)
+    if run["experiment"] == MAZE and run["setup"] != "nonlinear":
+        where += f", with a {run['setup']} head"
+    against = document.get("asked", {}).get("against")
+    names = [
+        row["name"] for row in document["ranking"] if row["kind"] not in BASELINES and row["name"] != against
+    ]
+    if against:
+        return f"Is {names[0] if len(names) == 1 else 'any other encoder'} better than {against} in {where}?"
+    if len(names) == 1:
+        return f"How good is {names[0]} in {where}?"
+    return f"Which {document.get('unit', 'encoder')} is best in {where}?"
+
+
+def ranking_section(
+    ranked: Ranked, compared: Sequence[str], summary: Document, settings: Mapping[str, Document]
+) -> Section:
+    """The answer, rows and methods of one ranking. `settings` are those of the learners, by setup."""
+    document, ranking, run = ranked.document, ranked.ranking, ranked.first_run
+    section = Section("ranking", _question(ranked), answer=document["answer"].splitlines())
+    if not document["ranking"]:
+        return section
+    notes = [note for key, note in document["notes"].items() if key not in ("best", "rank")]
+    doubted = defaultdict(list)
+    for row in document["ranking"]:
+        for warning in row.get("warnings", ()):
+            doubted[warning].append(row["name"])
+    warnings = [f"{listed(names)}: {warning}" for warning, names in doubted.items()]
+    section.cautions = [note for note in [*notes, *warnings] if note not in section.answer]
+    learner = f"a {run['setup']} head" if run["experiment"] == MAZE else run["learner"]
+    size = f"{counted(document['runs'], 'runs')} of {run['steps']:,.0f} steps"
+    section.scope = f"{size}, with {learner}. {document['meaning']}"
+    section.figures = render_figures(
+        ranking,
+        {
+            "ranking": ("Scores", lambda _: scores.ranking(document["ranking"])),
+            "transfer-curves": ("Learning curves", partial(scores.learning_curves, rows=document["ranking"])),
+        },
+    )
+    section.tables = [_specs_table(document)]
+    if run["experiment"] != RAINBOW:  # its children meet their Scratch in a section of their own
+        _add_differences(section, ranked, compared)
+    section.shown = [
+        "ranking",
+        "transfer-curves",
+        "specs",
+        *["differences"] * bool(compared or "differences" in document),
+    ]
+    section.methods = methods_paragraph(document, ranking, summary.get("versions", {}), settings)
+    return section

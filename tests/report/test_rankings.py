@@ -1,0 +1,109 @@
+"""The page shows the ranking that the commands give."""
+
+import html
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from report.simulated import write_study
+from stats.runs import runs, tables
+from torch import nn
+
+from probe.report.figures import style
+from probe.report.rankings import ranking_section, rankings_of
+
+CARTPOLE = shlex.split("--env CartPole-v1 --steps 300 --jobs 1")
+FIRST_ROUND = [*CARTPOLE, "--minutes", 0.0001]
+
+
+@pytest.fixture(autouse=True)
+def _small_pictures(monkeypatch):
+    monkeypatch.setattr(style, "DPI", 10)
+
+
+def save_network(path, seed):
+    torch.manual_seed(seed)
+    network = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 8), nn.ReLU(), nn.Linear(8, 2))
+    torch.save(network.state_dict(), path)
+    return path
+
+
+def table(name):
+    (path,) = Path("analysis/tables").glob(f"*{name}.csv")
+    return pd.read_csv(path, float_precision="round_trip")
+
+
+def page_text(probe):
+    assert probe("report").code == 0
+    return html.unescape(Path("analysis/report.html").read_text(encoding="utf-8"))
+
+
+def assert_shown(found):
+    rows = [[row["name"], row["score"], *row["score_interval"], row["runs"]] for row in found["ranking"]]
+    assert table("specs")[["spec", "mean", "mean_low", "mean_high", "runs"]].to_numpy().tolist() == rows
+
+
+def test_the_page_leads_with_what_compare_said_until_an_encoder_is_replaced(probe):
+    paths = save_network("new.pt", 0), save_network("old.pt", 1)
+    found = probe("compare", *paths, *FIRST_ROUND, "--against", "old", "--json").json
+    text, (difference,) = page_text(probe), found["differences"]
+    assert "<h1>Is new better than old in CartPole-v1?</h1>" in text and found["answer"] in text
+    assert_shown(found)
+    assert table("differences").to_numpy().tolist() == [
+        ["new", "old", difference["difference"], *difference["interval"]]
+    ]
+    assert "untrained-" not in text and not list(Path("analysis/tables").glob("*specs-2.csv"))
+    (methods,) = Path("analysis/text").iterdir()
+    for part in (r"n\_step=5", "seeds 0 to 3", "300 steps", f"torch {torch.__version__}"):
+        assert part in methods.read_text().replace(r"\allowbreak{}", "")
+
+    assert probe("transfer", save_network("new.pt", 2), *CARTPOLE).code == 0
+    assert "Is new better" not in page_text(probe)
+    assert table("specs").set_index("spec").loc["new", "runs"] == 1
+    assert table("specs")["spec"].str.startswith("new").sum() == 1
+
+
+def test_a_failed_run_counts_as_the_lowest_score_and_the_page_says_so():
+    fragile = runs("relu-a-s0", [9, None, None], error=[None, "it diverged", "it diverged"])
+    (ranked,) = rankings_of(tables(fragile, runs("relu-b-s0", [6, 3, 9])), [])
+    section = ranking_section(ranked, (), {}, {})
+    rows = section.tables[0].data[["spec", "mean", "failed"]].fillna(0).to_numpy().tolist()
+    assert rows == [["relu-b-s0", pytest.approx(6), 0], ["relu-a-s0", pytest.approx(5), 2]]
+    assert section.cautions[0].startswith("2 runs of relu-a-s0 failed") and "2 runs failed" in section.methods
+
+
+def test_a_layer_that_raced_is_not_given_another_layers_properties(probe):
+    probe("compare", save_network("net.pt", 0), *FIRST_ROUND, "--layer", "0", "--baseline", "raw")
+    (usual,) = probe("measure", "net.pt", *CARTPOLE[:2], "--transitions", 50, "--resamples", 0, "--json").json
+    page_text(probe)
+    assert table("specs").set_index("spec").loc["net:0", "layer"] == 0
+    assert table("representations").set_index("name")["sparsity"].to_dict() == {"net": usual["sparsity"]}
+
+
+def test_runs_that_came_back_to_some_goals_are_all_ranked(probe, tmp_path):
+    folder = write_study(tmp_path / "analysis", 2, 1, 17, [1e-3], extras=False, properties=["orthogonality"])
+    first = pd.read_csv(folder / "runs.csv")
+    again = first[first["rank"] < 30].assign(seed=17)
+    pd.concat([first, again]).to_csv(folder / "runs.csv", index=False)
+    page_text(probe)
+    expected = pd.concat([first, again]).groupby("name")["score"].mean().to_dict()
+    assert table("specs").set_index("spec")["mean"].to_dict() == pytest.approx(expected)
+
+
+def differences(levels, compared=()):
+    parts = [runs(f"{spec}-s{n}", [at + n / 5, at - n / 9]) for spec, at in levels.items() for n in range(3)]
+    (ranked,) = rankings_of(tables(*parts), [])
+    found = {one.slug: one.data for one in ranking_section(ranked, compared, {}, {}).tables}
+    pairs = (row for slug in ("differences", "scratch") for row in found[slug].itertuples())
+    return {(row.spec, row.against): row.difference for row in pairs}
+
+
+def test_a_spec_meets_its_own_scratch_and_its_plain_agent_or_the_first_that_is_named():
+    levels = {"relu-none": 5, "relu-mine": 8, "fta-mine": 9, "scratch-relu": 7, "scratch-fta": 6}
+    scratch = {("relu-none", "scratch (relu)"): -2, ("relu-mine", "scratch (relu)"): 1}
+    scratch["fta-mine", "scratch (fta)"] = 3
+    assert differences(levels) == pytest.approx(scratch | {("relu-mine", "relu-none"): 3})
+    named = differences(levels, ["fta-mine", "relu-none"])
+    assert named == pytest.approx(scratch | {("relu-none", "fta-mine"): -4})
