@@ -79,8 +79,8 @@ def with_row_names(runs: pd.DataFrame, by_spec: bool | None) -> pd.DataFrame:
 
 def by_test_return(runs: pd.DataFrame) -> pd.DataFrame:
     """If the runs have `tests`, their mean is the score, and the `gap` is how far that is below training."""
-    if not any(runs["tests"]):
-        return runs.drop(columns="tests")
+    if not any(runs.get("tests", ())):
+        return runs.drop(columns="tests", errors="ignore")
     score = pd.DataFrame(list(runs["tests"]), runs.index, dtype=float).mean(axis="columns")
     train_score = runs.reindex(columns=["train_score"])["train_score"].astype(float)
     return runs.assign(score=score, train_score=train_score, gap=train_score - score)
