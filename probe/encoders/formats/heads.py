@@ -152,6 +152,7 @@ def describe_head(
     if any(head.shares_trunk(chosen) for head in heads if head is not chosen):
         kind = "a dueling network" if ADVANTAGE in streams else "a network with several heads"
     activation = "tanh" if signs.spread_vector and continuous else "relu"  # PPO's, if not ELU or ReLU
+    is_tianshou = any(name.endswith(".sigma_param") for name in weights.set_aside)  # its examples have tanh
     blueprint = Blueprint(
         kind,
         trunk,
@@ -159,7 +160,7 @@ def describe_head(
         output,
         activation=activation,
         activation_is_habit=True,
-        activation_is_open=activation == "tanh",
+        activation_is_open=activation == "tanh" and not is_tianshou,
         white=None,
         atoms=conventions["atoms"] or 1,
         support=support,
