@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from probe.api.analysing import report as report
     from probe.api.benchmarking import population as population
     from probe.api.comparing import compare as compare
+    from probe.api.explaining import explain as explain
+    from probe.api.explaining import load as load
     from probe.api.measuring import measure as measure
     from probe.api.studies import merge as merge
     from probe.api.studies import study as study
@@ -28,6 +30,7 @@ _HOMES = {
     "api.analysing": ["correlate"],
     "api.benchmarking": ["population"],
     "api.comparing": ["compare"],
+    "api.explaining": ["explain", "load"],
     "api.measuring": ["measure"],
     "api.studies": ["merge", "study"],
     "api.training": ["train"],

@@ -3,6 +3,7 @@
 ENCODER_KIND = "representation"  # the `kind` of a run that is no baseline
 UNTRAINED, RAW, RANDOM_POLICY, SCRATCH = BASELINES = ("untrained", "raw", "random-policy", "scratch")
 FROZEN, FINE_TUNED = "frozen", "fine-tuned"
+WHITENED, SPARSE, WITH_RAW = CHANGES = ("whitened", "sparse", "with-raw")  # of an encoder's features
 MAZE, MAZE_LEARNER, RAINBOW = "maze", "maze-dqn", "rainbow"
 CLONE = "clone"
 

@@ -84,3 +84,14 @@ def each_doubt_once(said: set[str] | None = None) -> Iterator[None]:
         if said is None:
             for (level, doubt), count in repeats.items():
                 logger.log(level, f"The same holds for {count} more: {doubt.partition('. ')[0]}.")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Networks keep their doubts to themselves."""
+    doubter = logging.getLogger(_DOUBTERS[0])
+    was_disabled, doubter.disabled = doubter.disabled, True
+    try:
+        yield
+    finally:
+        doubter.disabled = was_disabled

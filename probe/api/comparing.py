@@ -24,7 +24,8 @@ from probe.api.arguments import (
 from probe.api.cloning import demonstrations
 from probe.api.measuring import sampling_of
 from probe.api.offline import default_count, rank_offline
-from probe.api.running import run_race, verdict_of
+from probe.api.running import keep_answer, run_race
+from probe.report.verdict import Verdict
 from probe.api.views import Comparison
 from probe.constants import COMPARING_MINUTES, ENCODER_KIND, TRANSFER_STEPS
 from probe.errors import ProbeError
@@ -177,5 +178,11 @@ def compare(
     experiments = [for_racing(one, None if baselines is None else listed(baselines)) for one in experiments]
     race = _checked(Race(experiments, by_spec, tolerance, against, seed))
     with folder_or_scratch(out) as folder:
-        where = Results(folder), whole("jobs", jobs, 1), device, started + 60 * minutes
-        return Comparison(run_race(race, *where, lambda results: verdict_of(race, results, against)))
+        results = Results(folder)
+        ranking = run_race(race, results, whole("jobs", jobs, 1), device, started + 60 * minutes)
+        found = Verdict(ranking, against, list(race.wanted()), max(len(one.tasks) for one in race.experiments)).document()
+        for row in found["ranking"]:
+            arms = [arm for some in race.rows[row["name"]] for arm in some if arm.kind == ENCODER_KIND]
+            row["warnings"] = list(dict.fromkeys(doubt for arm in arms for doubt in arm.doubts))
+        keep_answer(results, "rankings", found, race)
+        return Comparison(found)

@@ -8,9 +8,11 @@ from typing import Any
 import pandas as pd
 
 from probe.api.arguments import Result
-from probe.constants import ENCODER_KIND, SCRATCH
+from probe.constants import BASELINES, SCRATCH
 from probe.errors import ProbeError
-from probe.report.verdict import Verdict
+from probe.stats.ranking import Ranking
+from probe.store.provenance import COMMAND
+from probe.store.summary import write_summary
 from probe.runs.experiment import Experiment
 from probe.runs.learners import LEARNERS
 from probe.runs.plan import Lineage
@@ -39,13 +41,8 @@ def _inherited(runs: RunSet) -> dict[str, RunRecord]:
     return {key: record for run in runs.examples for key, record in run.learner.inherited(run).items()}
 
 
-def complete(
-    experiments: Sequence[Experiment],
-    schedule: Schedule,
-    runs: Callable[[], Iterable[Run]],
-    said: Callable[[], dict[str, Any]] = dict,
-) -> Results:
-    """Do what is left of a command's `runs`, and write the folder's tables with what is `said` of them."""
+def complete(experiments: Sequence[Experiment], schedule: Schedule, runs: Callable[[], Iterable[Run]]) -> Results:
+    """Do what is left of a command's `runs`, and write the folder's tables."""
     results = schedule.results
     check_rebuildable(results)
     schedule.prepare()
@@ -54,13 +51,13 @@ def complete(
     measured = results.measure_once([found for one in experiments for found in one.fitted.values() if found])
     results.remember(arm.label for one in experiments for arm in one.fitted)
 
-    def write(said: dict[str, Any] = {}) -> Results:  # noqa: B006
-        write_tables(Tables(now := results.reread()), {*measured, *inherited, *RunSet(runs()).records}, said)
+    def write() -> Results:
+        write_tables(Tables(now := results.reread()), {*measured, *inherited, *RunSet(runs()).records})
         return now
 
     schedule.run(write)
     results.fold_duplicates()
-    return write(said())
+    return write()
 
 
 def documents_of(
@@ -102,55 +99,30 @@ def run_experiment(
     return documents
 
 
-def verdict_of(race: Race, results: Results, against: str | None) -> Result:
-    """What the race has found, as `--json` gives it."""
+def run_race(race: Race, results: Results, jobs: int | None, device: str, deadline: float) -> Ranking:
+    """Run its rounds until it ends or the `deadline` comes, and give the ranking of the last."""
+    left = race.next_round(results)
+    if left:
+        logger.info("The race goes in rounds, of which the first is counted below.")
+    schedule = replace(schedule_of(left, results, jobs, device), next_round=Clock(race, len(left), deadline))
+    results = complete(race.experiments, schedule, lambda: race.runs)
     for run in race.next_round(results):
         if error := results.raised(run):
             raise ProbeError(
                 f"{run.name} failed: {error}\nThe other runs are kept: put that right and repeat the command."
             )
     assert race.ranking
-    runs = race.ranking.runs
-    if runs.loc[runs["kind"] == ENCODER_KIND, "error"].notna().all() and runs["error"].notna().any():
-        raise ProbeError(f"Every run of the encoders failed. {runs['error'].dropna().iloc[0]}")
-    tasks = max(len(one.tasks) for one in race.experiments)
-    found = Verdict(race.ranking, against, list(race.wanted()), tasks).document()
-    for row in found["ranking"]:
-        arms = [arm for some in race.rows[row["name"]] for arm in some if arm.kind == ENCODER_KIND]
-        row["warnings"] = list(dict.fromkeys(doubt for arm in arms for doubt in arm.doubts))
-    return found
+    errors = race.ranking.runs.loc[~race.ranking.runs["kind"].isin(BASELINES), "error"]
+    if errors.notna().all():
+        raise ProbeError(f"Every run of the encoders failed. {errors.iloc[0]}")
+    return race.ranking
 
 
-def run_race(
-    race: Race,
-    results: Results,
-    jobs: int | None,
-    device: str,
-    deadline: float,
-    answer: Callable[[Results], Result],
-) -> Result:
-    """Run its rounds until it ends or the `deadline` comes. The folder keeps the `answer` for its page."""
-    left, found = race.next_round(results), Result()
-    if left:
-        logger.info("The race goes in rounds, of which the first is counted below.")
-    schedule = replace(schedule_of(left, results, jobs, device), next_round=Clock(race, len(left), deadline))
-    failure: ProbeError | None = None
-
-    def said() -> dict[str, Any]:
-        nonlocal failure
-        try:
-            found.update(answer(results.reread()))
-        except ProbeError as error:  # the tables are still written
-            failure = error
-            return {}
-        kept = found | {"asked": asked_of(race)}
-        others = [one for one in summary_of(results)["rankings"] if one["asked"] != kept["asked"]]
-        return {"rankings": [kept, *others][:_MOST_RANKINGS]}
-
-    complete(race.experiments, schedule, lambda: race.runs, said)
-    if failure:
-        raise failure
-    return found
+def keep_answer(results: Results, kind: str, answer: Result, race: Race) -> None:
+    """For the folder's page, among its `rankings` or its `explanations`."""
+    kept, summary = answer | {"asked": asked_of(race), "command": COMMAND.get()}, summary_of(results.reread())
+    others = [one for one in summary.get(kind, ()) if one["asked"] != kept["asked"]]
+    write_summary(results.folder, summary | {kind: [kept, *others][:_MOST_RANKINGS]})
 
 
 def asked_of(race: Race) -> dict[str, Any]:

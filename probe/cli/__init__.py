@@ -1,6 +1,7 @@
 """The command line. Commands import the heavy libraries when they run, so that `--help` is instant."""
 
 import os
+import shlex
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -19,6 +20,7 @@ from probe.store.text import escaped
 # Each is a module of this package that holds a function of the same name.
 COMMANDS = [
     "compare",
+    "explain",
     "tasks",
     "train",
     "measure",
@@ -77,6 +79,9 @@ def _start(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
+    from probe.store.provenance import COMMAND  # here, so that --help need not load NumPy
+
+    COMMAND.set(shlex.join(["probe", *sys.argv[1:]]))
     show_warnings()
 
 

@@ -109,8 +109,9 @@ class NetworkEncoder(Encoder):
     _fitted: tuple[Example | None, Agent] | None = None
 
     def _load(self, example: Example | None) -> Agent:
-        assert not isinstance(self.source.origin, LabelledFeatures)
-        return load_agent(self.source.origin, self.source.options, example)
+        origin = self.source.origin
+        assert not isinstance(origin, LabelledFeatures)
+        return origin if isinstance(origin, Agent) else load_agent(origin, self.source.options, example)
 
     def agent(self, example: Example | None) -> Agent:
         if self._fitted is None or self._fitted[0] is not example:

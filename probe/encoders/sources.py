@@ -17,13 +17,14 @@ from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint
 from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, read_rainbow
 from probe.encoders.searching import files_in
 from probe.encoders.series import PATTERN, PATTERN_EXAMPLE, PathPattern, TrainingFacts, read_facts
+from probe.networks.network import Agent
 from probe.networks.traced import Function
 from probe.store.text import counted, escaped, listed
 
 _MOST_SPECS_LISTED = 8
 _SEEMS_A_SERIES = 5  # files whose paths differ only in their numbers
 _OURS = re.compile(r"-s\d+$")  # as `probe train` names its agents
-Origin = Path | str | Function | LabelledFeatures | Checkpoint | RainbowCheckpoint | None
+Origin = Path | str | Function | LabelledFeatures | Checkpoint | RainbowCheckpoint | Agent | None
 
 
 @dataclass(frozen=True, eq=False)

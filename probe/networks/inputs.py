@@ -12,6 +12,7 @@ from torch.nn import functional
 from probe.errors import ProbeError
 from probe.networks.conventions import Conventions
 
+MOST_RAW_PIXELS = 4096
 EXAMPLE_ROWS = 16
 TRIAL_ROWS = 3
 MAX_OBSERVATION = 4_000_000
@@ -127,6 +128,16 @@ def _padding(x: Tensor, count: int) -> Tensor:
     blank = frames.ne(0).any(dim=2).cumsum(dim=1) == 0
     blank[:, -1] = False
     return blank.unsqueeze(2).expand_as(frames).reshape(x.shape)
+
+
+def flat_observations(batch: Tensor) -> Tensor:
+    """(N, values). Large images are averaged in squares."""
+    shape = tuple(batch.shape[1:])
+    if len(shape) in (2, 3) and math.prod(shape) > MOST_RAW_PIXELS:
+        images = batch.permute(0, 3, 1, 2) if stored_layout(shape) == "hwc" else batch
+        side = math.ceil(math.sqrt(math.prod(shape) / MOST_RAW_PIXELS))
+        batch = functional.avg_pool2d(images, side, ceil_mode=True)
+    return batch.reshape(len(batch), -1)
 
 
 def prepare(observations: np.ndarray, conventions: Conventions) -> Tensor:

@@ -53,7 +53,7 @@ def merge_folders(folders: Sequence[Path], into: Path) -> int:
             hidden[key].update(own.get(key, ()))
             shown_runs[key].update(one.records[key].keys() - own.get(key, ()))
     said["runs_set_aside"] = {key: left for key in hidden if (left := sorted(hidden[key] - shown_runs[key]))}
-    for name in ("failed", "asked_for", "rankings"):
+    for name in ("failed", "asked_for", "rankings", "explanations"):
         items = [item for summary in summaries for item in summary.get(name, ())]
         said[name] = list({repr(item): item for item in items}.values())
     copied = 0

@@ -4,20 +4,26 @@ import math
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
+
+import numpy as np
 
 from probe.encoders.adapter import Adapter
 from probe.encoders.encoder import Encoder, open_encoder
-from probe.encoders.playing import env_example
+from probe.encoders.playing import env_example, walk
 from probe.errors import ProbeError
+from probe.networks.adapted import Change, adapted, fit_change
 from probe.networks.chain import Chain
 from probe.networks.inputs import Example, prepare
-from probe.networks.network import Agent, fingerprint_of, last_line
+from probe.networks.network import OUTPUT, Agent, fingerprint_of, last_line
 from probe.networks.traced import Traced
 from probe.runs.run import Arm
 from probe.store.provenance import digest
 from probe.tasks.atari import AtariGame
 from probe.tasks.registry import with_frames
 from probe.tasks.task import Task
+
+_FITTING_STEPS = 2048
 
 
 @lru_cache(maxsize=16)
@@ -84,3 +90,27 @@ def agent_of(arm: Arm, example: Example) -> Agent:
             f"{arm.source.path or arm.source.name} no longer gives the weights that it first gave."
         )
     return replace(agent, network=agent.network.for_runs(str(arm.adapter.layer), not arm.adapter.fine_tune))
+
+
+@lru_cache(maxsize=4)
+def _fitting_observations(base: Task) -> tuple[np.ndarray, bool]:
+    """Those that a change is fitted to, and whether they are only a sample: a random policy's."""
+    if table := base.table():
+        return np.unique(table.observations, axis=0), False
+    with closing(base.make_env()) as env:
+        return np.stack([step.observation for step in islice(walk(env, None, 1, 0), _FITTING_STEPS)]), True
+
+
+@lru_cache(maxsize=8)
+def change_of(arm: Arm, base: Task) -> Change:
+    """The arm's change of its features, which is the same for each layout and goal of an environment."""
+    if arm.adapter.change is None:
+        return Change()
+    agent = agent_of(arm, example_of(base))
+    return fit_change(arm.adapter.change, agent, str(arm.adapter.layer), *_fitting_observations(base))
+
+
+def adapted_agent(arm: Arm, task: Task) -> tuple[Agent, str]:
+    """The network behind the arm's adapter, and the layer of it that a head gets."""
+    agent, layer = agent_of(arm, example_of(task.base)), str(arm.adapter.layer)
+    return (adapted(agent, layer, change_of(arm, task.base)), OUTPUT) if arm.adapter.change else (agent, layer)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 from probe.errors import ProbeError
 
 FORMAT_VERSION = 2
+COMMAND: ContextVar[str | None] = ContextVar("command", default=None)  # the line that was typed, if one was
 
 
 def check_version(path: Path, found: object) -> None:

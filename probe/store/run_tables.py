@@ -12,6 +12,7 @@ import pandas as pd
 
 from probe.constants import (
     BASELINES,
+    CHANGES,
     ENCODER_KIND,
     FINE_TUNED,
     FROZEN,
@@ -112,7 +113,7 @@ def check_runs(rows: pd.DataFrame) -> None:
     check_rows(rows, FILLED, [*NUMBERS, *RAINBOW_NUMBERS])
     games, others = rows[rows["learner"] == RAINBOW], rows[rows["learner"] != RAINBOW]
     _require(others, ["kind"], {"kind": (ENCODER_KIND, *BASELINES)})
-    choices = {"head": TRANSFER_HEADS, "adapter": (FROZEN, FINE_TUNED, "trained")}
+    choices = {"head": TRANSFER_HEADS, "adapter": (FROZEN, FINE_TUNED, "trained", *CHANGES)}
     _require(rows[rows["learner"] == MAZE_LEARNER], [*choices, "row", "col", "rank", "step_size"], choices)
     _require(games, ["evaluate_every", "episodes", "learning_starts", "frozen_noise"], {})
     _require(games[games["kind"] != SCRATCH], ["parent", "parent_spec", "parent_fingerprint"], {})

@@ -35,6 +35,8 @@ from probe.encoders.formats.vision import is_model_name, load_pretrained
 from probe.encoders.formats.weights import Weights
 from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint
 from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, read_rainbow
+from probe.encoders.repaired import Loader, Repaired, read_repaired
+from probe.networks.inputs import shape_mismatch, takes
 from probe.errors import ProbeError
 from probe.networks.conventions import Conventions
 from probe.networks.inputs import Example
@@ -133,6 +135,8 @@ def _from_file(path: Path, options: LoadOptions, conventions: Conventions, examp
         return own_agent(checkpoint, example)
     if not options.model and (rainbow := read_rainbow(path)):
         return own_rainbow(rainbow, example)
+    if repaired := read_repaired(path):
+        return _from_repaired(repaired, options, example)
     if container in _FOREIGN:
         raise ProbeError(f"{path} {_FOREIGN[container]}")
     with path.open("rb") as file:
@@ -169,6 +173,21 @@ def _with_activation(
 
     agent = _from_file(path, options, conventions, example)
     return settle_activation(agent, with_other, example, asks) if agent.activation_is_habit else agent
+
+
+def loader(trust: bool) -> Loader:
+    return lambda origin, assume, model, example: load_agent(origin, LoadOptions(assume, trust, model), example)
+
+
+def _from_repaired(repaired: Repaired, options: LoadOptions, example: Example | None) -> Agent:
+    if repaired.origin and not is_model_name(repaired.origin):
+        raise ProbeError(f"It is damaged: {repaired.origin!r} is no pretrained model's name.")
+    if repaired.model and not (options.model or options.trust):
+        raise ProbeError(f"It is built by the code {repaired.model}. If you trust its author, add --trust.")
+    agent = replace(repaired, model=options.model or repaired.model).agent(loader(options.trust))
+    if example and not takes(agent.network.input_shape, example, agent.conventions):
+        raise shape_mismatch(example, f"takes observations of shape {repaired.example.shape}")
+    return agent
 
 
 def _doubting(agent: Agent, doubts: Mapping[str, str]) -> Agent:

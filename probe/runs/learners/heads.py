@@ -41,7 +41,7 @@ class HeadLearner(Learner):
         smaller_buffer: The setting that saves memory.
     """
 
-    takes = ("settings", "fine_tune", "test")
+    takes = ("settings", "fine_tune", "change", "test")
     baselines = BASELINES
     usual_baselines = (UNTRAINED, RAW, RANDOM_POLICY)
     steps_worth_timing = 20_000
@@ -66,7 +66,7 @@ class HeadLearner(Learner):
 
     def open(self, run: Run, device: str) -> "HeadRuns":
         """The runs that differ from `run` only in their seeds."""
-        from probe.runs.network_arms import agent_of, example_of
+        from probe.runs.network_arms import adapted_agent
         from probe.training.heads.algorithms import frozen_runs, unfrozen_runs
         from probe.training.heads.base import EachSeed
         from probe.training.heads.baselines import random_policy
@@ -80,7 +80,7 @@ class HeadLearner(Learner):
             return frozen_runs(
                 self.name, task, raw_features(survey(task).observation_space), settings, run.steps
             )
-        given, layer = agent_of(arm, example_of(task.base)), str(arm.adapter.layer)
+        given, layer = adapted_agent(arm, task)
         if arm.kind == UNTRAINED and "lanes" in settings:
             settings["lanes"] = 1
 

@@ -30,6 +30,8 @@ from probe.encoders.labels import Label
 from probe.encoders.maze_checkpoint import Checkpoint, tabulate
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
+from probe.networks.adapted import adapted, fit_change
+from probe.networks.network import OUTPUT
 from probe.networks.agent import MazeTrunk, QNetwork, feature_width, seeded, value_head
 from probe.runs.learner import Demand, Learner, Options, Work, cached_digest
 from probe.runs.record import RunRecord
@@ -118,7 +120,7 @@ class MazeTransfer(Learner):
     step_size: float
 
     name = MAZE_LEARNER
-    takes = ("head", "step_sizes", "fine_tune")
+    takes = ("head", "step_sizes", "fine_tune", "change")
     baselines = usual_baselines = (SCRATCH, UNTRAINED, RAW)
     racing_steps = TRANSFER_STEPS
     slots_are_tasks = True
@@ -133,9 +135,13 @@ class MazeTransfer(Learner):
         found: dict[Arm, Representation | None] = {}
         for one in on_maze(encoder, task.maze, adapter.layer):
             assert one.table is not None
-            label, head = one.label, "nonlinear"
-            source = Source(label.name, LabelledFeatures(Features(one.table), {}))
-            if isinstance(encoder, MazeEncoder) and one.training and task.maze == encoder.maze:
+            label, head, table = one.label, "nonlinear", one.table
+            if adapter.change:
+                agent, images = one.agent or encoder.agent(None), task.maze.images
+                change = fit_change(adapter.change, agent, one.layer, images, is_sample=False)
+                table = adapted(agent, one.layer, change).run(images)[OUTPUT]
+            source = Source(label.name, LabelledFeatures(Features(table), {}))
+            if isinstance(encoder, MazeEncoder) and one.training and task.maze == encoder.maze and not adapter.change:
                 head, source = encoder.checkpoint.spec.head, Source(label.name, encoder.checkpoint)
             elif adapter.fine_tune:
                 raise ProbeError(
@@ -149,7 +155,7 @@ class MazeTransfer(Learner):
             shape = (
                 replace(adapter, layer=one.layer),
                 ENCODER_KIND,
-                one.table.shape[1],
+                table.shape[1],
                 label.activation or "relu",
             )
             found[Arm(label, *shape, facts={"head": head}, source=source, doubts=doubts)] = one

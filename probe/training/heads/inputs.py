@@ -16,14 +16,13 @@ from torch.nn import functional
 
 from probe.encoders.playing import walk
 from probe.errors import ProbeError
-from probe.networks.inputs import check_observations, stored_layout
+from probe.networks.inputs import MOST_RAW_PIXELS, check_observations, flat_observations
 from probe.networks.network import last_line
 from probe.tasks.task import Task
 from probe.training.heads.settings import FeatureSettings
 
 Encode = Callable[[np.ndarray], np.ndarray]  # observations (N, ...) to float32 features (N, width)
 
-MOST_RAW_PIXELS = 4096
 _SURVEY_STEPS, _SURVEYED = 1024, 128
 _ROUNDING = 1e-6  # features that vary by less than this share of their size are constant
 _ROWS_AT_ONCE = 32
@@ -130,15 +129,6 @@ def raw_features(space: gymnasium.Space) -> Encode:
     """The observation itself, flat. Discrete ones are one-hot, and large images are averaged in squares."""
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return lambda batch: np.array([spaces.flatten(space, one) for one in batch], np.float32)
-    shape = space.shape or ()
-    if len(shape) not in (2, 3) or math.prod(shape) <= MOST_RAW_PIXELS:
+    if math.prod(space.shape or ()) <= MOST_RAW_PIXELS:  # at each step, PyTorch's overhead would be felt
         return lambda batch: batch.reshape(len(batch), -1).astype(np.float32)
-    side = math.ceil(math.sqrt(math.prod(shape) / MOST_RAW_PIXELS))
-
-    def averaged(batch: np.ndarray) -> np.ndarray:
-        images = torch.from_numpy(batch.astype(np.float32))
-        if stored_layout(shape) == "hwc":
-            images = images.permute(0, 3, 1, 2)
-        return functional.avg_pool2d(images, side, ceil_mode=True).flatten(1).numpy()
-
-    return averaged
+    return lambda batch: flat_observations(torch.from_numpy(batch.astype(np.float32))).numpy()

@@ -1,0 +1,237 @@
+"""`probe.explain` and `probe.load`."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from probe.api.arguments import (
+    EncoderLike,
+    Encoders,
+    File,
+    Names,
+    Result,
+    Seeds,
+    env_id,
+    env_ids,
+    folder_or_scratch,
+    listed,
+    maze_in,
+    positive,
+    sources_of,
+    whole,
+)
+from probe.api.running import keep_answer, run_race
+from probe.constants import BASELINES, COMPARING_MINUTES, ENCODER_KIND
+from probe.encoders.adapter import Adapter
+from probe.encoders.encoder import read_encoder
+from probe.encoders.formats import loader
+from probe.encoders.modules import EncoderModule
+from probe.encoders.repaired import Repaired
+from probe.encoders.sources import Source
+from probe.errors import ProbeError, unknown
+from probe.networks.network import ALL_LAYERS
+from probe.report.explanation import change_name, explanation
+from probe.runs.estimate import Workload
+from probe.runs.experiment import Experiment, experiment_of
+from probe.runs.explanation import Inquiry, Subject, up_to
+from probe.runs.learner import Options
+from probe.runs.race import Race, for_racing
+from probe.runs.results import Results
+from probe.stats.race import FIRST_TRIALS
+from probe.stats.ranking import Ranking
+from probe.store.atomic import prepare_folder
+from probe.store.text import listed as in_words
+from probe.tracking import quietly
+from probe.training.engines.choice import COMPILED
+
+logger = logging.getLogger(__name__)
+_RIVAL_TRIALS = 8
+_TUNING_SHARE = 0.1  # of the time, that a first round of fine-tuning may take unasked
+
+
+def _tuning_is_quick(subject: Subject, seconds: float, device: str) -> bool:
+    """Whether it can be fine-tuned at all, and in so little time."""
+    experiment = subject.experiment
+    try:
+        tuned = replace(experiment, adapters=[replace(subject.arm.adapter, fine_tune=True)])
+        return FIRST_TRIALS * Workload(tuned.on(tuned.tasks[0], 0).runs(tuned.arms)).seconds(device) < seconds
+    except ProbeError:
+        return False
+
+
+def _rival_score(experiment: Experiment, seed: int, run: Callable[[Race], Ranking]) -> float:
+    """Of its baseline, if it has one, or else of its encoder."""
+    ranking = run(Race([experiment], by_spec=False, seed=seed, rule=up_to(_RIVAL_TRIALS)))
+    kind = experiment.baselines[0] if experiment.baselines else ENCODER_KIND
+    return next(ranking.standings.scores[name].value for name, row in ranking.rows.items() if row.kind == kind)
+
+
+def _explained(inquiry: Inquiry, rival: float | None, run: Callable[[Race], Ranking]) -> Result:
+    found = inquiry.diagnosis(run(inquiry.race))
+    fresh = run(inquiry.confirmation(found.remedy)).standings if found.remedy else None
+    subject = inquiry.subject
+    entry = explanation(found, fresh, inquiry.adapters, *subject.measured(list(inquiry.adapters.values())), rival)
+    notes = {} if entry["cause"] else dict.fromkeys(("cause", "remedy"), entry["answer"])
+    if skipped := [name for name, is_tried in subject.earlier_layers.items() if not is_tried]:
+        notes["layers"] = f"To save time, {in_words(skipped)} was not tried. `probe compare --layer all` tries each."
+    if inquiry.race.wanted():
+        notes["time"] = "The time ran out before every change was settled. Repeat the command to go on."
+    return {"name": subject.arm.label.name, **entry, "warnings": list(subject.arm.doubts), "notes": notes}
+
+
+def _check_savable(sources: Sequence[Source], path: Path) -> None:
+    if len(sources) > 1:
+        raise ProbeError("--save writes one encoder. Explain just that one: its runs are kept.")
+    if not (isinstance(sources[0].origin, Path | str) or sources[0].options.model):
+        raise ProbeError("Only an encoder that is in a file can be saved. Save its weights, and explain that file.")
+    if path.exists():
+        raise ProbeError(f"{path} already exists, and is kept. Remove it, or choose another name with --save.")
+    prepare_folder(path.parent)
+
+
+def _save(subject: Subject, adapter: Adapter, path: Path) -> None:
+    source, layer, agent = subject.source, str(adapter.layer), subject.agent
+    origin, trust, model = source.origin, source.options.trust, source.options.model
+    paths = [] if not isinstance(origin, Path) else sorted(origin.rglob("*")) if origin.is_dir() else [origin]
+    files = {one.relative_to(Path(str(origin)).parent).as_posix(): one.read_bytes() for one in paths if one.is_file()}
+    name, model = origin if isinstance(origin, str) else None, model and str(Path(model).absolute())
+    repaired = Repaired(name, files, dict(agent.conventions.given), model, subject.example, layer, subject.change(adapter))
+    # What was read from the files beside the checkpoint, such as its normalisation, goes with the copy.
+    alone = repaired.original(loader(trust)).conventions
+    beside = {key: one.value for key, one in agent.conventions.listed().items() if one.value not in (None, alone[key])}
+    repaired = replace(repaired, assume={**repaired.assume, **beside})
+    copied, given = (one.run(subject.example.observations, [layer])[layer] for one in (repaired.original(loader(trust)), agent))
+    if not np.allclose(copied, given, rtol=1e-4, atol=1e-6):
+        raise ProbeError(f"A copy of {source.name} gives other features, so it is not saved.")
+    repaired.save(path)
+
+
+def explain(
+    encoders: Encoders,
+    env: object = None,
+    *,
+    against: str | None = None,
+    save: File | None = None,
+    minutes: float = COMPARING_MINUTES,
+    tolerance: float | None = None,
+    layer: str | None = None,
+    fine_tune: bool = False,
+    steps: int | None = None,
+    goals: Names = (),
+    layouts: Seeds | None = None,
+    test: object = None,
+    learner: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    maze: File | None = None,
+    assume: Mapping[str, object] | None = None,
+    model: Names | None = None,
+    pattern: str | None = None,
+    trust: bool = False,
+    seed: int = 0,
+    jobs: int | None = 1,
+    device: str = COMPILED,
+    out: File | None = None,
+) -> Result:
+    """Find why each encoder scores as it does, by changing one thing at a time, and say how to repair it.
+
+    Returns the dict of `probe explain --json`.
+
+    Args:
+        encoders: Checkpoints, folders of them, modules or functions, or a dict of these by name.
+        env: An environment, its ID or its factory. By default it is the maze.
+        against: One of the encoders, another checkpoint or a baseline. Each change is set against the gap to it.
+        save: A new file for the repaired encoder, which `probe.load` and every command read.
+        minutes: For each encoder, no round starts that would end later than this.
+        tolerance: A gain that is too small to matter. By default it is a tenth of the best score.
+        fine_tune: Also try fine-tuning, which is otherwise tried only if it is quick and nothing else helps.
+
+    The other keywords are those of `probe.compare`.
+    """
+    positive("tolerance", tolerance)
+    positive("minutes", minutes)
+    if layer == ALL_LAYERS:
+        raise ProbeError("Every earlier layer is tried anyway. --layer names the one that you use now.")
+    sources, seed, jobs = sources_of(encoders, assume, trust, model, pattern), whole("seed", seed, 0), whole("jobs", jobs, 1)
+    rivals = [one for one in sources if against in (one.name, one.path) or (against and one.origin == Path(against))]
+    sources = [one for one in sources if one not in rivals]
+    if against and not rivals and against not in BASELINES:
+        if not Path(against).exists():
+            raise unknown("name to set it against:", against, [*(one.name for one in sources), *BASELINES])
+        rivals = sources_of(against, assume, trust)[:1]
+    if not sources:
+        raise ProbeError(f"{against} is the only encoder, so there is nothing to set against it.")
+    if save:
+        _check_savable(sources, Path(save))
+
+    def alone(source: Source, baselines: Sequence[str] = ()) -> Experiment:
+        where = {"goals": listed(goals), "layouts": layouts, "maze": maze_in(maze), "tests": env_ids(test)}
+        options, own = Options(whole("steps", steps, 1), settings or {}), Adapter(None if source in rivals else layer)
+        experiment = experiment_of([source], env_id(env), learner=learner, adapters=[own], options=options, **where)
+        return for_racing(experiment, baselines)
+
+    with folder_or_scratch(out) as folder:
+        deadline, races = time.monotonic(), list[Race]()
+
+        def run(race: Race) -> Ranking:
+            races.append(race)
+            # A race that is not the search has few runs, and its result needs them all.
+            ends = deadline if race.rule == inquiry.race.rule else float("inf")
+            return run_race(race, Results(folder), jobs, device, ends)
+
+        entries = []
+        for subject in (Subject(alone(source)) for source in sources):
+            logger.info(f"Explaining {subject.arm.label.name}, as it is at its layer {subject.arm.adapter.layer}.")
+            deadline = time.monotonic() + 60 * minutes
+            with quietly():
+                inquiry, rival = Inquiry(subject, fine_tune, tolerance, seed), None
+                if against:
+                    rival = _rival_score(alone(*rivals) if rivals else alone(subject.source, [against]), seed, run)
+                entry = _explained(inquiry, rival, run)
+                if not (entry["remedy"] or fine_tune) and _tuning_is_quick(subject, _TUNING_SHARE * 60 * minutes, device):
+                    inquiry = Inquiry(subject, True, tolerance, seed)
+                    entry = _explained(inquiry, rival, run)
+            entries.append(entry | ({"against": {"name": against, "score": rival}} if against else {}))
+            keep_answer(Results(folder), "explanations", entries[-1], inquiry.race)
+    if save:
+        own = subject.arm.adapter
+        _save(subject, next((one for one in inquiry.adapters.values() if change_name(one, own) == entry["remedy"]), own), Path(save))
+    names = [f"{entry['name']}: " * (len(entries) > 1) for entry in entries]
+    answer = "\n".join(name + entry["answer"] for name, entry in zip(names, entries, strict=True))
+    runs = len({run.key for race in races for run in race.runs})
+    return {"answer": answer, "runs": runs, "encoders": entries, "saved": str(save) if save else None}
+
+
+def load(
+    encoder: EncoderLike,
+    layer: str | None = None,
+    *,
+    env: object = None,
+    assume: Mapping[str, object] | None = None,
+    model: str | None = None,
+    trust: bool = False,
+) -> EncoderModule:
+    """Any encoder that probe can open, as a `torch.nn.Module` from a batch of observations to its features.
+
+    The module does the encoder's own preprocessing, and has the number of features as `features_dim`.
+
+    Args:
+        encoder: A checkpoint, such as one that `probe explain --save` wrote, or a pretrained model's name.
+        layer: By default it is the one that `probe compare` takes.
+        env: The environment, if the checkpoint does not say what it takes.
+    """
+    source, *others = sources_of(encoder, assume, trust, model)
+    if others or layer == ALL_LAYERS:
+        raise ProbeError("One module is one layer of one encoder. Name the file, and the layer.")
+    example, opened = None, read_encoder(source)
+    if env is not None:
+        from probe.runs.network_arms import example_of  # here, as the maze needs no Gymnasium
+        from probe.tasks.registry import find_task
+
+        example = example_of(find_task(str(env_id(env)), opened.frames()).base)
+    agent = opened.agent(example)
+    agent.warn(source.name)
+    return EncoderModule(agent, *agent.select(layer))

@@ -1,0 +1,107 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from probe.cli import importing, options
+from probe.cli.output import print_json, print_table, stdout
+from probe.cli.ranking import span
+from probe.constants import COMPARING_MINUTES
+
+
+def explain(
+    paths: Annotated[
+        list[Path] | None, Argument(help="Checkpoints, or folders of them.", show_default="checkpoints")
+    ] = None,
+    env: Annotated[str | None, Option(metavar="ID", help=importing.ENV_HELP, show_default="the maze")] = None,
+    against: Annotated[
+        str | None, Option(metavar="NAME", help="A better encoder. Say how much of the gap each change closes.")
+    ] = None,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Write the repaired encoder to this new file.")] = None,
+    minutes: Annotated[
+        float, Option(metavar="M", help="For each encoder, stop after about this long.")
+    ] = COMPARING_MINUTES,
+    tolerance: Annotated[
+        float | None,
+        Option(metavar="X", help="A gain that is too small to matter.", show_default="a tenth of the best score"),
+    ] = None,
+    layer: Annotated[str | None, Option(metavar="NAME", help="The layer that you use now.")] = None,
+    fine_tune: Annotated[bool, Option("--fine-tune", help="Also try fine-tuning, however slow.")] = False,
+    steps: Annotated[
+        int | None, Option(metavar="N", help="The length of each run.", show_default="as in `probe compare`")
+    ] = None,
+    tests: options.Tests = None,
+    goals: options.Goals = None,
+    layouts: options.Layouts = None,
+    learner: options.LearnerName = None,
+    settings: options.Settings = None,
+    maze_file: options.MazeFile = None,
+    observation_key: importing.ObservationKey = None,
+    frame_stack: importing.FrameStack = None,
+    env_arguments: importing.EnvArguments = None,
+    pattern: importing.Pattern = None,
+    assume: importing.Assume = None,
+    model: importing.Models = None,
+    trust: importing.Trust = False,
+    seed: Annotated[int, Option(metavar="N", help="Another value gives fresh runs.")] = 0,
+    out: options.Out = options.ANALYSIS,
+    jobs: options.Jobs = None,
+    device: options.Device = "cpu",
+    as_json: options.Json = False,
+) -> None:
+    """Why does an encoder score as it does, and what repairs it? Change one thing at a time, and see."""
+    from probe.api.explaining import explain as run_explain
+
+    found = run_explain(
+        options.encoder_paths(paths, model, out),
+        importing.env_id(env, observation_key, frame_stack, env_arguments),
+        against=against,
+        save=save,
+        minutes=minutes,
+        tolerance=tolerance,
+        layer=layer,
+        fine_tune=fine_tune,
+        steps=steps,
+        goals=goals or (),
+        layouts=layouts,
+        test=importing.test_ids(tests, observation_key, frame_stack),
+        learner=learner,
+        settings=options.parse_settings(settings),
+        maze=maze_file,
+        assume=importing.assumed(assume),
+        model=model,
+        pattern=pattern,
+        trust=trust,
+        seed=seed,
+        jobs=jobs,
+        device=device,
+        out=out,
+    )
+    if as_json:
+        print_json(found)
+        return
+    stdout.print(found["answer"])
+    for entry in found["encoders"]:
+        _print_changes(entry)
+    if any(entry["remedy"] for entry in found["encoders"]):
+        stdout.print("\nThe change that is marked * has the score and the gain that it got on fresh seeds.")
+        stdout.print(f"Saved {save}" if save else "Add --save FILE to write the repaired encoder.")
+    elif save:
+        stdout.print(f"\nSaved {save}, with no change.")
+
+
+def _print_changes(entry: dict[str, Any]) -> None:
+    for topic in entry["notes"].keys() - {"cause", "remedy"}:
+        stdout.print(entry["notes"][topic], style="yellow")
+    names, closing = list(entry["properties"]), ["gap closed"] * ("against" in entry)
+
+    def properties(of: dict[str, Any]) -> list[str]:
+        return [span([of["properties"].get(name)]) for name in names]
+
+    rows = [["as it is", span([entry["score"]]), "", "", *[""] * len(closing), "", *properties(entry)]]
+    for one in entry["changes"]:
+        closed = ["–" if one["gap_closed"] is None else f"{one['gap_closed']:.0%}" for _ in closing]
+        gain = span([one["score"]]), f"{one['gain']:+.2g}", "{:+.2g} to {:+.2g}".format(*one["gain_interval"])
+        rows.append([one["change"] + " *" * one["confirmed"], *gain, *closed, one["runs"], *properties(one)])
+    stdout.print()
+    print_table([entry["name"], "score", "gain", "could be", *closing, "runs", *names], rows)

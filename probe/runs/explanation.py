@@ -1,0 +1,162 @@
+"""One encoder's adapters, raced against the encoder as it is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from probe.constants import ENCODER_KIND, RANDOM_POLICY, SPARSE, WHITENED, WITH_RAW
+from probe.encoders.adapter import Adapter
+from probe.encoders.encoder import Representation, open_encoder, read_encoder
+from probe.encoders.sampling import Sampling, sampled
+from probe.encoders.sources import Source
+from probe.metrics import Sample, array_metrics, compute_metrics
+from probe.metrics.linear_probe import label_probe
+from probe.networks.adapted import Change, adapted, fit_change
+from probe.networks.inputs import Example
+from probe.networks.network import Agent
+from probe.runs.experiment import Experiment
+from probe.runs.learners.maze_transfer import MazeTransfer
+from probe.runs.race import Race
+from probe.runs.run import Arm
+from probe.stats import diagnosis
+from probe.stats.diagnosis import Diagnosis
+from probe.stats.ranking import Ranking
+from probe.tasks.goals import Goal
+
+PROPERTIES = ["effective_rank", "orthogonality", "sparsity", "dynamics_awareness"]
+_WIDEST_LAYER, _MOST_LAYERS = 4096, 6
+_MOST_TRIALS, _MOST_QUICK_TRIALS = 12, 32  # the latter in a finite task, whose runs are quick and noisy
+_CONFIRMING_TRIALS = 8  # at least
+_FRESH_SEEDS = 500_000
+_NO_STATE = ("actions", "rewards", "terminated", "truncated", "returns")
+_READABLE = 0.2  # how much better a probe must do with the raw observation, for a variable to count as lost
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An encoder to explain. `experiment` has it alone, as it is."""
+
+    experiment: Experiment
+
+    @cached_property
+    def arm(self) -> Arm:
+        return next(iter(self.experiment.fitted))
+
+    @property
+    def source(self) -> Source:
+        return self.experiment.encoders[0]
+
+    @cached_property
+    def example(self) -> Example:
+        from probe.runs.network_arms import example_of  # here, as the maze needs no Gymnasium
+        from probe.tasks.registry import with_frames
+
+        return example_of(with_frames(self.experiment.tasks[0].base, self.arm.frames))
+
+    @cached_property
+    def agent(self) -> Agent:
+        return open_encoder(self.source).agent(self.example)
+
+    @cached_property
+    def earlier_layers(self) -> dict[str, bool]:
+        """Each layer before its own, and whether that is tried. Wide ones would take too long."""
+        network, own = self.agent.network, self.arm.adapter.layer
+        before = network.profile[: network.profile.index(own)] if own in network.profile else []
+        narrow = [name for name in before if np.prod(network.shapes[name]) <= _WIDEST_LAYER]
+        spread = np.linspace(0, len(narrow) - 1, min(len(narrow), _MOST_LAYERS)).round().astype(int)
+        return {name: name in [narrow[place] for place in spread] for name in before}
+
+    def adapters(self, fine_tune: bool) -> list[Adapter]:
+        """Itself first, and then each change."""
+        own = Adapter(self.arm.adapter.layer)
+        changes = [replace(own, change=name) for name in (WHITENED, SPARSE, WITH_RAW)]
+        earlier = [Adapter(name) for name, is_tried in self.earlier_layers.items() if is_tried]
+        return [own, *changes, *earlier, *[replace(own, fine_tune=True)] * fine_tune]
+
+    def change(self, adapter: Adapter) -> Change:
+        """The very one that its runs have."""
+        task = self.experiment.tasks[0]
+        if self.experiment.learner is MazeTransfer:
+            assert isinstance(task, Goal)
+            return fit_change(adapter.change, self.agent, str(adapter.layer), task.maze.images, is_sample=False)
+        from probe.runs.network_arms import change_of
+        from probe.tasks.registry import with_frames
+
+        return change_of(replace(self.arm, adapter=adapter), with_frames(task.base, self.arm.frames))
+
+    def measured(self, adapters: Sequence[Adapter]) -> tuple[list[dict[str, Any]], list[str]]:
+        """The properties behind each adapter, and the state variables that only the raw observation gives."""
+        task, frames = self.experiment.tasks[0], {"atari": self.arm.frames} if self.arm.frames else {}
+        sampling = Sampling(maze=task.maze) if isinstance(task, Goal) else Sampling(env=task.base.id)
+        sampling = replace(sampling, policy_options=replace(sampling.policy_options, assume=frames))
+        metrics, properties, probes = [one for one in array_metrics() if one.name in PROPERTIES], [], {}
+        with sampled(sampling) as transitions:
+            for adapter in adapters:
+                agent = adapted(self.agent, str(adapter.layer), self.change(adapter))
+                found: Representation = next(read_encoder(Source("", agent)).represent(transitions))
+                properties.append(compute_metrics(Sample.of(found), metrics)[0])
+                if adapter == adapters[0] or adapter.change == WITH_RAW:
+                    known = [name for name in found.labels if name not in _NO_STATE]
+                    probes[adapter.change] = compute_metrics(Sample.of(found), list(map(label_probe, known)))[0]
+        own, joined = probes[None], probes[WITH_RAW]
+        lost = [name for name in own if (joined.get(name) or 0) > max(own[name] or 0, 0) + _READABLE]
+        return properties, [name.removeprefix("probe_") for name in lost]
+
+
+def cause_of(adapter: Adapter, own: Adapter) -> str:
+    if adapter.fine_tune:
+        return diagnosis.FROZEN_WEIGHTS
+    if adapter.layer != own.layer:
+        return diagnosis.LAYER
+    return diagnosis.INFORMATION if adapter.change == WITH_RAW else diagnosis.CONDITIONING
+
+
+class Inquiry:
+    """The races that explain one encoder: one of all its adapters, and one that confirms the remedy.
+
+    Attributes:
+        adapters: By the name of each row, its adapter. The first is the encoder as it is.
+    """
+
+    def __init__(self, subject: Subject, fine_tune: bool, tolerance: float | None, seed: int) -> None:
+        self.subject, self._tolerance = subject, tolerance
+        experiment, task = subject.experiment, subject.experiment.tasks[0]
+        chance = [name for name in experiment.learner.baselines if name == RANDOM_POLICY]
+        self._most = _MOST_QUICK_TRIALS if not isinstance(task, Goal) and task.table() else _MOST_TRIALS
+        self.race = self._race(subject.adapters(fine_tune), chance, seed, self._wanted)
+        self.adapters = self._adapters_of(self.race)
+
+    def _race(
+        self, adapters: list[Adapter], baselines: list[str], seed: int, rule: Callable[[Ranking], dict[str, int]]
+    ) -> Race:
+        experiment = replace(self.subject.experiment, adapters=adapters, baselines=baselines)
+        return Race([experiment], by_spec=False, seed=seed, rule=rule)
+
+    @staticmethod
+    def _adapters_of(race: Race) -> dict[str, Adapter]:
+        return {name: arms[0][0].adapter for name, arms in race.rows.items() if arms[0][0].kind == ENCODER_KIND}
+
+    def diagnosis(self, ranking: Ranking) -> Diagnosis:
+        (base, own), *changes = self.adapters.items()
+        firsts = {name: float(scores[:, : ranking.first].mean()) for name, scores in ranking.standings.trials.items()}
+        usual = diagnosis.usual_tolerance(max(map(firsts.__getitem__, self.adapters)), firsts.get(RANDOM_POLICY, 0))
+        causes = {name: cause_of(adapter, own) for name, adapter in changes}
+        return Diagnosis(ranking.standings, base, causes, self._tolerance or usual)
+
+    def _wanted(self, ranking: Ranking) -> dict[str, int]:
+        return self.diagnosis(ranking).wanted(max(self._most, ranking.first or 0))
+
+    def confirmation(self, remedy: str) -> Race:
+        """Of the encoder as it is and with `remedy`, on seeds that had no part in choosing it."""
+        assert self.race.ranking
+        trials = max(self.race.ranking.standings.count(remedy), _CONFIRMING_TRIALS, self._most // 2)
+        adapters = [next(iter(self.adapters.values())), self.adapters[remedy]]
+        return self._race(adapters, [], self.race.seed + _FRESH_SEEDS, up_to(trials))
+
+
+def up_to(trials: int) -> Callable[[Ranking], dict[str, int]]:
+    """The rule of a race in which every row has so many trials."""
+    return lambda ranking: {name: trials for name in ranking.rows if ranking.standings.count(name) < trials}
