@@ -4,13 +4,13 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from probe.api.arguments import File, Result, env_id, load_options, maze_in, path_of, whole
+from probe.api.measuring import sampling_of
 from probe.constants import COLLECTING_EPSILON
-from probe.data.dataset import ReadOptions
 from probe.encoders import playing
 from probe.encoders.inspection import describe
-from probe.encoders.sampling import Sampling
 from probe.errors import ProbeError
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ def inspect(
     maze: File | None = None,
     episode_cap: int | None = None,
     observation_key: str | None = None,
+    frame_stack: int | None = None,
     assume: Mapping[str, object] | None = None,
     model: str | None = None,
     trust: bool = False,
@@ -44,10 +45,12 @@ def inspect(
     """
     if not (path or model):
         raise ProbeError("Name a file to inspect, or a factory with --model FILE.py:FACTORY.")
-    reading = ReadOptions(whole("episode_cap", episode_cap, 0), observation_key)
-    sampling = Sampling(
-        path_of(data), env_id(env), maze_in(maze), seed=whole("seed", seed, 0), reading=reading
-    )
+    reading: dict[str, Any] = {
+        "episode_cap": episode_cap,
+        "observation_key": observation_key,
+        "frame_stack": frame_stack,
+    }
+    sampling = sampling_of(path_of(data), env=env, maze=maze, seed=seed, **reading)
     played = whole("episodes", episodes, 2) if check else None
     found = describe(path_of(path), load_options(assume, trust, model), sampling, played)
     for note in found["notes"].values():

@@ -207,8 +207,8 @@ def _with_scores(
                 "--scores joins the results of `probe measure`. Add the scores to this table itself."
             )
         measurements = tidy_tables(rows).metrics
-    if not isinstance(scores, pd.DataFrame) and not Path(scores).is_file():
-        raise ProbeError(f"There is no file {scores}. --scores takes a CSV table.")
+    if not isinstance(scores, pd.DataFrame) and not Path(scores).exists():
+        raise ProbeError(f"There is no file {scores}. --scores takes a CSV table, a log or a folder of logs.")
     sheet = _sheet(scores, TEXT_HEADERS)
     joined = join_scores(measurements, sheet.rows, columns.target, sheet.unreadable)
     rows = joined.rows

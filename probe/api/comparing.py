@@ -135,7 +135,12 @@ def compare(
         raise ProbeError(f"`seed` can be at most {_LARGEST_SEED:,}.")
     sources, adapters = sources_of(encoders, assume, trust, model, pattern), adapters_of(layer, fine_tune)
     envs: list[str | None] = [*env_ids(env)] or [None]
-    drawing = {"policy": policy, "episode_cap": episode_cap, "observation_key": observation_key}
+    drawing = {
+        "policy": policy,
+        "episode_cap": episode_cap,
+        "observation_key": observation_key,
+        "frame_stack": frame_stack,
+    }
     if offline:
         asked = {
             "against": against,
@@ -145,7 +150,6 @@ def compare(
             "goals": goals,
             "test": test,
             "demos": demos,
-            "frame_stack": frame_stack,
         }
         asked |= {"learner": learner, "settings": settings, "fine_tune": fine_tune, "baselines": baselines}
         refuse_unused(

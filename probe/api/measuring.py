@@ -175,20 +175,24 @@ def sampling_of(
     epsilon: float = COLLECTING_EPSILON,
     episode_cap: int | None = None,
     observation_key: str | None = None,
+    frame_stack: int | None = None,
 ) -> Sampling:
     where = _where(transitions)
     if env is not None and where:
         raise ProbeError("Give `transitions` or `env`, but not both.")
     if env is not None:
         where = {"env": env_id(env)}
-    if observation_key and "env" in where:
-        where["env"] = with_options(where["env"], {"observation_key": observation_key})
+    if "env" in where:
+        options = {"observation_key": observation_key, "frame_stack": frame_stack}
+        where["env"] = with_options(where["env"], {name: one for name, one in options.items() if one})
     return Sampling(
         **where,
         maze=maze_in(maze),
         count=whole("count", count, 2),
         seed=whole("seed", seed, 0),
-        reading=ReadOptions(whole("episode_cap", episode_cap, 0), observation_key),
+        reading=ReadOptions(
+            whole("episode_cap", episode_cap, 0), observation_key, whole("frame_stack", frame_stack, 1)
+        ),
         policy=path_of(policy),
         epsilon=epsilon,
     )
@@ -201,7 +205,9 @@ def drawn_once(
     """The transitions that `measure` would draw with these keywords, for any number of calls to share."""
     (source,) = sources_of(encoder, options.get("assume"), trust=False)
     drawing = {
-        name: options[name] for name in ("count", "seed", "episode_cap", "observation_key") if name in options
+        name: options[name]
+        for name in ("count", "seed", "episode_cap", "observation_key", "frame_stack")
+        if name in options
     }
     with Sampler(sampling_of(transitions, **drawing)) as sampler:
         yield sampler.transitions_for(open_encoder(source))
@@ -228,6 +234,7 @@ def measure(
     epsilon: float = COLLECTING_EPSILON,
     episode_cap: int | None = None,
     observation_key: str | None = None,
+    frame_stack: int | None = None,
     model: Names | None = None,
     normalize: str | None = None,
     out: File | None = None,
@@ -264,6 +271,7 @@ def measure(
         epsilon=epsilon,
         episode_cap=episode_cap,
         observation_key=observation_key,
+        frame_stack=frame_stack,
     )
     if any(isinstance(source.origin, LabelledFeatures) for source in sources):
         with sampled(sampling) as drawn:

@@ -56,7 +56,7 @@ Scores = Annotated[
     Path | None,
     Option(
         metavar="FILE",
-        help="A CSV file of your own scores, by name or by spec, seed and step.",
+        help="A CSV file of your own scores, a training's log, or a folder of logs.",
         show_default=False,
     ),
 ]

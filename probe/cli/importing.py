@@ -53,7 +53,7 @@ Data = Annotated[
     Path | None,
     Option(
         metavar="FILE",
-        help="Minari, D4RL, d3rlpy, npz, or from `probe collect`.",
+        help="Minari, D4RL, d3rlpy, robomimic, npz, or from `probe collect`.",
         rich_help_panel=TRANSITIONS,
     ),
 ]
@@ -105,9 +105,7 @@ ObservationKey = Annotated[
 ]
 FrameStack = Annotated[
     int | None,
-    Option(
-        min=1, metavar="N", help="Join the environment's last N observations.", rich_help_panel=TRANSITIONS
-    ),
+    Option(min=1, metavar="N", help="Join each episode's last N observations.", rich_help_panel=TRANSITIONS),
 ]
 EnvArguments = Annotated[
     list[str] | None,
@@ -128,7 +126,7 @@ def env_id(
 
     if not env:
         if frame_stack or arguments:
-            raise ProbeError("--frame-stack and --env-arg go with --env ID.")
+            raise ProbeError("--env-arg goes with --env ID, and --frame-stack with that or --data FILE.")
         return None
     options: dict[str, object] = {}
     for given in arguments or ():

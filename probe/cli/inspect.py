@@ -48,13 +48,14 @@ def inspect(
 
     found = run_inspect(
         path,
-        env=env_id(env, observation_key, frame_stack, env_arguments),
+        env=env_id(env, observation_key, None, env_arguments),
         data=data,
         check=check,
         episodes=episodes,
         maze=maze_file,
         episode_cap=episode_cap,
         observation_key=observation_key,
+        frame_stack=frame_stack,
         assume=assumed(assume),
         model=model,
         trust=trust,

@@ -147,8 +147,11 @@ def measure(
     if as_json and as_csv:
         raise ProbeError("Give --json or --csv, but not both.")
     sources = sources_of(paths or ([] if model else [CHECKPOINTS]), assumed(assume), trust, model, pattern)
-    env = env_id(env, observation_key, frame_stack, env_arguments)
-    maze, reading = load_maze(maze_file) if maze_file else None, ReadOptions(episode_cap, observation_key)
+    env = env_id(env, observation_key, None if data else frame_stack, env_arguments)
+    maze, reading = (
+        load_maze(maze_file) if maze_file else None,
+        ReadOptions(episode_cap, observation_key, frame_stack),
+    )
     sampling = Sampling(data, env, maze, count, seed, reading, policy, epsilon)
     options = MeasureOptions(
         layer,

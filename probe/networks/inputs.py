@@ -188,7 +188,7 @@ def _stack_hint(example: Example, inputs: int | None) -> str | None:
             count = inputs // size
             return (
                 f" As {inputs} is {count} × {size}, it may take {count} of them stacked: "
-                f"with --env, add --frame-stack {count}."
+                f"add --frame-stack {count}."
             )
     return None
 

@@ -19,8 +19,7 @@ from probe.networks.network import OUTPUT, Agent, fingerprint_of, last_line
 from probe.networks.traced import Traced
 from probe.runs.run import Arm
 from probe.store.provenance import digest
-from probe.tasks.atari import AtariGame
-from probe.tasks.registry import with_frames
+from probe.tasks.registry import atari_game, with_frames
 from probe.tasks.task import Task
 
 _FITTING_STEPS = 2048
@@ -55,10 +54,10 @@ def _architecture(agent: Agent, layer: str, example: Example) -> str | None:
 
 def network_arms(encoder: Encoder, adapter: Adapter, task: Task, cloning: bool = False) -> list[Arm]:
     """One for each layer that `adapter` stands for, with the Atari frames that the encoder wants."""
-    base = task.base
-    frames = encoder.frames() if isinstance(base, AtariGame) else None
+    base, game = task.base, atari_game(task)
+    frames = encoder.frames() if game else None
     agent = encoder.agent(example_of(with_frames(base, frames)))
-    if isinstance(base, AtariGame) and agent.conventions["atari"] not in (None, frames or base.frames):
+    if game and agent.conventions["atari"] not in (None, frames or game.frames):
         frames = agent.conventions["atari"]
     example = example_of(with_frames(base, frames))
     agent = encoder.agent(example)

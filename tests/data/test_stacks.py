@@ -5,6 +5,7 @@ from itertools import islice
 import h5py
 import numpy as np
 import pytest
+import torch
 
 from probe.data.collecting import save_transitions
 from probe.data.dataset import ReadOptions
@@ -82,3 +83,16 @@ def test_robomimics_demonstrations(tmp_path, with_next):
     with sampled(Sampling(path, reading=ReadOptions(observation_key="hand"))) as found:
         assert found.columns["terminated"]().tolist() == [0, 0, 1, 1][: len(times)] * 11
         assert found.columns["actions"]().ravel().tolist() == [*times] * 11
+
+
+def test_the_commands_stack_a_file_as_they_do_an_environment(probe):
+    torch.save({"a.weight": torch.randn(16, 12), "b.weight": torch.randn(2, 16)}, "q.pt")
+    probe("collect", "--env", "CartPole-v1", "--steps", 500, "--out", "a.h5")
+    assert probe("measure", "q.pt", "--data", "a.h5").refused("add --frame-stack 3")
+    of_file, of_env = (
+        probe("measure", "q.pt", *where, "--frame-stack", 3, "--transitions", 50, "--json").json[0]
+        for where in (["--data", "a.h5"], ["--env", "CartPole-v1"])
+    )
+    assert of_file["dynamics_awareness"] == of_env["dynamics_awareness"] > 0
+    for command in (["inspect", "q.pt"], ["compare", "q.pt", "--offline"]):
+        assert probe(*command, "--data", "a.h5", "--frame-stack", 3).code == 0
