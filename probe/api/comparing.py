@@ -25,10 +25,10 @@ from probe.api.cloning import demonstrations
 from probe.api.measuring import sampling_of
 from probe.api.offline import default_count, rank_offline
 from probe.api.running import keep_answer, run_race
-from probe.report.verdict import Verdict
 from probe.api.views import Comparison
 from probe.constants import COMPARING_MINUTES, ENCODER_KIND, TRANSFER_STEPS
 from probe.errors import ProbeError
+from probe.report.verdict import Verdict
 from probe.runs.experiment import experiment_of
 from probe.runs.learner import Options
 from probe.runs.learners.maze_transfer import MazeTransfer
@@ -184,7 +184,9 @@ def compare(
     with folder_or_scratch(out) as folder:
         results = Results(folder)
         ranking = run_race(race, results, whole("jobs", jobs, 1), device, started + 60 * minutes)
-        found = Verdict(ranking, against, list(race.wanted()), max(len(one.tasks) for one in race.experiments)).document()
+        found = Verdict(
+            ranking, against, list(race.wanted()), max(len(one.tasks) for one in race.experiments)
+        ).document()
         for row in found["ranking"]:
             arms = [arm for some in race.rows[row["name"]] for arm in some if arm.kind == ENCODER_KIND]
             row["warnings"] = list(dict.fromkeys(doubt for arm in arms for doubt in arm.doubts))

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -67,19 +68,26 @@ def _rival_score(experiment: Experiment, seed: int, run: Callable[[Race], Rankin
     """Of its baseline, if it has one, or else of its encoder."""
     ranking = run(Race([experiment], by_spec=False, seed=seed, rule=up_to(_RIVAL_TRIALS)))
     kind = experiment.baselines[0] if experiment.baselines else ENCODER_KIND
-    return next(ranking.standings.scores[name].value for name, row in ranking.rows.items() if row.kind == kind)
+    return next(
+        ranking.standings.scores[name].value for name, row in ranking.rows.items() if row.kind == kind
+    )
 
 
 def _explained(inquiry: Inquiry, rival: float | None, run: Callable[[Race], Ranking]) -> Result:
     found = inquiry.diagnosis(run(inquiry.race))
     fresh = run(inquiry.confirmation(found.remedy)).standings if found.remedy else None
     subject = inquiry.subject
-    entry = explanation(found, fresh, inquiry.adapters, *subject.measured(list(inquiry.adapters.values())), rival)
+    entry = explanation(
+        found, fresh, inquiry.adapters, *subject.measured(list(inquiry.adapters.values())), rival
+    )
     notes = {} if entry["cause"] else dict.fromkeys(("cause", "remedy"), entry["answer"])
     if skipped := [name for name, is_tried in subject.earlier_layers.items() if not is_tried]:
-        notes["layers"] = f"To save time, {in_words(skipped)} was not tried. `probe compare --layer all` tries each."
+        notes["layers"] = (
+            f"To save time, {in_words(skipped)} was not tried. `probe compare --layer all` tries each."
+        )
     if inquiry.race.wanted():
         notes["time"] = "The time ran out before every change was settled. Repeat the command to go on."
+    entry["layers"] = [*subject.earlier_layers, entry["layer"]]
     return {"name": subject.arm.label.name, **entry, "warnings": list(subject.arm.doubts), "notes": notes}
 
 
@@ -87,9 +95,13 @@ def _check_savable(sources: Sequence[Source], path: Path) -> None:
     if len(sources) > 1:
         raise ProbeError("--save writes one encoder. Explain just that one: its runs are kept.")
     if not (isinstance(sources[0].origin, Path | str) or sources[0].options.model):
-        raise ProbeError("Only an encoder that is in a file can be saved. Save its weights, and explain that file.")
+        raise ProbeError(
+            "Only an encoder that is in a file can be saved. Save its weights, and explain that file."
+        )
     if path.exists():
-        raise ProbeError(f"{path} already exists, and is kept. Remove it, or choose another name with --save.")
+        raise ProbeError(
+            f"{path} already exists, and is kept. Remove it, or choose another name with --save."
+        )
     prepare_folder(path.parent)
 
 
@@ -97,14 +109,27 @@ def _save(subject: Subject, adapter: Adapter, path: Path) -> None:
     source, layer, agent = subject.source, str(adapter.layer), subject.agent
     origin, trust, model = source.origin, source.options.trust, source.options.model
     paths = [] if not isinstance(origin, Path) else sorted(origin.rglob("*")) if origin.is_dir() else [origin]
-    files = {one.relative_to(Path(str(origin)).parent).as_posix(): one.read_bytes() for one in paths if one.is_file()}
+    files = {
+        one.relative_to(Path(str(origin)).parent).as_posix(): one.read_bytes()
+        for one in paths
+        if one.is_file()
+    }
     name, model = origin if isinstance(origin, str) else None, model and str(Path(model).absolute())
-    repaired = Repaired(name, files, dict(agent.conventions.given), model, subject.example, layer, subject.change(adapter))
+    repaired = Repaired(
+        name, files, dict(agent.conventions.given), model, subject.example, layer, subject.change(adapter)
+    )
     # What was read from the files beside the checkpoint, such as its normalisation, goes with the copy.
     alone = repaired.original(loader(trust)).conventions
-    beside = {key: one.value for key, one in agent.conventions.listed().items() if one.value not in (None, alone[key])}
+    beside = {
+        key: one.value
+        for key, one in agent.conventions.listed().items()
+        if one.value not in (None, alone[key])
+    }
     repaired = replace(repaired, assume={**repaired.assume, **beside})
-    copied, given = (one.run(subject.example.observations, [layer])[layer] for one in (repaired.original(loader(trust)), agent))
+    copied, given = (
+        one.run(subject.example.observations, [layer])[layer]
+        for one in (repaired.original(loader(trust)), agent)
+    )
     if not np.allclose(copied, given, rtol=1e-4, atol=1e-6):
         raise ProbeError(f"A copy of {source.name} gives other features, so it is not saved.")
     repaired.save(path)
@@ -143,7 +168,7 @@ def explain(
     Args:
         encoders: Checkpoints, folders of them, modules or functions, or a dict of these by name.
         env: An environment, its ID or its factory. By default it is the maze.
-        against: One of the encoders, another checkpoint or a baseline. Each change is set against the gap to it.
+        against: One of the encoders, another checkpoint or a baseline. Each change closes some of the gap.
         save: A new file for the repaired encoder, which `probe.load` and every command read.
         minutes: For each encoder, no round starts that would end later than this.
         tolerance: A gain that is too small to matter. By default it is a tenth of the best score.
@@ -155,8 +180,14 @@ def explain(
     positive("minutes", minutes)
     if layer == ALL_LAYERS:
         raise ProbeError("Every earlier layer is tried anyway. --layer names the one that you use now.")
-    sources, seed, jobs = sources_of(encoders, assume, trust, model, pattern), whole("seed", seed, 0), whole("jobs", jobs, 1)
-    rivals = [one for one in sources if against in (one.name, one.path) or (against and one.origin == Path(against))]
+    sources, seed, jobs = (
+        sources_of(encoders, assume, trust, model, pattern),
+        whole("seed", seed, 0),
+        whole("jobs", jobs, 1),
+    )
+    rivals = [
+        one for one in sources if against in (one.name, one.path) or (against and one.origin == Path(against))
+    ]
     sources = [one for one in sources if one not in rivals]
     if against and not rivals and against not in BASELINES:
         if not Path(against).exists():
@@ -168,9 +199,19 @@ def explain(
         _check_savable(sources, Path(save))
 
     def alone(source: Source, baselines: Sequence[str] = ()) -> Experiment:
-        where = {"goals": listed(goals), "layouts": layouts, "maze": maze_in(maze), "tests": env_ids(test)}
-        options, own = Options(whole("steps", steps, 1), settings or {}), Adapter(None if source in rivals else layer)
-        experiment = experiment_of([source], env_id(env), learner=learner, adapters=[own], options=options, **where)
+        where: dict[str, Any] = {
+            "goals": listed(goals),
+            "layouts": layouts,
+            "maze": maze_in(maze),
+            "tests": env_ids(test),
+        }
+        options, own = (
+            Options(whole("steps", steps, 1), settings or {}),
+            Adapter(None if source in rivals else layer),
+        )
+        experiment = experiment_of(
+            [source], env_id(env), learner=learner, adapters=[own], options=options, **where
+        )
         return for_racing(experiment, baselines)
 
     with folder_or_scratch(out) as folder:
@@ -182,23 +223,33 @@ def explain(
             ends = deadline if race.rule == inquiry.race.rule else float("inf")
             return run_race(race, Results(folder), jobs, device, ends)
 
-        entries = []
+        entries: list[Result] = []
         for subject in (Subject(alone(source)) for source in sources):
-            logger.info(f"Explaining {subject.arm.label.name}, as it is at its layer {subject.arm.adapter.layer}.")
+            logger.info(
+                f"Explaining {subject.arm.label.name}, as it is at its layer {subject.arm.adapter.layer}."
+            )
             deadline = time.monotonic() + 60 * minutes
             with quietly():
                 inquiry, rival = Inquiry(subject, fine_tune, tolerance, seed), None
                 if against:
-                    rival = _rival_score(alone(*rivals) if rivals else alone(subject.source, [against]), seed, run)
+                    rival = _rival_score(
+                        alone(rivals[0]) if rivals else alone(subject.source, [against]), seed, run
+                    )
                 entry = _explained(inquiry, rival, run)
-                if not (entry["remedy"] or fine_tune) and _tuning_is_quick(subject, _TUNING_SHARE * 60 * minutes, device):
+                if not (entry["remedy"] or fine_tune) and _tuning_is_quick(
+                    subject, _TUNING_SHARE * 60 * minutes, device
+                ):
                     inquiry = Inquiry(subject, True, tolerance, seed)
                     entry = _explained(inquiry, rival, run)
             entries.append(entry | ({"against": {"name": against, "score": rival}} if against else {}))
             keep_answer(Results(folder), "explanations", entries[-1], inquiry.race)
     if save:
         own = subject.arm.adapter
-        _save(subject, next((one for one in inquiry.adapters.values() if change_name(one, own) == entry["remedy"]), own), Path(save))
+        _save(
+            subject,
+            next((one for one in inquiry.adapters.values() if change_name(one, own) == entry["remedy"]), own),
+            Path(save),
+        )
     names = [f"{entry['name']}: " * (len(entries) > 1) for entry in entries]
     answer = "\n".join(name + entry["answer"] for name, entry in zip(names, entries, strict=True))
     runs = len({run.key for race in races for run in race.runs})

@@ -10,9 +10,6 @@ import pandas as pd
 from probe.api.arguments import Result
 from probe.constants import BASELINES, SCRATCH
 from probe.errors import ProbeError
-from probe.stats.ranking import Ranking
-from probe.store.provenance import COMMAND
-from probe.store.summary import write_summary
 from probe.runs.experiment import Experiment
 from probe.runs.learners import LEARNERS
 from probe.runs.plan import Lineage
@@ -23,6 +20,9 @@ from probe.runs.run import Arm, Key, Run
 from probe.runs.run_set import RunSet
 from probe.runs.schedule import Schedule
 from probe.runs.tables import Tables, check_rebuildable, summary_of, write_tables
+from probe.stats.ranking import Ranking
+from probe.store.provenance import COMMAND
+from probe.store.summary import write_summary
 from probe.store.text import counted
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,9 @@ def _inherited(runs: RunSet) -> dict[str, RunRecord]:
     return {key: record for run in runs.examples for key, record in run.learner.inherited(run).items()}
 
 
-def complete(experiments: Sequence[Experiment], schedule: Schedule, runs: Callable[[], Iterable[Run]]) -> Results:
+def complete(
+    experiments: Sequence[Experiment], schedule: Schedule, runs: Callable[[], Iterable[Run]]
+) -> Results:
     """Do what is left of a command's `runs`, and write the folder's tables."""
     results = schedule.results
     check_rebuildable(results)

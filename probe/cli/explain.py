@@ -15,15 +15,20 @@ def explain(
     ] = None,
     env: Annotated[str | None, Option(metavar="ID", help=importing.ENV_HELP, show_default="the maze")] = None,
     against: Annotated[
-        str | None, Option(metavar="NAME", help="A better encoder. Say how much of the gap each change closes.")
+        str | None,
+        Option(metavar="NAME", help="A better encoder. Say how much of the gap each change closes."),
     ] = None,
-    save: Annotated[Path | None, Option(metavar="FILE", help="Write the repaired encoder to this new file.")] = None,
+    save: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the repaired encoder to this new file.")
+    ] = None,
     minutes: Annotated[
         float, Option(metavar="M", help="For each encoder, stop after about this long.")
     ] = COMPARING_MINUTES,
     tolerance: Annotated[
         float | None,
-        Option(metavar="X", help="A gain that is too small to matter.", show_default="a tenth of the best score"),
+        Option(
+            metavar="X", help="A gain that is too small to matter.", show_default="a tenth of the best score"
+        ),
     ] = None,
     layer: Annotated[str | None, Option(metavar="NAME", help="The layer that you use now.")] = None,
     fine_tune: Annotated[bool, Option("--fine-tune", help="Also try fine-tuning, however slow.")] = False,

@@ -19,8 +19,9 @@ class EncoderModule(nn.Module):
     def __init__(self, agent: Agent, layer: str) -> None:
         super().__init__()
         self.conventions, self.layer = agent.conventions, layer
-        self.features_dim = int(np.prod(agent.network.shapes[layer]))
-        self.weights, self._networks = agent.network.module(), [agent.network]  # in a list, to register it once
+        network = agent.network.for_runs(layer, frozen=False)
+        self.features_dim = int(np.prod(network.shapes[layer]))
+        self.weights, self._networks = network.module(), [network]  # in a list, to register it once
         self.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:
@@ -28,7 +29,9 @@ class EncoderModule(nn.Module):
 
     def forward(self, observations: Tensor | np.ndarray) -> Tensor:
         given, weights = torch.as_tensor(observations), list(self.parameters())
-        inputs = prepare(given.numpy(force=True), self.conventions).to(weights[0].device if weights else "cpu")
+        inputs = prepare(given.numpy(force=True), self.conventions).to(
+            weights[0].device if weights else "cpu"
+        )
         # A traced network gives layers with a gradient only for inputs that ask for one.
         inputs.requires_grad_(torch.is_grad_enabled() and any(one.requires_grad for one in weights))
         features = self._networks[0].run(inputs, [self.layer])[self.layer]

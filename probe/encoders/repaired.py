@@ -50,12 +50,17 @@ class Repaired:
             return load(origin, self.assume, self.model, self.example)
 
     def agent(self, load: Loader) -> Agent:
-        agent = adapted(self.original(load), self.layer, self.change)
+        agent = self.original(load)
+        agent = replace(agent, network=agent.network.for_runs(self.layer, frozen=False))
+        agent = adapted(agent, self.layer, self.change)
         return replace(agent, format=f"{agent.format}, repaired by probe")
 
     def save(self, path: Path) -> None:
         record = {name: getattr(self, name) for name in ("origin", "assume", "model", "layer")}
-        record |= {"change": self.change.name, "actions": [self.example.action_count, self.example.action_width]}
+        record |= {
+            "change": self.change.name,
+            "actions": [self.example.action_count, self.example.action_width],
+        }
         arrays = {_FILE + name: np.frombuffer(content, np.uint8) for name, content in self.files.items()}
         arrays |= {_CHANGE + name: array for name, array in self.change.arrays().items()}
         save_weights(path, FORMAT, {"record": record}, arrays | {_EXAMPLE: self.example.observations})
@@ -71,4 +76,6 @@ def read_repaired(path: Path) -> Repaired | None:
 
     files = {name: array.tobytes() for name, array in under(_FILE).items()}
     example, change = Example(arrays[_EXAMPLE], *record["actions"]), Change(record["change"], under(_CHANGE))
-    return Repaired(record["origin"], files, record["assume"], record["model"], example, record["layer"], change)
+    return Repaired(
+        record["origin"], files, record["assume"], record["model"], example, record["layer"], change
+    )

@@ -27,10 +27,10 @@ _ROWS_AT_ONCE = 64
 class Change(nn.Module):
     """From features (N, d), and the inputs that gave them, to other features. With no `name` they stay."""
 
-    def __init__(self, name: str | None = None, arrays: Arrays = {}) -> None:
+    def __init__(self, name: str | None = None, arrays: Arrays | None = None) -> None:
         super().__init__()
         self.name, self.tiles = name, FTA(_TILE_ETA)
-        for key, array in arrays.items():
+        for key, array in (arrays or {}).items():
             self.register_buffer(key, torch.tensor(array, dtype=torch.float32))
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -56,7 +56,9 @@ class Adapted(Network):
         weights = base.module()
         self._module = None if weights is None else nn.ModuleList([weights, change])
         with torch.no_grad():
-            self.shapes = {OUTPUT: tuple(self.run(torch.zeros(2, *self.input_shape), [OUTPUT])[OUTPUT].shape[1:])}
+            self.shapes = {
+                OUTPUT: tuple(self.run(torch.zeros(2, *self.input_shape), [OUTPUT])[OUTPUT].shape[1:])
+            }
 
     def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
         features = self.base.run(inputs, [self.layer])[self.layer].reshape(len(inputs), -1).float()
@@ -90,7 +92,9 @@ def _spread(rows: np.ndarray) -> float:
     return float(np.linalg.norm(rows - rows.mean(axis=0), axis=1).mean())
 
 
-def fit_change(name: str | None, agent: Agent, layer: str, observations: np.ndarray, is_sample: bool) -> Change:
+def fit_change(
+    name: str | None, agent: Agent, layer: str, observations: np.ndarray, is_sample: bool
+) -> Change:
     """To the features of `observations`, which are a sample of a task's, or else all of them."""
     if name is None:
         return Change()
@@ -114,4 +118,6 @@ def adapted(agent: Agent, layer: str, change: Change) -> Agent:
     conventions = copy.deepcopy(agent.conventions)
     conventions.settled["output"] = Convention(EMBEDDING, "read")
     fingerprint = digest([agent.fingerprint, layer, change.name], change.arrays())
-    return replace(agent, network=Adapted(agent.network, layer, change), conventions=conventions, fingerprint=fingerprint)
+    return replace(
+        agent, network=Adapted(agent.network, layer, change), conventions=conventions, fingerprint=fingerprint
+    )

@@ -31,7 +31,8 @@ def change_name(adapter: Adapter, own: Adapter) -> str:
 
 def _advice(adapter: Adapter, own: Adapter, before: float, after: float) -> str:
     if adapter.layer != own.layer:
-        return f"Cut it at `{adapter.layer}`: it scores {after:.3g} there, against {before:.3g} at `{own.layer}`."
+        scores = f"it scores {after:.3g} there, against {before:.3g} at `{own.layer}`"
+        return f"Cut it at `{adapter.layer}`: {scores}."
     advice = _ADVICE.get(str(adapter.change), "Fine-tune it")
     return f"{advice}: it then scores {after:.3g}, against {before:.3g} as it is."
 
@@ -60,8 +61,12 @@ def explanation(
         rival: The score of the encoder to set it against, if any.
     """
     own, measured = adapters[found.base], dict(zip(adapters, properties, strict=True))
-    changes = {
-        name: {"change": change_name(adapters[name], own), "cause": found.causes[name], "layer": adapters[name].layer}
+    changes: dict[str, dict[str, Any]] = {
+        name: {
+            "change": change_name(adapters[name], own),
+            "cause": found.causes[name],
+            "layer": adapters[name].layer,
+        }
         | _change(found.standings, name, found.base, rival)
         | {"confirmed": False, "properties": {} if adapters[name].fine_tune else measured[name]}
         for name in found.gains
@@ -75,14 +80,20 @@ def explanation(
             remedy["confirmed"] = True
     if remedy and cause and found.remedy:
         answer = f"{_advice(adapters[found.remedy], own, score, remedy['score'])} {_WHY[cause]}"
-        answer += f" A linear probe cannot read {listed(lost)} from them." * bool(cause == diagnosis.INFORMATION and lost)
+        answer += f" A linear probe cannot read {listed(lost)} from them." * bool(
+            cause == diagnosis.INFORMATION and lost
+        )
     elif found.remedy:
-        answer = f"It is undecided. The gain of {changes[found.remedy]['change']} did not hold on fresh seeds."
+        answer = (
+            f"It is undecided. The gain of {changes[found.remedy]['change']} did not hold on fresh seeds."
+        )
     elif not any(np.nan_to_num(one).any() for one in found.standings.trials.values()):
         answer = "It is undecided, as no run ever saw a reward. Try more --steps, or an easier task."
     elif found.is_sound:
         cause = diagnosis.NO_CAUSE
-        answer = f"Keep it as it is. It scores {score:.3g}, and no change gains more than {found.tolerance:.2g}."
+        answer = (
+            f"Keep it as it is. It scores {score:.3g}, and no change gains more than {found.tolerance:.2g}."
+        )
     else:
         best = max(changes.values(), key=lambda one: one["gain_interval"][1])
         answer = (

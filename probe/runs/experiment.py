@@ -90,7 +90,9 @@ class Experiment:
                 encoder, before = open_encoder(source), len(found)
                 arms = [self.learner.fit(encoder, self.adapters[0], self.tasks[0])]
                 with quietly():  # what is doubtful about it has been said
-                    arms += [self.learner.fit(encoder, adapter, self.tasks[0]) for adapter in self.adapters[1:]]
+                    arms += [
+                        self.learner.fit(encoder, adapter, self.tasks[0]) for adapter in self.adapters[1:]
+                    ]
                 for arm, measured in (item for some in arms for item in some.items()):
                     found.setdefault((arm.label.fingerprint, arm.adapter), (arm, measured))
                 if any(arms) and len(found) == before:

@@ -81,7 +81,9 @@ class Subject:
         task = self.experiment.tasks[0]
         if self.experiment.learner is MazeTransfer:
             assert isinstance(task, Goal)
-            return fit_change(adapter.change, self.agent, str(adapter.layer), task.maze.images, is_sample=False)
+            return fit_change(
+                adapter.change, self.agent, str(adapter.layer), task.maze.images, is_sample=False
+            )
         from probe.runs.network_arms import change_of
         from probe.tasks.registry import with_frames
 
@@ -100,7 +102,9 @@ class Subject:
                 properties.append(compute_metrics(Sample.of(found), metrics)[0])
                 if adapter == adapters[0] or adapter.change == WITH_RAW:
                     known = [name for name in found.labels if name not in _NO_STATE]
-                    probes[adapter.change] = compute_metrics(Sample.of(found), list(map(label_probe, known)))[0]
+                    probes[adapter.change] = compute_metrics(Sample.of(found), list(map(label_probe, known)))[
+                        0
+                    ]
         own, joined = probes[None], probes[WITH_RAW]
         lost = [name for name in own if (joined.get(name) or 0) > max(own[name] or 0, 0) + _READABLE]
         return properties, [name.removeprefix("probe_") for name in lost]
@@ -130,19 +134,30 @@ class Inquiry:
         self.adapters = self._adapters_of(self.race)
 
     def _race(
-        self, adapters: list[Adapter], baselines: list[str], seed: int, rule: Callable[[Ranking], dict[str, int]]
+        self,
+        adapters: list[Adapter],
+        baselines: list[str],
+        seed: int,
+        rule: Callable[[Ranking], dict[str, int]],
     ) -> Race:
         experiment = replace(self.subject.experiment, adapters=adapters, baselines=baselines)
         return Race([experiment], by_spec=False, seed=seed, rule=rule)
 
     @staticmethod
     def _adapters_of(race: Race) -> dict[str, Adapter]:
-        return {name: arms[0][0].adapter for name, arms in race.rows.items() if arms[0][0].kind == ENCODER_KIND}
+        return {
+            name: arms[0][0].adapter for name, arms in race.rows.items() if arms[0][0].kind == ENCODER_KIND
+        }
 
     def diagnosis(self, ranking: Ranking) -> Diagnosis:
         (base, own), *changes = self.adapters.items()
-        firsts = {name: float(scores[:, : ranking.first].mean()) for name, scores in ranking.standings.trials.items()}
-        usual = diagnosis.usual_tolerance(max(map(firsts.__getitem__, self.adapters)), firsts.get(RANDOM_POLICY, 0))
+        firsts = {
+            name: float(scores[:, : ranking.first].mean())
+            for name, scores in ranking.standings.trials.items()
+        }
+        usual = diagnosis.usual_tolerance(
+            max(map(firsts.__getitem__, self.adapters)), firsts.get(RANDOM_POLICY, 0)
+        )
         causes = {name: cause_of(adapter, own) for name, adapter in changes}
         return Diagnosis(ranking.standings, base, causes, self._tolerance or usual)
 

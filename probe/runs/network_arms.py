@@ -112,4 +112,6 @@ def change_of(arm: Arm, base: Task) -> Change:
 def adapted_agent(arm: Arm, task: Task) -> tuple[Agent, str]:
     """The network behind the arm's adapter, and the layer of it that a head gets."""
     agent, layer = agent_of(arm, example_of(task.base)), str(arm.adapter.layer)
-    return (adapted(agent, layer, change_of(arm, task.base)), OUTPUT) if arm.adapter.change else (agent, layer)
+    return (
+        (adapted(agent, layer, change_of(arm, task.base)), OUTPUT) if arm.adapter.change else (agent, layer)
+    )

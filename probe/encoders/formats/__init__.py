@@ -36,10 +36,9 @@ from probe.encoders.formats.weights import Weights
 from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint
 from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, read_rainbow
 from probe.encoders.repaired import Loader, Repaired, read_repaired
-from probe.networks.inputs import shape_mismatch, takes
 from probe.errors import ProbeError
 from probe.networks.conventions import Conventions
-from probe.networks.inputs import Example
+from probe.networks.inputs import Example, shape_mismatch, takes
 from probe.networks.network import Agent
 from probe.networks.traced import Function
 from probe.store.containers import Container, container_of, reading
@@ -176,7 +175,9 @@ def _with_activation(
 
 
 def loader(trust: bool) -> Loader:
-    return lambda origin, assume, model, example: load_agent(origin, LoadOptions(assume, trust, model), example)
+    return lambda origin, assume, model, example: load_agent(
+        origin, LoadOptions(assume, trust, model), example
+    )
 
 
 def _from_repaired(repaired: Repaired, options: LoadOptions, example: Example | None) -> Agent:

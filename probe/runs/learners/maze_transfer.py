@@ -31,8 +31,8 @@ from probe.encoders.maze_checkpoint import Checkpoint, tabulate
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
 from probe.networks.adapted import adapted, fit_change
-from probe.networks.network import OUTPUT
 from probe.networks.agent import MazeTrunk, QNetwork, feature_width, seeded, value_head
+from probe.networks.network import OUTPUT
 from probe.runs.learner import Demand, Learner, Options, Work, cached_digest
 from probe.runs.record import RunRecord
 from probe.runs.run import Arm, Key, Outcome, Run, arm_of
@@ -141,7 +141,12 @@ class MazeTransfer(Learner):
                 change = fit_change(adapter.change, agent, one.layer, images, is_sample=False)
                 table = adapted(agent, one.layer, change).run(images)[OUTPUT]
             source = Source(label.name, LabelledFeatures(Features(table), {}))
-            if isinstance(encoder, MazeEncoder) and one.training and task.maze == encoder.maze and not adapter.change:
+            if (
+                isinstance(encoder, MazeEncoder)
+                and one.training
+                and task.maze == encoder.maze
+                and not adapter.change
+            ):
                 head, source = encoder.checkpoint.spec.head, Source(label.name, encoder.checkpoint)
             elif adapter.fine_tune:
                 raise ProbeError(

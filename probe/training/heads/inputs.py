@@ -12,7 +12,6 @@ import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch.nn import functional
 
 from probe.encoders.playing import walk
 from probe.errors import ProbeError
