@@ -1,4 +1,4 @@
-"""How often `probe compare` is right, and what it costs, in simulated races."""
+"""How often `probe compare` and `probe explain` are right, and what they cost, in simulated races."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from probe.runs.results import Results
+from probe.stats import diagnosis
+from probe.stats.diagnosis import MOST_SLOW_TRIALS, Diagnosis
 from probe.stats.race import FIRST_TRIALS, MOST_TRIALS, Race, Standings, usual_tolerance, wanted_against
 
 HERE = Path(__file__).parent
@@ -64,6 +66,18 @@ def _raced(draws: np.ndarray, tolerance: float | None, equal: bool = False) -> R
     return Race(finish(draws, wanted, equal), rows, tolerance)
 
 
+def is_given_a_remedy(copies: np.ndarray) -> bool:
+    """By `probe explain`, where the first row is the encoder, and no other differs from it but by chance."""
+    causes = {str(row): diagnosis.CAUSES[row % 3] for row in range(1, len(copies))}
+    tolerance, most = diagnosis.usual_tolerance(copies[:, :FIRST_TRIALS].mean(axis=1).max()), MOST_SLOW_TRIALS
+    ended = finish(copies, lambda standings: Diagnosis(standings, "0", causes, tolerance).wanted(most))
+    if not (remedy := Diagnosis(ended, "0", causes, tolerance).remedy):
+        return False
+    trials = diagnosis.confirming_trials(ended.count(remedy), most)
+    fresh = Standings({name: copies[None, int(name), -trials:] for name in ("0", remedy)})
+    return diagnosis.is_confirmed(fresh.difference(remedy, "0"))
+
+
 def _rates(
     draws: np.ndarray, truth: np.ndarray, copies: np.ndarray, tolerance: float | None
 ) -> dict[str, float]:
@@ -81,6 +95,7 @@ def _rates(
         "rank intervals hold": np.mean([_holds(ended.rank_interval(n), ranks[int(n)]) for n in ended.trials]),
         "of copies, one is a clear leader": alike.standings.rank_interval(alike.leader) == (1, 1),
         "of copies, a planned difference is clear": pair.difference("0", "1").excludes_zero(),
+        "a sound encoder is given a remedy": is_given_a_remedy(copies[:FEW]),
         "runs": sum(map(ended.count, ended.trials)),
     }
 

@@ -185,9 +185,7 @@ def explain(
         whole("seed", seed, 0),
         whole("jobs", jobs, 1),
     )
-    rivals = [
-        one for one in sources if against in (one.name, one.path) or (against and one.origin == Path(against))
-    ]
+    rivals = [one for one in sources if against and (against == one.name or one.origin == Path(against))]
     sources = [one for one in sources if one not in rivals]
     if against and not rivals and against not in BASELINES:
         if not Path(against).exists():

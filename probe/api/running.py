@@ -104,8 +104,6 @@ def run_experiment(
 def run_race(race: Race, results: Results, jobs: int | None, device: str, deadline: float) -> Ranking:
     """Run its rounds until it ends or the `deadline` comes, and give the ranking of the last."""
     left = race.next_round(results)
-    if left:
-        logger.info("The race goes in rounds, of which the first is counted below.")
     schedule = replace(schedule_of(left, results, jobs, device), next_round=Clock(race, len(left), deadline))
     results = complete(race.experiments, schedule, lambda: race.runs)
     for run in race.next_round(results):

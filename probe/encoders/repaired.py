@@ -63,7 +63,9 @@ class Repaired:
         }
         arrays = {_FILE + name: np.frombuffer(content, np.uint8) for name, content in self.files.items()}
         arrays |= {_CHANGE + name: array for name, array in self.change.arrays().items()}
-        save_weights(path, FORMAT, {"record": record}, arrays | {_EXAMPLE: self.example.observations})
+        observations = self.example.observations
+        record["observation_type"] = observations.dtype.name
+        save_weights(path, FORMAT, {"record": record}, arrays | {_EXAMPLE: observations.astype(float)})
 
 
 def read_repaired(path: Path) -> Repaired | None:
@@ -75,7 +77,10 @@ def read_repaired(path: Path) -> Repaired | None:
         return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
     files = {name: array.tobytes() for name, array in under(_FILE).items()}
-    example, change = Example(arrays[_EXAMPLE], *record["actions"]), Change(record["change"], under(_CHANGE))
+    example, change = (
+        Example(arrays[_EXAMPLE].astype(record["observation_type"]), *record["actions"]),
+        Change(record["change"], under(_CHANGE)),
+    )
     return Repaired(
         record["origin"], files, record["assume"], record["model"], example, record["layer"], change
     )

@@ -72,8 +72,8 @@ class Adapted(Network):
         return Adapted(self.base.untrained(seed), self.layer, Change())
 
 
-def _whitening(features: np.ndarray, is_sample: bool) -> np.ndarray:
-    """(d, k): the principal directions of centred `features`, each divided by its spread.
+def _whitening(features: np.ndarray, is_sample: bool) -> tuple[np.ndarray, np.ndarray]:
+    """(d, k): the principal directions of centred `features`, each divided by its spread, and which vary.
 
     A direction can hardly vary in the rows that chose it by chance alone. So half of a sample chooses the
     directions, and each takes the larger of its spreads in the two halves. One that does not vary at all is
@@ -85,7 +85,7 @@ def _whitening(features: np.ndarray, is_sample: bool) -> np.ndarray:
     directions = np.linalg.svd(halves[0], full_matrices=is_short)[2][:_MOST_WHITENED].T
     spreads = np.max([np.sqrt(np.square(half @ directions).mean(axis=0)) for half in halves], axis=0)
     varies = spreads > _ROUNDING * np.linalg.norm(features, axis=1).mean()
-    return np.asarray(directions / np.where(varies, spreads, spreads.max() or 1))
+    return directions / np.where(varies, spreads, spreads.max() or 1), varies
 
 
 def _spread(rows: np.ndarray) -> float:
@@ -105,11 +105,11 @@ def fit_change(
             raw = np.concatenate([flat_observations(prepare(batch, agent.conventions)) for batch in batches])
             scale = (_spread(features) or 1) / (_spread(raw) or 1)
             return Change(name, {"centre": np.median(raw, axis=0), "scale": np.array(scale)})
-        matrix = _whitening(features, is_sample)
+        matrix, varies = _whitening(features, is_sample)
         if name == WHITENED:
             matrix *= _WHITE_LENGTH / (_spread(features @ matrix) or 1)
-        else:
-            matrix = matrix[:, :_TILED] * _TILE_SPREAD
+        else:  # a tile's edge would turn rounding into a signal
+            matrix = (matrix * varies)[:, : np.clip(varies.sum(), 1, _TILED)] * _TILE_SPREAD
     return Change(name, {"centre": features.mean(axis=0), "scale": matrix})
 
 

@@ -22,14 +22,12 @@ from probe.runs.learners.maze_transfer import MazeTransfer
 from probe.runs.race import Race
 from probe.runs.run import Arm
 from probe.stats import diagnosis
-from probe.stats.diagnosis import Diagnosis
+from probe.stats.diagnosis import MOST_QUICK_TRIALS, MOST_SLOW_TRIALS, Diagnosis, confirming_trials
 from probe.stats.ranking import Ranking
 from probe.tasks.goals import Goal
 
 PROPERTIES = ["effective_rank", "orthogonality", "sparsity", "dynamics_awareness"]
 _WIDEST_LAYER, _MOST_LAYERS = 4096, 6
-_MOST_TRIALS, _MOST_QUICK_TRIALS = 12, 32  # the latter in a finite task, whose runs are quick and noisy
-_CONFIRMING_TRIALS = 8  # at least
 _FRESH_SEEDS = 500_000
 _NO_STATE = ("actions", "rewards", "terminated", "truncated", "returns")
 _READABLE = 0.2  # how much better a probe must do with the raw observation, for a variable to count as lost
@@ -129,7 +127,7 @@ class Inquiry:
         self.subject, self._tolerance = subject, tolerance
         experiment, task = subject.experiment, subject.experiment.tasks[0]
         chance = [name for name in experiment.learner.baselines if name == RANDOM_POLICY]
-        self._most = _MOST_QUICK_TRIALS if not isinstance(task, Goal) and task.table() else _MOST_TRIALS
+        self._most = MOST_QUICK_TRIALS if not isinstance(task, Goal) and task.table() else MOST_SLOW_TRIALS
         self.race = self._race(subject.adapters(fine_tune), chance, seed, self._wanted)
         self.adapters = self._adapters_of(self.race)
 
@@ -167,7 +165,7 @@ class Inquiry:
     def confirmation(self, remedy: str) -> Race:
         """Of the encoder as it is and with `remedy`, on seeds that had no part in choosing it."""
         assert self.race.ranking
-        trials = max(self.race.ranking.standings.count(remedy), _CONFIRMING_TRIALS, self._most // 2)
+        trials = confirming_trials(self.race.ranking.standings.count(remedy), self._most)
         adapters = [next(iter(self.adapters.values())), self.adapters[remedy]]
         return self._race(adapters, [], self.race.seed + _FRESH_SEEDS, up_to(trials))
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
@@ -16,14 +17,13 @@ from probe.tracking import duration
 logger = logging.getLogger(__name__)
 _QUIET_SECONDS = 60  # between lines in a log file, and between rewrites of the tables
 _QUICK_TABLES = 5000  # runs, whose tables can be written between Ctrl-C and the exit
+_say_once = cache(logger.info)
 
 
 def _announce(workload: Workload, workers: int, device: str) -> None:
     logger.info("To do: %s.", workload.counted())
     if workload.is_worth_timing and logger.isEnabledFor(logging.INFO):
-        logger.info(
-            "Timing this machine. The first use also compiles the kernels, which takes under a minute."
-        )
+        _say_once("Timing this machine. The first use also compiles the kernels, which takes under a minute.")
         with suppress(Exception):  # the runs themselves will meet it, and record it
             logger.info(
                 "Estimated time: %s, in %d process(es).",

@@ -186,8 +186,8 @@ class Clock:
         if not (left and ranking) or any(map(results.raised, left)) or now + seconds > self._deadline:
             return []
         logger.info(
-            f"{ranking.race.leader} leads, and {len(self._race.wanted())} of {len(ranking.rows)} rows "
-            f"need more runs. Next are {len(left):,} runs, which take about {duration(seconds)}."
+            f"{len(self._race.wanted())} of {len(ranking.rows)} rows need more runs. "
+            f"Next are {len(left):,} runs, which take about {duration(seconds)}."
         )
         self._began, self._runs = now, len(left)
         return left

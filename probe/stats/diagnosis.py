@@ -8,6 +8,8 @@ from probe.stats.race import FIRST_TRIALS, Estimate, Standings
 
 CONDITIONING, LAYER, INFORMATION, FROZEN_WEIGHTS = CAUSES = ("conditioning", "layer", "information", "frozen")
 NO_CAUSE = "none"
+MOST_SLOW_TRIALS, MOST_QUICK_TRIALS = 12, 32  # the latter in a finite task, whose runs are quick and noisy
+_CONFIRMING_TRIALS = 8  # at least
 _MOST_OF_THE_GAIN = 0.5
 _TOLERATED_SHARE = 0.1
 _SETTLING = 0.1  # the chance of error in choosing a remedy, which fresh seeds then have to confirm
@@ -70,6 +72,10 @@ class Diagnosis:
         ]
         wanted = {name: min(self.standings.count(name) + FIRST_TRIALS, most) for name in open_}
         return wanted and wanted | {self.base: max(*wanted.values(), self.standings.count(self.base))}
+
+
+def confirming_trials(chosen_from: int, most: int) -> int:
+    return max(chosen_from, _CONFIRMING_TRIALS, most // 2)
 
 
 def is_confirmed(gain: Estimate) -> bool:

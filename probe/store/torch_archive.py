@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 _NUMBER_TYPES = {"HalfStorage": "<f2", "FloatStorage": "<f4", "DoubleStorage": "<f8", "LongStorage": "<i8"}
+_NUMBER_TYPES |= {"ByteStorage": "u1"}
 
 
 class _PlainUnpickler(pickle.Unpickler):
