@@ -14,7 +14,7 @@ import probe
 from probe.cli import app
 from probe.runs.study_file import read_study
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("analysis/*/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("analysis/*/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -66,15 +66,16 @@ def test_options_in_the_text_exist(page):
 
 
 @each_page
-def test_targets_extras_and_benchmarks_exist(page):
+def test_targets_extras_and_scripts_exist(page):
     text = page.read_text()
     targets = re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     assert set(re.findall(r"(?:^|`)make ([a-z-]+)(?:`|$|  )", text, re.MULTILINE)) <= set(targets)
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     for named in re.findall(r'pip install "\.\[(.*?)\]"', text):
         assert set(named.split(",")) <= set(extras)
-    for name in re.findall(r"python -m benchmarks[. ]([a-z_]+)", text):
-        assert (ROOT / f"benchmarks/{name}.py").exists() or (ROOT / f"benchmarks/{name}/__main__.py").exists()
+    for module in re.findall(r"python -m (benchmarks[. ][a-z_]+|analysis[a-z_.]+)", text):
+        path = ROOT / re.sub("[. ]", "/", module)
+        assert path.with_suffix(".py").exists() or (path / "__main__.py").exists(), module
 
 
 @each_page

@@ -13,13 +13,13 @@ pytestmark = pytest.mark.usefixtures("probe")  # for its empty folder
 @pytest.mark.slow
 def test_choose_an_encoder():
     printed = follow("choose-an-encoder.md")
-    scores = pd.read_csv("analysis/learners.csv").groupby("name")["score"].mean()
-    assert scores["ppo-breakout"] > scores["ppo-asterix"] > scores["random-policy"]
+    scores = pd.read_csv("analysis/runs.csv").groupby("name")["score"].mean()
+    assert scores["dqn-breakout"] > scores["ppo-asterix"] > scores["random-policy"]
     assert "dqn-breakout" in Path("analysis/report.html").read_text()
 
     shown = next(block for block in blocks(ROOT / "README.md") if block.language == "console")
     assert shown.commands[0] in (ROOT / "docs/guides/choose-an-encoder.md").read_text()
-    rows = re.findall(r"^(\S.*?) {2,}\d", shown.text, re.MULTILINE)
+    rows = re.findall(r"^(\S.*?) {2,}.* to ", shown.text, re.MULTILINE)
     assert len(rows) == len(scores) and all(row in printed for row in rows)
 
 
@@ -42,7 +42,7 @@ def test_try_a_loss():
 @pytest.mark.slow
 def test_run_on_a_cluster():
     follow("run-on-a-cluster.md")
-    records = [len(list(Path(part).glob("heads/*"))) for part in ("part1", "part2", "analysis")]
+    records = [len(list(Path(part).glob("runs/*"))) for part in ("part1", "part2", "analysis")]
     assert records[0] + records[1] == records[2] > records[0] > 0
-    assert len(pd.read_csv("analysis/learners.csv")) == 14
+    assert len(pd.read_csv("analysis/runs.csv")) == 14
     assert Path("analysis/report.html").exists()
