@@ -106,7 +106,7 @@ def test_the_example_of_a_family_of_tasks(probe, tmp_path, monkeypatch, listed):
     path, short = parent["checkpoint"], ["--env", "pole:20"]
     assert probe("measure", path, *short, "--transitions", 20).code == 0
     assert probe("transplant", path, *short, "--frozen", *BRIEFLY, "--json").json["env"] == "pole:20"
-    assert probe("transfer", path, *short, *BRIEFLY).code == 0
+    assert probe("transfer", path, *short, "--learner", "rainbow", *BRIEFLY).code == 0
     episodes = [
         probe("collect", "--env", env, "--steps", 500, "--out", f"{env[5:]}.h5", "--json").json["episodes"]
         for env in ("pole:20", "pole:800")

@@ -12,13 +12,12 @@ import pandas as pd
 from analysis.atari import page as atari_page
 from analysis.claims.page import prediction_table
 from analysis.claims.rules import SEEDS
-from analysis.manual.markdown import markdown, tally
+from analysis.manual.markdown import markdown
 from analysis.manual.package_tables import CLAIMS
 from analysis.predictors import page as predictors
 from analysis.thesis.candidates import NESTED
 from analysis.thesis.candidates import STUDY as SMALLER_STUDY
 from probe import correlate
-from probe.papers.verdicts import VERDICTS
 from probe.report.tables import Table
 from probe.report.wording import fixed, with_interval
 from probe.stats import published_specs
@@ -70,18 +69,6 @@ def progress() -> str:
     agents, runs = _read("representations"), _read("runs")
     size = f"{len(agents)} agents of {agents['spec'].nunique()} specs, and {len(runs):,} transfer runs"
     return " ".join([f"The study has {size}.", *read_summary(CLAIMS)["unfinished"]])
-
-
-def _counted(table: pd.DataFrame) -> str:
-    return tally({one: (table["verdict"] == one).sum() for one in VERDICTS.values()})
-
-
-def verdicts() -> str:
-    first, second = _read("tables/claims"), _read("tables/second-rule")
-    return (
-        f"Of {len(first)} of its claims, {_counted(first)}. We tried {len(second)} of the undecided ones "
-        f"again, with a second rule and new agents. Of those, {_counted(second)}."
-    )
 
 
 def claims() -> str:
@@ -160,7 +147,7 @@ def candidates() -> str:
 
 
 BLOCKS: dict[str, Callable[[], str]] = {
-    **{block.__name__: block for block in (progress, verdicts, claims, scores, saves, beside_the_authors)},
+    **{block.__name__: block for block in (progress, claims, scores, saves, beside_the_authors)},
     **{block.__name__: block for block in (smaller_scores, accuracy, families, links, candidates)},
     **atari_page.BLOCKS,
     **predictors.BLOCKS,
