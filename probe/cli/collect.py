@@ -18,7 +18,7 @@ from probe.cli.importing import (
     env_id,
 )
 from probe.cli.options import Json, MazeFile, Seed
-from probe.cli.output import print_json, stdout
+from probe.cli.output import print_json, print_next, stdout
 from probe.constants import COLLECTING_EPSILON
 
 
@@ -61,3 +61,4 @@ def collect(
         print_json(saved)
     else:
         stdout.print(f"Saved {saved['steps']:,} steps of {saved['episodes']:,} episode(s) in {out}")
+        print_next("{} measures an encoder on them.", "measure", "PATH", "--data", out)

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -63,6 +64,8 @@ def inspect(
     )
     if as_json:
         print_json(found)
+    elif "check" in found:
+        _print_check(found["check"])
     elif found["kind"] == "network":
         _print_network(found)
     else:
@@ -82,22 +85,21 @@ def _print_network(found: dict[str, Any]) -> None:
     from probe.encoders.formats.keys import some
     from probe.networks.conventions import Convention
 
-    stdout.print(f"Format: {found['format']}\nInput: {_text(found['input_shape'])}\n")
+    stdout.print(f"Format: {found['format']}\nInput: {_text(found['input_shape'])}")
+    by_source = defaultdict(list)
+    for name, one in found["conventions"].items():
+        by_source[one["source"]].append(f"{name}={Convention(**one).text}")
+    for source, conventions in sorted(by_source.items(), reverse=True):
+        stdout.print(f"{source.capitalize()}: {' '.join(conventions)}")
+    if found["set_aside"]:
+        stdout.print(f"Set aside: {some(found['set_aside'])}")
+    stdout.print()
     layers = (
         (one["name"], _text(one["shape"]), one["activation"] or "", "default" if one["default"] else "")
         for one in found["layers"]
     )
     print_table(["layer", "shape", "ends in", ""], layers)
-    stdout.print()
-    conventions = (
-        (name, Convention(**one).text, one["source"]) for name, one in found["conventions"].items()
-    )
-    print_table(["convention", "value", "source"], conventions)
-    if found["set_aside"]:
-        stdout.print(f"\nSet aside: {some(found['set_aside'])}")
-    if "check" in found:
-        _print_check(found["check"])
-    elif any(one["source"] == "assumed" for one in found["conventions"].values()):
+    if "assumed" in by_source:
         stdout.print("\nChange what was assumed with --assume NAME=VALUE. Test it with --env ID --check.")
 
 
@@ -110,13 +112,12 @@ def _print_check(check: dict[str, Any]) -> None:
         rows += [row(f"{guess['name']}={trial['value']}", trial) for trial in guess["trials"]]
     if not check["guesses"]:
         rows.append(row("the agent", check["agent"]))
-    stdout.print(f"\nReturns over {check['episodes']} episodes each:\n")
-    print_table(["played with", "mean", "spread"], rows)
-    stdout.print()
     for guess in check["guesses"]:
         stdout.print(f"{guess['name'].capitalize()}: {guess['verdict']}")
     if not check["guesses"]:
         stdout.print("There is no guess that playing could test.")
+    stdout.print()
+    print_table(["played with", f"mean of {check['episodes']} returns", "spread"], rows)
     if check["assume"]:
         changes = " ".join(f"--assume {name}={value}" for name, value in check["assume"].items())
-        stdout.print(f"What was assumed plays worse than this: {changes}")
+        stdout.print(f"\nWhat was assumed plays worse than this: {changes}")

@@ -21,7 +21,7 @@ from probe.cli.importing import (
     assumed,
     env_id,
 )
-from probe.cli.options import ANALYSIS, CHECKPOINTS, Json, MazeFile, Out, Seed
+from probe.cli.options import ANALYSIS, CHECKPOINTS, Details, Json, MazeFile, Out, Seed
 from probe.cli.output import print_json
 from probe.constants import COLLECTING_EPSILON
 from probe.errors import ProbeError
@@ -130,6 +130,7 @@ def measure(
     ] = None,
     seed: Seed = 0,
     out: Out = ANALYSIS,
+    details: Details = False,
     as_json: Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV instead of a table.")] = False,
 ) -> None:
@@ -166,10 +167,10 @@ def measure(
     )
     measurements = measure_all(sources, sampling, options, out)
 
-    output.print_notes(measurements)
+    output.print_notes(measurements, details)
     if as_json:
         print_json(list(map(document_of, measurements)))
     elif as_csv:
         print(csv_text(output.csv_rows(measurements)), end="")
     else:
-        output.print_results(measurements, out)
+        output.print_results(measurements, out, details)

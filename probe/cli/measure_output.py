@@ -1,18 +1,16 @@
 """How `probe measure` shows its results."""
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from probe.cli.output import cell, print_meanings, print_table, stderr, stdout
+from probe.cli.output import cell, print_meanings, print_next, print_table, stderr, stdout
 from probe.encoders.labels import Label
-from probe.metrics import thresholds
+from probe.metrics import METRICS, thresholds
 from probe.metrics.normalization import RAW_OF
 from probe.metrics.sample import OFFLINE
 from probe.networks.conventions import assumptions
@@ -25,10 +23,15 @@ from probe.stats.reference import INPUTS, REFERENCE, coverage_by
 from probe.store.text import listed
 
 _SIDE_BY_SIDE = 4
-_COLUMNS_AT_MOST = 12  # more representations than this are summarised
+_MOST_ROWS = 30  # more representations than this are summarised
+_MOST_IN_CKA = 12
 _LONGEST_TITLE = 28
 _ROUNDING = 1e-9  # a spread below this share of its value is only rounding error
-_OTHER_NOTES = ("spread", "untrained", "cka", "cka_unbiased", PREDICTED)
+_UNASKED = {*(one.name for one in METRICS), *RAW_OF}
+# A row for each representation has room for these, and for what the user asked for.
+_MAIN = ("dynamics_awareness", "orthogonality", "sparsity", "effective_rank", "dormant_ratio")
+_FINE_PRINT = ("spread", "cka", "cka_unbiased")
+_NO_CHANGE = ("mean=0", "std=1")
 
 
 def _by_facts(label: Label) -> str:
@@ -44,11 +47,16 @@ def _titles(measurements: Sequence[Measurement]) -> list[str]:
     longest = max(map(len, names))
     if longest > max(_LONGEST_TITLE, *map(len, facts)) and len(set(facts)) == len(set(names)):
         names = facts
-    if all(one.default_layer for one in measurements):
-        return names
-    if len(set(names)) == 1 < len(names):
-        return [one.layer for one in measurements]
-    return [f"{name}:{one.layer}" for name, one in zip(names, measurements, strict=True)]
+    return names
+
+
+def _has_layers(measurements: Sequence[Measurement]) -> bool:
+    return len({one.label for one in measurements}) < len(measurements)
+
+
+def _titles_with_layers(measurements: Sequence[Measurement]) -> list[str]:
+    pairs = zip(_titles(measurements), measurements, strict=True)
+    return [f"{title}:{one.layer}" if _has_layers(measurements) else title for title, one in pairs]
 
 
 def _with_spread(value: float | None, spread: float | None) -> str:
@@ -71,34 +79,80 @@ def csv_rows(measurements: Sequence[Measurement]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def _is_side_by_side(measurements: Sequence[Measurement]) -> bool:
+    return len(measurements) <= _SIDE_BY_SIDE and not _has_layers(measurements)
+
+
+def _shown(measurements: Sequence[Measurement], details: bool) -> list[str]:
+    """The properties for the table. Without `details`, a score stands for its raw form too."""
+    values = pd.DataFrame([one.values for one in measurements]).dropna(axis="columns", how="all")
+    if details:
+        return list(values)
+    if not _is_side_by_side(measurements):
+        return [name for name in values if name in _MAIN or name not in _UNASKED]
+    doubled = [raw for score, raw in RAW_OF.items() if score in values and values[score].notna().all()]
+    return [name for name in values if name not in doubled]
+
+
+def _predicted(one: Measurement) -> str | None:
+    score = predict(one).score
+    return "{:.1f} ({:.1f} to {:.1f})".format(*score) if score else None
+
+
 def _columns(one: Measurement, title: str, names: Sequence[str]) -> Iterator[list[str]]:
     """Its values, then their yardsticks."""
-    values = [_with_spread(one.values.get(name), one.spreads.get(name)) for name in names]
-    yield [title, one.layer, str(one.facts["width"]), *values]
+    yield [title, *(_with_spread(one.values.get(name), one.spreads.get(name)) for name in names)]
     percentiles, untrained = predict(one).percentiles, one.details.get("untrained")
     if percentiles:
-        yield ["percentile", "", "", *(f"{percentiles[n]:.0f}" if n in percentiles else "" for n in names)]
+        yield ["percentile", *(f"{percentiles[n]:.0f}" if n in percentiles else "" for n in names)]
     if untrained:
-        yield ["untrained", "", "", *(cell(untrained.get(name)) for name in names)]
+        yield ["untrained", *(cell(untrained.get(name)) for name in names)]
 
 
-def _print_each(measurements: Sequence[Measurement]) -> list[str]:
-    """Returns the properties that it showed: those that some representation has a value for."""
-    every = dict.fromkeys(name for one in measurements for name in one.values)
-    names = [name for name in every if any(one.values.get(name) is not None for one in measurements)]
-    groups = [list(_columns(*pair, names)) for pair in zip(measurements, _titles(measurements), strict=True)]
-    together = _SIDE_BY_SIDE // max(map(len, groups))
-    for start in range(0, len(groups), together):
-        header = ["name", "layer", "width", *names]
-        first, *lines = zip(header, *chain(*groups[start : start + together]), strict=True)
-        stdout.print()
-        print_table(first, lines)
+def _print_side_by_side(measurements: Sequence[Measurement], names: Sequence[str]) -> None:
+    columns = [["property", *names, "predicted transfer"]]
+    for one, title in zip(measurements, _titles(measurements), strict=True):
+        own, *yardsticks = _columns(one, title, names)
+        columns += [[*own, cell(_predicted(one))], *([*column, ""] for column in yardsticks)]
+    header, *rows, predicted = zip(*columns, strict=True)
+    is_compared = len(measurements) > 1 and any(map(_predicted, measurements))
+    print_table(header, rows + [predicted] * is_compared)
+
+
+def _print_rows(measurements: Sequence[Measurement], names: Sequence[str]) -> None:
+    """A row for each encoder and layer. They were measured in order of depth."""
+    rows = []
+    for one, title in zip(measurements, _titles(measurements), strict=True):
+        place = {"layer": one.layer, "width": one.facts["width"]}
+        rows.append({"name": title, **place, **one.values, "predicted transfer": _predicted(one)})
+        if "untrained" in one.details:
+            rows.append({"name": f"{title} untrained", **place, **one.details["untrained"]})
+    table = pd.DataFrame(rows)[["name", "layer", "width", *names, "predicted transfer"]]
+    table = table.dropna(axis="columns", how="all")
+    print_table(list(table), table.itertuples(index=False))
+
+
+def _print_table(measurements: Sequence[Measurement], evidence: PropertyEvidence, names: list[str]) -> str:
+    """Returns its caption."""
     sizes = listed([f"{size:,}" for size in sorted({one.facts["transitions"] for one in measurements})])
-    has_spreads = any(spread is not None for one in measurements for spread in one.spreads.values())
-    stdout.print(f"\nMeasured on {sizes} transitions.", end=" " if has_spreads else "\n")
-    if has_spreads:
-        stdout.print("± is the standard deviation over resampled transitions.")
-    return names
+    if _is_side_by_side(measurements):
+        _print_side_by_side(measurements, names)
+        layers = dict.fromkeys(f"{one.layer} ({one.facts['width']:,} wide)" for one in measurements)
+        has_spreads = any(spread is not None for one in measurements for spread in one.spreads.values())
+        spreads = " ± is a standard deviation." if has_spreads else ""
+        return f"Measured at layer {' or '.join(layers)} on {sizes} transitions.{spreads}"
+    if len(measurements) <= _MOST_ROWS or len(evidence.table) == 1:
+        _print_rows(measurements, names)
+        return f"Measured on {sizes} transitions."
+    latest = evidence.layers[evidence.layers["name"].isin(evidence.latest["name"])]
+    if latest["spec"].nunique() > _MOST_ROWS:
+        caption, table = evidence.summary()
+        print_table(["property", *table.columns], table.itertuples())
+    else:
+        caption = "Each row is a mean over a spec's runs, at their last checkpoints."
+        table = latest.groupby(["spec", "layer"], sort=False)[names].mean().reset_index()
+        print_table(list(table), table.itertuples(index=False))
+    return f"{caption} --csv prints all {len(measurements):,} rows."
 
 
 def _print_meanings(measurements: Sequence[Measurement], names: Sequence[str]) -> None:
@@ -116,66 +170,56 @@ def _print_meanings(measurements: Sequence[Measurement], names: Sequence[str]) -
     print_meanings({name: f"{meaning} {remarks.get(name, '')}" for name, meaning in meanings(names).items()})
 
 
-def print_results(measurements: Sequence[Measurement], out: Path) -> None:
+def _prediction(measurements: Sequence[Measurement]) -> Iterator[str]:
+    pairs = zip(_titles_with_layers(measurements), measurements, strict=True)
+    scores = {title: score for title, one in pairs if (score := predict(one).score)}
+    if scores:
+        title = max(scores, key=scores.__getitem__)
+        mean, low, high = scores[title]
+        highest = ", the most of these" if len(scores) > 1 else ""
+        yield (
+            f"{title} is predicted to score {mean:.1f} of 10 on new goals{highest} "
+            f"({REFERENCE.summary()['level']:.0%} interval: {low:.1f} to {high:.1f}). "
+            f"The middle reference agent scores {REFERENCE.agents['auc'].median():.1f}."
+        )
+
+
+def print_results(measurements: Sequence[Measurement], out: Path, details: bool) -> None:
     """The findings, then the numbers, and then what to do next."""
     evidence = PropertyEvidence.of_documents(list(map(document_of, measurements)))
-    stdout.print(f"Findings on {evidence.scope}", style="bold")
-    for finding in measure_findings(evidence):
-        stdout.print(f"- {finding}")
-    if len(evidence.table) == 1 or len(measurements) <= _COLUMNS_AT_MOST:
-        names = _print_each(measurements)
+    for finding in [*_prediction(measurements), *measure_findings(evidence)]:
+        stdout.print(finding)
+    stdout.print()
+    names = _shown(measurements, details)
+    caption = _print_table(measurements, evidence, names)
+    stdout.print(f"\n{caption}" + ("" if details else " --details says more."))
+    if details:
         _print_cka(measurements)
-    else:
-        caption, summary = evidence.summary()
-        names = list(summary.index)
-        stdout.print(f"\n{caption} --csv or --json prints all {len(measurements):,} rows.")
-        print_table(["property", *summary.columns], summary.itertuples())
-    _print_predictions(measurements)
-    _print_meanings(measurements, names)
-    stdout.print(
-        f"\nSaved in {out / 'representations.csv'}. `{shlex.join(['probe', 'report', str(out)])}` draws it."
-    )
+        _print_reference(measurements)
+        _print_meanings(measurements, names)
+        print_next(f"\nSaved in {out / 'representations.csv'}. {{}} draws it.", "report", out)
     stdout.print(next_step(evidence))
 
 
 def _print_cka(measurements: Sequence[Measurement]) -> None:
     groups = defaultdict(list)
-    for title, one in zip(_titles(measurements), measurements, strict=True):
+    for title, one in zip(_titles_with_layers(measurements), measurements, strict=True):
         if "cka" in one.details:
             groups[tuple(one.details["cka"])].append([title, *one.details["cka"].values()])
     for rows in groups.values():
-        if len(rows) <= _COLUMNS_AT_MOST:
+        if len(rows) <= _MOST_IN_CKA:
             stdout.print("\nHow alike their features are, from 0 to 1:")
             numbered = [[f"{n} {title}", *values] for n, (title, *values) in enumerate(rows, 1)]
             print_table(["CKA", *map(str, range(1, len(rows) + 1))], numbered)
 
 
-def _print_predictions(measurements: Sequence[Measurement]) -> None:
-    predictions = [predict(one) for one in measurements]
-    if not any(one.percentiles for one in predictions):
+def _print_reference(measurements: Sequence[Measurement]) -> None:
+    if not any(predict(one).percentiles for one in measurements):
         return
-    model = REFERENCE.summary()
-    if len(measurements) <= _COLUMNS_AT_MOST:
-        stdout.print(f"\nPercentiles are among up to {model['n_agents']} reference agents.")
-    scores = {
-        title: one.score for title, one in zip(_titles(measurements), predictions, strict=True) if one.score
-    }
-    if not scores:
-        return
-    rows = [
-        (title, f"{score:.1f}", f"{low:.1f} to {high:.1f}")
-        for title, (score, low, high) in sorted(scores.items(), key=lambda item: -item[1][0])
-    ]
-    if len(rows) > _COLUMNS_AT_MOST:
-        half = _COLUMNS_AT_MOST // 2
-        rows = [*rows[:half], (f"{len(rows) - 2 * half} between", "", ""), *rows[-half:]]
-    covered = coverage_by("activation", REFERENCE.left_out)
-    stdout.print()
-    print_table(["name", "predicted transfer (of 10)", f"{model['level']:.0%} interval"], rows)
+    model, covered = REFERENCE.summary(), coverage_by("activation", REFERENCE.left_out)
     stdout.print(
-        "\nThe prediction is of the mean score over all goals. "
-        f"The middle reference agent scores {REFERENCE.agents['auc'].median():.1f}.\n"
-        f"The prediction follows from {listed(INPUTS)}.\n"
+        f"\nPercentiles are among up to {model['n_agents']} reference agents.\n"
+        f"A prediction is of the mean score over all goals, and follows from {listed(INPUTS)}.\n"
         f"It is fitted to {model['n_fitted']} agents of {model['n_fitted_specs']} kinds. "
         "When a kind is left out of the fit,\n"
         f"the error is {model['rmse']:.2f} (RMS; R² {model['r2']:.2f}), and "
@@ -185,21 +229,25 @@ def _print_predictions(measurements: Sequence[Measurement]) -> None:
     )
 
 
-def print_notes(measurements: Sequence[Measurement]) -> None:
-    """What was assumed, and why values are missing. A note that several share is given once."""
+def print_notes(measurements: Sequence[Measurement], details: bool) -> None:
+    """What was assumed, and the notes on what is shown or was asked for. Each comes once."""
     assumed: dict[str, dict[str, None]] = defaultdict(dict)
     owners: dict[str, tuple[dict[str, None], dict[str, None]]] = defaultdict(lambda: ({}, {}))
-    for title, one in zip(_titles(measurements), measurements, strict=True):
+    shown, titles = _shown(measurements, details), _titles(measurements)
+    for title, one in zip(titles, measurements, strict=True):
         guesses = assumptions(one.details.get("conventions", {}))
-        if guesses:
+        if set(guesses.split()).difference(() if details else _NO_CHANGE):
             assumed[f"{one.details['format']}, assuming {guesses}"][one.label.name] = None
         notes, why_not = dict(one.notes), predict(one).why_not
-        if why_not and not one.data:  # outside the maze, nobody expects a prediction
+        # Nobody expects a prediction outside the maze, or for every layer.
+        if why_not and (details or (one.in_maze and one.default_layer)) and not one.data:
             notes[PREDICTED] = why_not
-        if len(measurements) > _COLUMNS_AT_MOST:
-            notes.pop("cka", None)
+        # Doubts about a network were given as it was loaded.
+        topics = {*one.values, "untrained", PREDICTED, *_FINE_PRINT}
+        if not details:
+            topics -= {*_FINE_PRINT, *_UNASKED.difference(shown)}
         for name, note in notes.items():
-            if name in (*one.values, *_OTHER_NOTES):  # doubts about a network were given as it was loaded
+            if name in topics:
                 owners[note][0][title] = owners[note][1][name] = None
     for reading, readers in assumed.items():
         stderr.print(
@@ -210,9 +258,8 @@ def print_notes(measurements: Sequence[Measurement]) -> None:
     for note, (_, names) in owners.items():
         alike[re.sub(r"\d[\d,.]*", "N", note), *names].append(note)
     for note, *others in alike.values():
-        titles, names = owners[note]
-        who = "" if len(titles) == len(measurements) else f" of {listed(list(titles), MOST_NAMED)}"
-        count = sum(len(owners[other][0]) for other in others)
-        more = f" {count} more have such a note, which --json gives." if others else ""
+        own, names = owners[note]
+        who = "" if own.keys() == set(titles) else f" of {listed(list(own), MOST_NAMED)}"
+        more = " --json gives more such notes." if others else ""
         each = "each " if len(names) > 1 and re.match(r"is |needs ", note) else ""
         stderr.print(f"{', '.join(names)}{who}: {each}{note}.{more}")

@@ -11,6 +11,7 @@ CHECKPOINTS = Path("checkpoints")
 ANALYSIS = Path("analysis")
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of a table.")]
+Details = Annotated[bool, Option("--details", help="Print all the rest too.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the runs, core-hours and disk that are left.")]
 Out = Annotated[Path, Option("--out", metavar="DIR", help="The results folder.")]
 Jobs = Annotated[

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -64,6 +65,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*map(cell, row))
     Console(file=stdout.file, markup=False, emoji=False, highlight=False, width=10_000).print(table)
+
+
+def print_next(sentence: str, *words: object) -> None:
+    """The next step: `sentence`, with the command `probe WORDS` in place of its last {}."""
+    before, _, after = sentence.rpartition("{}")
+    stdout.print(f"{before}`{shlex.join(['probe', *map(str, words)])}`{after}")
 
 
 def print_meanings(meanings: Mapping[str, str]) -> None:

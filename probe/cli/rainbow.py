@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from probe.cli.output import print_table, stdout
+from probe.cli.output import print_next, print_table, stdout
 
 _PANEL = "Rainbow"
 Env = Annotated[
@@ -28,17 +28,24 @@ Network = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
-_SHOWN = ["name", "auc", "final", "random", "jump_start", "auc_ratio", "steps_to_baseline", "samples_saved"]
+_SHOWN = [
+    *["name", "task", "seed", "score", "final", "random"],
+    *["jump_start", "auc_ratio", "steps_to_baseline", "samples_saved"],
+]
 
 
-def show(runs: Sequence[dict[str, Any]], folder: Path | None) -> None:
-    columns = [name for name in _SHOWN if any(run[name] is not None for run in runs)]
-    print_table(columns, ([run[name] for name in columns] for run in runs))
-    stdout.print()
-    if any(run["kind"] != "scratch" and "jump_start" in run["notes"] for run in runs):
-        stdout.print("No Scratch run has these settings. Repeat the command with --baselines.\n")
+def print_runs(runs: Sequence[dict[str, Any]]) -> None:
+    columns = [name for name in _SHOWN if any(run.get(name) is not None for run in runs)]
+    print_table(columns, ([run.get(name) for name in columns] for run in runs))
+
+
+def print_ending(runs: Sequence[dict[str, Any]], out: Path) -> None:
+    """Where any learner's runs are, and what to do next."""
     for run in runs:
-        if run["checkpoint"]:
+        if run.get("checkpoint"):
             stdout.print(f"Saved {run['checkpoint']}")
-    if folder:
-        stdout.print(f"Every run is in {folder / 'runs.csv'}")
+    where = f"Every run is in {out / 'runs.csv'}."
+    if any(run["kind"] != "scratch" and "jump_start" in run.get("notes", ()) for run in runs):
+        stdout.print(f"{where} No Scratch run has these settings. Repeat the command with --baselines.")
+    else:
+        print_next(f"{where} {{}} draws their curves.", "report", out)

@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 from probe.cli.options import ANALYSIS, Device, DryRun, Jobs, Json, Out
 from probe.cli.output import print_estimate, print_json, print_table, stdout
 from probe.errors import ProbeError
+from probe.store.text import counted
 
 logger = logging.getLogger(__name__)
 _ERRORS_SHOWN = 5
@@ -95,9 +96,10 @@ def study(
 
 
 def _print_status(status: dict[str, Any]) -> None:
-    print_table(
-        ["runs", "done", "failed", "left"], [[s, *status[s].values()] for s in ("training", "transfer")]
-    )
+    rows: list[list[Any]] = [[stage, *status[stage].values()] for stage in ("training", "transfer")]
+    done, failed, left = (sum(row[column] for row in rows) for column in (1, 2, 3))
+    stdout.print(f"The study has done {done:,} of its {counted(done + failed + left, 'runs')}.\n")
+    print_table(["runs", "done", "failed", "left"], rows)
     for error in status["errors"][:_ERRORS_SHOWN]:
         stdout.print(error)
     if len(status["errors"]) > _ERRORS_SHOWN:
@@ -105,4 +107,6 @@ def _print_status(status: dict[str, Any]) -> None:
     for path in status["damaged"]:
         stdout.print(f"Damaged: {path}")
     if status.get("report"):
-        stdout.print(f"\nReport: {status['report']}")
+        stdout.print(f"\nOpen {status['report']} for its findings.")
+    elif left:
+        stdout.print("\n`probe study` with no --status, --stage or --shard runs what is left.")

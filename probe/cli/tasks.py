@@ -1,8 +1,8 @@
-from probe.cli.options import Json, MazeFile
-from probe.cli.output import print_json, print_table, stdout
+from probe.cli.options import Details, Json, MazeFile
+from probe.cli.output import print_json, print_next, print_table, stdout
 
 
-def tasks(maze_file: MazeFile = None, as_json: Json = False) -> None:
+def tasks(maze_file: MazeFile = None, details: Details = False, as_json: Json = False) -> None:
     """Rank every goal by its similarity to the training goal."""
     from probe.api.goals import tasks as ranked_goals
 
@@ -10,12 +10,15 @@ def tasks(maze_file: MazeFile = None, as_json: Json = False) -> None:
     if as_json:
         print_json(goals)
         return
-    columns = ["rank", "row", "col"]
-    print_table(
-        [*columns, "similarity"], [[*map(one.get, columns), f"{one['similarity']:.3f}"] for one in goals]
-    )
+    stdout.print(f"The maze has {len(goals):,} goals. Rank 0 is the most like the training goal.")
     width, ranks = len(str(len(goals) - 1)), {(one["row"], one["col"]): one["rank"] for one in goals}
     rows, cols = map(max, zip(*ranks, strict=True))
     stdout.print()
     for row in range(rows + 1):
         stdout.print(" ".join(f"{ranks.get((row, col), '#' * width):>{width}}" for col in range(cols + 1)))
+    stdout.print()
+    if details:
+        print_table(list(goals[0]), (list(one.values()) for one in goals))
+        stdout.print()
+    maze = ["--maze", maze_file] if maze_file else []
+    print_next("{} learns each of them on top of your encoders.", "transfer", "--goals", "all", *maze)

@@ -5,11 +5,11 @@ from typer import Context, Option
 
 from probe.cli import rainbow
 from probe.cli.options import CHECKPOINTS, Device, Jobs, Json, MazeFile, parse_settings, refuse_given
-from probe.cli.output import print_json, print_table, refuse_failures
+from probe.cli.output import print_json, print_next, print_table, refuse_failures, stdout
 from probe.errors import ProbeError, unknown
+from probe.store.text import counted
 from probe.tasks.names import with_flavour
 
-_SHOWN = ["name", "converged", "saved_at", "checkpoint"]
 _OF_DQN = ["activation", "aux", "full", "eta", "head", "select", "maze_file"]
 
 
@@ -87,11 +87,12 @@ def train(
         jobs=jobs,
         device=device,
     )
-    shown = runs if env else [run for run in runs if not run["error"]]
     if as_json:
-        print_json(shown)
-    elif env:
-        rainbow.show(shown, None)
-    elif shown:
-        print_table(_SHOWN, ([run[name] for name in _SHOWN] for run in shown))
+        print_json(runs if env else [run for run in runs if not run["error"]])
+    elif saved := [run for run in runs if not run["error"]]:
+        solved = "" if env else f", and {sum(run['converged'] for run in saved)} solved the task"
+        stdout.print(f"Trained {counted(len(saved), 'agents')}{solved}.\n")
+        columns = ["name", *(["auc", "final", "random"] if env else ["converged", "saved_at"]), "checkpoint"]
+        print_table(columns, ([run[name] for name in columns] for run in saved))
+        print_next("\n{} shows what they have learned to represent.", "measure", out)
     refuse_failures(runs)

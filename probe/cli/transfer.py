@@ -24,6 +24,7 @@ from probe.cli.importing import (
 from probe.cli.options import (
     ANALYSIS,
     Baseline,
+    Details,
     Device,
     DryRun,
     FineTune,
@@ -43,7 +44,7 @@ from probe.cli.options import (
 )
 from probe.cli.output import print_estimate, print_json, refuse_failures, stdout
 from probe.cli.ranking import print_ranking
-from probe.constants import MAZE_LEARNER, RAINBOW
+from probe.constants import MAZE_LEARNER
 from probe.tasks.names import with_flavour
 
 _THESIS = "The thesis's protocol"
@@ -118,6 +119,7 @@ def transfer(
     jobs: Jobs = None,
     device: Device = "cpu",
     dry_run: DryRun = False,
+    details: Details = False,
     as_json: Json = False,
 ) -> None:
     """Learn new goals, or an --env, with a new head on each frozen encoder. No run is done twice."""
@@ -166,13 +168,16 @@ def transfer(
     elif dry_run:
         print_estimate(found, device)
     else:
-        print_ranking(found.ranking())
-        if found[0]["learner"] == RAINBOW:
+        ranking = found.ranking()
+        if layer and "all" in layer:  # the runs are in order of depth
+            names = list(dict.fromkeys(run[key] for run in found for key in ("name", "spec")))
+            ranking["ranking"].sort(key=lambda row: [*names, row["name"]].index(row["name"]))
+        print_ranking(ranking)
+        if details:
             stdout.print()
-            rainbow.show(found, out)
-        else:
-            stdout.print(f"Every run is in {out / 'runs.csv'}")
-    if (
-        not dry_run and found[0]["learner"] != MAZE_LEARNER
-    ):  # there, a sweep is meant to reach step sizes that fail
+            rainbow.print_runs(found)
+            stdout.print()
+        rainbow.print_ending(found, out)
+    # In the maze, a sweep is meant to reach step sizes that fail.
+    if not dry_run and found[0]["learner"] != MAZE_LEARNER:
         refuse_failures(found)

@@ -6,7 +6,7 @@ from typer import Argument, Option
 from probe.cli import rainbow
 from probe.cli.importing import Assume, RequiredEnv, Trust, assumed
 from probe.cli.options import ANALYSIS, Device, Jobs, Json, Out, Seed, Settings, parse_settings
-from probe.cli.output import print_json, refuse_failures
+from probe.cli.output import print_json, refuse_failures, stdout
 from probe.errors import ProbeError
 from probe.tasks.names import with_flavour
 
@@ -61,5 +61,7 @@ def transplant(
     if as_json:
         print_json(runs[0])
     else:
-        rainbow.show(runs, out)
+        rainbow.print_runs(runs)
+        stdout.print()
+        rainbow.print_ending(runs, out)
     refuse_failures(runs)

@@ -50,10 +50,12 @@ def test_checkpoints_and_a_file_of_returns_become_a_plot_and_a_correlation(probe
     pd.DataFrame(rows, columns=["Spec", "Seed", "Step", "Return"]).to_csv("returns.csv", sep=";", index=False)
     np.savez("states.npz", observations=STATES)
 
-    measured = probe("measure", "logs", "--data", "states.npz", "--resamples", 0, "--layer", "all")
+    measured = probe(
+        "measure", "logs", "--data", "states.npz", "--resamples", 0, "--layer", "all", "--details"
+    )
     assert "wide: seeds 0, 1 and 2; steps 12, 24 and 36" in measured.err
     assert measured.err.count("is read as") + measured.err.count("are read as") == 1
-    assert measured.out.startswith("Findings on 18 representations from 6 training runs of 2 specs")
+    assert "at their last checkpoints. --csv prints all 36 rows." in measured.out
     assert "Few features are active at once" in measured.out and "dynamics_awareness" not in measured.out
 
     options = ["--scores", "returns.csv", "--properties", "sparsity,srank"]

@@ -41,7 +41,7 @@ def test_a_maze_agent_gets_percentiles_and_a_prediction(probe):
     assert 0 <= low < score < high <= 10
     assert "predicted_transfer" not in result["notes"]
 
-    text = probe("measure", EXAMPLE, *QUICKLY).out
+    text = probe("measure", EXAMPLE, *QUICKLY, "--details").out
     assert "percentile" in text and f"{low:.1f} to {high:.1f}" in text
     assert f"the error is {result['reference']['rmse']:.2f}" in text
     narrow = REFERENCE.left_out.query("activation == 'relu'")
@@ -81,7 +81,7 @@ def test_what_is_unlike_the_population_gets_no_prediction(probe, table, change, 
     assert result["predicted_transfer"] is result["predicted_transfer_low"] is None
     assert cause in result["notes"]["predicted_transfer"]
     shown = probe("measure", "table.npz", *QUICKLY)
-    assert "predicted transfer" not in shown.out and cause in shown.err
+    assert "predicted" not in shown.out and cause in shown.err
     row = pd.read_csv(io.StringIO(probe("measure", "table.npz", *QUICKLY, "--csv").out)).iloc[0]
     assert np.isnan(row["predicted_transfer"])
 
