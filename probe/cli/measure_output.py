@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -187,10 +188,11 @@ def _prediction(measurements: Sequence[Measurement]) -> Iterator[str]:
 def print_results(measurements: Sequence[Measurement], out: Path, details: bool) -> None:
     """The findings, then the numbers, and then what to do next."""
     evidence = PropertyEvidence.of_documents(list(map(document_of, measurements)))
-    for finding in [*_prediction(measurements), *measure_findings(evidence)]:
+    names = _shown(measurements, details)
+    shown = replace(evidence, properties=[name for name in evidence.properties if name in names])
+    for finding in [*_prediction(measurements), *measure_findings(shown)]:
         stdout.print(finding)
     stdout.print()
-    names = _shown(measurements, details)
     caption = _print_table(measurements, evidence, names)
     stdout.print(f"\n{caption}" + ("" if details else " --details says more."))
     if details:
