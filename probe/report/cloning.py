@@ -25,7 +25,9 @@ def further_scores(runs: pd.DataFrame) -> dict[str, Any]:
     """Of a row in one environment: its score by the number of demonstrations, and the demonstrator's."""
     done = runs[~runs["failed"]] if runs["env"].nunique() == 1 else runs[:0]
     curves = [np.array(one.split() if isinstance(one, str) else one, float) for one in done["curve"]]
-    means = np.mean(curves, axis=0).tolist() if curves else []
+    means = (
+        np.mean(curves, axis=0).tolist() if curves and "tests" not in runs else []
+    )  # the curves are of the training task
     return {
         "by_demos": dict(zip(str(_first(done, "demos")).split(), means, strict=False)),
         "demonstrator": _first(done, "demonstrator"),

@@ -15,8 +15,12 @@ from hypothesis import strategies as st
 
 import probe as api
 from probe import ProbeError
+from probe.encoders.formats import LoadOptions
+from probe.encoders.sources import Source
 from probe.tasks.registry import find_task
 from probe.training.cloning import features
+from probe.training.cloning.demonstrations import read_demonstrations
+from probe.training.cloning.envs import played
 from probe.training.cloning.head import split_steps
 from probe.training.heads.playing import mean_return
 
@@ -123,6 +127,19 @@ def test_a_policy_plays_the_demonstrations_and_their_other_parts_are_kept(tmp_pa
     options = {"policy": tmp_path / "agent.pt", "trust": True, "demos": 20}
     [run] = cloned(constant, None, Echo(), {"direct": "joints"}, **options)
     assert (run["score"], run["demonstrator"], run["demos"]) == (LENGTH, LENGTH, "20")
+
+
+def test_an_atari_agent_demonstrates_for_an_encoder_that_sees_colour(tmp_path):
+    torch.save(
+        torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4 * 84 * 84, 4)), tmp_path / "agent.pt"
+    )
+    policy = Source("agent", tmp_path / "agent.pt", LoadOptions({"output": "q-values"}, trust=True))
+    game = "ALE/Breakout-v5+max_episode_steps=20"
+    grey, colour = (
+        read_demonstrations(played(policy, find_task(game, frames), 2, ()), 2, ()) for frames in (None, "rgb")
+    )
+    assert (grey.example.shape, colour.example.shape) == ((4, 84, 84), (210, 160, 3))
+    assert np.array_equal(grey.actions, colour.actions)
 
 
 def test_without_an_environment_the_score_is_the_held_out_likelihood():

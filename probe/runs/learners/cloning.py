@@ -4,7 +4,7 @@ The algorithm is imported only when it is needed, as the maze needs no Gymnasium
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from statistics import fmean
@@ -102,6 +102,12 @@ class Cloning(Learner):
         return dict.fromkeys(network_arms(encoder, adapter, task, cloning=True))
 
     @classmethod
+    def baseline(cls, kind: str, arm: Arm) -> Arm | None:
+        """It sees Atari's screens as the encoder does, since the demonstrations must suit both."""
+        found = super().baseline(kind, arm)
+        return found and replace(found, frames=arm.frames)
+
+    @classmethod
     def plan(cls, arm: Arm, task: Task, seed: int, options: Options) -> list[Run]:
         from probe.tasks.registry import with_frames
         from probe.training.cloning.demonstrations import check_fit
@@ -112,8 +118,9 @@ class Cloning(Learner):
         if not (given := options.data or options.policy) or (options.data and options.policy):
             raise ProbeError("Cloning takes its demonstrations from either --data FILE or --policy CKPT.")
         settings = checked_settings(CloneSettings, "cloning", {}, options.settings)
+        task = with_frames(task, arm.frames)
         found = _demonstrations(given, task, max(options.demos, default=None), settings.direct_keys)
-        if not isinstance(task := with_frames(task, arm.frames), Recorded):
+        if not isinstance(task, Recorded):
             check_fit(found, task)
         counts = options.demos or (len(found.lengths),)
         learner = cls(found, counts, settings=tuple(sorted(settings.model_dump().items())))
@@ -140,7 +147,7 @@ class Cloning(Learner):
         from probe.training.cloning.envs import Joined, Recorded
         from probe.training.cloning.head import CloneSettings, clone
         from probe.training.heads.inputs import survey
-        from probe.training.heads.playing import mean_return
+        from probe.training.heads.playing import LANES, mean_return
 
         arm, shown, settings = arm_of(run), self.demonstrations, CloneSettings(**dict(self.settings))
         space = None if isinstance(run.task, Recorded) else survey(run.task).action_space
@@ -162,8 +169,9 @@ class Cloning(Learner):
             if settings.direct or settings.frames > 1:
                 task = Joined(task, settings.direct_keys, settings.frames)
             policies = [one.policy(encode, like, settings.frames, space) for one in clones]
-            found = [mean_return(policy, task, run.seed, int(shown.lengths.sum())) for policy in policies]
-            return found or [mean_return(None, task, run.seed, int(shown.lengths.sum()))] * len(self.counts)
+            steps = LANES * 2 * int(shown.lengths.max())  # so an episode may last twice as long as any shown
+            found = [mean_return(policy, task, run.seed, steps) for policy in policies]
+            return found or [mean_return(None, task, run.seed, steps)] * len(self.counts)
 
         held_out = [one.held_out for one in clones] or [-targets.loss_by_chance] * len(self.counts)
         curve = held_out if space is None else returns(run.task)

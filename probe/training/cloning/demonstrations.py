@@ -22,7 +22,7 @@ from probe.tasks.task import Task
 from probe.training.heads.inputs import survey
 
 logger = logging.getLogger(__name__)
-_USUAL_EPISODES, _USUAL_STEPS, _FEWEST_USUAL = 100, 50_000, 5
+USUAL_EPISODES, _USUAL_STEPS, _FEWEST_USUAL = 100, 50_000, 5
 _ROWS_AT_ONCE = 16
 
 
@@ -30,7 +30,7 @@ def are_enough(episodes: int, steps: int, wanted: int | None) -> bool:
     """Whether so many demonstrations are those `wanted`, or else the usual amount."""
     if wanted:
         return episodes >= wanted
-    return episodes >= _USUAL_EPISODES or (steps >= _USUAL_STEPS and episodes >= _FEWEST_USUAL)
+    return episodes >= USUAL_EPISODES or (steps >= _USUAL_STEPS and episodes >= _FEWEST_USUAL)
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,8 @@ from probe.networks.inputs import Example
 from probe.tasks.derived import DerivedTask
 from probe.tasks.task import Task
 from probe.tracking import meter
-from probe.training.cloning.demonstrations import Recording, are_enough
+from probe.training.cloning.demonstrations import USUAL_EPISODES, Recording, are_enough
+from probe.training.heads.inputs import survey
 
 _SAMPLED = 128  # frames, that encoders are fitted to
 _scratch = cache(tempfile.TemporaryDirectory)  # it is removed when the process ends
@@ -39,27 +40,48 @@ def _parts(env: gymnasium.Env, keys: tuple[str, ...]) -> dict[str, np.ndarray]:
     return {key: np.array(parts[key]) for key in keys}
 
 
+def _retraced(steps: Iterator[Step], task: Task, keys: tuple[str, ...]) -> Iterator[Step]:
+    """The same steps as they look in `task`, each with those parts of its observation as its `info`."""
+    parts: dict[str, np.ndarray] = {}
+
+    def same_action(_observation: np.ndarray) -> Any:
+        parts.update(_parts(env, keys))
+        return step.action
+
+    with closing(task.make_env()) as env:
+        again = walk(env, same_action, 0, 0)
+        for step in steps:
+            seen = next(again)._replace(info=dict(parts))
+            if (seen.reward, seen.terminated) != (step.reward, step.terminated):
+                raise ProbeError(
+                    f"The clone sees other observations than the policy, whose episodes do not repeat in "
+                    f"{task.id}. Record them as the clone sees them, and give those as --data."
+                )
+            yield seen
+
+
 def played(policy: Source, task: Task, wanted: int | None, keys: tuple[str, ...]) -> Recording:
     """Whole episodes of the agent in `policy`, in a temporary file."""
     assert isinstance(policy.origin, Path)
     actor, path = Actor(task.id, policy.origin, policy.options), Path(_scratch().name, f"{uuid4().hex}.h5")
-    with acting(actor) as (env, agent), meter(wanted or 100, "Playing the demonstrations") as advance:
-        assert agent
-        agent.warn(policy.name)
-        act, seen, episodes = policy_of(actor, agent, env, 0), list[Any](), 0
-        noting = TransformObservation(env, lambda one: seen.append(_parts(env, keys)) or one, None)  # type: ignore[func-returns-value]
 
-        def steps() -> Iterator[Step]:
-            nonlocal episodes
-            for count, step in enumerate(walk(noting, act, 0, 0), 1):
-                del seen[:-2]  # the step's own observation is the last but one
-                yield step._replace(info=seen[0])
+    def whole_episodes(steps: Iterator[Step]) -> Iterator[Step]:
+        episodes = 0
+        with meter(wanted or USUAL_EPISODES, "Playing the demonstrations") as advance:
+            for count, step in enumerate(steps, 1):
+                yield step
                 if step.terminated or step.truncated:
                     advance()
                     if are_enough(episodes := episodes + 1, count, wanted):
                         return
 
-        save_transitions(path, steps(), {"action_count": action_count(env)})
+    with acting(actor) as (env, agent):
+        assert agent
+        agent.warn(policy.name)
+        steps = walk(env, policy_of(actor, agent, env, 0), 0, 0)
+        if keys or env.observation_space != survey(task).observation_space:
+            steps = _retraced(steps, task, keys)
+        save_transitions(path, whole_episodes(steps), {"action_count": action_count(env)})
     return Recording(f"the episodes of {policy.name}", path, ReadOptions())
 
 
