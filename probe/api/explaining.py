@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from probe.api.arguments import (
+    Array,
     EncoderLike,
     Encoders,
     File,
@@ -25,6 +26,7 @@ from probe.api.arguments import (
     sources_of,
     whole,
 )
+from probe.api.cloning import demonstrations
 from probe.api.running import keep_answer, run_race
 from probe.constants import BASELINES, COMPARING_MINUTES, ENCODER_KIND
 from probe.encoders.adapter import Adapter
@@ -151,6 +153,12 @@ def explain(
     test: object = None,
     learner: str | None = None,
     settings: Mapping[str, object] | None = None,
+    data: File | Mapping[str, Array] | None = None,
+    policy: File | None = None,
+    demos: Seeds | None = None,
+    episode_cap: int | None = None,
+    observation_key: str | None = None,
+    frame_stack: int | None = None,
     maze: File | None = None,
     assume: Mapping[str, object] | None = None,
     model: Names | None = None,
@@ -195,6 +203,7 @@ def explain(
         raise ProbeError(f"{against} is the only encoder, so there is nothing to set against it.")
     if save:
         _check_savable(sources, Path(save))
+    shown = demonstrations(data, policy, demos, trust, episode_cap, observation_key, frame_stack)
 
     def alone(source: Source, baselines: Sequence[str] = ()) -> Experiment:
         where: dict[str, Any] = {
@@ -204,7 +213,7 @@ def explain(
             "tests": env_ids(test),
         }
         options, own = (
-            Options(whole("steps", steps, 1), settings or {}),
+            Options(whole("steps", steps, 1), settings or {}, **shown),
             Adapter(None if source in rivals else layer),
         )
         experiment = experiment_of(

@@ -302,7 +302,7 @@ class Verdict:
         if ranking.in_maze:
             sentences.append("As in the thesis, the features are neither centred nor scaled.")
         if used := sorted(set(ranking.runs.reindex(columns=["shortcuts"])["shortcuts"].dropna())):
-            sentences.append(f"For speed, the vision models ran as follows: {'; '.join(used)}.")
+            sentences.append(f"For speed, the vision models ran {', or '.join(used)}.")
         counts = set(map(ranking.standings.count, ranking.rows))
         if max(counts) < self.task_count:
             sentences.append(f"The runs sample up to {max(counts)} of the {self.task_count} tasks.")

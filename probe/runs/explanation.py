@@ -91,6 +91,8 @@ class Subject:
         """The properties behind each adapter, and the state variables that only the raw observation gives."""
         task, frames = self.experiment.tasks[0], {"atari": self.arm.frames} if self.arm.frames else {}
         sampling = Sampling(maze=task.maze) if isinstance(task, Goal) else Sampling(env=task.base.id)
+        if data := getattr(task, "recording", None):  # demonstrations, in the place of an environment
+            sampling = Sampling(data.data, reading=data.reading)
         sampling = replace(sampling, policy_options=replace(sampling.policy_options, assume=frames))
         metrics, properties, probes = [one for one in array_metrics() if one.name in PROPERTIES], [], {}
         with sampled(sampling) as transitions:

@@ -173,8 +173,8 @@ def test_runs_take_shortcuts_that_keep_the_features_and_leave_the_model_alone(mo
     fast = agent.network.for_runs("grid", frozen=True)
     error = np.linalg.norm(outputs(replace(agent, network=fast), SCREENS[:1], "grid") - exact)
     assert (1e-4 < error / np.linalg.norm(exact) < 0.1) if has_bfloat16 else error < 1e-3
-    assert fast.shortcuts == "112 × 112" + " in bfloat16" * has_bfloat16
-    assert agent.network.for_runs("grid", frozen=False).shortcuts == "112 × 112"
+    assert fast.shortcuts == "at 112 × 112" + " in bfloat16" * has_bfloat16
+    assert agent.network.for_runs("grid", frozen=False).shortcuts == "at 112 × 112"
     assert np.array_equal(outputs(agent, SCREENS[:1], "grid"), before)
 
 

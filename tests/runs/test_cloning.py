@@ -225,6 +225,15 @@ def test_the_command_gives_a_score_for_each_number_of_demonstrations(probe):
     assert probe("report").code == 0
 
 
+@pytest.mark.parametrize(("kept", "cause"), [(1e-4, "conditioning"), (0, "information")])
+def test_explain_tells_what_a_clone_lacks(kept, cause):
+    def faint(x):
+        return x * torch.tensor([1, kept])
+
+    found = api.explain(faint, data=lines(), settings=SMALL, **QUICK | {"steps": 50})
+    assert found["encoders"][0]["cause"] == cause
+
+
 @pytest.mark.parametrize(
     ("changes", "options", "cause"),
     [

@@ -256,13 +256,13 @@ class Pretrained(Network):
                 smaller = self._with(copy.deepcopy(self.module()), side, torch.float32)
                 found = smaller.run(torch.zeros(1, *self.input_shape), [OUTPUT])
                 if found[OUTPUT].shape[1:] == self.shapes[OUTPUT]:
-                    return replace(smaller, shortcuts=f"{side} × {side}")
+                    return replace(smaller, shortcuts=f"at {side} × {side}")
         return self
 
     @cached_property
     def _halved(self) -> "Pretrained":
         halved = self._with(copy.deepcopy(self.module()), self.side, torch.bfloat16)
-        return replace(halved, shortcuts=" in ".join(filter(None, [self.shortcuts, "bfloat16"])))
+        return replace(halved, shortcuts=f"{self.shortcuts} in bfloat16".strip())
 
     def for_runs(self, layer: str, frozen: bool) -> "Pretrained":
         if layer not in self.profile:

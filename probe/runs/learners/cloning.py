@@ -55,13 +55,13 @@ def _demonstrations(
 
 @lru_cache(maxsize=2)
 def _encoder(arm: Arm, task: Task, twin: int | None, device: str) -> "Encode":
-    from probe.runs.network_arms import agent_of, example_of
+    from probe.runs.network_arms import adapted_agent
     from probe.training.heads.inputs import raw_features, survey
     from probe.training.heads.networks import frozen_features, untrained
 
     if arm.kind == RAW:
         return raw_features(survey(task).observation_space)
-    agent, layer = agent_of(arm, example_of(task.base)), str(arm.adapter.layer)
+    agent, layer = adapted_agent(arm, task)
     return frozen_features(agent if twin is None else untrained(agent, twin), layer, device)
 
 
@@ -79,7 +79,7 @@ class Cloning(Learner):
     """
 
     name = CLONE
-    takes = ("settings", "test", "data", "policy", "demos")
+    takes = ("settings", "test", "change", "data", "policy", "demos")
     baselines = usual_baselines = (UNTRAINED, RAW, RANDOM_POLICY)
     racing_steps = CLONING_UPDATES
     steps_worth_timing = 4

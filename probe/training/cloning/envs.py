@@ -3,8 +3,8 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
 from itertools import cycle
 from pathlib import Path
 from typing import Any, Self
@@ -22,13 +22,14 @@ from probe.encoders.playing import Actor, acting, action_count, policy_of, walk
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
 from probe.networks.inputs import Example
+from probe.store.provenance import digest
 from probe.tasks.derived import DerivedTask
 from probe.tasks.task import Task
 from probe.tracking import meter
 from probe.training.cloning.demonstrations import USUAL_EPISODES, Recording, are_enough
 from probe.training.heads.inputs import survey
 
-_SAMPLED = 128  # frames, that encoders are fitted to
+_SAMPLED = 2048  # frames, that encoders and changes of their features are fitted to
 _scratch = cache(tempfile.TemporaryDirectory)  # it is removed when the process ends
 
 
@@ -141,21 +142,25 @@ class _Replay(gymnasium.Env):
         return next(self._frames), 0.0, False, False, {}
 
 
+@lru_cache(maxsize=1)
+def _sample(recording: Recording) -> Example:
+    with recording.dataset() as dataset:
+        drawn = stacked(dataset.draw(recording.name, _SAMPLED), recording.reading.frame_stack or 1)
+        return replace(drawn.example, observations=drawn.read(drawn.rows))
+
+
 @dataclass(frozen=True)
 class Recorded(Task):
     """Demonstrations in the place of an environment. Encoders are fitted to it, and nothing plays it."""
 
     name: str
     contents: str
-    sample: Example = field(compare=False)
+    recording: Recording = field(compare=False)
     family = "recorded"
 
     @classmethod
     def of(cls, recording: Recording) -> Self:
-        with recording.dataset() as dataset:
-            drawn = stacked(dataset.draw(recording.name, _SAMPLED), recording.reading.frame_stack or 1)
-            sample = Example(drawn.read(drawn.rows), drawn.action_count, drawn.example.action_width)
-            return cls(recording.name, drawn.identity, sample)
+        return cls(recording.name, digest("frames", {"": _sample(recording).observations}), recording)
 
     @classmethod
     def parse(cls, text: str) -> None:
@@ -170,4 +175,4 @@ class Recorded(Task):
         return self.contents
 
     def make_env(self) -> gymnasium.Env:
-        return _Replay(self.sample)
+        return _Replay(_sample(self.recording))
