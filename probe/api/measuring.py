@@ -176,15 +176,19 @@ def sampling_of(
     episode_cap: int | None = None,
     observation_key: str | None = None,
     frame_stack: int | None = None,
+    sample: bool | None = None,
+    test: object = (),
 ) -> Sampling:
     where = _where(transitions)
     if env is not None and where:
         raise ProbeError("Give `transitions` or `env`, but not both.")
     if env is not None:
         where = {"env": env_id(env)}
+    options = {"observation_key": observation_key, "frame_stack": frame_stack}
+    options = {name: one for name, one in options.items() if one}
     if "env" in where:
-        options = {"observation_key": observation_key, "frame_stack": frame_stack}
-        where["env"] = with_options(where["env"], {name: one for name, one in options.items() if one})
+        where["env"] = with_options(where["env"], options)
+    tests = test if isinstance(test, list | tuple) else [test]
     return Sampling(
         **where,
         maze=maze_in(maze),
@@ -195,6 +199,8 @@ def sampling_of(
         ),
         policy=path_of(policy),
         epsilon=epsilon,
+        sample=sample,
+        tests=tuple(one if one == "shifts" else with_options(str(env_id(one)), options) for one in tests),
     )
 
 
@@ -224,6 +230,7 @@ def measure(
     vs_random: bool = False,
     td_interference: bool = False,
     offline: bool = False,
+    test: object = (),
     count: int = TRANSITIONS,
     resamples: int | None = None,
     seed: int = 0,
@@ -231,6 +238,7 @@ def measure(
     env: object = None,
     maze: File | None = None,
     policy: File | None = None,
+    sample: bool | None = None,
     epsilon: float = COLLECTING_EPSILON,
     episode_cap: int | None = None,
     observation_key: str | None = None,
@@ -255,6 +263,8 @@ def measure(
         layer: With "all", the result is the default layer's, and its key "layers" holds each layer's.
         metrics: Your own, each a function from the features (N, d) to a number, or FILE.py:NAME. A function
             that has a parameter `next_features` or `q_values` gets that array too. A dict gives them names.
+        test: The environment with other looks, or a list of such, or "shifts" for every shift that applies.
+            Each gives a key such as "movement:noise:0.1": how far the features move, over their spread.
         env: In place of `transitions`, an environment, its ID, or a function that makes it.
         out: A results folder to keep the measurements in. Without it, nothing is written.
 
@@ -268,6 +278,8 @@ def measure(
         seed=seed,
         maze=maze,
         policy=policy,
+        sample=sample,
+        test=test,
         epsilon=epsilon,
         episode_cap=episode_cap,
         observation_key=observation_key,

@@ -17,9 +17,11 @@ from probe.cli.importing import (
     ObservationKey,
     Pattern,
     Policy,
+    Sample,
     Trust,
     assumed,
     env_id,
+    test_ids,
 )
 from probe.cli.options import ANALYSIS, CHECKPOINTS, Details, Json, MazeFile, Out, Seed
 from probe.cli.output import print_json
@@ -70,6 +72,7 @@ def measure(
         ),
     ] = 1000,
     policy: Policy = None,
+    sample: Sample = None,
     epsilon: Epsilon = COLLECTING_EPSILON,
     episode_cap: EpisodeCap = None,
     observation_key: ObservationKey = None,
@@ -117,6 +120,15 @@ def measure(
             rich_help_panel=_FURTHER,
         ),
     ] = False,
+    tests: Annotated[
+        list[str] | None,
+        Option(
+            "--test",
+            metavar="ID",
+            help="Give how far the features move in this task of other looks, or in all shifts. May repeat.",
+            rich_help_panel=_FURTHER,
+        ),
+    ] = None,
     resamples: Annotated[
         int | None,
         Option(
@@ -153,7 +165,8 @@ def measure(
         load_maze(maze_file) if maze_file else None,
         ReadOptions(episode_cap, observation_key, frame_stack),
     )
-    sampling = Sampling(data, env, maze, count, seed, reading, policy, epsilon)
+    looks = tuple(test_ids(tests, observation_key, frame_stack))
+    sampling = Sampling(data, env, maze, count, seed, reading, policy, epsilon, sample=sample, tests=looks)
     options = MeasureOptions(
         layer,
         normalization,

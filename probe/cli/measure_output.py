@@ -12,6 +12,7 @@ import pandas as pd
 from probe.cli.output import cell, print_meanings, print_next, print_table, stderr, stdout
 from probe.encoders.labels import Label
 from probe.metrics import METRICS, thresholds
+from probe.metrics.movement import PREFIX as MOVEMENT
 from probe.metrics.normalization import RAW_OF
 from probe.metrics.sample import OFFLINE
 from probe.networks.conventions import assumptions
@@ -185,12 +186,25 @@ def _prediction(measurements: Sequence[Measurement]) -> Iterator[str]:
         )
 
 
+def _movement(measurements: Sequence[Measurement]) -> Iterator[str]:
+    moves = [
+        (value, title, name.removeprefix(MOVEMENT))
+        for title, one in zip(_titles_with_layers(measurements), measurements, strict=True)
+        for name, value in one.values.items()
+        if name.startswith(MOVEMENT) and value is not None
+    ]
+    if moves:
+        value, title, shift = max(moves)
+        farthest = ", which is the farthest here" if len(moves) > 1 else ""
+        yield f"Under {shift}, the features of {title} move by {value:.2g} times their spread{farthest}."
+
+
 def print_results(measurements: Sequence[Measurement], out: Path, details: bool) -> None:
     """The findings, then the numbers, and then what to do next."""
     evidence = PropertyEvidence.of_documents(list(map(document_of, measurements)))
     names = _shown(measurements, details)
     shown = replace(evidence, properties=[name for name in evidence.properties if name in names])
-    for finding in [*_prediction(measurements), *measure_findings(shown)]:
+    for finding in [*_movement(measurements), *_prediction(measurements), *measure_findings(shown)]:
         stdout.print(finding)
     stdout.print()
     caption = _print_table(measurements, evidence, names)

@@ -83,10 +83,10 @@ class Greedy:
         if self._masked:
             values = np.where(np.ravel(self._env.get_wrapper_attr("action_masks")()), values, -np.inf)
         if isinstance(space, spaces.Discrete):
-            return space.start + values.argmax()
+            return values.argmax()
         assert isinstance(space, spaces.MultiDiscrete)
         choices = [part.argmax() for part in np.split(values, space.nvec.cumsum()[:-1])]
-        return space.start + np.reshape(choices, space.shape)
+        return np.reshape(choices, space.shape)
 
 
 def why_not_sampled(agent: Agent) -> str | None:

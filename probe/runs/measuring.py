@@ -16,6 +16,7 @@ from probe.encoders.sources import Source
 from probe.errors import ProbeError, unknown
 from probe.metrics import METRICS, OFFLINE_METRICS, Metric, Sample, compute_metrics
 from probe.metrics.linear_probe import label_probe
+from probe.metrics.movement import movements
 from probe.metrics.sample import OFFLINE
 from probe.metrics.similarity import centred_gram, cka
 from probe.metrics.td_interference import td_interference
@@ -164,6 +165,8 @@ def measure_sources(
             transitions = sampler.transitions_for(encoder)
             if transitions and not isinstance(encoder, FeatureTable):
                 _check_fit(encoder, transitions, sampler.is_chosen, sampling)
+            shifts = movements(*sampler.shifted_for(encoder)) if sampling.tests else []
+            own = replace(options, own_metrics=[*options.own_metrics, *shifts])
             for place, representation in enumerate(encoder.represent(transitions, options.layer)):
                 label = representation.label
                 # Two specs that start from the same weights each keep their first checkpoint.
@@ -179,7 +182,7 @@ def measure_sources(
                         f"The maze is measured on its fixed set of {len(representation.features.features):,} "
                         f"transitions, not on {sampling.count:,}."
                     )
-                measurement = _measure(representation, options, further)
+                measurement = _measure(representation, own, further)
                 has_untrained |= UNTRAINED in measurement.details
                 if len(sources) > 1 or options.layer == ALL_LAYERS:
                     alignments.add(representation, measurement)

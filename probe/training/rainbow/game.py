@@ -48,25 +48,21 @@ def play(
     env: "gymnasium.Env", policy: Callable[[Any], int] | None, games: int, longest: int, seed: list[int]
 ) -> list[float]:
     """Unclipped scores of whole games. With no `policy`, every action is random."""
-    random, scores, actions = np.random.default_rng(seed), list[float](), actions_of(env)
+    random, scores = np.random.default_rng(seed), list[float]()
+    discrete: Any = env.action_space
     for game in range(games):
         observation, _ = env.reset(seed=None if game else int(random.integers(2**31)))
         scores.append(0.0)
         for _ in range(longest):
             explores = policy is None or random.random() < EVALUATION_EPSILON
-            choice = policy(observation) if policy and not explores else random.integers(len(actions))
-            observation, reward, terminated, truncated, _ = env.step(actions[choice])
+            choice = policy(observation) if policy and not explores else random.integers(discrete.n)
+            observation, reward, terminated, truncated, _ = env.step(int(choice))
             scores[-1] += float(reward)
             if terminated or truncated:
                 break
     if not all(map(math.isfinite, scores)):
         raise Diverged("the environment gave a NaN or infinite reward")
     return scores
-
-
-def actions_of(env: "gymnasium.Env") -> range:
-    discrete: Any = env.action_space
-    return range(discrete.start, discrete.start + discrete.n)
 
 
 def replay_slots(settings: Settings, steps: int) -> int:

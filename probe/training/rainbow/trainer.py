@@ -14,7 +14,7 @@ import numpy as np
 from probe.networks.threads import exact_convolutions
 from probe.training.engines.choice import COMPILED
 from probe.training.rainbow.compiled import CompiledUpdater, can_compile
-from probe.training.rainbow.game import Diverged, Game, actions_of, play, replay_slots
+from probe.training.rainbow.game import Diverged, Game, play, replay_slots
 from probe.training.rainbow.model import Model, Updater
 from probe.training.rainbow.plain import PlainUpdater
 from probe.training.rainbow.replay import Replay
@@ -70,14 +70,14 @@ class RainbowLoop:
 
     def _episode(self, random: np.random.Generator, seed: int | None) -> Iterator[int]:
         """An Atari game goes on after a lost life, but no value is carried back across it."""
-        settings, actions = self.settings, actions_of(self.env)
+        settings = self.settings
         observation, info = self.env.reset(seed=seed)
         self.replay.start(state := self.model.state_of(observation))
         for length in range(1, settings.longest_game + 1):
             if length == 1 or self.step % settings.update_period == 0:
                 self.learner.set_noise(np.random.default_rng(noise := random.integers(2**63)))
             action, lives = self.learner.act(state), info.get("lives", 0)
-            observation, reward, terminated, truncated, info = self.env.step(actions[action])
+            observation, reward, terminated, truncated, info = self.env.step(int(action))
             state, cut = self.model.state_of(observation), truncated or length == settings.longest_game
             terminal = terminated or (self.task.lives and info["lives"] < lives)
             limit = 1 if settings.clip_rewards else math.inf

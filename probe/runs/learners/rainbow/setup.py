@@ -59,7 +59,7 @@ def spaces_of(task: Task) -> Spaces:
             raise ProbeError(f"{task.id} has {kind} actions, and Rainbow needs discrete ones.")
         states = None
         if isinstance(observations, spaces.Discrete):
-            states = int(observations.start + observations.n)
+            states = int(observations.n)
         if actions.n > _MOST_ACTIONS or (states or 0) > _MOST_STATES:
             raise ProbeError(
                 f"{task.id} is past the limit of {_MOST_ACTIONS:,} actions and {_MOST_STATES:,} states."
