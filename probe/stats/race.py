@@ -78,11 +78,13 @@ class Standings:
         trials: For each row, its scores as (encoders, trials). One that it lacks is NaN, or cut off.
         specs: The rows whose encoders are a sample of seeds, so that another seed might score otherwise.
         tasks: Each trial's task, if a score is meant for just those. Otherwise they are a sample.
+        each_once: Whether each trial is another of those tasks, and no more will come.
     """
 
     trials: Mapping[str, np.ndarray]
     specs: Collection[str] = ()
     tasks: np.ndarray | None = None
+    each_once: bool = False
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -125,6 +127,20 @@ class Standings:
         return variances * sizes, np.minimum(shrunk, self._pooled_degrees)
 
     @cached_property
+    def _run_noise(self) -> np.ndarray:
+        """For each row, the variance that its runs add to its score, if its encoders show that, or NaN.
+
+        On fixed tasks it is no error that a spec suits some of them better than others.
+        """
+        noise = np.full(len(self.trials), np.nan)
+        for name in self.specs if self.each_once else ():
+            scores = self.trials[name][:, np.isfinite(self.trials[name]).all(axis=0)]
+            if min(scores.shape) > 1:
+                within = (scores - scores.mean(axis=0)).var(axis=1, ddof=1).sum() / (len(scores) - 1)
+                noise[self._places[name]] = within / scores.size
+        return noise
+
+    @cached_property
     def _differences(self) -> np.ndarray:
         """(rows, rows, 4): the fields of each row's `Estimate` less each other's."""
         table, has = self._table
@@ -142,7 +158,10 @@ class Standings:
         degrees = np.where(of_seeds > 0, np.where(is_known, np.minimum(degrees, of_seeds), of_seeds), degrees)
         # With one trial each, a spec's noise is in the spread of its seeds, and any other row's is unknown.
         variances = np.where(is_known | np.outer(self._is_spec, self._is_spec), variances, np.nan)
-        return np.stack([means, variances / counts, seeds[:, None] + seeds, degrees], axis=-1)
+        noise = self._run_noise[:, None] + self._run_noise
+        is_own = np.isfinite(noise) & (has.sum(axis=1) == shared) & (has.sum(axis=1)[:, None] == shared)
+        variances, degrees = np.where(is_own, noise, variances / counts), np.where(is_own, of_seeds, degrees)
+        return np.stack([means, variances, seeds[:, None] + seeds, degrees], axis=-1)
 
     def difference(self, name: str, other: str) -> Estimate:
         return Estimate(*self._differences[self._places[name], self._places[other]].tolist())
@@ -171,8 +190,10 @@ class Standings:
         felt = np.sqrt(np.minimum(spread / np.maximum(spread_of_trials, 1e-300), 1))
         values = means - felt * (own_hardness - hardness.mean())
         is_known, (seeds, seed_degrees) = degrees + repeats > 0, self._seeds
-        fields = values, np.where(is_known | self._is_spec, own[0] + shared[0], np.nan), seeds
-        combined = np.where(is_known, satterthwaite(own, shared), np.inf)
+        is_own = np.isfinite(self._run_noise) & (counts == len(rows))
+        from_trials = np.where(is_own, self._run_noise, own[0] + shared[0])
+        fields = values, np.where(is_known | self._is_spec, from_trials, np.nan), seeds
+        combined = np.where(is_known & ~is_own, satterthwaite(own, shared), np.inf)
         combined = np.where(self._is_spec, np.minimum(combined, seed_degrees), combined)
         return {
             name: Estimate(*one)

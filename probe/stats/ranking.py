@@ -204,7 +204,8 @@ class Ranking:
         means = {name: one.mean(axis=0) for name, one in values.items()}
         kept = np.isfinite([one[0] for one in means.values()]).any(axis=0) | (self.first is not None)
         tasks = None if self.sampled or len(self.envs) > 1 else _codes(trials["task"])[kept]
-        return Standings({name: one[:, kept] for name, one in means.items()}, self.specs, tasks)
+        each_once = self.first is None and tasks is not None and len(set(tasks)) == len(tasks)
+        return Standings({name: one[:, kept] for name, one in means.items()}, self.specs, tasks, each_once)
 
     @cached_property
     def standings(self) -> Standings:
