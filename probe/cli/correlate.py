@@ -33,7 +33,7 @@ Target = Annotated[
     str | None,
     Option(
         metavar="COL",
-        help="The scores: a table's column, or a folder's auc, near, far or relative_to_scratch.",
+        help="The scores: a table's column, or a folder's auc, near, far, gap or relative_to_scratch.",
         show_default="auc",
     ),
 ]

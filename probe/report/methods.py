@@ -8,9 +8,11 @@ import pandas as pd
 from probe import constants
 from probe.constants import (
     BASELINES,
+    CLONE,
     FINE_TUNED,
     FROZEN,
     MAZE_LEARNER,
+    RAINBOW,
     RANDOM_POLICY,
     RAW,
     SCRATCH,
@@ -29,6 +31,10 @@ _BASELINES = {
 _MOST_NAMED = 12
 
 Settings = Mapping[str, Any]
+
+
+def length_of(run: pd.Series) -> str:
+    return f"up to {run['steps']:,.0f} updates" if run["learner"] == CLONE else f"{run['steps']:,.0f} steps"
 
 
 def _span(values: pd.Series, unit: str) -> str:
@@ -66,7 +72,7 @@ def _learner(runs: pd.DataFrame, settings: Settings) -> str:
             * int(is_swept)
         )
     told = ", ".join(f"{name}={value}" for name, value in settings.items())
-    name = run["learner"].upper() if len(run["learner"]) <= 3 else run["learner"].capitalize()
+    name = {CLONE: "behaviour cloning", RAINBOW: "Rainbow"}.get(run["learner"], run["learner"].upper())
     return f"In {place_of([run['env']])} the learner was {name}" + (f", with {told}." if told else ".")
 
 
@@ -91,7 +97,7 @@ def methods_paragraph(
     states = [word for word in (FROZEN, FINE_TUNED) if own["adapter"].str.contains(word).any()] or [FROZEN]
     sentences = [
         f"We evaluated {what} on {where}.",
-        f"In each run, a new head learned for {own['steps'].iloc[0]:,.0f} steps on the "
+        f"In each run, a new head learned for {length_of(own.iloc[0])} on the "
         f"{listed(states, last='or')} encoder.",
         *_layers(encoders),
         *(
@@ -105,6 +111,8 @@ def methods_paragraph(
         sentences.append(
             f"The {'baselines were' if len(baselines) > 1 else 'baseline was'} {listed(baselines)}."
         )
+    if tests := list(document["ranking"][0].get("tests", ())):
+        sentences.append(f"Each head was then tested on {place_of(tests)}.")
     sentences.append(document["meaning"])
     if rows["score_interval"].notna().any():
         over = "runs and training seeds" if document["unit"] == "spec" else "runs"

@@ -18,11 +18,12 @@ from probe.constants import BASELINES, MAZE, RAINBOW
 from probe.errors import unknown
 from probe.report.evidence import Evidence
 from probe.report.figures.style import FORMATS
+from probe.report.gains import gains_section
 from probe.report.latex import latex_paragraph, latex_table
 from probe.report.measured import PropertyEvidence
 from probe.report.properties import properties_section, scores_section
 from probe.report.rainbow import rainbow_section
-from probe.report.rankings import ranking_section, rankings_of
+from probe.report.rankings import explanations_of, ranking_section, rankings_of
 from probe.report.section import Section, plain_name
 from probe.stats.selection import Choices, Selection
 from probe.store.atomic import prepare_folder, write_bytes
@@ -73,19 +74,26 @@ def write_report(
     prefixes = _prefixes(selections)
     with threadpool_limits(1):  # the matrices are small, so threads only wait for each other
         leading = [replace(scores_section(scored), prefix="scores-" * bool(selections))] if scored else []
-        further: list[Section] = []
-        rankings, counts = rankings_of(tables, choices.protocols), Counter[str]()
+        by_experiment = {one.experiment: prefix for one, prefix in zip(selections, prefixes, strict=True)}
+        rankings = rankings_of(tables, choices.protocols)
         rankings.sort(key=lambda one: not (one.ranking.runs["protocol"] == protocol).any())  # if it is given
         settings = settings_of() if any(not one.ranking.in_maze for one in rankings) else {}
+        stored, main, further = (list[Section]() for _ in range(3))
+        counts = Counter[str]()
+
+        def named(section: Section, run: pd.Series) -> Section:
+            """A second one of its kind and experiment gets a number."""
+            section.prefix = by_experiment[run["experiment"]]
+            counts[kind := section.stem(section.anchor)] += 1
+            section.suffix = f"-{counts[kind]}" * (counts[kind] > 1)
+            return replace(section, anchor=section.stem(section.anchor))
+
         for ranked in rankings:
-            experiment = ranked.first_run["experiment"]
-            prefix = prefixes[[one.experiment for one in selections].index(experiment)]
-            counts[prefix] += 1
-            section = ranking_section(ranked, compare, tables.summary, settings)
-            section.prefix, section.suffix = prefix, f"-{counts[prefix]}" * (counts[prefix] > 1)
-            section.anchor = section.stem("ranking")
-            is_main = counts[prefix] == 1 and experiment != RAINBOW
-            (leading if is_main or "asked" in ranked.document else further).append(section)
+            section = named(ranking_section(ranked, compare, tables.summary, settings), ranked.first_run)
+            is_main = not section.suffix and ranked.first_run["experiment"] != RAINBOW
+            (stored if "asked" in ranked.document else main if is_main else further).append(section)
+        stored += [named(gains_section(one, runs), runs.iloc[0]) for one, runs in explanations_of(tables)]
+        leading += stored + main
         for place, (selection, prefix) in enumerate(zip(selections, prefixes, strict=True)):
             evidence = Evidence(selection, compare)
             sections = [

@@ -49,7 +49,7 @@ def _among_published(placed: Placed) -> Iterator[str]:
         places = listed([f"{spec} is above {share:.0f}%" for spec, share in known.items()])
         yield (
             f"Among those agents, {name} goes most with transfer (ρ = {fixed(links[name].value)})."
-            + f" In it, {places} of them." * bool(places)
+            + f" By that property, {places} of them." * bool(places)
         )
 
 

@@ -13,16 +13,18 @@ from probe.constants import BASELINES, MAZE, RAINBOW, SCRATCH, UNTRAINED
 from probe.errors import ProbeError
 from probe.report.figures import scores
 from probe.report.figures.style import render_figures
-from probe.report.methods import methods_paragraph
+from probe.report.methods import length_of, methods_paragraph
 from probe.report.section import Section
 from probe.report.tables import Table
 from probe.report.verdict import Verdict
 from probe.report.wording import place_of
 from probe.stats.intervals import Estimate, spread_out
 from probe.stats.race import MOST_TRIALS
-from probe.stats.ranking import Ranking
+from probe.stats.ranking import Ranking, by_test_return
 from probe.stats.scoreboard import band_count, in_bands
+from probe.stats.scores import returns_in_tests
 from probe.store.results_reader import TidyTables
+from probe.store.table_reader import column_key
 from probe.store.text import counted, listed
 
 _ALIKE = ["experiment", "env", "setup", "steps"]  # what the runs of one ranking share
@@ -54,35 +56,78 @@ def _encoders(runs: pd.DataFrame) -> pd.DataFrame:
     return runs[~runs["kind"].isin(BASELINES)]
 
 
-def _runs_in_env(document: Document, place: int, runs: pd.DataFrame) -> pd.DataFrame:
-    """A stored ranking's runs in one of its environments. It has none once an encoder has been replaced."""
-    asked, rows = document["asked"], document["ranking"]
-    env, first_seed = asked["envs"][place], asked["seed"] * MOST_TRIALS
-    trials = max(row["runs"] // len(row["encoders"]) for row in rows) // len(asked["envs"])
-    runs = runs[
-        (runs["setup"] == asked["learners"][place]["setup"])
-        & (runs["steps"] == asked["steps"])
-        & runs["seed"].between(first_seed, first_seed + trials - 1)
-    ]
-    wanted = set(map(tuple, asked["encoders"]))
-    ran = runs[np.array([tuple(map(str, one)) in wanted for one in runs[_IDENTITY].to_numpy()], bool)]
+def _runs_asked_for(asked: Document, place: int, runs: pd.DataFrame) -> pd.DataFrame:
+    """The runs in one environment of a stored answer that have its settings, and its encoders or none."""
+    env, wanted = asked["envs"][place], set(map(tuple, asked["encoders"]))
+    runs = runs[(runs["setup"] == asked["learners"][place]["setup"]) & (runs["steps"] == asked["steps"])]
     # The runs of an environment whose file was edited have a mark for each version.
-    versions = [own for name, own in _encoders(ran).groupby("env") if f"{name} (".startswith(f"{env} (")]
+    runs = runs[(runs["env"] + " (").str.startswith(f"{env} (")]
+    is_wanted = np.array([tuple(map(str, one)) in wanted for one in runs[_IDENTITY].to_numpy()], bool)
+    return runs[is_wanted | runs["kind"].isin(BASELINES)]
+
+
+def _raced(document: Document, place: int, runs: pd.DataFrame) -> pd.DataFrame:
+    """A stored ranking's own runs in one of its environments. Each of its trials had the next seed."""
+    asked, rows = document["asked"], document["ranking"]
+    runs = _runs_asked_for(asked, place, runs)
+    trials = {
+        one: row["runs"] // len(row["encoders"]) // len(asked["envs"])
+        for row in rows
+        for one in row["encoders"]
+    }
+    trial = runs["seed"] - asked["seed"] * MOST_TRIALS
+    runs = runs[(trial >= 0) & (trial < runs["name"].map(trials).fillna(max(trials.values())))]
+    versions = [own for _, own in _encoders(runs).groupby("env")]
     if not versions:
         return runs.iloc[:0]
-    score = np.mean([row["by_env"].get(env, 0) for row in rows if row["kind"] not in BASELINES])
+    score = np.mean(
+        [row["by_env"].get(asked["envs"][place], 0) for row in rows if row["kind"] not in BASELINES]
+    )
     own = min(versions, key=lambda own: abs(own["score"].mean() - score))
     baselines = runs[(runs["env"] == own["env"].iloc[0]) & runs["kind"].isin({row["kind"] for row in rows})]
     is_alike = baselines["architecture"].isin(own["architecture"]) | ~baselines["kind"].isin(_DRAWN_ANEW)
     return pd.concat([own, baselines[baselines["kind"].isin(BASELINES) & is_alike]])
 
 
+def _has_its_encoders(asked: Document, runs: pd.DataFrame) -> bool:
+    """It lacks one whose weights have since been replaced."""
+    return {one[0] for one in asked["encoders"]} <= set(runs["encoder_id"])
+
+
+def _by_tests(runs: pd.DataFrame, tests: Sequence[str]) -> pd.DataFrame:
+    """The runs, scored by their returns in these test tasks, if there are any."""
+    returns = (
+        returns_in_tests(runs).reindex(columns=list(map(column_key, tests))).set_axis(tests, axis="columns")
+    )
+    return by_test_return(runs.assign(tests=returns.to_dict("records"))) if tests else runs
+
+
+def explanations_of(tables: TidyTables) -> list[tuple[Document, pd.DataFrame]]:
+    """What `probe explain` stored, newest first, each with its encoder's runs."""
+    found = tables.summary.get("explanations", [])
+    pairs = [(one, _encoders(_runs_asked_for(one["asked"], 0, tables.runs))) for one in found]
+    return [(one, runs) for one, runs in pairs if _has_its_encoders(one["asked"], runs)]
+
+
 def _stored(tables: TidyTables) -> Iterator[Ranked]:
     for document in tables.summary.get("rankings", []):
         asked = document["asked"]
-        runs = pd.concat(_runs_in_env(document, place, tables.runs) for place in range(len(asked["envs"])))
-        if {one[0] for one in asked["encoders"]} <= set(runs["encoder_id"]):
+        runs = pd.concat(_raced(document, place, tables.runs) for place in range(len(asked["envs"])))
+        if _has_its_encoders(asked, runs):
+            runs = _by_tests(runs, asked.get("tests", ()))
             yield Ranked(document, Ranking(runs, document["unit"] == "spec", MOST_TRIALS, sampled=True))
+
+
+def _ways_to_score(runs: pd.DataFrame) -> Iterator[tuple[list[str], pd.DataFrame]]:
+    """Each set of test tasks that some runs took, with those runs. Runs without any go by their learning."""
+    taken, failed = returns_in_tests(runs).notna(), runs["score"].isna()
+    if taken.empty:
+        yield [], runs
+        return
+    for _, some in taken.loc[_encoders(runs[~failed]).index].drop_duplicates().iterrows():
+        keys, env = some.index[some], runs["env"].iloc[0]
+        tests = [key.replace(column_key(env), env) for key in keys]  # a header is read in lower case
+        yield tests, runs[taken[keys].all(axis="columns") | failed]
 
 
 def _computed(runs: pd.DataFrame, n_ranks: int) -> Ranked:
@@ -99,16 +144,21 @@ def _computed(runs: pd.DataFrame, n_ranks: int) -> Ranked:
 
 def rankings_of(tables: TidyTables, protocols: Sequence[str]) -> list[Ranked]:
     """The stored ones, newest first, and then the others in the order of `protocols`."""
-    stored, others, covered = list(_stored(tables)), [], set()
+    stored, others = list(_stored(tables)), []
+    shown: dict[bool, set[int]] = {False: set(), True: set()}  # runs, by whether their tests are shown too
+    for explanation, runs in explanations_of(tables):
+        shown[bool(explanation["asked"].get("tests"))].update(runs.index)
     for one in stored:
         own = _encoders(one.ranking.runs)
         # With more than it counted, another command has added runs with the same seeds.
         if len(own) <= sum(row["runs"] for row in one.document["ranking"] if row["kind"] not in BASELINES):
-            covered.update(own.index)
+            shown[one.ranking.is_tested].update(own.index)
     places = {name: place for place, name in enumerate(protocols)}
-    for _, runs in tables.runs.groupby(_ALIKE):
-        if not covered.issuperset(_encoders(runs).index):
-            others.append((min(places.get(one, len(places)) for one in runs["protocol"].unique()), runs))
+    for _, alike in tables.runs.groupby(_ALIKE):
+        for tests, runs in _ways_to_score(alike):
+            if not (shown[True] | (set() if tests else shown[False])).issuperset(_encoders(runs).index):
+                place = min(places.get(one, len(places)) for one in runs["protocol"].unique())
+                others.append((place, _by_tests(runs, tests)))
     others.sort(key=lambda pair: pair[0])
     return stored + [_computed(runs, len(tables.goals)) for _, runs in others]
 
@@ -124,6 +174,8 @@ def _specs_table(document: Document) -> Table:
         cells |= {"runs": row["runs"], "failed": row["failed"] or None}
         rows.append(cells | (row["by_env"] if len(row["by_env"]) > 1 else {}))
     caption = "Each row's rank and mean score, with the ranges in which they could lie."
+    if "gap" in rows[0]:
+        caption += " The gap is the return on the training task less the score."
     return Table("specs", "Ranking", caption, pd.DataFrame(rows))
 
 
@@ -191,6 +243,7 @@ def _question(ranked: Ranked) -> str:
     names = [
         row["name"] for row in document["ranking"] if row["kind"] not in BASELINES and row["name"] != against
     ]
+    where += ", by its test return" * ranked.ranking.is_tested
     if against:
         return f"Is {names[0] if len(names) == 1 else 'any other encoder'} better than {against} in {where}?"
     if len(names) == 1:
@@ -204,7 +257,7 @@ def ranking_section(
     """The answer, rows and methods of one ranking. `settings` are those of the learners, by setup."""
     document, ranking, run = ranked.document, ranked.ranking, ranked.first_run
     section = Section("ranking", _question(ranked), answer=document["answer"].splitlines())
-    if not document["ranking"]:
+    if not (rows := document["ranking"]):
         return section
     notes = [note for key, note in document["notes"].items() if key not in ("best", "rank")]
     doubted = defaultdict(list)
@@ -214,21 +267,22 @@ def ranking_section(
     warnings = [f"{listed(names)}: {warning}" for warning, names in doubted.items()]
     section.cautions = [note for note in [*notes, *warnings] if note not in section.answer]
     learner = f"a {run['setup']} head" if run["experiment"] == MAZE else run["learner"]
-    size = f"{counted(document['runs'], 'runs')} of {run['steps']:,.0f} steps"
+    size = f"{counted(document['runs'], 'runs')} of {length_of(run)}"
     section.scope = f"{size}, with {learner}. {document['meaning']}"
     section.figures = render_figures(
         ranking,
         {
-            "ranking": ("Scores", lambda _: scores.ranking(document["ranking"])),
-            "transfer-curves": ("Learning curves", partial(scores.learning_curves, rows=document["ranking"])),
+            "ranking": ("Scores", lambda _: scores.ranking(rows)),
+            "generalisation": ("Training against test return", lambda _: scores.train_and_test(rows)),
+            "by-shift": ("Return by the amount of shift", partial(scores.by_shift, rows=rows)),
+            "transfer-curves": ("Learning curves", partial(scores.learning_curves, rows=rows)),
         },
     )
     section.tables = [_specs_table(document)]
     if run["experiment"] != RAINBOW:  # its children meet their Scratch in a section of their own
         _add_differences(section, ranked, compared)
     section.shown = [
-        "ranking",
-        "transfer-curves",
+        *(figure.slug for figure in section.figures),
         "specs",
         *["differences"] * bool(compared or "differences" in document),
     ]

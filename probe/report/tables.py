@@ -9,7 +9,7 @@ import pandas as pd
 from probe.report.wording import UNDEFINED, fixed, number, p_value, with_interval
 from probe.stats.intervals import Estimate
 
-_BOUNDED = ("pearson", "spearman", "kendall", "r2", "gain", "importance", "share_", "probability")
+_BOUNDED = ("pearson", "spearman", "kendall", "r2", "gain_", "importance", "share_", "probability")
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ OTHER_METHOD = "unsure, as the p-value tests the slope instead"
 TARGET_NAMES = {
     "auc": "transfer",
     "auc_ratio": "the AUC ratio",
+    "gap": "the gap from training to test",
     "near": "transfer to near goals",
     "far": "transfer to far goals",
     "relative_to_scratch": "transfer relative to Scratch",

@@ -207,7 +207,7 @@ class Placed(NamedTuple):
     """A few specs of the thesis's maze, set among the reference population.
 
     Attributes:
-        values: Properties, and the score `auc`, by specs. Each is a mean over the spec's encoders.
+        values: Properties, and the score `auc`, by encoders. The seeds of a spec have one mean.
         percentiles: Likewise. The score has none unless its runs were like the population's.
         links: For each property, Spearman's ρ with the score in the population.
     """
@@ -218,10 +218,11 @@ class Placed(NamedTuple):
 
 
 def place(encoders: pd.DataFrame, properties: Sequence[str], same_runs: bool) -> Placed:
-    """`encoders` has a row for each, with its `spec`, its `properties` and its score `auc`."""
+    """`encoders` has a row for each, with its `name`, `spec`, `properties` and its score `auc`."""
     agents = REFERENCE.agents
     names, links = [name for name in properties if name in agents], {}
-    values = encoders.groupby("spec", sort=False)[["auc", *names]].mean().T
+    labels = encoders["spec"].where(encoders["spec"].duplicated(keep=False), encoders["name"])
+    values = encoders.groupby(labels, sort=False)[["auc", *names]].mean().T
     ranked = values if same_runs else values.drop("auc")
     percentiles = {spec: REFERENCE.percentiles(own.dropna().to_dict()) for spec, own in ranked.items()}
     for name in names:

@@ -13,11 +13,12 @@ from probe.stats.scores import (
     at_best_step_size,
     mean_ratio_to_scratch,
     near_and_far,
+    returns_in_tests,
     scratch_scores,
     with_baselines,
 )
 
-TARGETS = ["auc", "near", "far", "relative_to_scratch"]
+TARGETS = ["auc", "near", "far", "relative_to_scratch", "gap"]
 _FEWEST_BANDS = 4  # with fewer, goals that were picked by hand could pass for a draw
 
 
@@ -190,7 +191,14 @@ class Scoreboard:
         matched = self.learned.dropna(subset="scratch")
         matched = matched[matched["task"].isin(by_task(matched, "name").columns)]
         columns["relative_to_scratch"] = mean_ratio_to_scratch(matched, ["name"])
-        return pd.DataFrame(columns, dtype=float)
+        return pd.DataFrame(columns | {"gap": self._generalisation_gaps()}, dtype=float)
+
+    def _generalisation_gaps(self) -> pd.Series:
+        """By name, the return on the training task less that on the tests that all tested encoders took."""
+        runs = self.runs[self.runs["protocol"].notna() & self.runs["task"].isin(self.shared.columns)]
+        tests = returns_in_tests(runs).dropna(how="all").dropna(axis="columns")
+        gaps = runs.get("train_score", np.nan) - tests.mean(axis="columns")
+        return gaps.groupby(runs["name"]).mean()
 
     @cached_property
     def representations(self) -> pd.DataFrame:

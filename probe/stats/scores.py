@@ -133,3 +133,15 @@ def near_and_far(ranks: Iterable[float]) -> dict[str, list[float]]:
     ordered = sorted(set(ranks))
     size = max(len(ordered) // 3, 1)
     return {"near": ordered[:size], "far": ordered[max(len(ordered) - size, size) :]}
+
+
+def returns_in_tests(runs: pd.DataFrame) -> pd.DataFrame:
+    """Runs by the test tasks that any of them took, under their IDs as a table's headers have them."""
+    tests = runs.filter(regex="^test:").dropna(axis="columns", how="all")
+    return tests.rename(columns=lambda name: name.removeprefix("test:")).astype(float)
+
+
+def score_limits(runs: pd.DataFrame) -> tuple[float, float]:
+    """The ends of the scale: the highest possible score if that is known, and 0 if no run was beyond it."""
+    scores, ceiling = runs["score"], runs["ceiling"].fillna(np.inf).max()
+    return 0 if scores.min() >= 0 else -np.inf, 0 if scores.max() <= 0 else ceiling

@@ -13,7 +13,7 @@ from probe.metrics import array_metrics
 from probe.stats.cases import Cases, Columns, Origin, choose_cases, one_layer_each, property_columns
 from probe.stats.outcomes import OUTCOMES, Lineage, outcomes_of
 from probe.stats.scoreboard import TARGETS, Scoreboard
-from probe.stats.scores import ranked_protocols
+from probe.stats.scores import ranked_protocols, returns_in_tests
 from probe.store.results_reader import FEATURES, TidyTables, dataset_names, default_layers, env_of
 from probe.store.run_tables import MAZE_PROTOCOL, with_curve_arrays
 from probe.store.text import listed
@@ -190,6 +190,8 @@ class Selection:
             return (
                 f"No representation measured on {self.dataset} has a transfer score. {self._how_to_score()}"
             )
+        if target == "gap":
+            return "The encoders share no test task, so they have no gap. Run them all with one `--test ID`."
         if target == "relative_to_scratch":
             if board.shared_scores["scratch"].notna().any():
                 return "Scratch scored 0 or less, so there is no ratio to it. Use --target auc."
@@ -304,6 +306,13 @@ class Choices:
         protocols = self.protocols
         if columns.target in ("final", *OUTCOMES):
             protocols = [name for name in protocols if name == RAINBOW]
+        elif columns.target == "gap":
+            tested = set(
+                self.tables.runs.loc[
+                    returns_in_tests(self.tables.runs).notna().any(axis="columns"), "protocol"
+                ]
+            )
+            protocols = sorted(protocols, key=lambda name: name not in tested)
         elif columns.target in TARGETS[1:] or not (is_score or CUT in datasets):
             protocols = [name for name in protocols if name != RAINBOW]
         for name in protocols:

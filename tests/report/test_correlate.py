@@ -198,11 +198,11 @@ def test_one_encoder_of_the_maze_is_set_among_the_published_agents(probe, tmp_pa
     )
     found = probe("correlate", "--json").json["published"]
     lower = (agents["sparsity"] < measured["sparsity"][0]).mean()
-    assert found["percentiles"]["relu-none"]["sparsity"] == pytest.approx(100 * lower)
+    assert found["percentiles"]["relu-none-s0"]["sparsity"] == pytest.approx(100 * lower)
     rho = stats.spearmanr(agents["diversity"], agents["auc"]).statistic
     assert found["properties"]["diversity"]["spearman"] == pytest.approx(rho)
 
     for unlike in (runs.assign(steps=500), runs.head(5)):  # shorter runs, and near goals alone
         unlike.to_csv(folder / "runs.csv", index=False)
-        percentiles = probe("correlate", "--json").json["published"]["percentiles"]["relu-none"]
+        percentiles = probe("correlate", "--json").json["published"]["percentiles"]["relu-none-s0"]
         assert percentiles["auc"] is None and percentiles["sparsity"] == pytest.approx(100 * lower)

@@ -11,8 +11,12 @@ from report.simulated import write_study
 from stats.runs import runs, tables
 from torch import nn
 
+from probe import correlate
 from probe.report.figures import style
+from probe.report.figures.scores import by_shift
+from probe.report.gains import score_by_depth
 from probe.report.rankings import ranking_section, rankings_of
+from probe.store.results_reader import read_tables
 
 CARTPOLE = shlex.split("--env CartPole-v1 --steps 300 --jobs 1")
 FIRST_ROUND = [*CARTPOLE, "--minutes", 0.0001]
@@ -107,3 +111,34 @@ def test_a_spec_meets_its_own_scratch_and_its_plain_agent_or_the_first_that_is_n
     assert differences(levels) == pytest.approx(scratch | {("relu-mine", "relu-none"): 3})
     named = differences(levels, ["fta-mine", "relu-none"])
     assert named == pytest.approx(scratch | {("relu-none", "fta-mine"): -4})
+
+
+def test_tested_runs_are_ranked_by_their_tests_and_their_gap_is_a_target(probe):
+    paths, shifts = [save_network(f"{name}.pt", seed) for seed, name in enumerate("abc")], (0.1, 1)
+    tests = [word for amount in shifts for word in ("--test", f"CartPole-v1+shift=noise:{amount}")]
+    made = pd.DataFrame(probe("transfer", *paths, *CARTPOLE, "--seeds", "0-1", *tests, "--json").json)
+    returns = pd.DataFrame(list(made["tests"])).assign(train=made["train_score"]).groupby(made["name"]).mean()
+    gaps = returns["train"] - returns.iloc[:, :2].mean(axis="columns")
+    probe("measure", *paths, *CARTPOLE[:2], "--transitions", 50, "--resamples", 0)
+    assert "by its test return?</h1>" in page_text(probe)
+    shown = table("specs").set_index("spec").sort_index()
+    assert list(shown["gap"]) == pytest.approx(list(gaps)) and gaps.abs().max() > 0
+    assert list(shown["mean"]) == pytest.approx(list(returns["train"] - gaps))
+    assert list(correlate("analysis", target="gap").cases.y) == pytest.approx(list(gaps))
+
+    (ranked,) = rankings_of(read_tables(Path("analysis")), [])
+    rows = ranked.document["ranking"]
+    best = by_shift(ranked.ranking, rows).figure.axes[0].lines[0]
+    assert list(best.get_xdata()) == [0, *shifts]
+    assert best.get_ydata() == pytest.approx(returns.loc[rows[0]["name"]].iloc[[2, 0, 1]].to_numpy())
+
+
+def test_the_score_by_depth_goes_in_the_order_of_the_layers():
+    changes = [
+        {"layer": layer, "cause": cause, "gain": gain, "gain_interval": [gain - 1, gain + 1]}
+        for layer, cause, gain in [("fc1", "layer", 1), ("fc2", "conditioning", 7), ("conv", "layer", 3)]
+    ]
+    found = {"layer": "fc2", "layers": ["conv", "skipped", "fc1", "fc2"], "score": 2, "changes": changes}
+    axes = score_by_depth(found).figure.axes[0]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["conv", "fc1", "fc2"]
+    assert list(axes.lines[0].get_ydata()) == [5, 3, 2]

@@ -1,5 +1,6 @@
 """Figures of transfer scores."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,9 +12,11 @@ from matplotlib.lines import Line2D
 from probe.constants import BASELINES, CLONE, SCRATCH
 from probe.report.evidence import Evidence
 from probe.report.figures import style
-from probe.report.figures.style import BASELINE_LINES, INK, SCORE, Drawn
+from probe.report.figures.style import BASELINE_LINES, INK, MOST_PANELS, SCORE, Drawn
 from probe.stats.ranking import Ranking
 from probe.stats.scoreboard import Scoreboard
+from probe.store.table_reader import column_key
+from probe.tasks.names import split_shift
 
 NO_RUNS = "There are no transfer scores to compare. Run `probe transfer --goals all`."
 MOST_ROWS = 50
@@ -30,7 +33,10 @@ def _best(rows: Rows, most: int) -> tuple[Rows, str]:
     encoders = [row for row in rows if row["kind"] not in BASELINES]
     baselines = {row["kind"]: row for row in reversed(rows) if row["kind"] in BASELINES}
     shown = [row for row in rows if row in encoders[:most] or row in baselines.values()]
-    return shown, f" These are {len(shown)} of the {len(rows)} rows." * (len(shown) < len(rows))
+    remark = f" Of the {len(rows)} rows, these are the best encoders and the best baseline of each kind."
+    return shown, (remark if baselines else f" These are the best of {len(rows)} rows.") * (
+        len(shown) < len(rows)
+    )
 
 
 def ranking(rows: Rows) -> Drawn | str:
@@ -56,43 +62,98 @@ def ranking(rows: Rows) -> Drawn | str:
     return Drawn(figure, caption + remark)
 
 
-def _curve_points(runs: pd.DataFrame) -> pd.DataFrame:
-    """Runs by points. As with its score, a failed run counts as the lowest."""
-    curves = runs["curve"].dropna()
-    if len(curves) and isinstance(curves.iloc[0], str):
-        curves = curves.map(lambda text: np.array(text.split(), float))
-    points = pd.DataFrame(list(curves), curves.index).reindex(runs.index)
-    return points.fillna(points.groupby(runs["env"]).transform("min"))
-
-
-def learning_curves(ranking: Ranking, rows: Rows) -> Drawn | str:
-    """The best rows' mean returns over their runs' steps, each point estimated as a score is."""
-    rows, remark = _best([row for row in rows if row["name"] in ranking.rows], _MOST_CURVES)
-    points = _curve_points(pd.concat(row.runs for row in ranking.rows.values()))
-    if points.empty or not rows or ranking.runs["learner"].iloc[0] == CLONE:  # its curve is not over time
+def train_and_test(rows: Rows) -> Drawn | str:
+    """Each row's return on its training task, joined to that on its tests."""
+    if "train_score" not in rows[0]:
         return ""
-    standings = [ranking.standings_of(points[point]) for point in points]
-    steps = np.linspace(0, ranking.runs["steps"].iloc[0], len(standings) + 1)[1:]
+    rows, remark = _best(rows, _MOST_RANKED)
+    figure = style.canvas(0.19 * len(rows) + 0.95, style.COLUMN)
+    axes, places = figure.subplots(), range(len(rows))
+    trained, tested = ([row[key] for row in rows] for key in ("train_score", "score"))
+    axes.hlines(places, trained, tested, color="#bbbbbb")
+    marks = {"training": (trained, _BASELINE_MARK | {"marker": "s"}), "test": (tested, style.look("relu"))}
+    keys = [axes.plot(x, places, linestyle="", label=label, **look)[0] for label, (x, look) in marks.items()]
+    style.label_rows(axes, [row["name"] for row in rows], _LONGEST_NAME)
+    axes.set_xlabel("return after learning")
+    axes.locator_params(axis="x", nbins=4)
+    style.add_legend(figure, keys)
+    return Drawn(figure, f"The line between the two is the gap, whose interval is in the table.{remark}")
+
+
+def _draw_bands(axes: Axes, ranking: Ranking, rows: Rows, points: pd.DataFrame) -> list[Line2D]:
+    """A line with its band for each row, and their keys. `points` is runs by places on the x axis.
+
+    Each point is estimated as a score is, and so a failed run counts as the lowest.
+    """
+    points = points.fillna(points.groupby(ranking.runs["env"]).transform("min"))
+    standings, keys = [ranking.standings_of(points[point]) for point in points], []
     looks = style.looks_of(row["name"] for row in rows if row["kind"] not in BASELINES)
-    figure, keys, has_bands = style.canvas(2.3 + 0.09 * len(rows), style.COLUMN), [], False
-    axes = figure.subplots()
     for row in rows:
-        name = row["name"]
-        line = BASELINE_LINES.get(row["kind"]) or looks[name] | {"markevery": 0.2, "markersize": 3}
+        name, marks = row["name"], {"markevery": max(len(standings) // 5, 1), "markersize": 3}
+        line = BASELINE_LINES.get(row["kind"]) or looks[name] | marks
         curve = np.array([[one.scores[name].value, *one.score_interval(name)] for one in standings])
         if len(ranking.envs) == 1:
             curve = curve.clip(points.min(axis=None), points.max(axis=None))
-        axes.plot(steps, curve[:, 0], **line)
-        axes.fill_between(steps, curve[:, 1], curve[:, 2], color=line["color"], alpha=0.15, linewidth=0)
-        has_bands |= bool(np.isfinite(curve).all())
-        keys.append(style.key(style.short(name, _LONGEST_NAME - 2), **line))
+        axes.plot(points.columns, curve[:, 0], **line)
+        axes.fill_between(points.columns, *curve[:, 1:].T, color=line["color"], alpha=0.15, linewidth=0)
+        keys.append(
+            style.key(
+                row["kind"] if row["kind"] in BASELINES else style.short(name, _LONGEST_NAME - 3), **line
+            )
+        )
+    return keys
+
+
+def _about_bands(rows: Rows) -> str:
+    has_bands = any(row["score_interval"] for row in rows)
+    return " A band is a 95% interval, cut at the range of single runs." * has_bands
+
+
+def by_shift(ranking: Ranking, rows: Rows) -> Drawn | str:
+    """The best rows' returns by the amount of each kind of shift that they were tested under."""
+    rows, remark = _best([row for row in rows if row["name"] in ranking.rows], _MOST_CURVES)
+    if not (ranking.is_tested and rows):
+        return ""
+    runs, panels = ranking.runs, defaultdict[tuple[str, str], dict[float, pd.Series]](dict)
+    returns, trained_on = pd.DataFrame(list(runs["tests"]), runs.index), set(map(column_key, runs["task"]))
+    for test in returns:
+        plain, shift = split_shift(test)
+        if shift:
+            kind, _, amount = shift.partition(":")
+            if trained_on == {column_key(plain)}:
+                panels[kind, plain][0] = runs["train_score"]
+            panels[kind, plain][float(amount)] = returns[test]
+    shown = {key: points for key, points in list(panels.items())[:MOST_PANELS] if len(points) > 1}
+    if not shown:
+        return ""
+    figure, all_axes = style.panels(len(shown), height=2.4, sharey=True)
+    for axes, ((kind, plain), points) in zip(all_axes, shown.items(), strict=True):
+        keys = _draw_bands(axes, ranking, rows, pd.DataFrame(points).sort_index(axis="columns"))
+        axes.set(xlabel=kind, title=style.short(plain) * (len({one for _, one in shown}) > 1))
+    all_axes[0].set_ylabel("return after learning")
+    style.add_legend(figure, keys)
+    return Drawn(figure, f"The same heads, played under each amount of a shift.{_about_bands(rows)}{remark}")
+
+
+def learning_curves(ranking: Ranking, rows: Rows) -> Drawn | str:
+    """The best rows' mean returns over their runs' steps."""
+    rows, remark = _best([row for row in rows if row["name"] in ranking.rows], _MOST_CURVES)
+    runs = pd.concat(row.runs for row in ranking.rows.values())
+    curves = runs["curve"].dropna()
+    if curves.empty or not rows or runs["learner"].iloc[0] == CLONE:  # a clone's curve is not over time
+        return ""
+    points = pd.DataFrame(
+        [np.array(one.split() if isinstance(one, str) else one, float) for one in curves], curves.index
+    )
+    points.columns = np.linspace(0, runs["steps"].iloc[0], points.shape[1] + 1)[1:]
+    figure = style.canvas(2.3 + 0.09 * len(rows), style.COLUMN)
+    axes = figure.subplots()
+    style.add_legend(figure, _draw_bands(axes, ranking, rows, points.reindex(runs.index)))
     style.steps_axis(axes, "steps")
     axes.set_ylabel(
         "share of episodes solved" if ranking.in_maze else "scaled " * (len(ranking.envs) > 1) + "return"
     )
-    style.add_legend(figure, keys)
-    bands = " A band is a 95% interval, cut at the range of single runs." if has_bands else ""
-    return Drawn(figure, f"The mean return while learning.{bands}{remark}")
+    return Drawn(figure, f"The mean return while learning.{_about_bands(rows)}{remark}")
 
 
 def _rank_profiles(board: Scoreboard) -> tuple[pd.DataFrame, int]:

@@ -1,0 +1,95 @@
+"""The page's section on what `probe explain` found of one encoder."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probe.constants import MAZE
+from probe.report.figures import style
+from probe.report.figures.style import Drawn, render_figures
+from probe.report.methods import length_of
+from probe.report.section import Section
+from probe.report.tables import Table
+from probe.report.wording import number, place_of
+from probe.stats.intervals import Estimate, spread_out
+from probe.stats.scores import score_limits
+
+Explanation = Mapping[str, Any]  # an entry of the command's `encoders`
+
+
+def _changes(explanation: Explanation) -> pd.DataFrame:
+    """A row for each change, the largest gain first."""
+    rows = [
+        {key: one[key] for key in ("change", "cause", "layer", "score")}
+        | spread_out("gain", Estimate(one["gain"], *(one["gain_interval"] or ())))
+        | {"runs": one["runs"], "confirmed": "on fresh seeds" if one["confirmed"] else None}
+        for one in sorted(explanation["changes"], key=lambda one: -one["gain"])
+    ]
+    return pd.DataFrame(rows)
+
+
+def gains(explanation: Explanation) -> Drawn | str:
+    changes = _changes(explanation)
+    if changes.empty:
+        return ""
+    figure = style.canvas(0.19 * len(changes) + 0.7, style.COLUMN)
+    axes, places, look = figure.subplots(), range(len(changes)), style.look("relu")
+    axes.axvline(0, color=style.INK, linewidth=0.8)
+    axes.hlines(places, changes["gain_low"], changes["gain_high"], color=look["color"])
+    axes.plot(changes["gain"], places, linestyle="", **look)
+    style.label_rows(axes, list(changes["change"]), 22)
+    axes.set_xlabel("gain in score")
+    axes.locator_params(axis="x", nbins=4)
+    return Drawn(figure, "What each change gains over the encoder as it is, with its 95% interval.")
+
+
+def score_by_depth(explanation: Explanation, limits: tuple[float, float] = (-np.inf, np.inf)) -> Drawn | str:
+    """The encoder's score, plus what a cut at each earlier layer gains, within the `limits` of a score."""
+    cuts = {one["layer"]: one for one in explanation["changes"] if one["cause"] == "layer"}
+    layers = [layer for layer in explanation["layers"] if layer in cuts]
+    if not layers:
+        return ""
+    found = [[cuts[layer]["gain"], *(cuts[layer]["gain_interval"] or [np.nan] * 2)] for layer in layers]
+    scores = explanation["score"] + np.array([*found, [0, 0, 0]])
+    scores = scores.clip(*limits)
+    figure = style.canvas(2.2, style.COLUMN)
+    axes, places, look = figure.subplots(), range(len(scores)), style.look("relu")
+    axes.plot(places, scores[:, 0], **look)
+    axes.vlines(places, scores[:, 1], scores[:, 2], color=look["color"], linewidth=0.9)
+    labels = [layer if len(layer) < 15 else f"…{layer[-13:]}" for layer in (*layers, explanation["layer"])]
+    axes.set_xticks(places, labels, rotation=30, ha="right")
+    axes.set(xlabel="layer, from input to output", ylabel="score")
+    return Drawn(
+        figure, "The score with a cut at each layer. A bar is the interval of its gain over the last."
+    )
+
+
+def gains_section(explanation: Explanation, runs: pd.DataFrame) -> Section:
+    """The answer, the gains and the score by depth. `runs` are those that it rests on."""
+    run, limits = runs.iloc[0], score_limits(runs)
+    where = "the maze" if run["experiment"] == MAZE else place_of([run["env"]])
+    scope = (
+        f"As it is, at its layer {explanation['layer']}, it scores {number(explanation['score'])} in runs of "
+        f"{length_of(run)}. Each change was run on the same tasks and seeds."
+    )
+    if explanation.get("command"):
+        scope += f" `{explanation['command']}` repeats this."
+    notes = [*explanation["notes"].values(), *explanation.get("warnings", ())]
+    figures = {
+        "explain-gains": ("Gains", gains),
+        "explain-depth": ("Score by depth", partial(score_by_depth, limits=limits)),
+    }
+    caption = "The score after each change, and its gain over the encoder as it is."
+    return Section(
+        "explain",
+        f"Why does {explanation['name']} score as it does in {where}?",
+        answer=[explanation["answer"]],
+        cautions=[note for note in notes if note != explanation["answer"]],
+        scope=scope,
+        figures=render_figures(explanation, figures),
+        tables=[Table("explain-changes", "Changes", caption, _changes(explanation))],
+        shown=[*figures, "explain-changes"],
+    )
