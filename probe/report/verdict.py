@@ -320,7 +320,7 @@ class Verdict:
         notes = dict(self._failures()) | (dict(self._cautions()) if is_ranked else {"rank": answer})
         notes |= {} if best else {"best": answer}
         if not all(row["score_interval"] for row in rows):
-            notes["score_interval"] = "An interval needs more than one run. --seeds 0-3 gives four."
+            notes["score_interval"] = "An interval needs more than one seed. --seeds 0-3 gives four."
         found = {"best": best, "answer": answer, "runs": sum(row["runs"] for row in rows)}
         found |= {"unit": "spec" if ranking.specs else "encoder", "meaning": self._meaning(), "level": LEVEL}
         found |= {"tolerance": ranking.race.tolerance, "ranking": rows, "notes": notes}

@@ -10,7 +10,7 @@ import pandas as pd
 from probe.constants import BASELINES, FROZEN, MAZE, RAINBOW, RANDOM_POLICY
 from probe.errors import ProbeError
 from probe.stats.race import Race, Standings, usual_tolerance
-from probe.stats.scores import at_best_step_size
+from probe.stats.scores import at_best_step_size, score_limits
 
 MAZE_TOLERANCE = 0.25  # of a score that runs to 10
 MOST_ROWS = 1000
@@ -227,10 +227,9 @@ class Ranking:
 
     def interval(self, name: str) -> list[float] | None:
         """Of the row's score. It ends at the highest possible one, and at 0 if no run was beyond that."""
-        ends, scores = np.array(self.standings.score_interval(name)), self._placed["score"]
+        ends = np.array(self.standings.score_interval(name))
         if len(self.envs) == 1:
-            ceiling = self._placed["ceiling"].fillna(np.inf).max()
-            ends = np.clip(ends, 0 if scores.min() >= 0 else -np.inf, 0 if scores.max() <= 0 else ceiling)
+            ends = ends.clip(*score_limits(self._placed))
         return list(map(float, ends)) if np.isfinite(ends).all() else None
 
     @cached_property
