@@ -1,6 +1,6 @@
 """The page's section on what `probe explain` found of one encoder."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -78,7 +78,7 @@ def gains_section(explanation: Explanation, runs: pd.DataFrame) -> Section:
     if explanation.get("command"):
         scope += f" `{explanation['command']}` repeats this."
     notes = [*explanation["notes"].values(), *explanation.get("warnings", ())]
-    figures = {
+    figures: dict[str, tuple[str, Callable[[Explanation], Drawn | str]]] = {
         "explain-gains": ("Gains", gains),
         "explain-depth": ("Score by depth", partial(score_by_depth, limits=limits)),
     }
