@@ -119,4 +119,15 @@ def _print_changes(entry: dict[str, Any]) -> None:
         gain = span([one["score"]]), f"{one['gain']:+.2g}", "{:+.2g} to {:+.2g}".format(*one["gain_interval"])
         rows.append([one["change"] + " *" * one["confirmed"], *gain, *closed, one["runs"], *properties(one)])
     stdout.print()
-    print_table([entry["name"], "score", "gain", "could be", *closing, "runs", *names], rows)
+    print_table(
+        [
+            entry["name"],
+            "score",
+            "gain",
+            "could be",
+            *closing,
+            "runs",
+            *(name.replace("_", "\n") for name in names),
+        ],
+        rows,
+    )

@@ -23,6 +23,7 @@ from probe.tasks.names import MAZE_ID
 
 MAX_ROWS = 100_000_000
 MAX_EPISODES = 5_000_000
+_MOST_DEMONSTRATIONS = 1000
 _MOST_CHECKED_VALUES = 4_000_000
 ACTIONS, REWARDS, TERMINATED = "actions", "rewards", "terminated"
 
@@ -82,6 +83,7 @@ class Transitions:
         random_policy: Whether the actions are random, if that is known.
         returns: Reads the discounted return after each, (N,), with NaN where that is cut short. It is None
             without whole episodes of rewards.
+        playable_env: The environment, if the user named it. One that a file names is never started.
     """
 
     source: str
@@ -98,6 +100,7 @@ class Transitions:
     returns: Callable[[], np.ndarray] | None = None
     reading_doubts: Mapping[str, str] = field(default_factory=dict)
     past: Past | None = None
+    playable_env: str | None = None
     _digests: dict[int, bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
@@ -165,7 +168,13 @@ class Transitions:
         actions = self.columns[ACTIONS]() if ACTIONS in self.columns else None
         continuous = actions is not None and actions.dtype.kind == "f" and (actions % 1).any()
         width = math.prod(actions.shape[1:]) if actions is not None and continuous else None
-        return Example(self.read(rows[:: math.ceil(len(rows) / EXAMPLE_ROWS)]), self.action_count, width)
+        observations = self.read(rows[:: math.ceil(len(rows) / EXAMPLE_ROWS)])
+        may_imitate = actions is not None and not (self.random_policy or self.maze)
+        demonstrations = self._demonstrations if may_imitate else None
+        return Example(observations, self.action_count, width, self.playable_env, demonstrations)
+
+    def _demonstrations(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.read(self.rows[:_MOST_DEMONSTRATIONS]), self.columns[ACTIONS]()[:_MOST_DEMONSTRATIONS]
 
 
 def maze_identity(maze: Maze) -> str:

@@ -92,7 +92,9 @@ def sampled(sampling: Sampling) -> Iterator[Transitions | None]:
             source = f"{sampling.env}{frames}, {actor.policy_name} policy, seed {sampling.seed}"
             with sampled(Sampling(path, count=sampling.count, seed=sampling.seed)) as transitions:
                 assert transitions is not None
-                yield replace(transitions, source=source)
+                yield replace(
+                    transitions, source=source, playable_env=None if sampling.maze else sampling.env
+                )
 
 
 class Sampler(ExitStack):

@@ -37,8 +37,9 @@ def _advice(adapter: Adapter, own: Adapter, before: float, after: float) -> str:
     return f"{advice}: it then scores {after:.3g}, against {before:.3g} as it is."
 
 
-def _change(standings: Standings, name: str, base: str, rival: float | None) -> dict[str, Any]:
-    gain, score = standings.difference(name, base), standings.scores[base].value
+def _gain(standings: Standings, name: str, base: str, score: float, rival: float | None) -> dict[str, Any]:
+    """Of the row `name` over `base`, whose `score` is the one that is shown."""
+    gain = standings.difference(name, base)
     found = {"score": score + gain.value, "gain": gain.value, "gain_interval": list(gain.interval())}
     closes = {} if rival is None else {"gap_closed": gain.value / (rival - score) if rival > score else None}
     return found | {"runs": standings.count(name)} | closes
@@ -61,22 +62,20 @@ def explanation(
         rival: The score of the encoder to set it against, if any.
     """
     own, measured = adapters[found.base], dict(zip(adapters, properties, strict=True))
+    base, chosen = fresh.trials if fresh else (found.base, "")
+    score = (fresh or found.standings).scores[base].value
     changes: dict[str, dict[str, Any]] = {
-        name: {
-            "change": change_name(adapters[name], own),
-            "cause": found.causes[name],
-            "layer": adapters[name].layer,
-        }
-        | _change(found.standings, name, found.base, rival)
-        | {"confirmed": False, "properties": {} if adapters[name].fine_tune else measured[name]}
+        name: {"change": change_name(adapters[name], own), "cause": found.causes[name]}
+        | _gain(found.standings, name, found.base, score, rival)
+        | {"layer": adapters[name].layer, "confirmed": False}
+        | {"properties": {} if adapters[name].fine_tune else measured[name]}
         for name in found.gains
     }
-    score, cause, remedy = found.standings.scores[found.base].value, None, None
+    cause, remedy = None, None
     if fresh and found.remedy:
-        base, chosen = fresh.trials
-        changes[found.remedy] |= _change(fresh, chosen, base, rival)
+        changes[found.remedy] |= _gain(fresh, chosen, base, score, rival)
         if is_confirmed(fresh.difference(chosen, base)):
-            score, cause, remedy = fresh.scores[base].value, found.causes[found.remedy], changes[found.remedy]
+            cause, remedy = found.causes[found.remedy], changes[found.remedy]
             remedy["confirmed"] = True
     if remedy and cause and found.remedy:
         answer = f"{_advice(adapters[found.remedy], own, score, remedy['score'])} {_WHY[cause]}"

@@ -30,7 +30,7 @@ def example_of(base: Task) -> Example:
     """What encoders are fitted to: the same for each layout and goal, and as in `probe measure --env`."""
     with closing(base.make_env()) as env:
         try:
-            return env_example(env)
+            return env_example(env, base.id)
         except ProbeError:
             raise
         except Exception as error:  # the user's own code may raise anything

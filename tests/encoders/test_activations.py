@@ -134,3 +134,14 @@ def test_luck_seldom_overrules_the_usual_activation(tmp_path):
         agent = load_agent(saved(tmp_path, barely_trained), LoadOptions(), example)
         found.append(agent.conventions["activation"])
     assert found == ["relu"] * 20
+
+
+def test_measure_and_transfer_find_the_activation_too(probe, tmp_path):
+    policy = gaussian("elu")
+    np.savez("data.npz", observations=ROWS, actions=policy.actor(torch.tensor(ROWS)).detach())
+    assert (
+        "taken to be elu" in probe("measure", saved(tmp_path, policy.state_dict()), "--data", "data.npz").err
+    )
+    cartpole = [saved(tmp_path, balancer(), "balancer.pt"), "--env", "CartPole-v1"]
+    assert "taken to be tanh" in probe("measure", *cartpole, "--transitions", 20).err
+    assert "taken to be tanh" in probe("transfer", *cartpole, "--steps", 100, "--seeds", 1, "--jobs", 1).err

@@ -118,6 +118,22 @@ def test_nor_do_they_where_rewards_come_too_late_to_be_surveyed(learner):
     assert curves[0][-1] > 6.5  # chance gives 5
 
 
+@pytest.mark.parametrize("learner", ["sac", "ppo"])
+def test_the_actions_units_change_no_score(learner):
+    class Far(gymnasium.ActionWrapper):
+        action_space = Box(100, 300, (1,))
+
+        def action(self, action):
+            return (action - 200) / 100
+
+    _, steps, chosen = LEARNING[learner]
+    near, far = (
+        transfer(lambda lamps: lamps, env=make, learner=learner, steps=steps, settings=chosen)[0]["score"]
+        for make in (lambda: Lamps(continuous=True), lambda: Far(Lamps(continuous=True)))
+    )
+    assert far == pytest.approx(near, rel=0.05)
+
+
 class Endless(Lamps):
     """Only a fourth wrong action in a row ends an episode."""
 

@@ -4,7 +4,7 @@ import copy
 import math
 import random
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, SupportsFloat
 
@@ -22,7 +22,7 @@ from probe.tasks.task import LONGEST_EPISODE, Task
 from probe.training.heads.base import HeadRuns
 from probe.training.heads.inputs import Encode, Scaling, encode_all, survey
 from probe.training.heads.networks import TrainableEncoder
-from probe.training.heads.policies import Policy
+from probe.training.heads.policies import Policy, within_bounds
 from probe.training.heads.returns import BAD_REWARD, Learned, Returns, RunFailure
 from probe.training.heads.settings import FeatureSettings, check_first_update, checked_settings
 
@@ -58,13 +58,17 @@ def _library() -> Any:
 
 
 class _Encoded(gymnasium.Wrapper):
-    """Shows observations as `encode` makes them and rewards in `reward_unit`, and notes each step."""
+    """Shows `encode`'s features, rewards in `reward_unit` and actions within ±1, and notes each step."""
 
     def __init__(
         self, env: gymnasium.Env, encode: Encode, shape: tuple[int, ...], reward_unit: float
     ) -> None:
         super().__init__(gymnasium.wrappers.TimeLimit(env, LONGEST_EPISODE))
         self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float32)
+        self.stretched: Callable[[np.ndarray], np.ndarray] = np.asarray
+        if isinstance(actions := env.action_space, spaces.Box):
+            self.action_space = spaces.Box(-1, 1, (math.prod(actions.shape),), np.float32)
+            self.stretched = within_bounds(actions)
         self._encode, self._reward_unit = encode, reward_unit
         self.rewards, self.endings = list[float](), list[bool]()
 
@@ -80,7 +84,7 @@ class _Encoded(gymnasium.Wrapper):
         return self._shown(self.env.reset(seed=seed, options=options)[0]), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, _ = self.env.step(action)
+        observation, reward, terminated, truncated, _ = self.env.step(self.stretched(action[None])[0])
         self.rewards.append(float(reward))
         self.endings.append(terminated or truncated)
         if not math.isfinite(reward):
@@ -131,8 +135,8 @@ class FrozenPpo(HeadRuns):
             )
             model.set_logger(_library().common.logger.Logger(None, []))  # its own makes a folder for each run
             model.learn(steps, callback=lambda *_: len(env.rewards) <= steps)
-        network = model.policy  # without the model, which holds the buffer
-        return env, lambda observations: network.predict(self._observe(observations), deterministic=True)[0]
+        network, stretched = model.policy, env.stretched  # without the model, which holds the buffer
+        return env, lambda seen: stretched(network.predict(self._observe(seen), deterministic=True)[0])
 
     def learn(self, seeds: Sequence[int]) -> Iterator[tuple[int, Learned]]:
         for seed in seeds:
