@@ -1,0 +1,91 @@
+"""`probe explain` finds faults that were planted, and what it saves is what it ran."""
+
+import numpy as np
+import pytest
+import torch
+
+import probe as api
+
+KEYS = np.array([(key, lock) for key in range(6) for lock in range(6)])
+OBSERVATIONS = np.concatenate([np.eye(6)[KEYS[:, 0]], np.eye(6)[KEYS[:, 1]]], axis=1).astype(np.float32)
+FAULTS = ["conditioning", "layer", "information"]
+BRIEFLY = {"steps": 1500, "settings": {"learning_starts": 100}, "assume": {"activation": "relu"}}
+
+
+@pytest.fixture(scope="module")
+def locks(tmp_path_factory):
+    """One choice among three, which pays if it is (key + lock) // 4. It takes both to know."""
+    path = tmp_path_factory.mktemp("task") / "locks.npz"
+    ends = {"next_states": np.zeros((36, 3), int), "terminated": np.ones((36, 3), bool)}
+    rewards = np.eye(3)[KEYS.sum(axis=1) // 4]
+    np.savez(path, observations=OBSERVATIONS, rewards=rewards, starts=np.full(36, 1 / 36), **ends)
+    return str(path)
+
+
+def planted(path, fault=None, seed=0):
+    """Two layers that each turn the observation, which loses nothing, but for the `fault`."""
+    random = np.random.default_rng(seed)
+    first, last, turn = (np.linalg.qr(random.normal(size=(12, 12)))[0] for _ in range(3))
+    without_lock = np.diag([1] * 6 + [0] * 6)
+    if fault == "conditioning":
+        last = last @ np.diag(np.logspace(-4, 0, 12)) @ turn
+    elif fault == "layer":
+        last = last @ without_lock @ first.T
+    elif fault == "information":
+        first = first @ without_lock
+    above_zero = np.full(12, 2.0)  # so that no ReLU cuts anything off
+    layers = {"early": (first, above_zero), "late": (last, above_zero - last @ above_zero)}
+    layers["q"] = turn[:3], np.zeros(3)
+    weights = {
+        f"{name}.{part}": torch.tensor(array, dtype=torch.float32)
+        for name, arrays in layers.items()
+        for part, array in zip(("weight", "bias"), arrays, strict=True)
+    }
+    torch.save(weights, path)
+    return path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_found_in_nine_of_ten_seeds(locks, tmp_path, fault):
+    paths = [planted(tmp_path / f"{seed}.pt", fault, seed) for seed in range(10)]
+    found = [api.explain(path, locks, seed=seed, **BRIEFLY) for seed, path in enumerate(paths)]
+    causes = [one["encoders"][0]["cause"] for one in found]
+    print(causes)
+    assert causes.count(fault) >= 9
+
+
+def test_a_sound_encoder_is_kept_as_it_is(locks, tmp_path):
+    (entry,) = api.explain(planted(tmp_path / "sound.pt"), locks, **BRIEFLY)["encoders"]
+    assert (entry["cause"], entry["remedy"]) == ("none", None)
+    assert entry["answer"].startswith("Keep it as it is.")
+
+
+def test_the_answer_comes_first_and_asking_again_runs_nothing(probe, locks):
+    asked = ["explain", planted("late.pt", "layer"), "--env", locks, "--against", planted("sound.pt")]
+    asked += ["--steps", 1500, "--set", "learning_starts=100", "--assume", "activation=relu", "--jobs", 1]
+    assert probe(*asked).out.startswith("Cut it at `early`: it scores")
+    runs = api.Results("analysis").runs
+    (entry,) = probe(*asked, "--json").json["encoders"]
+    assert api.Results("analysis").runs.equals(runs)
+    (remedy,) = (one for one in entry["changes"] if one["change"] == entry["remedy"])
+    assert remedy["confirmed"]
+    assert remedy["gap_closed"] == pytest.approx(1, abs=0.2)
+    # The gain that is printed is of seeds that had no part in the choice.
+    fresh = runs[runs["seed"] >= 500_000].groupby("layer")["score"].mean()
+    assert remedy["gain"] == pytest.approx(fresh["early"] - fresh["late"])
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_saved_encoder_gives_the_features_that_its_runs_had(locks, tmp_path, fault):
+    path, saved, out = planted(tmp_path / "planted.pt", fault), tmp_path / "repaired.pt", tmp_path / "results"
+    (entry,) = api.explain(path, locks, save=saved, out=out, **BRIEFLY)["encoders"]
+    assert entry["cause"] == fault
+    path.unlink()
+    runs = api.Results(out).runs.query("seed >= 500_000 and (adapter != 'frozen' or layer != 'late')")
+    run, module = runs.iloc[0], api.load(saved)
+    assert module(OBSERVATIONS).shape == (36, module.features_dim)
+    asked = {"env": locks, "seed": int(run["seed"]), "steps": 1500, "settings": BRIEFLY["settings"]}
+    for encoder in (saved, lambda observations: module(observations).numpy()):
+        (again,) = (one for one in api.transfer(encoder, **asked) if one["kind"] == run["kind"])
+        assert again["score"] == pytest.approx(run["score"], rel=1e-6)
