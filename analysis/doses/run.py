@@ -55,7 +55,7 @@ def run(work: Path) -> None:
             for aim, dose in [("none", 0), *((aim, dose) for aim in AIMS for dose in DOSES)]:
                 features = changed(table.astype(float), q_values.max(axis=1), aim, dose) if dose else table
                 features = features.astype(np.float32)
-                runs = probe.transfer(features, "spread:4", seed=agent["seed"])
+                runs = probe.transfer(features, "spread:4", seed=checkpoint.seed)
                 row = {"agent": agent["name"], "aim": aim, "dose": dose}
                 rows.append(
                     row | {"score": np.mean([one["score"] for one in runs])} | properties(features, q_values)
