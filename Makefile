@@ -5,11 +5,15 @@ PRINT_PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 
 .PHONY: demo test test-quick test-slow test-slurm test-libraries test-versions test-install lint benchmark thesis claims predictors docs-figures
 
+BREAKOUT := --env MinAtar/Breakout-v1
+
+# Which example encoder is best, why is the weakest weak, and which holds up when its observations lose pixels?
 demo: .venv/installed
-	$(BIN)/probe study quick
-	$(BIN)/probe compare examples/encoders --env MinAtar/Breakout-v1
-	$(BIN)/probe measure examples/encoders --env MinAtar/Breakout-v1
+	$(BIN)/probe compare examples/encoders $(BREAKOUT)
+	$(BIN)/probe explain examples/encoders/ppo-asterix.zip $(BREAKOUT)
+	$(BIN)/probe compare examples/encoders $(BREAKOUT) --test MinAtar/Breakout-v1+shift=dropout:0.1 --minutes 0.5
 	$(BIN)/probe report
+	-$(BIN)/python -m webbrowser analysis/report.html
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal

@@ -86,6 +86,7 @@ def _rates(
     ended, ranks = race.standings, 1 + (truth[:, None] < truth).sum(axis=1)
     pair = finish(copies[:3], lambda standings: wanted_against(standings, ["0"], "1", alike.tolerance))
     return {
+        "the race ends with a pick": not race.rivals,
         "the pick is within the tolerance": np.nan
         if race.rivals
         else truth[int(race.leader)] >= truth.max() - race.tolerance,
@@ -123,7 +124,10 @@ def simulate(races: int, seed: int = 0) -> pd.DataFrame:
         "cliff": lambda: made_up(cliff, generator),
     }
     return pd.DataFrame(
-        {name: pd.DataFrame([race() for _ in range(races)]).mean() for name, race in kinds.items()}
+        {
+            name: pd.DataFrame([race() for _ in range(races)], dtype=float).mean()
+            for name, race in kinds.items()
+        }
     )
 
 

@@ -27,13 +27,13 @@ from probe.runs.race import Race, for_racing
 from probe.runs.results import Results
 from probe.runs.run_set import RunSet
 from probe.stats.intervals import ALPHA
-from probe.stats.track_record import RANDOM, RULE, SKILLED, Finding, findings
+from probe.stats.track_record import RANDOM, SKILLED, Finding, findings
 from probe.tasks.names import MAZE_ID
 from probe.tracking import duration, each_doubt_once
 from probe.training.engines.choice import COMPILED
 
 _OFFLINE_NAMES = [one.name for one in OFFLINE_METRICS]
-NAMES = list(dict.fromkeys([*_OFFLINE_NAMES, *RULE]))
+NAMES = list(dict.fromkeys([*_OFFLINE_NAMES, "value_fit", "effective_rank"]))
 
 
 def default_count(sources: Sequence[Source], sampling: Sampling) -> int:

@@ -9,8 +9,6 @@ import pandas as pd
 
 PATH = Path(__file__).with_name("track_record.csv")
 RANDOM, SKILLED = "random", "skilled"  # the policy that made the transitions
-# `probe compare --offline` shows these beside the offline metrics.
-RULE = ("logme", "value_fit", "effective_rank")
 
 
 class Finding(NamedTuple):

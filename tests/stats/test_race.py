@@ -89,7 +89,9 @@ def test_a_difference_of_seeds_by_hand():
 
 def test_simulated_races_keep_to_what_is_stated():
     found = simulate(30)
-    assert found.loc["the pick is within the tolerance"].min() >= 0.9
+    wrong = found.loc["the race ends with a pick"] * (1 - found.loc["the pick is within the tolerance"])
+    assert wrong.max() <= 0.05
+    assert found.loc["a sound encoder is given a remedy"].max() <= 0.05
     assert found["maze"]["runs"] <= 0.4 * found["maze"]["runs with equal shares"]
     assert found.loc[["score intervals hold", "rank intervals hold"]].min(axis=None) >= 0.94
     assert found.loc["of copies, one is a clear leader"].max() <= 0.05
