@@ -25,9 +25,8 @@ def further_scores(runs: pd.DataFrame) -> dict[str, Any]:
     """Of a row in one environment: its score by the number of demonstrations, and the demonstrator's."""
     done = runs[~runs["failed"]] if runs["env"].nunique() == 1 else runs[:0]
     curves = [np.array(one.split() if isinstance(one, str) else one, float) for one in done["curve"]]
-    means = (
-        np.mean(curves, axis=0).tolist() if curves and "tests" not in runs else []
-    )  # the curves are of the training task
+    # The curves are of the training task, and so say nothing of a score on tests.
+    means = np.mean(curves, axis=0).tolist() if curves and "tests" not in runs else []
     return {
         "by_demos": dict(zip(str(_first(done, "demos")).split(), means, strict=False)),
         "demonstrator": _first(done, "demonstrator"),
@@ -40,7 +39,7 @@ def meaning(runs: pd.DataFrame, usual: list[str]) -> list[str]:
     if held_out := _HELD_OUT.get(_first(runs, "scored_by")):
         sentences = [f"A score is {held_out}.", _AGREEMENT]
     if len(counts := str(_first(runs, "demos")).split()) > 1:
-        sentences.append(f"It is averaged over {listed(counts)} demonstrations.")
+        sentences.insert(1, f"It is averaged over {listed(counts)} demonstrations.")
     if _first(runs, "demonstrator") is not None and runs["env"].nunique() == 1:
         sentences.append(f"The demonstrator's mean return is {runs['demonstrator'].mean():.3g}.")
     return sentences
