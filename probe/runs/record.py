@@ -67,6 +67,8 @@ class RunRecord:
 
     def with_tests_of(self, earlier: "RunRecord") -> "RunRecord":
         """With those tests too that only the `earlier` record of its run has."""
+        if earlier.tests.keys() <= self.tests.keys():
+            return self
         versions = earlier.details.get(TEST_VERSIONS, {}) | self.details.get(TEST_VERSIONS, {})
         return replace(
             self, tests=earlier.tests | self.tests, details=self.details | {TEST_VERSIONS: versions}

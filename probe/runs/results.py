@@ -209,7 +209,8 @@ class Results:
         slots = _by_slot([new, *(one.content for one in earlier)])
         if slots and "" not in slots:
             best = {slot: some[0] for slot, some in slots.items()}
-            best |= {slot: one.with_tests_of(best[slot]) for slot, one in new.items() if one.tests}
+            best |= {slot: one for slot, one in new.items() if one.tests}
+            best = {slot: reduce(RunRecord.with_tests_of, slots[slot], one) for slot, one in best.items()}
             self.shelf(RUNS).write(earlier[0].key if earlier else key, packed(best), files)
             for path in files:
                 self._files.pop(path, None)
