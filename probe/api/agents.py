@@ -1,16 +1,18 @@
 """`probe.inspect`, `probe.play` and `probe.collect`: looking at an agent, and letting it act."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from probe.api.arguments import File, Result, env_id, load_options, maze_in, path_of, whole
+from probe.api.arguments import File, Result, env_id, env_ids, load_options, maze_in, path_of, whole
 from probe.api.measuring import sampling_of
 from probe.constants import COLLECTING_EPSILON
 from probe.encoders import playing
+from probe.encoders.formats import LoadOptions, checkpoint_in
 from probe.encoders.inspection import describe
+from probe.encoders.sources import factory_source, file_sources, named_apart
 from probe.errors import ProbeError
 
 logger = logging.getLogger(__name__)
@@ -58,10 +60,19 @@ def inspect(
     return found
 
 
+def _named(checkpoints: Sequence[File], options: LoadOptions) -> dict[str, Path | None]:
+    """The agents in these files and folders, by name. With none, the factory stands alone."""
+    paths = [checkpoint_in(Path(one)) or Path(one) for one in checkpoints]
+    sources = [source for path in paths for source in file_sources(path, options)]
+    named = named_apart(sources or [factory_source(options)])
+    return {one.name: Path(str(one.origin)) if one.origin else None for one in named}
+
+
 def play(
-    checkpoint: File | None = None,
+    checkpoint: File | Sequence[File] | None = None,
     env: object = None,
     *,
+    test: object = None,
     episodes: int = 10,
     sample: bool | None = None,
     epsilon: float = 0.0,
@@ -70,20 +81,31 @@ def play(
     model: str | None = None,
     trust: bool = False,
     seed: int = 0,
-) -> Result:
+) -> Any:
     """Play an agent, and return its returns with their spread, as `probe play --json` does.
 
     `env` is an environment, its ID or its factory. An agent of probe's own knows where it was trained.
     `sample` says whether its actions are drawn, which by default is as its library has it.
+    `test` is one or several further tasks, or "shifts". The result then has the gap on each.
+    A list of agents, or a folder of several, gives a list of results. They all play the same episodes.
     """
-    options = load_options(assume, trust, model)
-    actor = playing.actor_for(path_of(checkpoint), env_id(env), options, _check_share(epsilon), maze_in(maze))
-    played = playing.play(
-        replace(actor, sample=sample), whole("episodes", episodes, 1), whole("seed", seed, 0)
-    )
-    if "sticky" in played["notes"]:
-        logger.warning(f"{played['notes']['sticky']}.")
-    return played
+    options, tests = load_options(assume, trust, model), env_ids(test)
+    episodes, seed = whole("episodes", episodes, 1), whole("seed", seed, 0)
+    is_list = isinstance(checkpoint, list | tuple)
+    given: Any = checkpoint if is_list else [checkpoint] * bool(checkpoint)
+    paths, where = _named(given, options), (env_id(env), options, _check_share(epsilon), maze_in(maze))
+    actors = [replace(playing.actor_for(path, *where), sample=sample) for path in paths.values()]
+    are_several = is_list or len(actors) > 1
+    if tests or are_several:
+        from probe.encoders.gaps import play_alike  # here, as SciPy's statistics are slow to import
+
+        played = play_alike(actors, tests, episodes, seed)
+        played = [{"name": name, **one} for name, one in zip(paths, played, strict=True)]
+    else:
+        played = [playing.play(actors[0], episodes, seed)]
+    for note in dict.fromkeys(one["notes"]["sticky"] for one in played if "sticky" in one["notes"]):
+        logger.warning(f"{note}.")
+    return played if are_several else played[0]
 
 
 def collect(

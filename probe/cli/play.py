@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,19 +15,58 @@ from probe.cli.importing import (
     Trust,
     assumed,
     env_id,
+    test_ids,
 )
-from probe.cli.options import Json, MazeFile, Seed
+from probe.cli.options import Json, MazeFile, Seed, Tests
 from probe.cli.output import print_json, print_table, stdout
+from probe.cli.ranking import span
+
+
+def _print_episodes(played: dict[str, Any]) -> None:
+    rows = ((number, f"{score:g}") for number, score in enumerate(played["returns"], 1))
+    print_table(["episode", "return"], rows)
+    stdout.print(f"\nMean return: {played['mean_return']:g}")
+    if played["std_return"] is not None:
+        stdout.print(f"Spread (standard deviation): {played['std_return']:.3g}")
+    how = played["notes"].get("actions")
+    stdout.print(f"Actions: {played['actions']}" + (f" ({how})" if how else ""))
+    if "std_return" in played["notes"]:
+        stdout.print(f"Note: {played['notes']['std_return']}.")
+
+
+def _print_agents(agents: list[dict[str, Any]]) -> None:
+    rows = [
+        [one["name"], one["actions"], span([one["mean_return"]]), span([one["std_return"]])] for one in agents
+    ]
+    print_table(["agent", "actions", "mean return", "spread"], rows)
+    rows = [
+        [one["name"], test, span([one["tests"][test]]), span([gap["gap"]]), span(gap["gap_interval"])]
+        for one in agents
+        for test, gap in one.get("gaps", {}).items()
+    ]
+    if rows:
+        stdout.print()
+        print_table(["agent", "test", "mean return", "gap", "could be"], rows)
+        stdout.print(
+            "\nThe gap is the return in the agent's own task, less that in the test. "
+            f"The intervals are {agents[0]['level']:.0%} ones."
+        )
+    for one in agents:
+        for topic in ("unlearned", "gap_interval", "std_return"):
+            if topic in one["notes"]:
+                stdout.print(f"Note on {one['name']}: {one['notes'][topic]}.", style="yellow")
+                break
 
 
 def play(
-    checkpoint: Annotated[
-        Path | None, Argument(metavar="CKPT", help="The agent.", show_default=False)
+    checkpoints: Annotated[
+        list[Path] | None, Argument(metavar="CKPT...", help="Agents, or folders of them.", show_default=False)
     ] = None,
     env: Annotated[
         str | None,
         Option(metavar="ID", help=ENV_HELP, show_default="a probe agent's own"),
     ] = None,
+    tests: Tests = None,
     episodes: Annotated[int, Option(min=1, max=1_000_000, metavar="N", help="Episodes to play.")] = 10,
     sample: Sample = None,
     epsilon: Epsilon = 0.0,
@@ -41,12 +80,13 @@ def play(
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Play an agent, and give its returns with their spread."""
+    """Play agents, and give their returns, and their gaps on test tasks."""
     from probe.api.agents import play as run_play
 
     played = run_play(
-        checkpoint,
+        checkpoints[0] if checkpoints and len(checkpoints) == 1 else checkpoints,
         env_id(env, observation_key, frame_stack, env_arguments),
+        test=test_ids(tests, observation_key, frame_stack),
         episodes=episodes,
         sample=sample,
         epsilon=epsilon,
@@ -58,13 +98,9 @@ def play(
     )
     if as_json:
         print_json(played)
-        return
-    rows = ((number, f"{score:g}") for number, score in enumerate(played["returns"], 1))
-    print_table(["episode", "return"], rows)
-    stdout.print(f"\nMean return: {played['mean_return']:g}")
-    if played["std_return"] is not None:
-        stdout.print(f"Spread (standard deviation): {played['std_return']:.3g}")
-    how = played["notes"].get("actions")
-    stdout.print(f"Actions: {played['actions']}" + (f" ({how})" if how else ""))
-    if "std_return" in played["notes"]:
-        stdout.print(f"Note: {played['notes']['std_return']}.")
+    elif isinstance(played, list):
+        _print_agents(played)
+    elif tests:
+        _print_agents([played])
+    else:
+        _print_episodes(played)

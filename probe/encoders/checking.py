@@ -16,8 +16,7 @@ from probe.errors import ProbeError
 from probe.networks.conventions import SQUASHES, TANH, UNSQUASHED, Convention
 from probe.networks.network import Agent
 from probe.store.text import listed
-from probe.tasks.atari import AtariGame
-from probe.tasks.registry import find_task
+from probe.tasks.registry import atari_game, find_task
 from probe.tracking import track
 
 LEVEL = 0.05
@@ -128,9 +127,8 @@ def check(actor: Actor, episodes: int, seed: int = 0) -> dict[str, Any]:
         judgements.append(_judge(name, trials, at_random))
         if trials[0].value in judgements[-1]["ruled_out"]:
             changes[name], actor, current = next(one for one in trials if one.value == judgements[-1]["best"])
-    game = find_task(actor.env_id)
-    if isinstance(game, AtariGame):
-        other = replace(actor, env_id=game.with_other_stickiness())
+    if game := atari_game(find_task(actor.env_id)):
+        other = replace(actor, env_id=game.with_other_stickiness(actor.env_id))
         values = ("on", "off") if game.is_sticky else ("off", "on")
         played = _returns(other, episodes, seed, f"{STICKY} {values[1]}")
         trials = [Trial(values[0], actor, current), Trial(values[1], other, played)]

@@ -24,11 +24,10 @@ from probe.networks.inputs import EXAMPLE_ROWS, Example, check_observations
 from probe.networks.network import Agent
 from probe.networks.threads import one_thread
 from probe.store.atomic import prepare_folder
-from probe.tasks.atari import AtariGame
 from probe.tasks.maze import Maze
 from probe.tasks.maze_env import MazeEnv
 from probe.tasks.names import MAZE_ID, with_keys
-from probe.tasks.registry import find_task, is_atari, make_env
+from probe.tasks.registry import atari_game, find_task, is_atari, make_env
 from probe.tasks.state_variables import WithStateVariables
 from probe.tasks.task import LONGEST_EPISODE
 from probe.tracking import track
@@ -164,6 +163,21 @@ def returns(env: gymnasium.Env, policy: Policy | None, epsilon: float, seed: int
             total = 0.0
 
 
+def same_episodes(env: gymnasium.Env, policy: Policy | None, epsilon: float, seed: int) -> Iterator[float]:
+    """As `returns`, but each episode has its own seed, so that it does not depend on the play before it."""
+    random = np.random.default_rng(seed)
+    while True:
+        yield next(returns(env, policy, epsilon, int(random.integers(2**31))))
+
+
+def finite_returns(endless: Iterator[float], episodes: int, doing: str) -> list[float]:
+    """The first `episodes` returns, with a progress bar."""
+    scores = list(track(islice(endless, episodes), episodes, doing))
+    if not all(map(math.isfinite, scores)):
+        raise ProbeError("The environment gave a NaN or infinite reward.")
+    return scores
+
+
 def brief_returns(env_id: str, agent: Agent | None, episodes: int, longest: int) -> list[float]:
     """Of a few short episodes, with its likeliest actions or with random ones."""
     with closing(gymnasium.wrappers.TimeLimit(make_env(env_id), longest)) as env, one_thread():
@@ -186,21 +200,21 @@ def _acting_doubts(agent: Agent, env: gymnasium.Env) -> dict[str, str]:
     return doubts
 
 
-def play(actor: Actor, episodes: int, seed: int = 0) -> dict[str, Any]:
+def play(
+    actor: Actor, episodes: int, seed: int = 0, returns_of: Callable[..., Iterator[float]] = returns
+) -> dict[str, Any]:
     """The agent's returns, with their mean and spread, under the keys of `probe play --json`."""
     with acting(actor) as (env, agent):
         assert agent is not None
         policy, notes = policy_of(actor, agent, env, seed), _acting_doubts(agent, env)
         replace(agent, doubts=notes).warn(actor.policy_name)
-        played = islice(returns(env, policy, actor.epsilon, seed), episodes)
-        scores = list(track(played, episodes, f"Playing {episodes} episodes"))
-    if not all(map(math.isfinite, scores)):
-        raise ProbeError("The environment gave a NaN or infinite reward.")
-    game = find_task(actor.env_id)
-    if isinstance(game, AtariGame) and game.is_sticky and not agent.format.startswith("probe "):
+        endless = returns_of(env, policy, actor.epsilon, seed)
+        scores = finite_returns(endless, episodes, f"Playing {episodes} episodes")
+    game = atari_game(find_task(actor.env_id))
+    if game and game.is_sticky and not agent.format.startswith("probe "):
         notes["sticky"] = (
             f"{actor.env_id} has sticky actions, and most published agents were trained without them and "
-            f"score far less with them. To play without, use --env {game.with_other_stickiness()}"
+            f"score far less with them. To play without, use --env {game.with_other_stickiness(actor.env_id)}"
         )
     if isinstance(policy, Sampled):
         notes["actions"] = "they are drawn from its policy, and --greedy takes the likeliest"

@@ -175,7 +175,7 @@ def experiment_of(
             raise ProbeError("Without --env, a clone plays nowhere, so it has no tests, goals or layouts.")
         recorded = Cloning.task_without_env(fields.get("options", Options()))
         return Experiment(Cloning, [recorded], encoders, baselines=baselines, env=recorded.id, **fields)
-    from probe.tasks.held_out import tests_of, without_trained_layouts
+    from probe.tasks.held_out import log_trained_layouts, tests_of
     from probe.tasks.variants import tasks_of  # here, as the maze needs no Gymnasium
 
     if maze:
@@ -183,7 +183,5 @@ def experiment_of(
     tasks = tasks_of(env or MAZE_ID, layouts, goals or ([] if env else ["all"]))
     chosen = LEARNERS[learner or _usual_learner(tasks[0])]
     fields |= {"baselines": [*baselines, *chosen.needed_baselines], "tests": tests_of(tests, tasks[0])}
-    for name, test in fields["tests"].items():
-        if seen := max(without_trained_layouts(test, [task])[1] for task in tasks):
-            logger.info(f"Of the layouts of {name}, {seen} equal a training one, and are left out.")
+    log_trained_layouts(fields["tests"], tasks)
     return Experiment(chosen, tasks, encoders, env=env or MAZE_ID, **fields)

@@ -65,9 +65,9 @@ class AtariGame(Task):
     def is_sticky(self) -> bool:
         return bool(_settings(split_flavour(self.env_id)[0]).get(_STICKINESS, _USUAL_STICKINESS) > 0)
 
-    def with_other_stickiness(self) -> str:
-        """The ID of the same game without sticky actions, or with them if it has none."""
-        return with_options(self.env_id, {_STICKINESS: 0.0 if self.is_sticky else _USUAL_STICKINESS})
+    def with_other_stickiness(self, variant: str) -> str:
+        """The ID `variant`, which is of this game, without sticky actions, or with them if it has none."""
+        return with_options(variant, {_STICKINESS: 0.0 if self.is_sticky else _USUAL_STICKINESS})
 
     @property
     def base(self) -> Self:

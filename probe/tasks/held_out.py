@@ -1,6 +1,7 @@
 """Test tasks: they have the spaces of the training task, and hold no layout which was trained on."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from probe.tasks.registry import find_task
 from probe.tasks.shifts import Shifted, shift_of, shifts_of
 from probe.tasks.task import Task
 
+logger = logging.getLogger(__name__)
 SHIFTS = "shifts"  # among the tests, stands for every shift that applies
 
 
@@ -68,3 +70,10 @@ def without_trained_layouts(test: Task, trained: Sequence[Task]) -> tuple[Task, 
     assert isinstance(plain, LayoutSet)
     fewer = LayoutSet.of(plain.task, kept)
     return (Shifted(fewer, shift) if shift else fewer), len(own) - len(kept)
+
+
+def log_trained_layouts(tests: Mapping[str, Task], trained: Sequence[Task]) -> None:
+    """Say how many layouts of each test are left out, for a head that learns one of the `trained` tasks."""
+    for name, test in tests.items():
+        if seen := max(without_trained_layouts(test, [task])[1] for task in trained):
+            logger.info(f"Of the layouts of {name}, {seen} equal a training one, and are left out.")
