@@ -16,7 +16,8 @@ from probe.seeds import parse_seeds
 from probe.tasks.behaviour import responses_from
 from probe.tasks.derived import DerivedTask
 from probe.tasks.goals import Goal
-from probe.tasks.minigrid import MiniGridTask
+from probe.tasks.minigrid import MiniGridTask, list_layout
+from probe.tasks.minigrid_tables import Views
 from probe.tasks.names import split_layouts, split_options, with_options
 from probe.tasks.task import Task, TaskTable
 
@@ -124,10 +125,10 @@ def _joined(room: MiniGridTask, layouts: Sequence[int]) -> TaskTable | str | Non
     for layout, fingerprint in fingerprints(room, layouts).items():
         equal.setdefault(fingerprint, []).append(layout)
     tables: list[TaskTable] = []
+    views: Views = {}
     for first, *others in equal.values():
-        one = replace(room, layout=first)
-        if not (table := one.table()):
-            return one.why_no_table()
+        if isinstance(table := list_layout(replace(room, layout=first), views), str):
+            return table
         tables.append(replace(table, starts=table.starts * (1 + len(others)) / len(layouts)))
         # Judged by those so far, so that a set which is far too large is not listed first.
         states, size = np.mean([(len(one.starts), one.observations.nbytes) for one in tables], axis=0)

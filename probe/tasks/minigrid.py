@@ -14,7 +14,7 @@ from probe.errors import ProbeError, unknown
 from probe.tasks.goals import select_ranks
 from probe.tasks.gymnasium_ids import install_advice, make_registered, registered, users_modules
 from probe.tasks.isolation import Isolated
-from probe.tasks.minigrid_tables import Cell, NoTable, list_states, ranked_cells
+from probe.tasks.minigrid_tables import Cell, NoTable, Views, list_states, ranked_cells
 from probe.tasks.names import split_options, with_options
 from probe.tasks.task import Task, TaskTable
 from probe.tasks.user_envs import PackageEnv
@@ -219,7 +219,11 @@ class MiniGridTask(Task):
 
 @lru_cache(maxsize=16)  # listing takes about as long as a run, and runs take the layouts in turn
 def _listed(task: MiniGridTask) -> TaskTable | str:
-    """Its table, or the reason that it has none."""
+    return list_layout(task, {})
+
+
+def list_layout(task: MiniGridTask, views: Views) -> TaskTable | str:
+    """Its table, or the reason that it has none. The layouts of one room may share their `views`."""
     name, options = split_options(task.env_id)
     if task.layout is None:
         return f"each episode may have a new layout ({name}@0 keeps one)"
@@ -228,7 +232,7 @@ def _listed(task: MiniGridTask) -> TaskTable | str:
     room = task._room()
     with closing(task._shown(room)) as shown:
         try:
-            return list_states(room, partial(_seen_through, shown, room))
+            return list_states(room, partial(_seen_through, shown, room), views)
         except NoTable as reason:
             return str(reason)
 

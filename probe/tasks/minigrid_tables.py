@@ -20,6 +20,7 @@ _HEADINGS = ((0, 1), (1, 0), (0, -1), (-1, 0))  # in MiniGrid's order: right, do
 
 Cell = tuple[int, int]  # a row and a column
 State = tuple[Any, ...]
+Views = dict[State, Any]  # observations, by all that can be seen of a state
 
 
 class NoTable(Exception):
@@ -33,6 +34,7 @@ class _Room:
         self.env = env
         self.doors = [thing for thing in env.grid.grid if thing and thing.type == "door"]
         self._grids: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+        self._encoded: dict[tuple[Any, ...], bytes] = {}
 
     def state(self) -> State:
         env, grid = self.env, tuple(self.env.grid.grid)
@@ -48,11 +50,18 @@ class _Room:
         for door, (is_open, is_locked) in zip(self.doors, doors, strict=True):
             door.is_open, door.is_locked = is_open, is_locked
 
+    def looks(self, state: State) -> State:
+        """The restored `state` with codes in place of its things, so that other layouts may have it too."""
+        position, heading, carried, grid, doors = state
+        if (grid, doors) not in self._encoded:
+            self._encoded[grid, doors] = self.env.grid.encode().tobytes()
+        return position, heading, carried and carried.encode(), self._encoded[grid, doors], self.env.mission
 
-def list_states(env: gymnasium.Env, shown: Callable[[Any], Any]) -> TaskTable:
+
+def list_states(env: gymnasium.Env, shown: Callable[[Any], Any], views: Views) -> TaskTable:
     """Try every action in every state that can be reached. The start is state 0. `env` is left unusable.
 
-    `shown` makes one array of MiniGrid's dict observation.
+    `shown` makes one array of MiniGrid's dict observation. `views` keeps them for the room's other layouts.
     """
     env.reset(seed=0)
     game: Any = env.unwrapped
@@ -82,7 +91,9 @@ def list_states(env: gymnasium.Env, shown: Callable[[Any], Any]) -> TaskTable:
     observations = []
     for state in numbers:
         room.restore(state)
-        observations.append(shown(observe()))
+        if (looks := room.looks(state)) not in views:
+            views[looks] = shown(observe())
+        observations.append(views[looks])
     # A state that is only ever reached as an episode ends keeps these values, and is never left.
     next_states = np.repeat(np.arange(len(numbers))[:, None], actions, axis=1)
     rewards, ends = np.zeros(next_states.shape), np.ones(next_states.shape, bool)

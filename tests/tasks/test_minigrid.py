@@ -127,3 +127,11 @@ def test_a_wrappers_table_shows_what_minigrids_own_wrapper_does(wrapper):
         if ended:
             break
     assert len(visited) > 8
+
+
+@pytest.mark.parametrize("options", ["", "+wrapper=FullyObsWrapper", "+shift=recolour:1"])
+@pytest.mark.parametrize("room", ["DoorKey-5x5", "LavaGapS5"])
+def test_layouts_that_share_their_views_look_as_each_does_alone(room, options):
+    joined = find_task(f"MiniGrid-{room}-v0@0-3{options}").table().observations
+    alone = [find_task(f"MiniGrid-{room}-v0@{layout}{options}").table().observations for layout in range(4)]
+    assert joined.tobytes() == b"".join(dict.fromkeys(one.tobytes() for one in alone))
