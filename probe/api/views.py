@@ -141,7 +141,7 @@ class Comparison(dict[str, Any]):
         rows = []
         for row in self["ranking"]:
             ends: dict[str, float | None] = {}
-            for name in ("score", "rank"):
+            for name in ("score", "rank", *["gap"] * ("gap" in row)):
                 low, high = row.get(f"{name}_interval") or (None, None)
                 ends |= {f"{name}_low": low, f"{name}_high": high}
             rows.append(row | ends)

@@ -135,6 +135,11 @@ class Learner(ABC):
         return replace(arm, label=label, adapter=layer, kind=kind, default_layer=True, doubts=())
 
     @classmethod
+    def needed_steps(cls, task: Task) -> int | None:
+        """The default length of a run in every command, on a task for which the usual ones are too short."""
+        return None
+
+    @classmethod
     def usual_seed(cls, arm: Arm) -> int:
         return 0
 

@@ -13,7 +13,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pandas as pd
 
-from probe.constants import BASELINES, SCRATCH
+from probe.constants import BASELINES, RANDOM_POLICY, SCRATCH
 from probe.encoders.labels import Label, told_apart
 from probe.errors import ProbeError
 from probe.runs.experiment import Experiment
@@ -42,14 +42,16 @@ def spread_order(count: int, seed: int) -> np.ndarray:
 def for_racing(experiment: Experiment, baselines: Sequence[str] | None = None) -> Experiment:
     """With a race's shorter runs, one kind of head, and by default the baselines that cost little."""
     learner, options = experiment.learner, experiment.options
-    options = replace(options, steps=options.steps or learner.racing_steps)
+    steps = options.steps or learner.needed_steps(experiment.tasks[0]) or learner.racing_steps
+    options = replace(options, steps=steps)
     if learner is MazeTransfer:
         options = replace(options, head="nonlinear")
     usual = [name for name in learner.usual_baselines if name != SCRATCH]
+    chance = [RANDOM_POLICY] if experiment.tests else []  # to tell whether the heads learned at all
     return replace(
         experiment,
         options=options,
-        baselines=[*experiment.baselines, *(usual if baselines is None else baselines)],
+        baselines=[*experiment.baselines, *(usual if baselines is None else baselines), *chance],
     )
 
 

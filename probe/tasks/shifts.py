@@ -192,6 +192,11 @@ def shift_of(task: Task) -> tuple[Task, Shift | None]:
     return (task.task, task.shift) if isinstance(task, Shifted) else (task, None)
 
 
+def is_set_of_rooms(task: Task) -> bool:
+    """Whether it draws one of several MiniGrid layouts in each episode, with a shift or without."""
+    return task.family == MiniGridTask.family and isinstance(shift_of(task)[0], LayoutSet)
+
+
 def shifts_of(task: Task) -> list[Task]:
     """The task under each shift that applies to it, at that shift's usual amounts. They replace its own."""
     plain = shift_of(task)[0]

@@ -14,6 +14,7 @@ from probe.constants import (
     BASELINES,
     COMPARING_SAC_STEPS,
     ENCODER_KIND,
+    LAYOUT_SET_STEPS,
     RANDOM_POLICY,
     RAW,
     SCRATCH,
@@ -52,7 +53,7 @@ class HeadLearner(Learner):
         from probe.tasks.registry import with_frames
         from probe.training.heads.algorithms import settings_of
 
-        steps = options.steps or TRANSFER_STEPS
+        steps = options.steps or cls.needed_steps(task) or TRANSFER_STEPS
         settings = settings_of(cls.name, task, steps, options.settings).model_dump()
         learner = cls(settings=tuple(sorted(settings.items())))
         return [Run(arm, with_frames(task, arm.frames), learner, steps, seed)]
@@ -125,6 +126,7 @@ class HeadLearner(Learner):
 
 def record_of(run: Run, learned: "Learned") -> RunRecord:
     """What a head's run came to, with its returns on the run's tests."""
+    from probe.tasks.held_out import without_trained_layouts
     from probe.tasks.registry import with_frames
     from probe.training.heads.inputs import survey
     from probe.training.heads.playing import mean_return
@@ -133,7 +135,8 @@ def record_of(run: Run, learned: "Learned") -> RunRecord:
     if learned.error:
         return run.record(extras, error=learned.error, retry=learned.may_pass)
     extras |= {"episodes": learned.episodes, "rewarded_steps": learned.rewarded_steps}
-    ceilings = [survey(task).ceiling for task in (run.task, *run.tests)]
+    played = [run.task, *(without_trained_layouts(test, [run.task])[0] for test in run.tests)]
+    ceilings = [survey(task).ceiling for task in played]
     ceiling = None if None in ceilings else max(map(float, filter(None, ceilings)), default=0.0)
     record = run.record(extras, score=fmean(learned.curve), curve=list(learned.curve), ceiling=ceiling)
     frames = arm_of(run).frames
@@ -144,6 +147,12 @@ def record_of(run: Run, learned: "Learned") -> RunRecord:
 
 class Dqn(HeadLearner):
     name, smaller_buffer = "dqn", "capacity=N or lanes=1"
+
+    @classmethod
+    def needed_steps(cls, task: Task) -> int | None:
+        from probe.tasks.shifts import is_set_of_rooms
+
+        return LAYOUT_SET_STEPS if is_set_of_rooms(task) and task.table() else None
 
 
 class Sac(HeadLearner):

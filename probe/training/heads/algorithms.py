@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from probe.networks.network import Agent
+from probe.tasks.shifts import is_set_of_rooms
 from probe.tasks.task import Task
 from probe.training.heads.base import EachSeed, HeadRuns
 from probe.training.heads.baselines import UnfrozenDqn, UnfrozenSac, random_policy
@@ -12,6 +13,7 @@ from probe.training.heads.inputs import Encode
 from probe.training.heads.sac import FrozenSac
 from probe.training.heads.sb3 import FrozenPpo, PpoSettings, UnfrozenPpo, ppo_settings
 from probe.training.heads.settings import (
+    SET_OF_ROOMS,
     FeatureSettings,
     HeadSettings,
     SacSettings,
@@ -32,7 +34,7 @@ def settings_of(algorithm: str, task: Task, steps: int, changes: Mapping[str, An
     They have a field `lanes` if the algorithm's runs go in lockstep.
     """
     if algorithm == "dqn":
-        return head_settings(task.family, steps, changes)
+        return head_settings(SET_OF_ROOMS if is_set_of_rooms(task) else task.family, steps, changes)
     return sac_settings(steps, changes) if algorithm == "sac" else ppo_settings(steps, changes)
 
 

@@ -81,15 +81,19 @@ class SacSettings(FeatureSettings):
 
 
 ReplaySettings = HeadSettings | SacSettings
+SET_OF_ROOMS = "minigrid layouts"
 
 # Sparse rewards want a long exploration. Where chance or short episodes rule, long returns mislead.
 _FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "minigrid": {"exploration": 0.3},
+    # With one layout's settings, most heads forget their few rewards, and then walk in circles.
+    SET_OF_ROOMS: {"exploration": 0.3, "epsilon": 0.3, "gamma": 0.95, "step_size": 3e-4},
     "toy-text": {"n_step": 1, "target_period": 100, "exploration": 0.5},
     "table": {"n_step": 1, "target_period": 100, "exploration": 0.5},
     "minatar": {"n_step": 3, "update_period": 2},
     "atari": {"n_step": 10, "update_period": 2, "step_size": 5e-4},
 }
+_LONG_RUN = 100_000  # steps. It is that long to find rewards, and can spare half of its updates
 _MINIGRID_NORM = 2  # with longer centred features, a new head's noise drowns the rare reward
 
 
@@ -116,8 +120,10 @@ def head_settings(family: str, steps: int, changes: Mapping[str, Any]) -> HeadSe
     """Unless `changes` say otherwise, a short run learns for at least four fifths of its steps."""
     early = {"learning_starts": min(HeadSettings().learning_starts, steps // 5)}
     defaults = _FAMILY_DEFAULTS.get(family, {}) | early
+    if family == SET_OF_ROOMS and steps >= _LONG_RUN:
+        defaults["update_period"] = 2
     settings = checked_settings(HeadSettings, "DQN", defaults, changes)
-    if family == "minigrid" and settings.centre:
+    if family in ("minigrid", SET_OF_ROOMS) and settings.centre:
         settings = checked_settings(HeadSettings, "DQN", defaults | {"feature_norm": _MINIGRID_NORM}, changes)
     check_first_update(max(settings.learning_starts, settings.update_period), steps)
     return settings
