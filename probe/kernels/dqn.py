@@ -292,19 +292,29 @@ def store_row(ring: np.ndarray, copies: np.ndarray, row: int, features: np.ndarr
 
 
 @kernel
-def step_lane(learner: Learner, lanes: Lanes, lane: int, is_first: bool) -> None:
-    """Learn from the step that the lane's environment has just taken, and choose its next action."""
-    ring, copies, ending = learner.features, learner.target.copies, lanes.endings[lane]
-    next_row = row = 0 if is_first else (learner.replay.clock[OBSERVATIONS] + 1) % len(ring)
+def store_observations(
+    ring: np.ndarray, copies: np.ndarray, replay: Replay, lanes: Lanes, lane: int, is_first: bool
+) -> tuple[int, int]:
+    """Put a step's features in the ring. Returns the row that it led to, and the row to act on."""
+    next_row = row = 0 if is_first else (replay.clock[OBSERVATIONS] + 1) % len(ring)
     finite = True
-    if ending == TRUNCATED:
+    if lanes.endings[lane] == TRUNCATED:
         finite = store_row(ring, copies, next_row, lanes.final_features[lane], lanes)
         row = (next_row + 1) % len(ring)
     if not (store_row(ring, copies, row, lanes.features[lane], lanes) and finite):
         lanes.statuses[lane] = NOT_FINITE
+    return next_row, row
+
+
+@kernel
+def step_lane(learner: Learner, lanes: Lanes, lane: int, is_first: bool) -> None:
+    """Learn from the step that the lane's environment has just taken, and choose its next action."""
+    copies, replay = learner.target.copies, learner.replay
+    next_row, row = store_observations(learner.features, copies, replay, lanes, lane, is_first)
+    if lanes.statuses[lane] != RUNNING:
         return
     if not is_first:
-        remember(learner.replay, lanes.actions[lane], lanes.rewards[lane], next_row, ending, row)
+        remember(replay, lanes.actions[lane], lanes.rewards[lane], next_row, lanes.endings[lane], row)
         update_if_due(learner)
     lanes.actions[lane] = choose_action(learner)
 

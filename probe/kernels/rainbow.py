@@ -1,4 +1,4 @@
-"""Rainbow's passes over whole weight matrices, and its projection. Noise is rows[i] × columns[j]."""
+"""Rainbow's passes over weight matrices, its projection and its sum tree. Noise is rows[i] × columns[j]."""
 
 import numpy as np
 
@@ -66,3 +66,32 @@ def project(
             lower = min(int(place), last - 1) if place > 0 else 0  # NaN must not become an index
             out[n, lower] += probabilities[n, z] * (lower + 1 - place)
             out[n, lower + 1] += probabilities[n, z] * (place - lower)
+
+
+@kernel
+def set_priority(tree: np.ndarray, slot: int, priority: float) -> None:
+    """In a sum tree, node i holds the sum of nodes 2i and 2i + 1, and the second half holds the leaves."""
+    node = len(tree) // 2 + slot
+    tree[node] = priority
+    while node > 1:
+        node //= 2
+        tree[node] = tree[2 * node] + tree[2 * node + 1]
+
+
+@kernel
+def set_priorities(tree: np.ndarray, slots: np.ndarray, priorities: np.ndarray) -> None:
+    for i in range(len(slots)):
+        set_priority(tree, slots[i], priorities[i])
+
+
+@kernel
+def find_slots(tree: np.ndarray, masses: np.ndarray, slots: np.ndarray) -> None:
+    """Where the running sum of priorities passes each mass. Rounding never leads to a priority of 0."""
+    for i in range(len(masses)):
+        node, mass = 1, masses[i]
+        while node < len(tree) // 2:
+            node *= 2
+            if mass >= tree[node] and tree[node + 1] > 0:
+                mass -= tree[node]
+                node += 1
+        slots[i] = node - len(tree) // 2

@@ -19,20 +19,10 @@ from probe.kernels.actor_critic import (
     weight_gradients,
 )
 from probe.kernels.adam import Adam, adam_step
-from probe.kernels.dqn import NOT_FINITE, RUNNING, Lanes, prefetch_row, store_row
+from probe.kernels.dqn import RUNNING, Lanes, prefetch_row, store_observations
 from probe.kernels.experience import below
 from probe.kernels.head import ROW, HeadWeights
-from probe.kernels.replay import (
-    COMPLETE,
-    CURRENT_ROW,
-    OBSERVATIONS,
-    OLDEST,
-    STEP,
-    TRUNCATED,
-    Replay,
-    draw,
-    remember,
-)
+from probe.kernels.replay import COMPLETE, CURRENT_ROW, OLDEST, STEP, Replay, draw, remember
 from probe.kernels.vectors import load, multiply_add, store
 
 LOWEST_LOG_STD, HIGHEST_LOG_STD = -20.0, 2.0
@@ -248,17 +238,12 @@ def choose_action(learner: Learner, out: np.ndarray) -> None:
 @kernel
 def step_lane(learner: Learner, lanes: Lanes, lane: int, is_first: bool) -> None:
     """Learn from the step that the lane's environment has just taken, and choose its next action."""
-    ring, ending, rules, clock = learner.features, lanes.endings[lane], learner.rules, learner.replay.clock
-    next_row = row = 0 if is_first else (clock[OBSERVATIONS] + 1) % len(ring)
-    finite = True
-    if ending == TRUNCATED:
-        finite = store_row(ring, learner.actions, next_row, lanes.final_features[lane], lanes)
-        row = (next_row + 1) % len(ring)
-    if not (store_row(ring, learner.actions, row, lanes.features[lane], lanes) and finite):
-        lanes.statuses[lane] = NOT_FINITE
+    rules, replay, clock = learner.rules, learner.replay, learner.replay.clock
+    next_row, row = store_observations(learner.features, learner.actions, replay, lanes, lane, is_first)
+    if lanes.statuses[lane] != RUNNING:
         return
     if not is_first:  # the replay buffer keeps only whole numbers as actions, so ours lie beside it
-        remember(learner.replay, np.int64(0), lanes.rewards[lane], next_row, ending, row)
+        remember(replay, np.int64(0), lanes.rewards[lane], next_row, lanes.endings[lane], row)
         is_due = clock[STEP] >= rules.learning_starts and clock[STEP] % rules.train_freq == 0
         if is_due and clock[COMPLETE] > clock[OLDEST]:
             for _ in range(rules.gradient_steps):

@@ -11,6 +11,7 @@ from probe.metrics.interference import update_interference, worst_periods
 from probe.metrics.sample import Metric, Sample, Undefined
 from probe.networks.inputs import prepare
 from probe.networks.network import OUTPUT, Agent
+from probe.networks.threads import exact_convolutions
 from probe.tracking import track
 
 PERIODS = 10
@@ -38,6 +39,7 @@ def _outcomes(agent: Agent, transitions: Transitions) -> tuple[Tensor, Tensor, T
 
 
 @torch.enable_grad()
+@exact_convolutions()
 def _estimate(agent: Agent, transitions: Transitions, seed: int = 0) -> float:
     """The rise in squared TD error on 32 transitions that the updates never use."""
     actions, rewards, discounts = _outcomes(agent, transitions)

@@ -15,7 +15,7 @@ BETAS = (20.0, 10.0, 5.0, 1.0, 0.1, 0.01)
 
 @dataclass(frozen=True)
 class Request:
-    """A spec as the user gave it. SweepState leaves alone whatever is given."""
+    """A spec as the user gave it. Selection leaves alone whatever is given."""
 
     activation: str = "relu"
     aux: str = "none"

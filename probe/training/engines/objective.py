@@ -1,5 +1,6 @@
 """How every engine treats a run's auxiliary losses."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from probe.errors import ProbeError
+from probe.networks.stacking import stack_modules
 from probe.tasks.maze import network_input
 from probe.training.auxiliary.base import AuxiliaryLoss
 from probe.training.auxiliary.batch import UNIFORMS_PER_STEP, Batch, MazeTensors
@@ -25,6 +27,14 @@ class Objective(nn.Module):
         self.momentum = next(
             (loss.settings["momentum"] for loss in losses if "momentum" in loss.settings), None
         )
+
+    @classmethod
+    def of(cls, runs: Sequence[DqnRun]) -> "Objective":
+        """Copies of the runs' losses, as one stack. If a loss does not stack, there must be one run."""
+        if all(loss.stacks for loss in runs[0].losses):
+            return cls([stack_modules(same) for same in zip(*(run.losses for run in runs), strict=True)])
+        (run,) = runs
+        return cls([copy.deepcopy(loss) for loss in run.losses])
 
     def refresh_targets(self) -> None:
         for loss in self.joint + self.separate:

@@ -3,8 +3,7 @@
 A step never waits for the device or branches on its values, so that a target period can be one CUDA graph.
 """
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,10 +15,35 @@ from probe.errors import ProbeError
 from probe.networks.stacking import follow, stack_modules
 from probe.training.auxiliary.batch import UNIFORMS_PER_STEP, Batch, Networks, Replay, Which
 from probe.training.engines.device_maze import DeviceMazes, below
-from probe.training.engines.graph import Replayed
 from probe.training.engines.objective import Objective, Uniforms, trainable, weighted_sum, world_of
 from probe.training.engines.plain import TorchNetworks, descend
 from probe.training.run import DqnRun, Draws
+
+
+class Replayed:
+    """Launches `work` as one CUDA graph. It must keep all its state in tensors that it changes in place."""
+
+    def __init__(self, work: Callable[[], None], device: torch.device, capture: bool) -> None:
+        self._work, self._device, self._capture = work, device, capture
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self) -> None:
+        if not self._capture:
+            self._work()
+            return
+        with torch.cuda.device(self._device):
+            if self._graph is not None:
+                self._graph.replay()
+                return
+            # Capture needs a warm-up on another stream. That does this call's work; capturing does none.
+            side = torch.cuda.Stream()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                self._work()
+            torch.cuda.current_stream().wait_stream(side)
+            self._graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self._graph, stream=side):
+                self._work()
 
 
 class StackedDQN:
@@ -31,12 +55,7 @@ class StackedDQN:
             raise ProbeError(f"A device takes only a target period of {TARGET_PERIOD}. Use --device cpu.")
         self.world = world_of(first, device)
         self._stacked_losses = all(loss.stacks for loss in first.losses)
-        assert self._stacked_losses or len(runs) == 1
-        each_loss = zip(*(run.losses for run in runs), strict=True)
-        losses = [
-            stack_modules(same) if self._stacked_losses else copy.deepcopy(same[0]) for same in each_loss
-        ]
-        self.objective = Objective(losses).to(device)
+        self.objective = Objective.of(runs).to(device)
         self.online = stack_modules([run.network for run in runs]).to(device)
         self.networks = TorchNetworks(self.online, self.world.images, self.objective.momentum is not None)
         updates = [(self.objective.joint, first.step_size)]

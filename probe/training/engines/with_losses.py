@@ -1,27 +1,57 @@
 """Compiled networks with auxiliary losses in PyTorch. The agents share each call to PyTorch."""
 
-import copy
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from probe.constants import TARGET_PERIOD
-from probe.kernels.adam import Adam
+from probe.kernels.adam import Adam, adam_step
 from probe.kernels.network import restart
 from probe.kernels.training import begin_step, update
-from probe.networks.stacking import stack_modules
 from probe.training.auxiliary.base import AuxiliaryLoss
 from probe.training.auxiliary.batch import Batch, Replay
 from probe.training.engines import buffers
 from probe.training.engines.bridge import KernelNetworks
 from probe.training.engines.compiled import CompiledNetwork
-from probe.training.engines.flat import FlatParameters
+from probe.training.engines.layout import flat_views
 from probe.training.engines.objective import Objective, Uniforms, trainable, weighted_sum, world_of
 from probe.training.run import DqnRun
 
 _SHARED = ("moves", "episodes", "episode_ends", "batch")  # what the losses read of each agent's experience
+
+
+class FlatParameters:
+    """The losses' weights, gradients and moments as views of flat vectors, for the compiled Adam."""
+
+    def __init__(self, parameters: Sequence[nn.Parameter], stacked: bool, step_size: float) -> None:
+        self._parameters, self._stacked, self._step_size = parameters, stacked, float(step_size)
+        self._lay_out([[parameter.data for parameter in parameters]])
+
+    def _flatten(self, like: Sequence[Tensor]) -> tuple[np.ndarray, list[Tensor]]:
+        flat, pieces = flat_views([tuple(tensor.shape) for tensor in like])
+        views = list(map(torch.from_numpy, pieces))
+        # Stacked matrices are transposed in memory, which is how `bmm` gives their gradients.
+        return flat, [v.view(v.mT.shape).mT if self._stacked and v.ndim == 3 else v for v in views]
+
+    def _lay_out(self, contents: Sequence[Sequence[Tensor]]) -> None:
+        """`contents` has the weights, and may go on with the gradients and the moments."""
+        self._flats, self._views = zip(*(self._flatten(contents[0]) for _ in range(4)), strict=True)
+        for views, tensors in zip(self._views, contents, strict=False):
+            for view, tensor in zip(views, tensors, strict=True):
+                view.copy_(tensor)
+        for parameter, weights, gradient in zip(self._parameters, *self._views[:2], strict=True):
+            parameter.grad = None
+            parameter.data = weights
+            parameter.grad = gradient
+
+    def step(self, number: int) -> None:
+        weights, gradient, first, second = self._flats
+        adam_step(Adam(first, second, self._step_size), weights, gradient, number, 0)
+
+    def keep(self, agents: list[int]) -> None:
+        self._lay_out([[view[agents] for view in views] for views in self._views])
 
 
 class _Agent(CompiledNetwork):
@@ -42,11 +72,7 @@ class CompiledWithLosses:
 
     def __init__(self, runs: Sequence[DqnRun]) -> None:
         self._stacked = all(loss.stacks for loss in runs[0].losses)
-        assert self._stacked or len(runs) == 1
-        each_loss = zip(*(run.losses for run in runs), strict=True)
-        self.objective = Objective(
-            [stack_modules(s) if self._stacked else copy.deepcopy(s[0]) for s in each_loss]
-        )
+        self.objective = Objective.of(runs)
         self.agents = [_Agent(run, self.objective) for run in runs]
         self._world = world_of(runs[0])
         self._updates: list[list[AuxiliaryLoss]] = [

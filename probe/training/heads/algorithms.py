@@ -6,8 +6,8 @@ from typing import Any
 from probe.networks.network import Agent
 from probe.tasks.shifts import is_set_of_rooms
 from probe.tasks.task import Task
-from probe.training.heads.base import EachSeed, HeadRuns
-from probe.training.heads.baselines import UnfrozenDqn, UnfrozenSac, random_policy
+from probe.training.heads.base import HeadRuns
+from probe.training.heads.baselines import UnfrozenDqn, UnfrozenSac
 from probe.training.heads.dqn import FrozenDqn
 from probe.training.heads.inputs import Encode
 from probe.training.heads.sac import FrozenSac
@@ -20,8 +20,6 @@ from probe.training.heads.settings import (
     head_settings,
     sac_settings,
 )
-
-__all__ = ["EachSeed", "HeadRuns", "frozen_runs", "random_policy", "settings_of", "unfrozen_runs"]
 
 _SETTINGS: dict[str, Any] = {"dqn": HeadSettings, "sac": SacSettings, "ppo": PpoSettings}
 _FROZEN: dict[str, Any] = {"dqn": FrozenDqn, "sac": FrozenSac, "ppo": FrozenPpo}

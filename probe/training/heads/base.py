@@ -19,6 +19,13 @@ TIMED_STEPS = 40
 _STEPS_AT_ONCE = 512
 
 
+def seconds_per_step(advance: Callable[[int], object], steps: int) -> float:
+    advance(steps // 2)  # loads the kernels, and starts to fill the buffer
+    start = time.process_time()
+    advance(steps // 2)
+    return (time.process_time() - start) / (steps // 2)
+
+
 class HeadRuns(ABC):
     """Runs of `steps` steps on `task`, which differ only in their seeds.
 
@@ -81,7 +88,4 @@ class OneAtATime(HeadRuns):
 
     def seconds(self, seeds: Sequence[int]) -> float:
         with one_thread(), self.stepping(0, at_once=True) as (steps, _):
-            list(islice(steps, TIMED_STEPS // 2))
-            start = time.process_time()
-            list(islice(steps, TIMED_STEPS // 2))
-            return (time.process_time() - start) / (TIMED_STEPS // 2) * self.steps * len(seeds)
+            return seconds_per_step(lambda n: list(islice(steps, n)), TIMED_STEPS) * self.steps * len(seeds)

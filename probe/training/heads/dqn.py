@@ -11,6 +11,7 @@ from probe.kernels.dqn import Learner, step_live
 from probe.memory import check_memory
 from probe.tasks.task import Task
 from probe.training.engines.layout import aligned, padded
+from probe.training.heads.base import seconds_per_step
 from probe.training.heads.compiled import (
     BYTES_PER_TRANSITION,
     TableRuns,
@@ -21,7 +22,7 @@ from probe.training.heads.compiled import (
     new_learner,
 )
 from probe.training.heads.inputs import Encode, Scaling, encode_all, survey
-from probe.training.heads.live import LiveRuns, seconds_per_step
+from probe.training.heads.live import LiveRuns
 from probe.training.heads.policies import Policy, greedy_policy
 from probe.training.heads.returns import Learned
 from probe.training.heads.settings import HeadSettings, ReplaySettings

@@ -5,7 +5,6 @@ number of lanes, used or not, and a run's seed decides its lane.
 """
 
 import logging
-import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -20,7 +19,7 @@ from probe.kernels.dqn import NOT_FINITE, RUNNING, STOPPED, Lanes, join_crowd, n
 from probe.kernels.replay import GOES_ON, TERMINATED, TRUNCATED
 from probe.networks.threads import one_thread
 from probe.tasks.task import LONGEST_EPISODE, Task
-from probe.training.heads.base import TIMED_STEPS, HeadRuns
+from probe.training.heads.base import TIMED_STEPS, HeadRuns, seconds_per_step
 from probe.training.heads.inputs import Encode, Scaling, encode_all, survey
 from probe.training.heads.policies import Policy, scaled_features
 from probe.training.heads.returns import Learned, Returns, RunFailure
@@ -134,13 +133,6 @@ def _rows_interact(encode: Encode, observations: np.ndarray, lanes: int) -> bool
 
 def _row_by_row(encode: Encode, observations: np.ndarray) -> np.ndarray:
     return np.concatenate([encode(one[None]).copy() for one in observations])
-
-
-def seconds_per_step(advance: Callable[[int], object], steps: int) -> float:
-    advance(steps // 2)  # loads the kernels, and starts to fill the buffer
-    start = time.process_time()
-    advance(steps // 2)
-    return (time.process_time() - start) / (steps // 2)
 
 
 class Lockstep:

@@ -1,7 +1,5 @@
 """One layer of the compiled learner: its products, its gradient and its share of Adam."""
 
-import math
-
 import numpy as np
 from torch import Tensor
 
@@ -9,6 +7,7 @@ from probe.kernels.dense import COLUMNS, DEPTH, ROWS, affine_product
 from probe.kernels.rainbow import add_noise, add_squares, scaled_adam
 from probe.networks.chain import Layer
 from probe.networks.noisy import NoisyLinear
+from probe.training.engines.layout import aligned
 from probe.training.rainbow.model import draw_noise
 
 ONLINE, TARGET = 0, 1
@@ -17,12 +16,6 @@ _ONE = np.ones(1, np.float32)
 
 def _up_to(size: int, multiple: int) -> int:
     return size + -size % multiple
-
-
-def _aligned_zeros(*shape: int) -> np.ndarray:
-    """A vector that lies across two cache lines takes twice as long to load."""
-    memory = np.zeros(math.prod(shape) + 16, np.float32)
-    return memory[-memory.ctypes.data // 4 % 16 :][: math.prod(shape)].reshape(shape)
 
 
 def _widened(array: np.ndarray) -> np.ndarray:
@@ -58,10 +51,10 @@ class _Weights:
         self.views = [_by_input(tensor) for tensor in tensors]
         first = _widened(np.stack([view.reshape(-1, view.shape[-1]) for view in self.views]))
         rows, columns = first.shape[1:]
-        self.copies = _aligned_zeros(2, *first.shape)
+        self.copies = aligned(2, *first.shape)
         self.copies[:] = first
-        self.moments = _aligned_zeros(len(tensors) * learns, 2, rows, columns)
-        self.noisy, self.gradient = _aligned_zeros(2, _up_to(rows, ROWS), columns)
+        self.moments = aligned(len(tensors) * learns, 2, rows, columns)
+        self.noisy, self.gradient = aligned(2, _up_to(rows, ROWS), columns)
         self.ones = np.ones(rows, np.float32), np.ones(columns, np.float32)
         self.noise = np.zeros(rows, np.float32), np.zeros(columns, np.float32)
         self.used = list(self.copies[:, 0])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probe.kernels.priorities import find_slots, set_priorities, set_priority
+from probe.kernels.rainbow import find_slots, set_priorities, set_priority
 from probe.training.rainbow.settings import Settings
 
 _ARRAYS = ("frames", "actions", "returns", "discounts", "successors", "tree")

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from probe.errors import ProbeError, unknown
+from probe.errors import ProbeError
+from probe.training.heads.settings import checked_settings
 
 DATA_EFFICIENT, CANONICAL, MLP = NETWORKS = ("data-efficient", "canonical", "mlp")
 MAX_STEPS, MAX_EVALUATIONS = 1_000_000_000, 10_000
@@ -79,14 +80,7 @@ def check_steps(steps: int) -> int:
 
 def checked_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
     """The user's settings, given as text or as values, in their own types."""
-    named = {name.strip().lower().replace("-", "_"): value for name, value in changes.items()}
-    for name in named.keys() - Settings.model_fields.keys():
-        raise unknown("Rainbow setting", name, Settings.model_fields)
-    try:
-        return Settings(**named).model_dump(exclude_unset=True)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise ProbeError(f"Cannot set {first['loc'][0]} to {first['input']!r}. {first['msg']}.") from error
+    return checked_settings(Settings, "Rainbow", {}, changes).model_dump(exclude_unset=True)
 
 
 def make_settings(network: str, steps: int, changes: Mapping[str, Any]) -> Settings:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from probe.networks.threads import exact_convolutions
 from probe.training.engines.choice import COMPILED
 from probe.training.rainbow.compiled import CompiledUpdater, can_compile
 from probe.training.rainbow.game import Diverged, Game, play, replay_slots
@@ -32,8 +31,6 @@ class RainbowLoop:
         self, model: Model, task: Game, settings: Settings, steps: int, seed: int, device: str = COMPILED
     ) -> None:
         self.model, self.task, self.settings, self.steps, self.seed = model, task, settings, steps, seed
-        if device.startswith("cuda"):
-            exact_convolutions()
         self.env, self.evaluation_env = task.open(), task.open()
         state = model.state_of(self.env.reset(seed=0)[0])
         self.learner: Updater = (

@@ -14,7 +14,8 @@ from probe.encoders.formats import LoadOptions, load_agent
 from probe.networks.inputs import Example
 from probe.tasks.registry import find_task
 from probe.tasks.user_envs import GivenEnv
-from probe.training.heads.algorithms import frozen_runs, random_policy, settings_of, unfrozen_runs
+from probe.training.heads.algorithms import frozen_runs, settings_of, unfrozen_runs
+from probe.training.heads.baselines import random_policy
 from probe.training.heads.inputs import raw_features, survey
 
 SIGNS = np.array([[99], [101]], np.float32)
