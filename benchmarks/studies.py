@@ -14,12 +14,11 @@ import numpy as np
 from benchmarks.gpu import EXAMPLES, example_runs
 from probe.cli.output import print_table
 from probe.encoders.labels import Label
-from probe.runs.jobs import jobs_for
+from probe.runs.jobs import jobs_for, run_pipelines
 from probe.runs.results import Results
 from probe.runs.run import Outcome, Run
 from probe.runs.study import open_study
 from probe.runs.study_file import find_study
-from probe.runs.workers import run_pipelines
 from probe.store.provenance import digest
 from probe.training.curves import learning_curves
 from probe.training.engines.choice import COMPILED

@@ -38,10 +38,10 @@ from probe.encoders.sources import Source
 from probe.errors import ProbeError, unknown
 from probe.networks.network import ALL_LAYERS
 from probe.report.explanation import change_name, explanation
-from probe.runs.estimate import Workload
 from probe.runs.experiment import Experiment, experiment_of
 from probe.runs.explanation import Inquiry, Subject, up_to
 from probe.runs.learner import Options
+from probe.runs.progress import Workload
 from probe.runs.race import Race, for_racing
 from probe.runs.results import Results
 from probe.stats.race import FIRST_TRIALS

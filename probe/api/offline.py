@@ -19,10 +19,10 @@ from probe.errors import ProbeError, unknown
 from probe.metrics import OFFLINE_METRICS, Values
 from probe.metrics.held_out import MOST_GROUPS
 from probe.metrics.sample import OFFLINE
-from probe.runs.estimate import Workload
 from probe.runs.experiment import experiment_of
 from probe.runs.measurement import Measurement
 from probe.runs.measuring import UNTRAINED, UNTRAINED_OFFLINE, MeasureOptions
+from probe.runs.progress import Workload
 from probe.runs.race import Race, for_racing
 from probe.runs.results import Results
 from probe.runs.run_set import RunSet

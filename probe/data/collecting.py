@@ -1,7 +1,8 @@
-"""The file that `probe collect` writes: whole episodes end to end, each with its final observation."""
+"""The file of `probe collect`: whole episodes end to end, each with its final observation."""
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,9 +10,11 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
+from probe.data.dataset import MAX_EPISODES, Dataset, ReadOptions, check_count, whole_episodes
+from probe.store.arrays import hdf5_columns
 from probe.store.atomic import replacing
 from probe.store.hdf5 import new_hdf5
-from probe.store.provenance import FORMAT_VERSION, library_versions
+from probe.store.provenance import FORMAT_VERSION, check_version, library_versions
 
 FORMAT = "probe-transitions"
 _BLOCK = 256
@@ -89,3 +92,16 @@ def save_transitions(path: Path, steps: Iterable[Step], settings: Mapping[str, o
             check_disk()
         file["episode_steps"] = lengths
     return lengths
+
+
+def read_collected(file: h5py.File, options: ReadOptions) -> Dataset | None:
+    if file.attrs.get("format") != FORMAT:
+        return None
+    check_version(Path(file.filename), file.attrs.get("format_version"))
+    columns = hdf5_columns(file)
+    observations, steps = columns.pop("observations"), columns.pop("episode_steps")
+    check_count("episodes", steps.shape[0], MAX_EPISODES)
+    del columns["truncated"]
+    settings = json.loads(file.attrs["settings"])
+    dataset = whole_episodes("probe collect", observations, steps[:], columns, settings["action_count"])
+    return replace(dataset, env=settings.get("env"), random_policy=settings.get("epsilon") == 1)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probe.data.jumps import count_jumps
 from probe.data.maze import held_out_transitions
 from probe.data.returns import discounted_returns, time_limit_of
+from probe.data.vectorised import count_jumps
 from probe.errors import ProbeError
 from probe.networks.inputs import EXAMPLE_ROWS, Example, check_observations
 from probe.store.columns import Column, LazyColumn, is_label, starts_of, take

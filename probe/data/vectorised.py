@@ -1,4 +1,4 @@
-"""Noticing the rows of a vector environment: several environments in turn, and steps spent on resets."""
+"""Noticing what a file leaves unmarked: environments in turn, steps spent on resets, and jumps across one."""
 
 import math
 from collections.abc import Mapping
@@ -11,6 +11,9 @@ from probe.store.columns import Column, row_bytes, take
 _MOST_ROWS, _MOST_BYTES, _MOST_VALUES = 1 << 15, 1 << 22, 256
 _FEWEST_ROWS, _COMPARED_ROWS, _MOST_ENDS = 16, 256, 64
 _FEWEST_ENDS, _ENDS_FOR_SIGNS = 3, 8
+_FEWEST_PAIRS, _FEWEST_JUMPS = 50, 3
+_TIMES_A_STEP = 5
+_SHARE_OF_STRANGERS = 0.3
 
 
 def head_rows(observations: Column) -> int:
@@ -117,3 +120,21 @@ def spends_steps_on_resets(known: Mapping[str, Column], ends: np.ndarray, lag: i
         if len(ends) >= _FEWEST_ENDS and share == 1:
             return None
     return None if "next" in known else False
+
+
+def count_jumps(states: np.ndarray, next_states: np.ndarray) -> int:
+    """Pairs that are far longer than a usual step, and nearly as far apart as unrelated states are.
+
+    Both are (pairs, values). Each value is measured in its own usual step, and the median is taken over the
+    values, as a contact or a bounce changes only some of them. Under `_FEWEST_JUMPS` count as none.
+    """
+    changes = np.abs(next_states - states)
+    usual = np.quantile(changes, 0.75, axis=0)
+    moving = usual > 0
+    if len(states) < _FEWEST_PAIRS or not moving.any():
+        return 0
+    strangers = np.abs(np.random.default_rng(0).permutation(states) - states)
+    step, apart = (np.median(one[:, moving] / usual[moving], axis=1) for one in (changes, strangers))
+    threshold = max(_TIMES_A_STEP * np.quantile(step, 0.75), _SHARE_OF_STRANGERS * np.median(apart))
+    jumps = int((step > threshold).sum())
+    return jumps if jumps >= _FEWEST_JUMPS else 0

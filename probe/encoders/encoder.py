@@ -14,10 +14,10 @@ from probe.data.maze import held_out_transitions
 from probe.encoders.encoding import Encoded, encode
 from probe.encoders.features import Features, LabelledFeatures, read_features
 from probe.encoders.formats import load_agent
-from probe.encoders.formats.own import REPRESENTATION
+from probe.encoders.formats.own import REPRESENTATION, read_own
 from probe.encoders.labels import Label
-from probe.encoders.maze_checkpoint import Checkpoint, Training, read_checkpoint, recipe_digest, tabulate
-from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, read_rainbow, recipe_of
+from probe.encoders.maze_checkpoint import Checkpoint, Training, recipe_digest, tabulate
+from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, recipe_of
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
 from probe.networks.inputs import Example
@@ -293,7 +293,7 @@ def read_encoder(source: Source) -> Encoder:
     contents = source.origin
     if isinstance(contents, Path) and not source.options.model:
         path = contents
-        contents = read_checkpoint(path) or read_rainbow(path)
+        contents = read_own(path)
         if contents is None and container_of(path) in ("hdf5", "npz"):
             contents = read_features(path)
     if isinstance(contents, Checkpoint):

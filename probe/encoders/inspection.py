@@ -8,8 +8,7 @@ from probe.data.dataset import Dataset, ReadOptions
 from probe.data.formats import open_dataset
 from probe.encoders.features import read_features
 from probe.encoders.formats import LoadOptions, checkpoint_in, is_model_name, load_agent
-from probe.encoders.maze_checkpoint import read_checkpoint
-from probe.encoders.rainbow_checkpoint import read_rainbow
+from probe.encoders.formats.own import read_own
 from probe.encoders.sampling import TRANSITIONS, Sampling, sampled
 from probe.errors import ProbeError
 from probe.networks.chain import Chain
@@ -65,12 +64,7 @@ def _describe_arrays(path: Path, reading: ReadOptions) -> Description:
     with ExitStack() as files:
         if path.is_file() and "features" in files.enter_context(open_arrays(path)):
             sample, others = read_features(path)
-            arrays = {
-                "features": sample.features,
-                "next_features": sample.next_features,
-                "q_values": sample.q_values,
-            }
-            shapes = {name: list(array.shape) for name, array in arrays.items() if array is not None}
+            shapes = {name: list(array.shape) for name, array in sample.arrays().items()}
             return {"kind": "features", "format": "features", **shapes, "labels": list(others), "notes": {}}
         return describe_dataset(files.enter_context(open_dataset(path, reading)))
 
@@ -80,7 +74,7 @@ def _holds_arrays(path: Path) -> bool:
         return False
     if path.is_dir():
         return not checkpoint_in(path)
-    return container_of(path) in ("hdf5", "npz") and not (read_checkpoint(path) or read_rainbow(path))
+    return container_of(path) in ("hdf5", "npz") and not read_own(path)
 
 
 def describe(

@@ -2,15 +2,14 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from probe.encoders.formats import checkpoint_in, holds_network
-from probe.encoders.maze_checkpoint import read_checkpoint
-from probe.encoders.rainbow_checkpoint import read_rainbow
+from probe.encoders.formats.keys import natural
+from probe.encoders.formats.own import read_own
 from probe.encoders.series import PathPattern
 from probe.errors import ProbeError
 from probe.store.arrays import open_arrays
@@ -39,7 +38,7 @@ def _holds_encoder(path: Path) -> bool:
         if container not in ("hdf5", "npz"):
             return holds_network(path)
         with open_arrays(path) as arrays:
-            return "features" in arrays or bool(read_checkpoint(path) or read_rainbow(path))
+            return "features" in arrays or bool(read_own(path))
     except ProbeError as error:
         if path.suffix in (*SUFFIXES, ".zip"):
             logger.warning(f"{error} It is left out.")
@@ -48,10 +47,6 @@ def _holds_encoder(path: Path) -> bool:
 
 def _is_candidate(path: Path) -> bool:
     return path.name[0] != "." and path.name not in _NOT_NETWORKS and path.is_file()
-
-
-def _in_counting_order(name: str) -> list[str]:
-    return [piece.zfill(20) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", name)]
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -64,8 +59,8 @@ def _walk(folder: Path) -> Iterator[Path]:
             continue
         seen.add(real)
         wanted = [name for name in folders if name[0] != "." and name not in _NOT_SEARCHED]
-        folders[:] = sorted(wanted, key=_in_counting_order)
-        yield from (Path(parent, name) for name in sorted(files, key=_in_counting_order))
+        folders[:] = sorted(wanted, key=natural)
+        yield from (Path(parent, name) for name in sorted(files, key=natural))
 
 
 def _below(folder: Path, pattern: PathPattern | None) -> list[Path]:

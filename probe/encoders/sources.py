@@ -12,9 +12,10 @@ from uuid import UUID, uuid4
 
 from probe.encoders.features import LabelledFeatures
 from probe.encoders.formats import LoadOptions, checkpoint_in, is_model_name
+from probe.encoders.formats.own import read_own
 from probe.encoders.labels import Label, names_by_path, specs_apart, without_extension
-from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint
-from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, read_rainbow
+from probe.encoders.maze_checkpoint import Checkpoint
+from probe.encoders.rainbow_checkpoint import RainbowCheckpoint
 from probe.encoders.searching import files_in
 from probe.encoders.series import PATTERN, PATTERN_EXAMPLE, PathPattern, TrainingFacts, read_facts
 from probe.networks.network import Agent
@@ -94,7 +95,7 @@ class Source:
 def _facts_of(file: Path, pattern: PathPattern | None) -> TrainingFacts:
     """Our own agents say more of themselves than any path does."""
     facts = read_facts(file, pattern)
-    return TrainingFacts() if facts.read_from and (read_checkpoint(file) or read_rainbow(file)) else facts
+    return TrainingFacts() if facts.read_from and read_own(file) else facts
 
 
 def file_sources(path: Path, options: LoadOptions, pattern: PathPattern | None = None) -> list[Source]:
@@ -117,14 +118,8 @@ def file_sources(path: Path, options: LoadOptions, pattern: PathPattern | None =
 
 def _is_export(file: Path) -> bool:
     twin = file.with_suffix(".pt")
-    if file.suffix != ".h5" or not twin.is_file():
-        return False
-    for read in (read_checkpoint, read_rainbow):
-        export = read(file)
-        if export:
-            saved = read(twin)
-            return saved is not None and saved.fingerprint == export.fingerprint
-    return False
+    export = file.suffix == ".h5" and twin.is_file() and read_own(file)
+    return bool(export and (saved := read_own(twin)) and saved.fingerprint == export.fingerprint)
 
 
 def factory_source(options: LoadOptions) -> Source:

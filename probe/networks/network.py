@@ -3,7 +3,8 @@
 import hashlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -144,12 +145,8 @@ class Agent:
         """Each of `layers`, as one flat row per observation."""
         with torch.no_grad():
             inputs = prepare(observations, self.conventions)
-            try:
+            with failing_as("The network failed:"):
                 results = self.network.run(inputs, layers)
-            except ProbeError:
-                raise
-            except Exception as error:  # the user's own code may raise anything
-                raise ProbeError(f"The network failed: {last_line(error)}") from error
             return {name: results[name].reshape(len(inputs), -1).float().cpu().numpy() for name in layers}
 
 
@@ -165,3 +162,14 @@ def last_line(error: Exception) -> str:
     """TorchScript and ONNX errors start with a traceback of their own."""
     lines = str(error).strip().splitlines() or [""]
     return f"{type(error).__name__}: {lines[-1].removeprefix(f'{type(error).__name__}: ')[:300]}"
+
+
+@contextmanager
+def failing_as(message: str) -> Iterator[None]:
+    """Run the user's own code, which may raise anything. That becomes `message` and the error's last line."""
+    try:
+        yield
+    except ProbeError:
+        raise
+    except Exception as error:
+        raise ProbeError(f"{message} {last_line(error)}") from error

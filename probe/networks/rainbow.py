@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
 from probe.networks.agent import seeded
+from probe.networks.blocks import NoisyLinear
 from probe.networks.chain import Chain, Layer, Readout
 from probe.networks.conventions import ACTIVATIONS, Conventions
-from probe.networks.noisy import NoisyLinear
 from probe.networks.roles import ADVANTAGE, VALUE
 
 STREAMS = (VALUE, ADVANTAGE)

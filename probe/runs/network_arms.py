@@ -15,7 +15,7 @@ from probe.errors import ProbeError
 from probe.networks.adapted import Change, adapted, fit_change
 from probe.networks.chain import Chain
 from probe.networks.inputs import Example, prepare
-from probe.networks.network import OUTPUT, Agent, fingerprint_of, last_line
+from probe.networks.network import OUTPUT, Agent, failing_as, fingerprint_of
 from probe.networks.traced import Traced
 from probe.runs.run import Arm
 from probe.store.provenance import digest
@@ -28,13 +28,8 @@ _FITTING_STEPS = 2048
 @lru_cache(maxsize=16)
 def example_of(base: Task) -> Example:
     """What encoders are fitted to: the same for each layout and goal, and as in `probe measure --env`."""
-    with closing(base.make_env()) as env:
-        try:
-            return env_example(env, base.id)
-        except ProbeError:
-            raise
-        except Exception as error:  # the user's own code may raise anything
-            raise ProbeError(f"{base.id} failed under random actions. {last_line(error)}") from error
+    with closing(base.make_env()) as env, failing_as(f"{base.id} failed under random actions."):
+        return env_example(env, base.id)
 
 
 def _architecture(agent: Agent, layer: str, example: Example) -> str | None:

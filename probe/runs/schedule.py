@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from probe.memory import jobs_that_fit
-from probe.runs.estimate import Workload
-from probe.runs.jobs import Pipeline, jobs_for
+from probe.runs.jobs import Pipeline, jobs_for, worker_count
 from probe.runs.learners.maze_transfer import check_one_maze
 from probe.runs.plan import STAGES, WHOLE, Lineage, Part, Plan
-from probe.runs.progress import carry_out
+from probe.runs.progress import Workload, carry_out
 from probe.runs.record import LEFT
 from probe.runs.results import Results
 from probe.runs.run import Run
 from probe.runs.run_set import RunSet
 from probe.runs.survey import Survey, Training
-from probe.runs.workers import worker_count
 from probe.store.atomic import prepare_folder
 from probe.tasks.goals import Goal
 from probe.training.engines.choice import COMPILED, check_device

@@ -15,10 +15,10 @@ import probe as api
 from probe import memory
 from probe.encoders.sources import Source
 from probe.runs.experiment import experiment_of
+from probe.runs.jobs import run_pipelines
 from probe.runs.plan import Lineage
 from probe.runs.results import Results
 from probe.runs.schedule import Schedule
-from probe.runs.workers import run_pipelines
 
 QUICK = ["--learner", "dqn", "--steps", 400, "--jobs", 1]
 POLE = ["--env", "CartPole-v1", *QUICK]
@@ -187,7 +187,7 @@ def test_without_stable_baselines_the_message_says_how_to_get_it(probe, saved, m
 )
 def test_wide_features_run_in_fewer_processes(tmp_path, monkeypatch, limit, jobs, workers):
     monkeypatch.setattr(memory, "memory_limit", lambda: limit)
-    monkeypatch.setattr("probe.runs.workers.cpu_count", lambda: 16)
+    monkeypatch.setattr("probe.runs.jobs.cpu_count", lambda: 16)
     wide = [Source(str(seed), network(4, 2, seed, width=3136)) for seed in range(4)]
     runs = experiment_of(wide, "CartPole-v1", seeds=range(8)).runs()
     assert Schedule([Lineage(others=runs)], Results(tmp_path), jobs).workers == workers

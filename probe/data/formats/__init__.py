@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from probe.data.collecting import read_collected
 from probe.data.dataset import Dataset, ReadOptions
-from probe.data.formats.collected import read_collected
 from probe.data.formats.d3rlpy import read_d3rlpy
 from probe.data.formats.flat import read_flat
 from probe.data.formats.imitation import is_arrow_folder, read_arrow_folder, read_imitation

@@ -11,14 +11,12 @@ from torch import nn
 from probe.encoders.features import NAME_THE_WEIGHTS
 from probe.encoders.formats import d3rlpy, sb3
 from probe.encoders.formats.activations import settle_activation
+from probe.encoders.formats.array_files import read_msgpack, read_npz, read_orbax
 from probe.encoders.formats.checks import checked
 from probe.encoders.formats.factory import call_factory, fill
 from probe.encoders.formats.keras_file import read_keras
 from probe.encoders.formats.kernels import weights_in
-from probe.encoders.formats.msgpack_file import read_msgpack
-from probe.encoders.formats.npz import read_npz
-from probe.encoders.formats.orbax import read_orbax
-from probe.encoders.formats.own import own_agent, own_rainbow
+from probe.encoders.formats.own import own_agent, read_own
 from probe.encoders.formats.pickles import read_inert
 from probe.encoders.formats.program_fitting import fit
 from probe.encoders.formats.programs import (
@@ -33,8 +31,8 @@ from probe.encoders.formats.sb3_observations import decoded
 from probe.encoders.formats.vec_normalize import use_statistics
 from probe.encoders.formats.vision import is_model_name, load_pretrained
 from probe.encoders.formats.weights import Weights
-from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint
-from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, read_rainbow
+from probe.encoders.maze_checkpoint import Checkpoint
+from probe.encoders.rainbow_checkpoint import RainbowCheckpoint
 from probe.encoders.repaired import Loader, Repaired, read_repaired
 from probe.errors import ProbeError
 from probe.networks.conventions import Conventions
@@ -130,10 +128,8 @@ def _saved(path: Path, container: Container, trust: bool) -> tuple[Any, dict[str
 
 def _from_file(path: Path, options: LoadOptions, conventions: Conventions, example: Example | None) -> Agent:
     container = container_of(path)
-    if not options.model and (checkpoint := read_checkpoint(path)):
+    if not options.model and (checkpoint := read_own(path)):
         return own_agent(checkpoint, example)
-    if not options.model and (rainbow := read_rainbow(path)):
-        return own_rainbow(rainbow, example)
     if repaired := read_repaired(path):
         return _from_repaired(repaired, options, example)
     if container in _FOREIGN:
@@ -230,10 +226,8 @@ def load_agent(
     with reading(source) if isinstance(source, Path) else nullcontext():
         if isinstance(source, Path):
             agent = _with_activation(source, options, conventions, example, asks)
-        elif isinstance(source, Checkpoint):
+        elif isinstance(source, Checkpoint | RainbowCheckpoint):
             agent = own_agent(source, example)
-        elif isinstance(source, RainbowCheckpoint):
-            agent = own_rainbow(source, example)
         elif source is not None:
             agent = fit(python_program(source, "a Python object"), conventions, example)
         elif options.model:

@@ -13,7 +13,7 @@ from probe.errors import ProbeError
 from probe.networks.agent import seeded
 from probe.networks.conventions import Conventions
 from probe.networks.inputs import Example
-from probe.networks.network import last_line
+from probe.networks.network import failing_as
 from probe.networks.roles import shared_depth
 from probe.networks.traced import Function, module_of
 from probe.user_code import Program
@@ -34,13 +34,8 @@ def call_factory(reference: str) -> Function:
     """The file may import its neighbours. Whatever it leaves at random is the same on every call."""
     path, name = split_reference(reference)
     program = Program(path.resolve())
-    try:
-        with seeded(0), redirect_stdout(sys.stderr), program:
-            network = program.load(name)()
-    except ProbeError:
-        raise
-    except Exception as error:
-        raise ProbeError(f"{reference} failed: {last_line(error)}") from error
+    with failing_as(f"{reference} failed:"), seeded(0), redirect_stdout(sys.stderr), program:
+        network = program.load(name)()
     program.leave_imported()
     if not callable(network):
         raise ProbeError(f"{reference} returned {type(network).__name__}, and not a module or a function.")

@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import re
 import zipfile
 from collections import Counter
@@ -13,8 +12,7 @@ import h5py
 import numpy as np
 
 from probe.encoders.formats.keys import container, natural
-from probe.encoders.formats.weights import MAX_WEIGHTS
-from probe.errors import ProbeError
+from probe.encoders.formats.weights import check_weight_count
 from probe.store.arrays import hdf5_columns
 from probe.store.columns import Column
 
@@ -75,8 +73,7 @@ def _arrays(file: h5py.File, model: dict[str, Any] | None) -> dict[str, np.ndarr
     else:
         names = _given_names(model) if model else {}
         layers = {names.get(name, name): arrays for name, arrays in _numbered(file).items()}
-    if (count := sum(math.prod(one.shape) for own in layers.values() for one in own)) > MAX_WEIGHTS:
-        raise ProbeError(f"It claims {count:,} weights, and the limit is {MAX_WEIGHTS:,}.")
+    check_weight_count(one.shape for own in layers.values() for one in own)
     arrays: dict[str, np.ndarray] = {}
     for layer, own in layers.items():
         leaves = _LEAVES.get(tuple(len(one.shape) for one in own), [f"array{n}" for n in range(len(own))])

@@ -7,7 +7,7 @@ _WRAPPERS = ("module", "_orig_mod")
 
 def natural(name: str) -> list[str]:
     """A sort key that puts `layer2` before `layer10`."""
-    return [part.zfill(12) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def container(name: str) -> str:

@@ -10,11 +10,10 @@ from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.keys import position, some
 from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
-from probe.networks.blocks import Memory, SamePadding
+from probe.networks.blocks import Memory, NoisyLinear, SamePadding
 from probe.networks.chain import Layer
 from probe.networks.conventions import ACTIVATIONS, FEATURES, SAME, Conventions
 from probe.networks.network import ALL_LAYERS, JOINED, OUTPUT
-from probe.networks.noisy import NoisyLinear
 
 _RESERVED = (OUTPUT, JOINED, ALL_LAYERS, "")
 

@@ -1,10 +1,12 @@
 """Our own agents, in the form that others' are measured in."""
 
+from pathlib import Path
+
 from torch import nn
 
 from probe.constants import GAMMA
-from probe.encoders.maze_checkpoint import Checkpoint
-from probe.encoders.rainbow_checkpoint import RainbowCheckpoint
+from probe.encoders.maze_checkpoint import Checkpoint, read_checkpoint
+from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, read_rainbow
 from probe.networks.agent import MazeTrunk
 from probe.networks.chain import Chain, Layer, Readout
 from probe.networks.conventions import Q_VALUES, Conventions
@@ -14,7 +16,14 @@ from probe.networks.network import Agent
 REPRESENTATION = "representation"
 
 
-def own_agent(checkpoint: Checkpoint, example: Example | None) -> Agent:
+def read_own(path: Path) -> Checkpoint | RainbowCheckpoint | None:
+    """The agent in a `.pt` or `.h5` of ours, or None if the file is something else."""
+    return read_checkpoint(path) or read_rainbow(path)
+
+
+def own_agent(checkpoint: Checkpoint | RainbowCheckpoint, example: Example | None) -> Agent:
+    if isinstance(checkpoint, RainbowCheckpoint):
+        return own_rainbow(checkpoint, example)
     network = checkpoint.network()
     encoder = network.encoder
     assert isinstance(encoder, MazeTrunk)

@@ -9,22 +9,19 @@ from probe.encoders.formats import (
     cleanrl,
     d3rlpy,
     flax,
-    kaixhin,
     keras,
-    pfrl,
     plain,
     rl_games,
     rllib,
     rsl_rl,
     sample_factory,
     sb3,
-    tianshou,
-    torch_ac,
     unity,
 )
 from probe.encoders.formats.assembly import assemble
 from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.configs import Config, read_activation
+from probe.encoders.formats.layouts import kaixhin, pfrl, tianshou, torch_ac
 from probe.encoders.formats.normalisation import are_declined, use_stored
 from probe.encoders.formats.weights import Weights
 from probe.networks.conventions import Conventions
@@ -32,7 +29,7 @@ from probe.networks.inputs import Example
 from probe.networks.network import Agent
 from probe.store.containers import Container
 
-_LAYOUTS = (kaixhin, sb3, tianshou, pfrl, torch_ac, cleanrl)
+_LAYOUTS = (kaixhin, sb3.recognise, tianshou, pfrl, torch_ac, cleanrl.recognise)
 _SKRL = re.compile(r"_preprocessor$|\.(log_std_parameter|net_container)\b")
 
 
@@ -47,8 +44,8 @@ class SavedFile(NamedTuple):
 
 def _known_layout(weights: Weights, conventions: Conventions) -> Blueprint | None:
     """A library's names are not its alone, so a layout that leaves layers over is another's."""
-    for layout in _LAYOUTS:
-        blueprint = layout.recognise(weights, conventions)
+    for recognise in _LAYOUTS:
+        blueprint = recognise(weights, conventions)
         if blueprint:
             left = [name for name in weights.layers() if name not in (*blueprint.layers, *blueprint.unused)]
             return None if any(f"{name}.weight" in weights.left_over() for name in left) else blueprint

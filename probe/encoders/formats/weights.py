@@ -1,7 +1,8 @@
 """A checkpoint's tensors by name, without their wrappers. Each must be used or set aside."""
 
+import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,11 @@ _NOISY = {
 _RECURRENT = re.compile(r"(.+)\.(weight|bias)_(ih|hh)(?:_l(\d+))?")
 _NORMED = re.compile(r"(.*?)(?:(weight\w*?)_(?:g|orig)|parametrizations\.(weight\w*)\.original0?)")
 _LAYER = re.compile(r"(?:(.*?)\.)??(?:weight_mu|mu_W|weight)")
+
+
+def check_weight_count(shapes: Iterable[Sequence[int]]) -> None:
+    if (count := sum(map(math.prod, shapes))) > MAX_WEIGHTS:
+        raise ProbeError(f"It claims {count:,} weights, and the limit is {MAX_WEIGHTS:,}.")
 
 
 def as_tensor(name: object, value: object) -> Tensor | None:
@@ -109,8 +115,7 @@ class Weights:
                 f" It holds: {some(list(map(str, saved)))}." if isinstance(saved, Mapping) and saved else ""
             )
             raise ProbeError(f"It holds no network's weights.{held}")
-        if (count := sum(tensor.numel() for tensor in self.tensors.values())) > MAX_WEIGHTS:
-            raise ProbeError(f"It claims {count:,} weights, and the limit is {MAX_WEIGHTS:,}.")
+        check_weight_count(tensor.shape for tensor in self.tensors.values())
         if conventions["part"]:
             self._keep_part(conventions.assume("part", None))
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from probe.errors import ProbeError
 from probe.networks.chain import Chain, Layer
 from probe.networks.inputs import prepare
-from probe.networks.network import Agent, Network, Shape, last_line
+from probe.networks.network import Agent, Network, Shape, failing_as
 from probe.networks.traced import Traced, move
 from probe.networks.translation import translated
 from probe.training.heads.inputs import Encode, Scaling, encode_all
@@ -67,12 +67,8 @@ def frozen_features(agent: Agent, layer: str, device: str = "cpu") -> Encode:
         try:
             # oneDNN takes longer to set up a small convolution than PyTorch's own code takes to compute it.
             onednn.enabled = was_enabled and not has_small_input
-            with torch.no_grad():
+            with torch.no_grad(), failing_as("The network failed:"):
                 features = trunk(inputs) if trunk else network.run(inputs, [layer])[layer]
-        except ProbeError:
-            raise
-        except Exception as error:  # the user's own code may raise anything
-            raise ProbeError(f"The network failed: {last_line(error)}") from error
         finally:
             onednn.enabled = was_enabled
         return features.reshape(len(inputs), -1).float()

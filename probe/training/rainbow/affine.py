@@ -5,8 +5,8 @@ from torch import Tensor
 
 from probe.kernels.dense import COLUMNS, DEPTH, ROWS, affine_product
 from probe.kernels.rainbow import add_noise, add_squares, scaled_adam
+from probe.networks.blocks import NoisyLinear
 from probe.networks.chain import Layer
-from probe.networks.noisy import NoisyLinear
 from probe.training.engines.layout import aligned
 from probe.training.rainbow.model import draw_noise
 

@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 from probe.errors import ProbeError
+from probe.networks.blocks import NoisyLinear
 from probe.networks.chain import Chain, Layer
 from probe.networks.conventions import ACTIVATIONS, Q_VALUES, Conventions
 from probe.networks.inputs import Example, prepare
 from probe.networks.network import JOINED, OUTPUT, Agent
-from probe.networks.noisy import NoisyLinear
 from probe.networks.rainbow import STREAMS, Architecture, Hidden, Stage, layers_of, stages
 from probe.networks.roles import ADVANTAGE, POLICY
 from probe.training.rainbow.settings import CANONICAL, DATA_EFFICIENT, MLP, Settings

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probe.networks.blocks import NoisyLinear
 from probe.networks.chain import Chain
 from probe.networks.conventions import Conventions
 from probe.networks.inputs import prepare
-from probe.networks.noisy import NoisyLinear
 from probe.networks.rainbow import Stage, stages, through
 
 if TYPE_CHECKING:  # so that planning need not load Numba

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probe.networks.blocks import NoisyLinear
 from probe.networks.chain import Chain
-from probe.networks.noisy import NoisyLinear
 from probe.networks.rainbow import stages, through
 from probe.training.rainbow.model import Model, draw_noise
 from probe.training.rainbow.replay import Batch
