@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probe.data.maze import held_out_transitions
 from probe.data.returns import discounted_returns, time_limit_of
 from probe.data.vectorised import count_jumps
 from probe.errors import ProbeError
@@ -26,6 +25,7 @@ MAX_EPISODES = 5_000_000
 _MOST_DEMONSTRATIONS = 1000
 _MOST_CHECKED_VALUES = 4_000_000
 ACTIONS, REWARDS, TERMINATED = "actions", "rewards", "terminated"
+_HELD_OUT = 1000
 
 
 @dataclass(frozen=True)
@@ -175,6 +175,31 @@ class Transitions:
 
     def _demonstrations(self) -> tuple[np.ndarray, np.ndarray]:
         return self.read(self.rows[:_MOST_DEMONSTRATIONS]), self.columns[ACTIONS]()[:_MOST_DEMONSTRATIONS]
+
+
+class StateTransitions(NamedTuple):
+    """A reward of 1 is paid exactly where `terminated` is set."""
+
+    states: np.ndarray
+    actions: np.ndarray
+    next_states: np.ndarray
+    terminated: np.ndarray
+
+
+@cache
+def held_out_transitions(maze: Maze) -> StateTransitions:
+    """1,000 transitions drawn from 1,000 random-policy episodes of the training task."""
+    random = np.random.RandomState(0)  # the generator whose stream NumPy promises never to change
+    states = random.choice(np.delete(np.arange(maze.n_states), maze.goal), _HELD_OUT)
+    steps = []
+    for _ in range(maze.episode_cap):
+        actions = random.randint(4, size=len(states))
+        next_states = maze.next_state[states, actions]
+        steps.append(np.stack([states, actions, next_states]))
+        states = next_states[next_states != maze.goal]
+    walked = np.concatenate(steps, axis=1)
+    states, actions, next_states = walked[:, random.choice(walked.shape[1], _HELD_OUT, replace=False)]
+    return StateTransitions(states, actions, next_states, next_states == maze.goal)
 
 
 def maze_identity(maze: Maze) -> str:
