@@ -58,7 +58,7 @@ class Experiment:
 
     def __post_init__(self) -> None:
         if self.options.steps is not None:
-            check_steps(self.options.steps)
+            check_steps(self.options.steps, self.learner.most_steps)
         named = [name.strip().lower() for name in self.baselines]
         named = [one for name in named for one in (self.learner.usual_baselines if name == USUAL else [name])]
         object.__setattr__(self, "baselines", list(dict.fromkeys(named)))

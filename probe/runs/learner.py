@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from probe.constants import COMPARING_STEPS, RANDOM_POLICY, RAW, TRANSFER_STEPS
+from probe.constants import COMPARING_STEPS, MAX_STEPS, RANDOM_POLICY, RAW, TRANSFER_STEPS
 from probe.encoders.adapter import Adapter
 from probe.encoders.encoder import Encoder, Representation
 from probe.encoders.labels import Label
@@ -101,6 +101,7 @@ class Learner(ABC):
     usual_baselines: ClassVar[tuple[str, ...]] = ()
     needed_baselines: ClassVar[tuple[str, ...]] = ()
     racing_steps: ClassVar[int | None] = COMPARING_STEPS
+    most_steps: ClassVar[int] = MAX_STEPS
     gives_agents: ClassVar[bool] = False
     slots_are_tasks: ClassVar[bool] = False
     steps_worth_timing: ClassVar[int] = 50_000

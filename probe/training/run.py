@@ -80,9 +80,9 @@ class Draws:
         )
 
 
-def check_steps(steps: int) -> None:
-    if not 1 <= steps <= MAX_STEPS:
-        raise ProbeError(f"A run takes from 1 to {MAX_STEPS:,} steps, not {steps:,}.")
+def check_steps(steps: int, most: int = MAX_STEPS) -> None:
+    if not 1 <= steps <= most:
+        raise ProbeError(f"A run takes from 1 to {most:,} steps, not {steps:,}.")
 
 
 def log_steps(steps: int, fewest: int) -> list[int]:

@@ -12,7 +12,9 @@ from brief import BALANCING, BRIEF, CARTPOLE, SMALL_MAZE, q_network
 from torch import nn
 
 from probe import Results, compare, report, train, transfer
-from probe.runs.learner import Learner
+from probe.errors import ProbeError
+from probe.runs.experiment import Experiment
+from probe.runs.learner import Learner, Options
 from probe.runs.learners import LEARNERS
 from probe.runs.run import Outcome
 from probe.store.results_reader import read_tables
@@ -216,3 +218,10 @@ def test_an_edited_environment_loses_no_row_and_is_said_to_lose_none(probe):
         outcome = probe("transfer", "a.pt", *POLE, "--env", "pole.py:make")
     assert Results().runs["task"].nunique() == 2
     assert "are gone" not in outcome.err and not Path("analysis/kept").exists()
+
+
+def test_rainbow_may_run_for_longer_than_a_light_head():
+    options = Options(steps=200_000_000)
+    assert Experiment(LEARNERS["rainbow"], [], options=options).options.steps == 200_000_000
+    with pytest.raises(ProbeError, match="1 to 100,000,000 steps"):
+        Experiment(LEARNERS["dqn"], [], options=options)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from probe.errors import ProbeError
 from probe.training.heads.settings import checked_settings
+from probe.training.run import check_steps
 
 DATA_EFFICIENT, CANONICAL, MLP = NETWORKS = ("data-efficient", "canonical", "mlp")
 MAX_STEPS, MAX_EVALUATIONS = 1_000_000_000, 10_000
@@ -72,12 +73,6 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 REPORTING = ("evaluate_every", "episodes", "transitions")
 
 
-def check_steps(steps: int) -> int:
-    if not 1 <= steps <= MAX_STEPS:
-        raise ProbeError(f"A Rainbow run takes from 1 to {MAX_STEPS:,} steps, and not {steps:,}.")
-    return steps
-
-
 def checked_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
     """The user's settings, given as text or as values, in their own types."""
     return checked_settings(Settings, "Rainbow", {}, changes).model_dump(exclude_unset=True)
@@ -85,9 +80,10 @@ def checked_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
 
 def make_settings(network: str, steps: int, changes: Mapping[str, Any]) -> Settings:
     """Unless told otherwise, a run is evaluated ten times, and learns for at least four fifths of `steps`."""
+    check_steps(steps, MAX_STEPS)
     defaults = Settings(**_DEFAULTS[network])
     fitted = {
-        "evaluate_every": max(check_steps(steps) // 10, 1),
+        "evaluate_every": max(steps // 10, 1),
         "learning_starts": min(defaults.learning_starts, steps // 5),
     }
     settings = Settings.model_validate(defaults.model_dump() | fitted | checked_changes(changes))

@@ -21,7 +21,7 @@ from probe.runs.record import RunRecord, from_flat
 from probe.runs.run import Arm, Key, Outcome, Run, TrainedAgent
 from probe.tasks.task import Task
 from probe.training.rainbow.game import Diverged
-from probe.training.rainbow.settings import NETWORKS, USUAL_STEPS, checked_changes
+from probe.training.rainbow.settings import MAX_STEPS, NETWORKS, USUAL_STEPS, checked_changes
 from probe.training.spec import HEADS, one_of
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ class Rainbow(Trainer):
     takes = ("settings", "fine_tune", "moved", "head", "network")
     baselines = usual_baselines = needed_baselines = (SCRATCH,)
     racing_steps = None
+    most_steps = MAX_STEPS
     steps_worth_timing = 5000
 
     @classmethod
