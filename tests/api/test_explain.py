@@ -6,19 +6,19 @@ import torch
 
 import probe as api
 
-KEYS = np.array([(key, lock) for key in range(6) for lock in range(6)])
-OBSERVATIONS = np.concatenate([np.eye(6)[KEYS[:, 0]], np.eye(6)[KEYS[:, 1]]], axis=1).astype(np.float32)
+KEY, LOCK, *LAMPS = np.indices((4, 4, 2, 2, 2, 2)).reshape(6, -1)
+OBSERVATIONS = np.column_stack([np.eye(4)[KEY], np.eye(4)[LOCK], *LAMPS]).astype(np.float32)
 FAULTS = ["conditioning", "layer", "information"]
 BRIEFLY = {"steps": 1500, "settings": {"learning_starts": 100}, "assume": {"activation": "relu"}}
 
 
 @pytest.fixture(scope="module")
 def locks(tmp_path_factory):
-    """One choice among three, which pays if it is (key + lock) // 4. It takes both to know."""
+    """One choice among three, which pays if it is (key + lock) % 3. The lamps do not matter."""
     path = tmp_path_factory.mktemp("task") / "locks.npz"
-    ends = {"next_states": np.zeros((36, 3), int), "terminated": np.ones((36, 3), bool)}
-    rewards = np.eye(3)[KEYS.sum(axis=1) // 4]
-    np.savez(path, observations=OBSERVATIONS, rewards=rewards, starts=np.full(36, 1 / 36), **ends)
+    ends = {"next_states": np.zeros((256, 3), int), "terminated": np.ones((256, 3), bool)}
+    rewards = np.eye(3)[(KEY + LOCK) % 3]
+    np.savez(path, observations=OBSERVATIONS, rewards=rewards, starts=np.full(256, 1 / 256), **ends)
     return str(path)
 
 
@@ -26,14 +26,14 @@ def planted(path, fault=None, seed=0):
     """Two layers that each turn the observation, which loses nothing, but for the `fault`."""
     random = np.random.default_rng(seed)
     first, last, turn = (np.linalg.qr(random.normal(size=(12, 12)))[0] for _ in range(3))
-    without_lock = np.diag([1] * 6 + [0] * 6)
+    without_lock = np.diag([1] * 4 + [0] * 4 + [1] * 4)
     if fault == "conditioning":
         last = last @ np.diag(np.logspace(-4, 0, 12)) @ turn
     elif fault == "layer":
         last = last @ without_lock @ first.T
     elif fault == "information":
         first = first @ without_lock
-    above_zero = np.full(12, 2.0)  # so that no ReLU cuts anything off
+    above_zero = np.full(12, 3.0)  # so that no ReLU cuts anything off
     layers = {"early": (first, above_zero), "late": (last, above_zero - last @ above_zero)}
     layers["q"] = turn[:3], np.zeros(3)
     weights = {
@@ -51,7 +51,6 @@ def test_a_planted_fault_is_found_in_nine_of_ten_seeds(locks, tmp_path, fault):
     paths = [planted(tmp_path / f"{seed}.pt", fault, seed) for seed in range(10)]
     found = [api.explain(path, locks, seed=seed, **BRIEFLY) for seed, path in enumerate(paths)]
     causes = [one["encoders"][0]["cause"] for one in found]
-    print(causes)
     assert causes.count(fault) >= 9
 
 
@@ -84,7 +83,7 @@ def test_a_saved_encoder_gives_the_features_that_its_runs_had(locks, tmp_path, f
     path.unlink()
     runs = api.Results(out).runs.query("seed >= 500_000 and (adapter != 'frozen' or layer != 'late')")
     run, module = runs.iloc[0], api.load(saved)
-    assert module(OBSERVATIONS).shape == (36, module.features_dim)
+    assert module(OBSERVATIONS).shape == (256, module.features_dim)
     asked = {"env": locks, "seed": int(run["seed"]), "steps": 1500, "settings": BRIEFLY["settings"]}
     for encoder in (saved, lambda observations: module(observations).numpy()):
         (again,) = (one for one in api.transfer(encoder, **asked) if one["kind"] == run["kind"])
