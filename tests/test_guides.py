@@ -46,3 +46,10 @@ def test_run_on_a_cluster():
     assert records[0] + records[1] == records[2] > records[0] > 0
     assert len(pd.read_csv("analysis/runs.csv")) == 14
     assert Path("analysis/report.html").exists()
+
+
+@pytest.mark.slow
+def test_rank_vision_models():
+    assert "demonstrator's mean return is 0.97" in " ".join(follow("rank-vision-models.md").split())
+    scores = pd.read_csv("analysis/runs.csv").groupby(["kind", "name"])["score"].mean()
+    assert scores["representation"].min() > scores["untrained"].max() > scores["random-policy"].item()
