@@ -48,4 +48,4 @@ def print_ending(runs: Sequence[dict[str, Any]], out: Path) -> None:
     if any(run["kind"] != "scratch" and "jump_start" in run.get("notes", ()) for run in runs):
         stdout.print(f"{where} No Scratch run has these settings. Repeat the command with --baselines.")
     else:
-        print_next(f"{where} {{}} draws their curves.", "report", out)
+        print_next(f"{where} {{}} puts them on a page.", "report", out)
