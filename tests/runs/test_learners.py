@@ -127,7 +127,7 @@ def test_with_no_reward_nothing_is_ranked(probe, saved):
     command = ["transfer", saved("a.pt", 147, 7), "--env", "MiniGrid-FourRooms-v0@3+max_steps=2", *QUICK]
     said = probe(*command, "--baselines")
     assert said.out.startswith("No run ever saw a reward")
-    assert said.out.endswith("runs.csv. `probe report analysis` draws their curves.\n")
+    assert said.out.endswith("runs.csv. `probe report analysis` puts them on a page.\n")
     assert "rank nothing" in probe(*command, "--json").json[0]["notes"]["score"]
 
 
