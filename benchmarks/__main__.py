@@ -15,6 +15,7 @@ NAMES = [
     "encoding",
     "vision",
     "report",
+    "commands",
 ]
 
 if __name__ == "__main__":

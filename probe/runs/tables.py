@@ -103,7 +103,7 @@ def _whole_numbers(rows: list[dict[str, Any]]) -> pd.DataFrame:
 
 
 def _as_text(curve: object) -> str | None:
-    return " ".join(f"{point:.7g}" for point in curve) if isinstance(curve, list) else None
+    return ("%.7g " * len(curve) % tuple(curve))[:-1] if isinstance(curve, list) else None
 
 
 def _one_default_each(measurements: list[Measurement]) -> list[Measurement]:
@@ -133,14 +133,14 @@ class Tables:
     histories: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
 
     @cached_property
-    def _records(self) -> dict[tuple[str, str], RunRecord]:
-        return {
-            (key, slot): some[0]
+    def _records(self) -> list[RunRecord]:
+        return [
+            some[0]
             for key, slots in sorted(self.results.records.items())
             if key not in self.set_aside
             for slot, some in slots.items()
             if slot not in self.hidden.get(key, ()) and some[0].learner != MazeTraining.name
-        }
+        ]
 
     @cached_property
     def _measured(self) -> list[Measurement]:
@@ -151,7 +151,8 @@ class Tables:
         """By fingerprint, of every encoder that is shown."""
         latest = self.results.labels | {key: [label] for key, label in self.named.items()}
         shown = {
-            one.fingerprint: one for one in [*encoders_in(self._records), *(m.label for m in self._measured)]
+            one.fingerprint: one
+            for one in [*encoders_in(dict(enumerate(self._records))), *(m.label for m in self._measured)]
         }
         every = [(key, one) for key, label in shown.items() for one in latest.get(key, [label])]
         apart = told_apart(
@@ -175,7 +176,8 @@ class Tables:
 
     @cached_property
     def _runs(self) -> pd.DataFrame:
-        table = runs_table(self._records, {key: some[0] for key, some in self.labels.items()})
+        labels = {key: some[0] for key, some in self.labels.items()}
+        table = runs_table(dict(enumerate(self._records)), labels)
         return table.sort_values([name for name in _ORDER if name in table], ignore_index=True)
 
     def runs(self) -> pd.DataFrame:

@@ -4,14 +4,14 @@ import hashlib
 import io
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import pandas as pd
 
 from probe.store.atomic import write_bytes
 from probe.store.containers import reading
-from probe.store.spreadsheet import csv_text
+from probe.store.spreadsheet import csv_bytes
 
 logger = logging.getLogger(__name__)
 KEPT = "kept"
@@ -30,13 +30,14 @@ def keep_copy(path: Path, why: str) -> None:
     logger.warning(f"{path} {why}. It is written anew, and the old one is kept as {copy}.")
 
 
-def _cells(content: bytes) -> pd.DataFrame | None:
+def _cells(content: bytes, is_needed: Callable[[str], bool]) -> pd.DataFrame | None:
     try:
-        return pd.read_csv(io.BytesIO(content), dtype=object, na_filter=False)
+        table = pd.read_csv(io.BytesIO(content), dtype=object, na_filter=False)
     except pd.errors.EmptyDataError:
         return pd.DataFrame()
     except ValueError:
         return None
+    return table[list(filter(is_needed, table))]
 
 
 def has_rows(path: Path) -> bool:
@@ -46,15 +47,22 @@ def has_rows(path: Path) -> bool:
         return len(file.read(1 << 20).strip().splitlines()) > 1
 
 
-def _holds(content: bytes, old: pd.DataFrame, columns: Sequence[str]) -> bool:
-    """Whether the table in `content` has every row of `old`, in these columns."""
-    new = _cells(content)
-    if old.empty:
+def _holds(content: bytes, old: pd.DataFrame) -> bool:
+    """Whether the table in `content` has every row of `old`, in its columns."""
+    columns = list(old)
+    new = _cells(content, columns.__contains__)
+    if not len(old):
         return True
     if new is None or not set(columns) <= set(new):
         return False
     rows, wanted = (Counter(zip(*(table[name] for name in columns), strict=True)) for table in (new, old))
     return wanted <= rows
+
+
+def _only_adds_lines(content: bytes, before: bytes) -> bool:
+    """Whether it has the header of `before`, and then all of its lines in their order."""
+    new, old = io.BytesIO(content), io.BytesIO(before)
+    return new.readline() == old.readline() and all(line in new for line in old)
 
 
 def rewrite_table(
@@ -77,21 +85,19 @@ def rewrite_table(
     Returns:
         The digest of the new file.
     """
-    content = csv_text(table).encode()
+    content = csv_bytes(table)
     if path.exists():
         with reading(path):
             before = path.read_bytes()
         if before == content:
             return _digest(content)
-        old, unedited = _cells(before), _digest(before) == written
-        if old is None:
-            keep_copy(path, "was edited or damaged")
-        else:
-            columns = [name for name in old if (name in identity if unedited else name not in derived)]
-            is_safe = _holds(content, old, columns)
-            if not is_safe and everything:
-                is_safe = _holds(csv_text(everything()).encode(), old, columns)
-            if not is_safe:
+        unedited = _digest(before) == written
+        if not (unedited and _only_adds_lines(content, before)):
+            is_needed = (lambda name: name in identity) if unedited else (lambda name: name not in derived)
+            old = _cells(before, is_needed)
+            if old is None:
+                keep_copy(path, "was edited or damaged")
+            elif not (_holds(content, old) or (everything and _holds(csv_bytes(everything()), old))):
                 cause = "has rows whose records are gone" if unedited else "holds what its records do not"
                 keep_copy(path, cause)
     write_bytes(path, content)

@@ -1,5 +1,6 @@
 """CSV that is safe to open in a spreadsheet."""
 
+import io
 import re
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pandas as pd
 from probe.store.atomic import write_bytes
 from probe.store.text import escaped
 
+_ROWS_AT_ONCE = 20_000
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
@@ -21,12 +23,23 @@ def from_text(cell: object) -> object:
     return cell[1:] if isinstance(cell, str) and cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """It is written a part at a time, as a table of runs can take hundreds of megabytes."""
+    safe, content = table.copy(deep=False), io.BytesIO()
+    for name in safe.select_dtypes(exclude=["number", "bool"]):
+        column = safe[name]
+        if column.dtype == object or any(_FORMULA.match(str(one)) for one in column.unique().tolist()):
+            safe[name] = column.map(as_text)
+    for start in range(0, max(len(safe), 1), _ROWS_AT_ONCE):
+        part = safe.iloc[start : start + _ROWS_AT_ONCE].rename(columns=as_text)
+        text = part.to_csv(index=False, header=not start, lineterminator="\n")
+        content.write((text if text.isascii() else escaped(text)).encode())
+    return content.getvalue()
+
+
 def csv_text(table: pd.DataFrame) -> str:
-    safe = table.copy()
-    for column in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[column] = safe[column].map(as_text)
-    return escaped(safe.rename(columns=as_text).to_csv(index=False, lineterminator="\n"))
+    return csv_bytes(table).decode()
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
-    write_bytes(path, csv_text(table).encode())
+    write_bytes(path, csv_bytes(table))
