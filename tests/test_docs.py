@@ -15,9 +15,9 @@ from probe.cli import app
 from probe.runs.study_file import read_study
 
 PAGES = [
-    *sorted(ROOT.glob("*.md")),
-    *sorted(ROOT.glob("docs/**/*.md")),
-    *sorted(ROOT.glob("analysis/*/*.md")),
+    page
+    for pattern in ("*.md", "docs/**/*.md", "analysis/*/*.md", "benchmarks/*.md", "tests/*/*.md")
+    for page in sorted(ROOT.glob(pattern))
 ]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
