@@ -53,3 +53,12 @@ def test_rank_vision_models():
     assert "demonstrator's mean return is 0.97" in " ".join(follow("rank-vision-models.md").split())
     scores = pd.read_csv("analysis/runs.csv").groupby(["kind", "name"])["score"].mean()
     assert scores["representation"].min() > scores["untrained"].max() > scores["random-policy"].item()
+
+
+@pytest.mark.slow
+def test_generalisation():
+    assert "On ahead, the head did not clearly learn" in follow("generalisation.md")
+    runs = pd.read_csv("analysis/runs.csv").query("name == 'nearby'")
+    recoloured = runs.filter(like="recolour").squeeze(axis="columns").dropna()
+    assert recoloured.tolist() == pytest.approx(runs.loc[recoloured.index, "train_score"].tolist())
+    assert recoloured.mean() > 0.5
