@@ -53,7 +53,7 @@ from probe.training.engines.choice import COMPILED
 
 logger = logging.getLogger(__name__)
 _RIVAL_TRIALS = 8
-_TUNING_SHARE = 0.1  # of the time, that a first round of fine-tuning may take unasked
+_TUNING_SHARE = 0.02  # of the time, that a first round of fine-tuning may take unasked
 
 
 def _tuning_is_quick(subject: Subject, seconds: float, device: str) -> bool:
