@@ -89,6 +89,8 @@ def _explained(inquiry: Inquiry, rival: float | None, run: Callable[[Race], Rank
         )
     if inquiry.race.wanted():
         notes["time"] = "The time ran out before every change was settled. Repeat the command to go on."
+    elif not (entry["cause"] or found.remedy):
+        notes["next"] = "More --steps, or a larger --tolerance, may decide it."
     entry["layers"] = [*subject.earlier_layers, entry["layer"]]
     return {"name": subject.arm.label.name, **entry, "warnings": list(subject.arm.doubts), "notes": notes}
 
@@ -111,6 +113,7 @@ def _save(subject: Subject, adapter: Adapter, path: Path) -> None:
     source, layer, agent = subject.source, str(adapter.layer), subject.agent
     origin, trust, model = source.origin, source.options.trust, source.options.model
     paths = [] if not isinstance(origin, Path) else sorted(origin.rglob("*")) if origin.is_dir() else [origin]
+    paths += [Path(f"{origin}.data")] * bool(paths)  # where PyTorch's ONNX export puts the weights
     files = {
         one.relative_to(Path(str(origin)).parent).as_posix(): one.read_bytes()
         for one in paths
@@ -198,7 +201,9 @@ def explain(
     if against and not rivals and against not in BASELINES:
         if not Path(against).exists():
             raise unknown("name to set it against:", against, [*(one.name for one in sources), *BASELINES])
-        rivals = sources_of(against, assume, trust)[:1]
+        rivals = sources_of(against, assume, trust)
+    if len(rivals) > 1:
+        raise ProbeError(f"--against takes one encoder, and {against} stands for {len(rivals):,}.")
     if not sources:
         raise ProbeError(f"{against} is the only encoder, so there is nothing to set against it.")
     if save:
@@ -243,9 +248,8 @@ def explain(
                         alone(rivals[0]) if rivals else alone(subject.source, [against]), seed, run
                     )
                 entry = _explained(inquiry, rival, run)
-                if not (entry["remedy"] or fine_tune) and _tuning_is_quick(
-                    subject, _TUNING_SHARE * 60 * minutes, device
-                ):
+                has_time = not (entry["remedy"] or fine_tune or inquiry.race.wanted())
+                if has_time and _tuning_is_quick(subject, _TUNING_SHARE * 60 * minutes, device):
                     inquiry = Inquiry(subject, True, tolerance, seed)
                     entry = _explained(inquiry, rival, run)
             entries.append(entry | ({"against": {"name": against, "score": rival}} if against else {}))

@@ -54,6 +54,8 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
             with only_results_on_stdout() if arguments.get("as_json") else nullcontext():
                 command(**arguments)
         except SystemExit as stop:
+            if isinstance(stop.__context__, BrokenPipeError):  # as in `probe ... | head`
+                raise
             raise ProbeError(
                 stop.code if isinstance(stop.code, str) else "Your code called sys.exit() before the end."
             ) from stop

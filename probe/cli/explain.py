@@ -60,6 +60,7 @@ def explain(
 ) -> None:
     """Why does an encoder score as it does, and what repairs it? Change one thing at a time, and see."""
     from probe.api.explaining import explain as run_explain
+    from probe.stats.diagnosis import CONDITIONING, INFORMATION, LAYER
 
     found = run_explain(
         options.encoder_paths(paths, model, out),
@@ -98,36 +99,35 @@ def explain(
     stdout.print(found["answer"])
     for entry in found["encoders"]:
         _print_changes(entry)
-    if any(entry["remedy"] for entry in found["encoders"]):
-        stdout.print("\nThe change that is marked * has the score and the gain that it got on fresh seeds.")
-        stdout.print(f"Saved {save}" if save else "Add --save FILE to write the repaired encoder.")
-    elif save:
-        stdout.print(f"\nSaved {save}, with no change.")
+    first, *others = found["encoders"]
+    is_repaired = first["cause"] in (CONDITIONING, LAYER, INFORMATION)
+    if save:
+        stdout.print(f"\nSaved {save}" + ", with no change." * (not is_repaired))
+    elif is_repaired and not others:
+        stdout.print("\nAdd --save FILE to write the repaired encoder.")
 
 
 def _print_changes(entry: dict[str, Any]) -> None:
-    for topic in entry["notes"].keys() - {"cause", "remedy"}:
+    for topic in sorted(entry["notes"].keys() - {"cause", "remedy"}):
         stdout.print(entry["notes"][topic], style="yellow")
     names, closing = list(entry["properties"]), ["gap closed"] * ("against" in entry)
 
-    def properties(of: dict[str, Any]) -> list[str]:
-        return [span([of["properties"].get(name)]) for name in names]
+    def row(name: str, of: dict[str, Any]) -> list[Any]:
+        gain = [span([of["gain"]]), span(of["gain_interval"])] if "gain" in of else ["", ""]
+        closed = ["" if of.get("gap_closed") is None else f"{of['gap_closed']:.0%}" for _ in closing]
+        properties = (span([of["properties"].get(one)]) for one in names)
+        return [name, span([of["score"]]), *gain, *closed, of.get("runs", ""), *properties]
 
-    rows = [["as it is", span([entry["score"]]), "", "", *[""] * len(closing), "", *properties(entry)]]
-    for one in entry["changes"]:
-        closed = ["–" if one["gap_closed"] is None else f"{one['gap_closed']:.0%}" for _ in closing]
-        gain = span([one["score"]]), f"{one['gain']:+.2g}", "{:+.2g} to {:+.2g}".format(*one["gain_interval"])
-        rows.append([one["change"] + " *" * one["confirmed"], *gain, *closed, one["runs"], *properties(one)])
+    rows = [
+        row("as it is", entry),
+        *(row(one["change"], one) for one in entry["changes"] if not one["fresh"]),
+    ]
+    for one in (one for one in entry["changes"] if one["fresh"]):
+        rows.append(row("as it is, on fresh seeds", entry | {"score": entry["fresh_score"]}))
+        rows.append(row(f"{one['change']}, on fresh seeds", one))
     stdout.print()
-    print_table(
-        [
-            entry["name"],
-            "score",
-            "gain",
-            "could be",
-            *closing,
-            "runs",
-            *(name.replace("_", "\n") for name in names),
-        ],
-        rows,
-    )
+    headers = (name.replace("_", "\n") for name in names)
+    print_table([entry["name"], "score", "gain", "could be", *closing, "runs", *headers], rows)
+    if rival := entry.get("against"):
+        no_gap = ", so there is no gap to close" * (rival["score"] <= entry["score"])
+        stdout.print(f"\n{rival['name']} scores {span([rival['score']])}{no_gap}.")

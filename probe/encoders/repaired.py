@@ -47,7 +47,8 @@ class Repaired:
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, name).write_bytes(content)
             origin = Path(folder, next(iter(self.files)).partition("/")[0]) if self.files else self.origin
-            return load(origin, self.assume, self.model, self.example)
+            own = {name: one for name, one in self.assume.items() if name != "statistics"}  # another file
+            return load(origin, own, self.model, self.example)
 
     def agent(self, load: Loader) -> Agent:
         agent = self.original(load)

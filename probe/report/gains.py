@@ -73,10 +73,17 @@ def gains_section(explanation: Explanation, runs: pd.DataFrame) -> Section:
     where = "the maze" if run["experiment"] == MAZE else place_of([run["env"]])
     scope = (
         f"As it is, at its layer {explanation['layer']}, it scores {number(explanation['score'])} in runs of "
-        f"{length_of(run)}. Each change was run on the same tasks and seeds."
+        f"{length_of(run)}. Each gain is over the same tasks and seeds."
     )
+    for one in (one for one in explanation["changes"] if one.get("fresh")):
+        before = number(explanation["fresh_score"])
+        scope += (
+            f" The figures for {one['change']} are from fresh seeds, on which it scores {before} as it is."
+        )
+    if rival := explanation.get("against"):
+        scope += f" {rival['name']} scores {number(rival['score'])}."
     if explanation.get("command"):
-        scope += f" `{explanation['command']}` repeats this."
+        scope += f" It was found by `{explanation['command']}`."
     notes = [*explanation["notes"].values(), *explanation.get("warnings", ())]
     figures: dict[str, tuple[str, Callable[[Explanation], Drawn | str]]] = {
         "explain-gains": ("Gains", gains),

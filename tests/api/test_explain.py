@@ -1,6 +1,7 @@
 """`probe explain` finds faults that were planted, and what it saves is what it ran."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -88,3 +89,35 @@ def test_a_saved_encoder_gives_the_features_that_its_runs_had(locks, tmp_path, f
     for encoder in (saved, lambda observations: module(observations).numpy()):
         (again,) = (one for one in api.transfer(encoder, **asked) if one["kind"] == run["kind"])
         assert again["score"] == pytest.approx(run["score"], rel=1e-6)
+
+
+@pytest.fixture
+def saved(locks, tmp_path):
+    api.explain(planted(tmp_path / "late.pt", "layer"), locks, save=tmp_path / "repaired.pt", **BRIEFLY)
+    return tmp_path / "repaired.pt"
+
+
+def test_a_saved_encoder_takes_no_other_assumption_and_reads_no_other_file(saved):
+    with pytest.raises(api.ProbeError, match="fitted with another activation"):
+        api.load(saved, assume={"activation": "tanh"})
+    features, content = api.load(saved, assume={"activation": "relu"})(OBSERVATIONS), torch.load(saved)
+    content["record"]["assume"]["statistics"] = str(saved.with_name("elsewhere.pkl"))
+    torch.save(content, saved)
+    assert api.load(saved)(OBSERVATIONS).equal(features)
+
+
+def test_an_onnx_encoder_with_its_weights_beside_it_is_explained_and_saved(locks, tmp_path):
+    path, saved, network = tmp_path / "net.onnx", tmp_path / "repaired.pt", torch.nn.Linear(12, 32)
+    tensors = [
+        onnx.helper.make_tensor_value_info(name, 1, ["N", width]) for name, width in [("x", 12), ("y", 32)]
+    ]
+    weights = onnx.numpy_helper.from_array(network.weight.T.numpy(force=True), "w")
+    nodes = [onnx.helper.make_node("MatMul", ["x", "w"], ["y"])]
+    graph = onnx.helper.make_graph(nodes, "net", tensors[:1], tensors[1:], [weights])
+    model = onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)])
+    onnx.save(model, path, save_as_external_data=True, location="net.onnx.data", size_threshold=0)
+    asked = BRIEFLY | {"assume": {"output": "embedding"}}
+    assert api.explain(path, locks, save=saved, tolerance=10, **asked)["encoders"][0]["cause"] == "none"
+    assert api.load(saved)(OBSERVATIONS).numpy() == pytest.approx(
+        OBSERVATIONS @ network.weight.T.numpy(force=True), abs=1e-5
+    )

@@ -182,6 +182,10 @@ def _from_repaired(repaired: Repaired, options: LoadOptions, example: Example | 
     if repaired.model and not (options.model or options.trust):
         raise ProbeError(f"It is built by the code {repaired.model}. If you trust its author, add --trust.")
     agent = replace(repaired, model=options.model or repaired.model).agent(loader(options.trust))
+    if other := [name for name, one in options.assume.items() if one != agent.conventions[name]]:
+        raise ProbeError(
+            f"Its repair was fitted with another {other[0]}. Explain the original again, with that --assume."
+        )
     if example and not takes(agent.network.input_shape, example, agent.conventions):
         raise shape_mismatch(example, f"takes observations of shape {repaired.example.shape}")
     return agent

@@ -103,7 +103,7 @@ class TrainableEncoder(nn.Module):
         self.conventions, self.layer = agent.conventions, layer
         self.scaling = Scaling.fit(encode_all(frozen_features(agent, layer), observations), settings)
         self.features_dim = len(self.scaling.mean)
-        self.network = copy.deepcopy(agent.network)
+        self.network = agent.network if agent.network.module() is None else copy.deepcopy(agent.network)
         self.weights = self.network.module()  # makes them this module's parameters
         if self.weights is None:
             raise ProbeError("Only a PyTorch module can be trained with the head, and this encoder is none.")
