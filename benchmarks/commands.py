@@ -38,8 +38,8 @@ JOBS = [
     (
         "transfer --test",
         "test layouts",
-        8,
-        "transfer rooms/a.pt --env MiniGrid-DoorKey-8x8-v0@0-3 --test MiniGrid-DoorKey-8x8-v0@1-{n} "
+        2,
+        "transfer rooms/a.pt --env MiniGrid-DoorKey-6x6-v0@0 --test MiniGrid-DoorKey-6x6-v0@1-{n} "
         "--assume activation=relu --jobs 1 --steps 2000 --out tested{x}",
     ),
     (
