@@ -17,7 +17,7 @@ def test_choose_an_encoder():
     assert scores["dqn-breakout"] > scores["ppo-asterix"] > scores["random-policy"]
     assert "dqn-breakout" in Path("analysis/report.html").read_text()
 
-    shown = next(block for block in blocks(ROOT / "README.md") if block.language == "console")
+    shown = next(block for block in blocks(ROOT / "README.md") if "$ probe compare" in block.text)
     assert shown.commands[0] in (ROOT / "docs/guides/choose-an-encoder.md").read_text()
     rows = re.findall(r"^(\S.*?) {2,}.* to ", shown.text, re.MULTILINE)
     assert len(rows) == len(scores) and all(row in printed for row in rows)
