@@ -215,7 +215,7 @@ def test_the_published_table_and_the_shipped_record_follow_from_the_populations(
     populations = scored_populations()
     table = predictors_table(populations)
     pd.testing.assert_frame_equal(table, pd.read_csv(FOLDER / "predictors.csv"), atol=0.0011)
-    record = track_record(table, populations).drop(columns="population")
+    record = track_record(table, populations)
     pd.testing.assert_frame_equal(record, pd.read_csv(shipped.PATH)[record.columns], atol=0.0011)
 
 
