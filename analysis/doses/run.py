@@ -52,6 +52,8 @@ def run(work: Path) -> None:
             checkpoint = read_checkpoint(Path(agent["checkpoint"]))
             assert checkpoint
             table, q_values = tabulate(checkpoint.network(), MAZE)
+            if not table.any():  # every unit is dead, so there is nothing to change
+                continue
             for aim, dose in [("none", 0), *((aim, dose) for aim in AIMS for dose in DOSES)]:
                 features = changed(table.astype(float), q_values.max(axis=1), aim, dose) if dose else table
                 features = features.astype(np.float32)
