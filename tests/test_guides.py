@@ -24,6 +24,13 @@ def test_choose_an_encoder():
 
 
 @pytest.mark.slow
+def test_repair_an_encoder():
+    printed = follow("repair-an-encoder.md")
+    assert "Saved repaired.pt" in printed
+    assert float(printed.split()[-1]) > 2  # random actions get 0.4
+
+
+@pytest.mark.slow
 def test_watch_training():
     assert "Of 30 files" in follow("watch-training.md")
     assert Path("analysis/figures/checkpoints.png").exists()

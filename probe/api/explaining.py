@@ -48,11 +48,13 @@ from probe.stats.race import FIRST_TRIALS
 from probe.stats.ranking import Ranking
 from probe.store.atomic import prepare_folder
 from probe.store.text import listed as in_words
+from probe.tasks.names import MAZE_ID
 from probe.tracking import quietly
 from probe.training.engines.choice import COMPILED
 
 logger = logging.getLogger(__name__)
 _RIVAL_TRIALS = 8
+_MAZE_STEPS = 50_000  # half of the usual, as most changes make the features wide, and their runs slow
 _TUNING_SHARE = 0.02  # of the time, that a first round of fine-tuning may take unasked
 
 
@@ -209,6 +211,7 @@ def explain(
     if save:
         _check_savable(sources, Path(save))
     shown = demonstrations(data, policy, demos, trust, episode_cap, observation_key, frame_stack)
+    usual_steps = _MAZE_STEPS if env_id(env) in (None, MAZE_ID) and not learner else None
 
     def alone(source: Source, baselines: Sequence[str] = ()) -> Experiment:
         where: dict[str, Any] = {
@@ -218,7 +221,7 @@ def explain(
             "tests": env_ids(test),
         }
         options, own = (
-            Options(whole("steps", steps, 1), settings or {}, **shown),
+            Options(whole("steps", steps, 1) or usual_steps, settings or {}, **shown),
             Adapter(None if source in rivals else layer),
         )
         experiment = experiment_of(

@@ -33,7 +33,12 @@ def explain(
     layer: Annotated[str | None, Option(metavar="NAME", help="The layer that you use now.")] = None,
     fine_tune: Annotated[bool, Option("--fine-tune", help="Also try fine-tuning, however slow.")] = False,
     steps: Annotated[
-        int | None, Option(metavar="N", help="The length of each run.", show_default="as in `probe compare`")
+        int | None,
+        Option(
+            metavar="N",
+            help="The length of each run.",
+            show_default="50,000 in the maze, or as in `probe compare`",
+        ),
     ] = None,
     tests: options.Tests = None,
     goals: options.Goals = None,

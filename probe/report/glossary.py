@@ -20,6 +20,10 @@ def meaning_of(name: str) -> str:
         from probe.metrics.linear_probe import label_probe
 
         return label_probe(name.removeprefix(_LABEL_PROBE)).meaning
+    if name.startswith("movement:"):
+        from probe.metrics.movement import MEANING  # here, as it needs PyTorch
+
+        return MEANING
     if name == "td_interference":
         from probe.metrics.td_interference import td_interference  # here, as it needs PyTorch
 

@@ -28,6 +28,7 @@ from probe.tasks.goals import Goal
 
 PROPERTIES = ["effective_rank", "orthogonality", "sparsity", "dynamics_awareness"]
 _WIDEST_LAYER, _MOST_LAYERS = 4096, 6
+_CONFIRMING_GOALS = 20  # in the maze, where a gain differs much from goal to goal
 _FRESH_SEEDS = 500_000
 _NO_STATE = ("actions", "rewards", "terminated", "truncated", "returns")
 _READABLE = 0.2  # how much better a probe must do with the raw observation, for a variable to count as lost
@@ -168,6 +169,8 @@ class Inquiry:
         """Of the encoder as it is and with `remedy`, on seeds that had no part in choosing it."""
         assert self.race.ranking
         trials = confirming_trials(self.race.ranking.standings.count(remedy), self._most)
+        if self.subject.experiment.learner is MazeTransfer:
+            trials = max(trials, _CONFIRMING_GOALS)
         adapters = [next(iter(self.adapters.values())), self.adapters[remedy]]
         return self._race(adapters, [], self.race.seed + _FRESH_SEEDS, up_to(trials))
 

@@ -186,3 +186,10 @@ def test_ppos_scratch_starts_with_features_of_the_usual_length(monkeypatch):
     monkeypatch.setattr(PPO, "learn", measure)
     transfer(q_network(0), env="CartPole-v1", learner="ppo", steps=128, fine_tune=True, baselines="scratch")
     assert lengths == pytest.approx([4, 4], rel=1e-3)
+
+
+def test_ppo_fine_tunes_an_encoder_of_images():
+    encoder = torch.nn.Sequential(torch.nn.Conv2d(4, 2, 3), torch.nn.ReLU(), torch.nn.Flatten())
+    (run,) = transfer(encoder, env="MinAtar/Breakout-v1", learner="ppo", steps=128, fine_tune=True)
+    assert run["error"] is None
+    assert run["score"] >= 0

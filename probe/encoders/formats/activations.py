@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from statistics import NormalDist
 
 import numpy as np
-from scipy import stats
 
 from probe.errors import ProbeError
 from probe.networks.conventions import ACTIONS, LOGITS, Q_VALUES, Convention
@@ -46,7 +46,7 @@ def _by_actions(candidates: Candidates, observations: np.ndarray, actions: np.nd
 
     def is_worse(own: np.ndarray) -> bool:
         gaps = own - best
-        is_sure = gaps.mean() > stats.norm.isf(_LEVEL) * gaps.std() / math.sqrt(len(gaps))
+        is_sure = gaps.mean() > -NormalDist().inv_cdf(_LEVEL) * gaps.std() / math.sqrt(len(gaps))
         return bool(is_sure and own.mean() > 1.2 * best.mean())
 
     return [name for name, own in errors.items() if not is_worse(own)]

@@ -117,7 +117,8 @@ class FrozenPpo(HeadRuns):
         self._encode = encode
         with one_thread():
             features = encode_all(encode, known.observations)
-        self.scaling, self._shape = Scaling.fit(features, settings), features.shape[1:]
+        self._shape = features.shape[1:]
+        self.scaling = Scaling.fit(features.reshape(len(features), -1), settings)
 
     def _observe(self, observations: np.ndarray) -> np.ndarray:
         return self.scaling(self._encode(observations))
