@@ -51,7 +51,7 @@ def record(monkeypatch):
 
     def publish(*found, data="random", **given):
         findings = [
-            Finding(metric, data, "Some Game", family, True, 30, low + 0.2, low, low + 0.3, 0.05, 0.07)
+            Finding(metric, data, "Some Game", family, 30, low + 0.2, low, low + 0.3, 0.05, 0.07)
             for metric, family, low in found
         ]
         findings = [one._replace(**given) for one in findings]

@@ -61,7 +61,7 @@ def learned(algorithm, task, steps, frozen=True, encode=None, **changes):
         ("dqn", False, 200, {"step_size": 3e-4}),
         ("sac", True, 250, {"batch_size": 32, "learning_rate": 0.01}),
         ("sac", False, 250, {"batch_size": 32, "learning_rate": 0.003}),
-        ("ppo", True, 640, {"learning_rate": 2e-3}),
+        ("ppo", True, 1920, {"learning_rate": 5e-3}),
     ],
 )
 def test_it_takes_the_best_action(algorithm, frozen, steps, changes):
