@@ -99,7 +99,7 @@ def explanation(
         cause = diagnosis.NO_CAUSE
         answer = (
             f"Keep it as it is. It scores {number(score)}, "
-            f"and no change gains more than {number(found.tolerance)}."
+            f"and no change is likely to gain more than {number(found.tolerance)}."
         )
     else:
         best = max(changes.values(), key=lambda one: one["gain_interval"][1])
