@@ -43,7 +43,7 @@ def test_compare_and_the_quick_study_run_outside_the_checkout(tmp_path, monkeypa
 
     probe = python.with_name("probe")
     assert json.loads(run(probe, "study", "quick", "--json"))["finished"]
-    assert pd.read_csv("analysis/transfer.csv")["auc"].mean() > 5
+    assert pd.read_csv("analysis/runs.csv")["score"].mean() > 5
     assert Path("analysis/report.html").exists()
     found = json.loads(
         run(probe, "compare", ROOT / "examples/encoders", "--env", "MinAtar/Breakout-v1", "--json")
