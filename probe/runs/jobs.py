@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -14,7 +15,7 @@ from typing import NamedTuple
 
 import psutil
 from joblib import cpu_count
-from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor, process_executor
 
 from probe.errors import ProbeError
 from probe.runs.results import Results
@@ -100,6 +101,8 @@ def _follow_parent(parent: int, log_level: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if _HAS_POSIX_SIGNALS:
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Slurm's warning of the time limit
+    # A worker that opens a large encoder has no leak. If it were replaced, the next would open it again.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     started_by = os.getppid()
 
     def watch() -> None:
@@ -113,15 +116,12 @@ def _follow_parent(parent: int, log_level: int) -> None:
 
 def _submit(pool: ProcessPoolExecutor, job: Job) -> Future[Done]:
     """A worker started here inherits the mask, which holds Ctrl-C off until `_follow_parent` ignores it."""
-    future: Future[Done]
     if not _HAS_POSIX_SIGNALS:
-        future = pool.submit(job)
-        return future
+        return pool.submit(job)
     resource_tracker.ensure_running()  # first, as starting it lifts the mask
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
-        future = pool.submit(job)
-        return future
+        return pool.submit(job)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 

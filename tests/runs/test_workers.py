@@ -1,0 +1,20 @@
+"""The processes that do the jobs."""
+
+import os
+import sys
+import time
+
+from probe.runs.jobs import Done, run_pipelines
+
+
+def test_a_worker_that_keeps_a_large_encoder_is_not_replaced():
+    def job():
+        kept = vars(sys).setdefault("kept_by_jobs", [])
+        kept.append(b"x" * 320_000_000 if len(kept) == 1 else None)
+        time.sleep(1.1 if len(kept) == 2 else 0)  # loky looks at its memory once a second
+        return Done(1, (str(os.getpid()),))
+
+    done = []
+    run_pipelines([iter([[job]] * 5)], 2, done.append)
+    pids = [one.messages[0] for one in done]
+    assert len(pids) == 5 and len(set(pids)) <= 2
