@@ -1,15 +1,16 @@
 """Ranking vision models by cloning, beside a plain script of timm, transformers and PyTorch."""
 
+import copy
 import runpy
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+from scipy.stats import sem
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -17,11 +18,12 @@ import probe
 from benchmarks.timing import cpu_seconds
 from probe.cli.output import print_table
 from probe.encoders.formats import LoadOptions, load_agent, vision
+from probe.encoders.formats.vision_libraries import import_torchvision
 from probe.networks.inputs import Example, prepare
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "reach.py"
 RESNET, DINO = "timm:resnet18.a1_in1k", "hf:facebook/dinov2-small"
-SEEDS, EPISODES, EPOCHS, BATCH, TIMED = range(2), 32, 40, 64, 32
+SEEDS, EPISODES, BATCH, PATIENCE, TIMED = range(4), 32, 64, 10, 32
 Encode = Callable[[np.ndarray], Tensor]
 
 
@@ -53,20 +55,32 @@ def plain_encoder(name: str, pretrained: bool = True) -> Encode:
     return encode
 
 
-def plain_return(encode: Encode, features: Tensor, actions: Tensor, env: Any, seed: int) -> float:
-    """Of a head like CortexBench's."""
-    torch.manual_seed(seed)
-    width, total = features.shape[1], 0.0
+def plain_head(features: Tensor, actions: Tensor, held_out: Tensor) -> Callable[[Tensor], Tensor]:
+    """The head of docs/cloning.md, on all of the features and not on their principal components."""
+    learned = (~held_out).nonzero()[:, 0]
+    mean, centre, spread = features[learned].mean(0), actions.mean(0), actions.std(0)
+    factor = 4 / (features[learned] - mean).norm(dim=1).mean()
+    inputs, targets = (features - mean) * factor, (actions - centre) / spread
     head = nn.Sequential(
-        *(nn.BatchNorm1d(width), nn.Linear(width, 256), nn.ReLU()),
-        *(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 2)),
+        nn.Linear(len(mean), 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 2)
     )
-    optimiser = torch.optim.Adam(head.parameters(), 1e-3)
-    for rows in torch.randint(len(features), (EPOCHS * len(features) // BATCH, BATCH)):
-        optimiser.zero_grad()
-        functional.mse_loss(head(features[rows]), actions[rows]).backward()
-        optimiser.step()
-    head.eval().requires_grad_(False)
+    optimiser, losses = torch.optim.Adam(head.parameters(), 1e-3), list[float]()
+    while not losses or len(losses) - np.argmin(losses) <= PATIENCE:
+        for rows in learned[torch.randperm(len(learned))].split(BATCH):
+            optimiser.zero_grad()
+            functional.mse_loss(head(inputs[rows]), targets[rows]).backward()
+            optimiser.step()
+        losses.append(functional.mse_loss(head(inputs[held_out]), targets[held_out]).item())
+        if losses[-1] == min(losses):
+            best = copy.deepcopy(head).requires_grad_(False)
+    return lambda seen: best((seen - mean) * factor) * spread + centre
+
+
+def plain_return(encode: Encode, features: Tensor, data: dict[str, np.ndarray], env: Any, seed: int) -> float:
+    torch.manual_seed(seed)
+    ends = torch.from_numpy(data["terminated"] | data["truncated"]).long()
+    held_out = torch.randperm(int(ends.sum()))[ends.cumsum(0) - ends] % 5 == 0
+    head, total = plain_head(features, torch.from_numpy(data["actions"]).float(), held_out), 0.0
     for episode in range(EPISODES):
         seen, ended, cut = env.reset(seed=1000 + EPISODES * seed + episode)[0], False, False
         while not (ended or cut):
@@ -76,13 +90,12 @@ def plain_return(encode: Encode, features: Tensor, actions: Tensor, env: Any, se
 
 
 def plain_job(data: dict[str, np.ndarray], env: Any, scores: dict[str, list[float]]) -> None:
-    actions = torch.from_numpy(data["actions"]).float()
     for name in (RESNET, DINO):
         features = (encode := plain_encoder(name))(data["observations"])
-        scores[name] = [plain_return(encode, features, actions, env, seed) for seed in SEEDS]
+        scores[name] = [plain_return(encode, features, data, env, seed) for seed in SEEDS]
     for seed in SEEDS:
         features = (encode := plain_encoder(RESNET, pretrained=False))(data["observations"])
-        scores.setdefault("untrained", []).append(plain_return(encode, features, actions, env, seed))
+        scores.setdefault("untrained", []).append(plain_return(encode, features, data, env, seed))
 
 
 def own_job(data: dict[str, np.ndarray], scores: dict[str, list[float]]) -> None:
@@ -104,7 +117,7 @@ def milliseconds(encode: Encode, frames: np.ndarray) -> float:
 
 
 def run() -> None:
-    vision._import_torchvision()
+    import_torchvision()
     example = runpy.run_path(str(EXAMPLE))
     data = example["record"](example["EPISODES"])
     frames, rows = data["observations"][:TIMED], []
@@ -121,8 +134,10 @@ def run() -> None:
     plain, own = dict[str, list[float]](), dict[str, list[float]]()
     ours = cpu_seconds(partial(own_job, data, own))
     theirs = cpu_seconds(partial(plain_job, data, example["Reach"](), plain))
-    returns = [[name, fmean(plain[name]), fmean(own[name])] for name in plain]
-    print_table(["mean return", "plain", "probe"], [*returns, ["(CPU seconds)", theirs, ours]])
+    returns = [
+        [name, *(f"{np.mean(of[name]):.2f} ± {sem(of[name]):.2f}" for of in (plain, own))] for name in plain
+    ]
+    print_table(["mean return", "plain", "probe"], [*returns, ["(CPU seconds)", round(theirs), round(ours)]])
     print(f"\nThe whole job is {theirs / ours:.1f}× as fast.")
 
 

@@ -12,6 +12,7 @@ from PIL import Image
 
 from probe import ProbeError, transfer
 from probe.encoders.formats import LoadOptions, vision
+from probe.encoders.formats.vision_libraries import import_torchvision
 from probe.encoders.sources import Source
 from probe.runs.experiment import Experiment
 from probe.runs.learners import LEARNERS
@@ -24,7 +25,7 @@ RESNET = "resnet18.a1_in1k"
 
 @pytest.fixture(scope="module", autouse=True)
 def _torchvision_imports():
-    vision._import_torchvision()  # these tests import the libraries before probe does
+    import_torchvision()  # these tests import the libraries before probe does
 
 
 def test_timm():

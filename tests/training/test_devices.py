@@ -8,7 +8,8 @@ import torch
 from pretend_device import pretend_device
 from torch import nn
 
-from probe.encoders.formats import LoadOptions, load_agent, vision
+from probe.encoders.formats import LoadOptions, load_agent
+from probe.encoders.formats.vision_libraries import import_torchvision
 from probe.networks.blocks import Part, Parts
 from probe.networks.inputs import Example
 from probe.networks.threads import one_thread
@@ -80,7 +81,7 @@ def test_discrete_observations_are_checked_on_the_gpu():
 
 
 def test_a_vision_model_gives_the_same_features(tmp_path):
-    vision._import_torchvision()
+    import_torchvision()
     import transformers
 
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}

@@ -29,7 +29,8 @@ from probe.encoders.formats.recognising import SavedFile, network_in
 from probe.encoders.formats.saved import check_file, load_saved
 from probe.encoders.formats.sb3_observations import decoded
 from probe.encoders.formats.vec_normalize import use_statistics
-from probe.encoders.formats.vision import is_model_name, load_pretrained
+from probe.encoders.formats.vision import load_pretrained
+from probe.encoders.formats.vision_libraries import is_model_name
 from probe.encoders.formats.weights import Weights
 from probe.encoders.maze_checkpoint import Checkpoint
 from probe.encoders.rainbow_checkpoint import RainbowCheckpoint
