@@ -28,8 +28,8 @@ from probe.tasks.maze import Maze
 from probe.tasks.maze_env import MazeEnv
 from probe.tasks.names import MAZE_ID, with_keys
 from probe.tasks.registry import atari_game, find_task, is_atari, make_env
-from probe.tasks.state_variables import WithStateVariables
 from probe.tasks.task import LONGEST_EPISODE
+from probe.tasks.wrappers import WithStateVariables
 from probe.tracking import track
 
 Policy = Callable[[np.ndarray], Any]

@@ -9,7 +9,7 @@ import gymnasium
 from probe.errors import ProbeError
 from probe.tasks.gymnasium_ids import INSTALL_ATARI, registered, start
 from probe.tasks.names import split_flavour, split_options, with_flavour, with_options
-from probe.tasks.task import Task
+from probe.tasks.task import NamedTask
 
 _STICKINESS = "repeat_action_probability"
 _LIMIT = "max_episode_steps"
@@ -31,10 +31,9 @@ def _flavours(plain_id: str) -> dict[str, list[int]]:
 
 
 @dataclass(frozen=True)
-class AtariGame(Task):
+class AtariGame(NamedTask):
     """`frames` says how screens are prepared. The ID still decides whether actions stick."""
 
-    env_id: str
     frames: str = "deepmind"
     family = "atari"
 
@@ -56,10 +55,6 @@ class AtariGame(Task):
                 raise ProbeError(f"{plain} has no {name} {number}. Valid: {', '.join(map(str, offered))}.")
         unusual = {name: number for name, number in flavour.items() if number != _flavours(plain)[name][0]}
         return cls(with_flavour(plain, **unusual))
-
-    @property
-    def id(self) -> str:
-        return self.env_id
 
     @property
     def is_sticky(self) -> bool:

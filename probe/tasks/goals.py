@@ -66,7 +66,7 @@ class Goal(Task):
 
         return MazeEnv((self.row, self.col), self.maze)
 
-    def table(self) -> TaskTable:
+    def table_or_reason(self) -> TaskTable:
         maze = self.maze
         goal = maze.state_at(self.row, self.col)
         reached = maze.next_state == goal

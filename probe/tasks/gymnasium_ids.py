@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from probe.errors import ProbeError
 from probe.tasks.maze_env import register_maze
 from probe.tasks.names import short_name, split_flavour, split_options
-from probe.tasks.task import Task
+from probe.tasks.task import NamedTask
 from probe.tasks.wrappers import own_arguments, with_array_observations
 
 
@@ -89,8 +89,7 @@ def start(env_id: str, **settings: Any) -> gymnasium.Env:
 
 
 @dataclass(frozen=True)
-class GymnasiumTask(Task):
-    env_id: str
+class GymnasiumTask(NamedTask):
     family = "gymnasium"
 
     @classmethod
@@ -101,10 +100,6 @@ class GymnasiumTask(Task):
         if flavour:
             raise ProbeError(f"{spec.id} has no modes or difficulties. Only Atari games do.")
         return cls(plain)
-
-    @property
-    def id(self) -> str:
-        return self.env_id
 
     def make_env(self) -> gymnasium.Env:
         return start(self.env_id)

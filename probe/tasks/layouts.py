@@ -6,19 +6,19 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import groupby
-from typing import Any, Self
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from probe.errors import ProbeError
 from probe.seeds import parse_seeds
-from probe.tasks.behaviour import responses_from
 from probe.tasks.derived import DerivedTask
 from probe.tasks.goals import Goal
+from probe.tasks.identity import responses_from
 from probe.tasks.minigrid import MiniGridTask, list_layout
-from probe.tasks.minigrid_tables import Views
-from probe.tasks.names import split_layouts, split_options, with_options
+from probe.tasks.minigrid_tables import Listing
+from probe.tasks.names import split_options, with_options
 from probe.tasks.task import Task, TaskTable
 
 MOST_STATES, _MOST_BYTES = 1_000_000, 1 << 29
@@ -64,13 +64,6 @@ class LayoutSet(DerivedTask):
                 return replace(task, layout=numbers[0])
         return cls(task, numbers)
 
-    @classmethod
-    def parse(cls, text: str) -> Self | None:
-        plain, layouts = split_layouts(text)
-        if not layouts or (layouts.isdecimal() and MiniGridTask.parse(text)):
-            return None
-        return cls.of(cls.find(plain), layouts)  # type: ignore[return-value]
-
     def _written(self) -> str:
         """As ranges. The maze writes even one layout so, since its `@3,4` is a goal."""
         spans = [
@@ -95,7 +88,7 @@ class LayoutSet(DerivedTask):
     def make_env(self) -> gymnasium.Env:
         return DrawnLayout(self.task.make_env(), self.layouts, isinstance(self.task, MiniGridTask))
 
-    def listed(self) -> TaskTable | str | None:
+    def table_or_reason(self) -> TaskTable | str | None:
         return _listed(self)
 
 
@@ -103,9 +96,9 @@ class LayoutSet(DerivedTask):
 def _listed(task: LayoutSet) -> TaskTable | str | None:
     if isinstance(task.task, MiniGridTask):
         return _joined(task.task, task.layouts)
-    table = task.task.table()
-    if not table:
-        return task.task.why_no_table()
+    table = task.task.table_or_reason()
+    if not isinstance(table, TaskTable):
+        return table
     if table.probabilities.max(axis=2).min() < 1:
         return "its seeds also fix what happens by chance"
     possible, starts = np.flatnonzero(table.starts), np.zeros(len(table.starts))
@@ -125,9 +118,9 @@ def _joined(room: MiniGridTask, layouts: Sequence[int]) -> TaskTable | str | Non
     for layout, fingerprint in fingerprints(room, layouts).items():
         equal.setdefault(fingerprint, []).append(layout)
     tables: list[TaskTable] = []
-    views: Views = {}
+    listing = Listing()
     for first, *others in equal.values():
-        if isinstance(table := list_layout(replace(room, layout=first), views), str):
+        if isinstance(table := list_layout(replace(room, layout=first), listing), str):
             return table
         tables.append(replace(table, starts=table.starts * (1 + len(others)) / len(layouts)))
         # Judged by those so far, so that a set which is far too large is not listed first.
@@ -136,10 +129,9 @@ def _joined(room: MiniGridTask, layouts: Sequence[int]) -> TaskTable | str | Non
             return "its layouts have too many states together"
         if table.time_limit != tables[0].time_limit:
             return "its layouts differ in their time limits"
-    offsets = np.cumsum([0, *(len(one.starts) for one in tables[:-1])])
-    tables = [replace(one, next_states=one.next_states + by) for one, by in zip(tables, offsets, strict=True)]
-    names = [name for name, value in vars(tables[0]).items() if isinstance(value, np.ndarray)]
-    arrays: dict[str, Any] = {name: np.concatenate([vars(one)[name] for one in tables]) for name in names}
+    arrays: dict[str, Any] = {
+        name: np.concatenate([vars(one)[name] for one in tables]) for name in tables[0].arrays()
+    }
     return replace(tables[0], **arrays)
 
 

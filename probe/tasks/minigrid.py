@@ -14,7 +14,7 @@ from probe.errors import ProbeError, unknown
 from probe.tasks.goals import select_ranks
 from probe.tasks.gymnasium_ids import install_advice, make_registered, registered, users_modules
 from probe.tasks.isolation import Isolated
-from probe.tasks.minigrid_tables import Cell, NoTable, Views, list_states, ranked_cells
+from probe.tasks.minigrid_tables import Cell, Listing, NoTable, list_states, ranked_cells
 from probe.tasks.names import split_options, with_options
 from probe.tasks.task import Task, TaskTable
 from probe.tasks.user_envs import PackageEnv
@@ -208,22 +208,17 @@ class MiniGridTask(Task):
     def make_env(self) -> gymnasium.Env:
         return self._shown(self._room())
 
-    def table(self) -> TaskTable | None:
-        listed = _listed(self)
-        return listed if isinstance(listed, TaskTable) else None
-
-    def why_no_table(self) -> str | None:
-        listed = _listed(self)
-        return listed if isinstance(listed, str) else None
+    def table_or_reason(self) -> TaskTable | str:
+        return _listed(self)
 
 
 @lru_cache(maxsize=16)  # listing takes about as long as a run, and runs take the layouts in turn
 def _listed(task: MiniGridTask) -> TaskTable | str:
-    return list_layout(task, {})
+    return list_layout(task, Listing())
 
 
-def list_layout(task: MiniGridTask, views: Views) -> TaskTable | str:
-    """Its table, or the reason that it has none. The layouts of one room may share their `views`."""
+def list_layout(task: MiniGridTask, listing: Listing) -> TaskTable | str:
+    """Its table, or the reason that it has none."""
     name, options = split_options(task.env_id)
     if task.layout is None:
         return f"each episode may have a new layout ({name}@0 keeps one)"
@@ -232,7 +227,7 @@ def list_layout(task: MiniGridTask, views: Views) -> TaskTable | str:
     room = task._room()
     with closing(task._shown(room)) as shown:
         try:
-            return list_states(room, partial(_seen_through, shown, room), views)
+            return list_states(room, partial(_seen_through, shown, room), listing)
         except NoTable as reason:
             return str(reason)
 

@@ -1,6 +1,7 @@
 """A MiniGrid layout as a table, listed by stepping the real environment, and the ranks of its goals."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
@@ -18,9 +19,10 @@ MOST_GOALS = 700
 _REWARD_DECAY = 0.9  # MiniGrid pays 1 − 0.9 · steps / max_steps for success
 _HEADINGS = ((0, 1), (1, 0), (0, -1), (-1, 0))  # in MiniGrid's order: right, down, left, up
 
+_EMPTY, _WALL, _UNSEEN = (1, 0, 0), (2, 5, 0), (0, 0, 0)  # MiniGrid's codes
+
 Cell = tuple[int, int]  # a row and a column
 State = tuple[Any, ...]
-Views = dict[State, Any]  # observations, by all that can be seen of a state
 
 
 class NoTable(Exception):
@@ -34,7 +36,8 @@ class _Room:
         self.env = env
         self.doors = [thing for thing in env.grid.grid if thing and thing.type == "door"]
         self._grids: dict[tuple[Any, ...], tuple[Any, ...]] = {}
-        self._encoded: dict[tuple[Any, ...], bytes] = {}
+        self._coded: dict[State, tuple[bytes, bytes]] = {}
+        self._sights: dict[State, np.ndarray] = {}
 
     def state(self) -> State:
         env, grid = self.env, tuple(self.env.grid.grid)
@@ -50,18 +53,58 @@ class _Room:
         for door, (is_open, is_locked) in zip(self.doors, doors, strict=True):
             door.is_open, door.is_locked = is_open, is_locked
 
-    def looks(self, state: State) -> State:
+    def _cells(self, state: State) -> tuple[bytes, bytes]:
+        """In the restored `state`, the codes of the cells, and which of them block the view."""
+        grid = state[3]
+        if state[3:] not in self._coded:
+            codes = np.array(
+                [*(thing.encode() if thing else _EMPTY for thing in grid), _WALL, _UNSEEN], np.uint8
+            )
+            opaque = bytes(bool(thing and not thing.see_behind()) for thing in grid)
+            self._coded[state[3:]] = codes.tobytes(), opaque
+        return self._coded[state[3:]]
+
+    def coded(self, state: State) -> State:
         """The restored `state` with codes in place of its things, so that other layouts may have it too."""
-        position, heading, carried, grid, doors = state
-        if (grid, doors) not in self._encoded:
-            self._encoded[grid, doors] = self.env.grid.encode().tobytes()
-        return position, heading, carried and carried.encode(), self._encoded[grid, doors], self.env.mission
+        position, heading, carried = state[:3]
+        return position, heading, carried and carried.encode(), self._cells(state)[0], self.env.mission
+
+    def _sight(self) -> np.ndarray:
+        """The cell that each place of the view shows: −2 outside the room, and −1 if it is hidden."""
+        env, side = self.env, self.env.agent_view_size
+        across, back = np.indices((side, side))[..., None]
+        x, y = (env.agent_pos + (side - 1 - back) * env.dir_vec + (across - side // 2) * env.right_vec).T
+        is_inside = (x >= 0) & (x < env.width) & (y >= 0) & (y < env.height)
+        return np.where(env.gen_obs_grid()[1], np.where(is_inside, y * env.width + x, -2).T, -1)
+
+    def observation(self, state: State) -> dict[str, Any]:
+        """What `gen_obs` gives in the restored `state`. Most states differ only in where a thing lies."""
+        (position, heading, carried), (codes, opaque) = state[:3], self._cells(state)
+        if (position, heading, opaque) not in self._sights:
+            self._sights[position, heading, opaque] = self._sight()
+        image = np.frombuffer(codes, np.uint8).reshape(-1, 3)[self._sights[position, heading, opaque]]
+        image[len(image) // 2, -1] = carried.encode() if carried else _EMPTY
+        return {"image": image, "direction": heading, "mission": self.env.mission}
 
 
-def list_states(env: gymnasium.Env, shown: Callable[[Any], Any], views: Views) -> TaskTable:
-    """Try every action in every state that can be reached. The start is state 0. `env` is left unusable.
+@dataclass
+class Listing:
+    """The tables of a room's layouts so far. Their states are numbered as one series.
 
-    `shown` makes one array of MiniGrid's dict observation. `views` keeps them for the room's other layouts.
+    Attributes:
+        rows: Where the coded states that could be a start are listed. It stays empty for a room with rules
+            of its own, as those may depend on more than the codes.
+    """
+
+    states: int = 0
+    rows: dict[State, tuple[TaskTable, int]] = field(default_factory=dict)
+
+
+def list_states(env: gymnasium.Env, shown: Callable[[Any], Any], listing: Listing) -> TaskTable:
+    """Try every action in every state that can be reached. The start comes first. `env` is left unusable.
+
+    `shown` makes one array of MiniGrid's dict observation. A layout whose start is in `listing` gets one
+    state, which leads to those that are there.
     """
     env.reset(seed=0)
     game: Any = env.unwrapped
@@ -69,7 +112,13 @@ def list_states(env: gymnasium.Env, shown: Callable[[Any], Any], views: Views) -
     if not module.startswith("minigrid.envs.") or "babyai" in module or _has_wrappers(env):
         raise NoTable("its rules may depend on more than its grid")
     room, actions = _Room(game), int(game.action_space.n)
-    observe, game.gen_obs = game.gen_obs, lambda: None  # most of a step's time, and needed once per state
+    if (start := room.coded(room.state())) in listing.rows:
+        table, row = listing.rows[start]
+        arrays: dict[str, Any] = {name: array[[row]] for name, array in table.arrays().items()}
+        arrays["starts"] = np.ones(1)
+        listing.states += 1
+        return replace(table, **arrays)
+    game.gen_obs = lambda: None  # most of a step's time, and needed once per state
     chance = game.np_random.bit_generator.state
     numbers = {room.state(): 0}
     waiting, opened = list(numbers), {0}
@@ -88,21 +137,31 @@ def list_states(env: gymnasium.Env, shown: Callable[[Any], Any], views: Views) -
             raise NoTable("things in it move by chance")
         if len(numbers) > MOST_STATES:
             raise NoTable(f"it has more than {MOST_STATES:,} states")
-    observations = []
-    for state in numbers:
+    observations, may_start = [], {}
+    for state, number in numbers.items():
         room.restore(state)
-        if (looks := room.looks(state)) not in views:
-            views[looks] = shown(observe())
-        observations.append(views[looks])
+        observations.append(shown(room.observation(state)))
+        if state[2] is None and state[4] == waiting[0][4]:  # with empty hands, and the doors as they were
+            may_start[room.coded(state)] = number
     # A state that is only ever reached as an episode ends keeps these values, and is never left.
     next_states = np.repeat(np.arange(len(numbers))[:, None], actions, axis=1)
     rewards, ends = np.zeros(next_states.shape), np.ones(next_states.shape, bool)
     for number, action, *outcome in moves:
         next_states[number, action], rewards[number, action], ends[number, action] = outcome
     starts = np.eye(1, len(numbers))[0]
-    return TaskTable.deterministic(
-        np.array(observations), next_states, rewards, ends, starts, game.max_steps, _REWARD_DECAY
+    table = TaskTable.deterministic(
+        np.array(observations),
+        next_states + listing.states,
+        rewards,
+        ends,
+        starts,
+        game.max_steps,
+        _REWARD_DECAY,
     )
+    listing.states += len(numbers)
+    if type(game).step.__module__ == "minigrid.minigrid_env":
+        listing.rows |= {state: (table, row) for state, row in may_start.items()}
+    return table
 
 
 def _has_wrappers(env: gymnasium.Env) -> bool:

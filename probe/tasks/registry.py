@@ -11,8 +11,8 @@ from probe.tasks.gymnasium_ids import GymnasiumTask
 from probe.tasks.layouts import LayoutSet
 from probe.tasks.minatar import MinAtarGame
 from probe.tasks.minigrid import MiniGridTask
-from probe.tasks.names import with_options
-from probe.tasks.shifts import Shifted
+from probe.tasks.names import split_layouts, split_shift, with_options
+from probe.tasks.shifts import Shift, Shifted
 from probe.tasks.table_file import TableFile
 from probe.tasks.task import Task
 from probe.tasks.toy_text import ToyText
@@ -20,8 +20,6 @@ from probe.tasks.user_envs import EnvFactory, GivenEnv, PackageEnv
 
 # Each is asked in turn. The last four consult Gymnasium, which refuses an ID that it does not know.
 FAMILIES: list[type[Task]] = [
-    Shifted,
-    LayoutSet,
     Goal,
     GivenEnv,
     EnvFactory,
@@ -36,9 +34,16 @@ FAMILIES: list[type[Task]] = [
 
 
 def find_task(text: str, frames: str | None = None) -> Task:
-    """`frames` is how an Atari game's screens are prepared. Other families have no use for it."""
-    task = next(filter(None, (family.parse(with_options(text)) for family in FAMILIES)))
-    return with_frames(task, frames)
+    """The task that an ID names. `frames` is how an Atari game's screens are prepared."""
+    text = with_options(text)
+    unshifted, written = split_shift(text)
+    if written is not None:
+        shift = Shift.parse(written)
+        return Shifted(find_task(unshifted, frames), shift)
+    plain, layouts = split_layouts(text)
+    if layouts and not (layouts.isdecimal() and MiniGridTask.parse(text)):
+        return LayoutSet.of(find_task(plain, frames), layouts)
+    return with_frames(next(filter(None, (family.parse(text) for family in FAMILIES))), frames)
 
 
 def with_frames(task: Task, frames: str | None) -> Task:

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from probe.errors import ProbeError
 from probe.tasks.names import split_options, with_options
-from probe.tasks.task import LONGEST_EPISODE, Task, TaskTable
+from probe.tasks.task import LONGEST_EPISODE, NamedTask, TaskTable
 from probe.tasks.wrappers import own_arguments, with_array_observations
 
 _NEEDED = ("next_states", "rewards", "terminated", "starts")
@@ -116,10 +116,9 @@ def _read_table(path: Path) -> TaskTable:
 
 
 @dataclass(frozen=True)
-class TableFile(Task):
+class TableFile(NamedTask):
     """`digest` is that of the file's bytes."""
 
-    env_id: str
     digest: str
     family = "table"
 
@@ -136,10 +135,6 @@ class TableFile(Task):
             return cls(with_options(str(path), options), hashlib.file_digest(file, "sha256").hexdigest()[:16])
 
     @property
-    def id(self) -> str:
-        return self.env_id
-
-    @property
     def identity(self) -> str:
         return with_options(f"table:{self.digest}", split_options(self.env_id)[1])
 
@@ -147,8 +142,6 @@ class TableFile(Task):
         name, options = split_options(self.env_id)
         return with_array_observations(TableEnv(_read_table(Path(name))), name, options)
 
-    def why_no_table(self) -> str | None:
-        return "its frames are stacked" if "frame_stack" in split_options(self.env_id)[1] else None
-
-    def table(self) -> TaskTable | None:
-        return None if self.why_no_table() else _read_table(Path(split_options(self.env_id)[0]))
+    def table_or_reason(self) -> TaskTable | str:
+        name, options = split_options(self.env_id)
+        return "its frames are stacked" if "frame_stack" in options else _read_table(Path(name))

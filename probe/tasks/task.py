@@ -51,6 +51,10 @@ class TaskTable:
         outcomes = next_states[..., None], rewards[..., None], terminated[..., None]
         return cls(observations, *outcomes, np.ones(outcomes[0].shape), starts, time_limit, reward_decay)
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Those with a row for each state, by name."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
     def highest_return(self) -> float:
         """A bound: the best reward that goes on, at every step, and then the best that ends the episode."""
         rewards = np.where(self.probabilities > 0, self.rewards, 0).clip(min=0)
@@ -68,9 +72,9 @@ class Task(ABC):
     family: ClassVar[str]
 
     @classmethod
-    @abstractmethod
     def parse(cls, text: str) -> Self | None:
         """The task that `text` names, or None if it is of another family. It reads what `id` gives."""
+        return None
 
     @property
     @abstractmethod
@@ -96,10 +100,22 @@ class Task(ABC):
     def make_env(self) -> "gymnasium.Env":
         """A new environment whose observations and actions are each one array. The caller closes it."""
 
-    def table(self) -> TaskTable | None:
-        """The whole task, if it is finite and known."""
+    def table_or_reason(self) -> TaskTable | str | None:
+        """The whole task, or the reason that it cannot be listed, or None if its family never can."""
         return None
 
-    def why_no_table(self) -> str | None:
-        """The reason that `table` gives None, where tasks of its family usually have one."""
-        return None
+    def table(self) -> TaskTable | None:
+        """The whole task, if it is finite and known."""
+        found = self.table_or_reason()
+        return found if isinstance(found, TaskTable) else None
+
+
+@dataclass(frozen=True)
+class NamedTask(Task):
+    """A task that keeps its ID as it is."""
+
+    env_id: str
+
+    @property
+    def id(self) -> str:
+        return self.env_id

@@ -29,17 +29,13 @@ class ToyText(GymnasiumTask):
         """A user's package may register one with a map of its own."""
         return PackageEnv(self.env_id).identity if users_modules(self.env_id) else self.id
 
-    def why_no_table(self) -> str | None:
+    def table_or_reason(self) -> TaskTable | str:
         options = split_options(self.env_id)[1]
         if options.get("fickle_passenger"):
             return "the fickle passenger is not in Taxi's own table"
-        if self.env_id.startswith("FrozenLake") and options.get("map_name", "") is None:
-            return None if options.get("desc") else "its map is drawn at random"
-        return None
-
-    def table(self) -> TaskTable | None:
-        if self.why_no_table():
-            return None
+        has_no_map = options.get("map_name", "") is None and not options.get("desc")
+        if self.env_id.startswith("FrozenLake") and has_no_map:
+            return "its map is drawn at random"
         with self.make_env() as env:
             game: Any = env.unwrapped
             time_limit = (env.spec and env.spec.max_episode_steps) or LONGEST_EPISODE

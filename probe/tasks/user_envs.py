@@ -19,12 +19,11 @@ from gymnasium import registry
 
 from probe.errors import ProbeError
 from probe.store.provenance import digest
-from probe.tasks.behaviour import Behaviour, file_digest, files_read, observe
 from probe.tasks.gymnasium_ids import GymnasiumTask, defining_module, registered, start, users_modules
+from probe.tasks.identity import Behaviour, ObjectCode, file_digest, files_read, module_files, observe
 from probe.tasks.isolation import Isolated, SharedState
 from probe.tasks.names import is_factory, split_flavour, split_options, with_options
-from probe.tasks.object_code import ObjectCode, module_files
-from probe.tasks.task import Task
+from probe.tasks.task import NamedTask
 from probe.tasks.wrappers import own_arguments, with_array_observations
 from probe.user_code import Program, blaming, imported_names, program_files, split_reference
 
@@ -62,18 +61,13 @@ class _Trial(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class UsersEnv(Task):
+class UsersEnv(NamedTask):
     """Its identity is its code, the files that it reads as it is made, and its responses in a short trial.
 
     The trial is made when the identity is first needed, and travels with the task to other processes.
     """
 
-    env_id: str
     family = "user"
-
-    @property
-    def id(self) -> str:
-        return self.env_id
 
     @property
     def name(self) -> str:

@@ -22,8 +22,7 @@ def tasks_of(env: str, layouts: Any = None, goals: Sequence[str] = ()) -> list[T
     task, shift = shift_of(find_task(env))
     homes, tasks = _unshifted(task, layouts, goals)
     for home in homes:
-        reason = (Shifted(home, shift) if shift else home).why_no_table()
-        if reason:
+        if isinstance(reason := (Shifted(home, shift) if shift else home).table_or_reason(), str):
             logger.warning(f"{home.id} runs live, and not from a table, because {reason}.")
     return [Shifted(one, shift) for one in tasks] if shift else tasks
 
@@ -36,16 +35,12 @@ def _unshifted(task: Task, layouts: Any, goals: Sequence[str]) -> tuple[Sequence
         if goals and task.rank:
             raise ProbeError(f"{task.id} names its goal already. Leave that out, or leave out --goals.")
         return [], [*select_goals(task.maze, goals)] if goals else [task]
+    if layouts is None and not goals:
+        return [task], [task]
     if not isinstance(task, MiniGridTask):
-        if layouts is not None or goals:
-            raise ProbeError(f"{task.id} has no layouts or goals. MiniGrid has both, and the maze has goals.")
-        homes: Sequence[Task] = [task]
-        tasks = list(homes)
-    else:
-        if (layouts is not None and task.layout is not None) or (goals and task.goal):
-            raise ProbeError(f"{task.id} names its layout or its goal already. Give each in one place.")
-        numbers = [task.layout] if layouts is None else parse_seeds(layouts)
-        rooms = [replace(task, layout=0 if number is None and goals else number) for number in numbers]
-        homes = rooms
-        tasks = [one for room in rooms for one in room.with_goals(goals)] if goals else list(rooms)
-    return homes, tasks
+        raise ProbeError(f"{task.id} has no layouts or goals. MiniGrid has both, and the maze has goals.")
+    if (layouts is not None and task.layout is not None) or (goals and task.goal):
+        raise ProbeError(f"{task.id} names its layout or its goal already. Give each in one place.")
+    numbers = [task.layout or 0] if layouts is None else parse_seeds(layouts)
+    rooms = [replace(task, layout=number) for number in numbers]
+    return rooms, [one for room in rooms for one in room.with_goals(goals)] if goals else list(rooms)

@@ -1,4 +1,4 @@
-"""The options that every environment takes: parts of a dict observation, and a stack of frames."""
+"""Wrappers for any environment: parts of a dict observation, a stack of frames, and the simulator's state."""
 
 import math
 from collections.abc import Mapping
@@ -137,3 +137,28 @@ def with_array_observations(env: gymnasium.Env, name: str, options: Mapping[str,
     except ProbeError:
         env.close()
         raise
+
+
+def _state_of(simulator: Any) -> dict[str, Any]:
+    """The maze gives its `row` and `col` itself."""
+    if hasattr(simulator, "ale"):
+        return {"ram": simulator.ale.getRAM()}
+    if all(hasattr(simulator, name) for name in ("agent_pos", "agent_dir", "carrying")):  # MiniGrid
+        col, row = map(int, simulator.agent_pos)
+        carrying = simulator.carrying is not None
+        return {"row": row, "col": col, "direction": int(simulator.agent_dir), "carrying": carrying}
+    return {}
+
+
+class WithStateVariables(gymnasium.Wrapper):
+    """Adds to `info` Atari's 128 bytes of RAM, or the place, direction and load of MiniGrid's agent."""
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, _state_of(self.unwrapped) | info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated, truncated, _state_of(self.unwrapped) | info

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from versions import latest
 
+from probe.tasks.layouts import LayoutSet
 from probe.tasks.registry import FAMILIES, find_task
+from probe.tasks.shifts import Shifted
 from probe.tasks.user_envs import GivenEnv
 
 FACTORY = """
@@ -88,7 +90,7 @@ def walk(task, seed, steps):
 
 
 def test_every_family_is_here(named):
-    assert {type(named(text)) for text in TABLES + LIVE} == set(FAMILIES)
+    assert {type(named(text)) for text in TABLES + LIVE} == {*FAMILIES, LayoutSet, Shifted}
 
 
 @pytest.mark.parametrize("text", TABLES + LIVE)

@@ -58,7 +58,7 @@ def test_a_table_matches_minigrid_step_for_step(room):
 def test_a_task_that_runs_live_says_why(monkeypatch, text, reason):
     monkeypatch.setattr(minigrid_tables, "MOST_STATES", 500)
     assert find_task(text).table() is None
-    assert reason in find_task(text).why_no_table()
+    assert reason in find_task(text).table_or_reason()
 
 
 def test_similarity_follows_its_definition_on_the_real_moves():
@@ -130,8 +130,27 @@ def test_a_wrappers_table_shows_what_minigrids_own_wrapper_does(wrapper):
 
 
 @pytest.mark.parametrize("options", ["", "+wrapper=FullyObsWrapper", "+shift=recolour:1"])
-@pytest.mark.parametrize("room", ["DoorKey-5x5", "LavaGapS5"])
-def test_layouts_that_share_their_views_look_as_each_does_alone(room, options):
-    joined = find_task(f"MiniGrid-{room}-v0@0-3{options}").table().observations
-    alone = [find_task(f"MiniGrid-{room}-v0@{layout}{options}").table().observations for layout in range(4)]
-    assert joined.tobytes() == b"".join(dict.fromkeys(one.tobytes() for one in alone))
+@pytest.mark.parametrize("room", ["DoorKey-5x5", "LavaGapS5", "Empty-Random-5x5", "MemoryS7"])
+def test_each_layout_of_a_set_goes_as_it_does_alone(room, options):
+    joined = find_task(f"MiniGrid-{room}-v0@0-3{options}").table()
+    alone = [find_task(f"MiniGrid-{room}-v0@{layout}{options}").table() for layout in range(4)]
+    distinct = {table.observations.tobytes(): table for table in alone}
+    for start, table in zip(np.flatnonzero(joined.starts), distinct.values(), strict=True):
+        same = {0: start}
+        for own in range(len(table.starts)):
+            for name in ("observations", "rewards", "terminated"):
+                assert np.array_equal(getattr(table, name)[own], getattr(joined, name)[same[own]])
+            same |= zip(table.next_states[own].flat, joined.next_states[same[own]].flat, strict=True)
+
+
+def test_more_layouts_of_the_same_walls_take_no_more_steps_to_list(monkeypatch):
+    """The key can be dropped anywhere, so layouts with one wall and door have the same states."""
+    restore, visits = minigrid_tables._Room.restore, []
+    monkeypatch.setattr(minigrid_tables._Room, "restore", lambda *given: visits.append(restore(*given)))
+    few = find_task("MiniGrid-DoorKey-5x5-v0@20-29").table()
+    before = len(visits)
+    many = find_task("MiniGrid-DoorKey-5x5-v0@20-99").table()
+    assert len(visits) == 2 * before > 0
+    assert (
+        len(many.starts) - len(few.starts) == np.count_nonzero(many.starts) - np.count_nonzero(few.starts) > 0
+    )
