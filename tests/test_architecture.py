@@ -1,6 +1,7 @@
 """What docs/architecture.md says of the code is so."""
 
 import ast
+import graphlib
 import importlib.util
 import re
 from pathlib import Path
@@ -21,7 +22,7 @@ def section(title):
     return TEXT.partition(f"## {title}\n")[2].partition("\n## ")[0]
 
 
-def imported_packages(path):
+def imported_names(path):
     """Wherever the import stands, but for those that only type checkers see."""
     tree = ast.parse(path.read_text())
     for node in ast.walk(tree):
@@ -32,7 +33,7 @@ def imported_packages(path):
         if isinstance(node, ast.ImportFrom):
             assert node.level == 0, path
             names = [f"{node.module}.{name}" for name in names]
-        yield from (name.split(".")[1] for name in names if name.startswith("probe."))
+        yield from (name for name in names if name.startswith("probe."))
 
 
 def test_imports_point_down_the_table_of_packages():
@@ -45,10 +46,23 @@ def test_imports_point_down_the_table_of_packages():
         (str(path.relative_to(ROOT)), imported)
         for package in depth
         for path in (ROOT / "probe" / package).rglob("*.py")
-        for imported in imported_packages(path)
+        for imported in (name.split(".")[1] for name in imported_names(path))
         if imported in depth and depth[imported] < depth[package]
     }
     assert upward == set()
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in ROOT.glob("probe/**/*.py")
+    }
+    imports = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imported_names(path)}
+        for module, path in paths.items()
+    }
+    assert "probe.encoders.playing" in imports["probe.encoders.sampling"]  # inside a function
+    graphlib.TopologicalSorter(imports).prepare()  # raises an error that lists a circle
 
 
 def test_every_file_that_it_names_exists():

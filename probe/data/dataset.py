@@ -13,7 +13,7 @@ import numpy as np
 from probe.data.returns import discounted_returns, time_limit_of
 from probe.data.vectorised import count_jumps
 from probe.errors import ProbeError
-from probe.networks.inputs import EXAMPLE_ROWS, Example, check_observations
+from probe.networks.inputs import EXAMPLE_ROWS, Contest, Example, check_observations
 from probe.store.columns import Column, LazyColumn, is_label, starts_of, take
 from probe.store.containers import reading
 from probe.store.provenance import digest
@@ -83,7 +83,7 @@ class Transitions:
         random_policy: Whether the actions are random, if that is known.
         returns: Reads the discounted return after each, (N,), with NaN where that is cut short. It is None
             without whole episodes of rewards.
-        playable_env: The environment, if the user named it. One that a file names is never started.
+        contest: As in an `Example`. An environment that a file names is never started.
     """
 
     source: str
@@ -100,7 +100,7 @@ class Transitions:
     returns: Callable[[], np.ndarray] | None = None
     reading_doubts: Mapping[str, str] = field(default_factory=dict)
     past: Past | None = None
-    playable_env: str | None = None
+    contest: Contest | None = None
     _digests: dict[int, bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
@@ -171,7 +171,7 @@ class Transitions:
         observations = self.read(rows[:: math.ceil(len(rows) / EXAMPLE_ROWS)])
         may_imitate = actions is not None and not (self.random_policy or self.maze)
         demonstrations = self._demonstrations if may_imitate else None
-        return Example(observations, self.action_count, width, self.playable_env, demonstrations)
+        return Example(observations, self.action_count, width, self.contest, demonstrations)
 
     def _demonstrations(self) -> tuple[np.ndarray, np.ndarray]:
         return self.read(self.rows[:_MOST_DEMONSTRATIONS]), self.columns[ACTIONS]()[:_MOST_DEMONSTRATIONS]

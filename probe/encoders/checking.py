@@ -3,23 +3,19 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from scipy import stats
 
-from probe.encoders.playing import Actor, acting, policy_of, returns, spread
+from probe.encoders.playing import Actor, acting, exceeds, finite_returns, policy_of, returns, spread
 from probe.errors import ProbeError
 from probe.networks.conventions import SQUASHES, TANH, UNSQUASHED, Convention
 from probe.networks.network import Agent
 from probe.store.text import listed
 from probe.tasks.registry import atari_game, find_task
-from probe.tracking import track
 
-LEVEL = 0.05
 STICKY = "sticky actions"
 _USUAL_ACTIVATIONS = ("relu", "tanh", "elu", "leakyrelu")
 
@@ -57,20 +53,7 @@ def _alternatives(agent: Agent, env: gymnasium.Env) -> Iterator[tuple[str, Seque
 def _returns(actor: Actor, episodes: int, seed: int, what: str) -> list[float]:
     with acting(actor, finds_activation=False) as (env, agent):
         policy = policy_of(actor, agent, env, seed) if agent else None
-        played = islice(returns(env, policy, 0, seed), episodes)
-        return list(track(played, episodes, f"Playing with {what}"))
-
-
-def exceeds(higher: Sequence[float], lower: Sequence[float], comparisons: int = 1) -> bool:
-    """Welch's test at `LEVEL`, two-sided, with Bonferroni's correction. Constant returns need no test."""
-    gap = np.mean(higher) - np.mean(lower)
-    if gap <= 0 or math.isclose(np.mean(higher), np.mean(lower)):
-        return False
-    if np.ptp(higher) == np.ptp(lower) == 0:
-        return True
-    summaries = [(np.mean(one), np.std(one, ddof=1), len(one)) for one in (higher, lower)]
-    test = stats.ttest_ind_from_stats(*summaries[0], *summaries[1], equal_var=False)
-    return bool(test.pvalue < LEVEL / comparisons)
+        return finite_returns(returns(env, policy, 0, seed), episodes, f"Playing with {what}")
 
 
 def _judge(name: str, trials: list[Trial], at_random: list[float]) -> dict[str, Any]:

@@ -103,14 +103,21 @@ class Encoder(ABC):
 
 
 class NetworkEncoder(Encoder):
-    """Anything that `load_agent` takes."""
+    """Anything that `load_agent` takes. An agent of ours comes as its `checkpoint`, and is not read again."""
 
     _fitted: tuple[Example | None, Agent] | None = None
+
+    def __init__(self, source: Source, checkpoint: Checkpoint | RainbowCheckpoint | None = None) -> None:
+        super().__init__(source)
+        self.checkpoint, self.maze = checkpoint, getattr(checkpoint, "maze", None)
 
     def _load(self, example: Example | None) -> Agent:
         origin = self.source.origin
         assert not isinstance(origin, LabelledFeatures)
-        return origin if isinstance(origin, Agent) else load_agent(origin, self.source.options, example)
+        if isinstance(origin, Agent):
+            return origin
+        with reading(origin) if isinstance(origin, Path) else nullcontext():
+            return load_agent(self.checkpoint or origin, self.source.options, example)
 
     def agent(self, example: Example | None) -> Agent:
         if self._fitted is None or self._fitted[0] is not example:
@@ -153,23 +160,8 @@ class NetworkEncoder(Encoder):
             del features  # before the next layer's are made
 
 
-class _OwnEncoder(NetworkEncoder):
-    """An agent of ours. Its file has been read, and is not read again."""
-
-    checkpoint: Checkpoint | RainbowCheckpoint
-
-    def _load(self, example: Example | None) -> Agent:
-        origin = self.source.origin
-        with reading(origin) if isinstance(origin, Path) else nullcontext():
-            return load_agent(self.checkpoint, self.source.options, example)
-
-
-class MazeEncoder(_OwnEncoder):
+class MazeEncoder(NetworkEncoder):
     checkpoint: Checkpoint
-
-    def __init__(self, source: Source, checkpoint: Checkpoint) -> None:
-        super().__init__(source)
-        self.checkpoint, self.maze = checkpoint, checkpoint.maze
 
     def label(self, fingerprint: str) -> Label:
         spec, training = self.checkpoint.spec, self.checkpoint.training
@@ -198,12 +190,8 @@ class MazeEncoder(_OwnEncoder):
         yield replace(tabled, agent=self.agent(transitions.example), training=checkpoint.training)
 
 
-class RainbowEncoder(_OwnEncoder):
+class RainbowEncoder(NetworkEncoder):
     checkpoint: RainbowCheckpoint
-
-    def __init__(self, source: Source, checkpoint: RainbowCheckpoint) -> None:
-        super().__init__(source)
-        self.checkpoint = checkpoint
 
     def label(self, fingerprint: str) -> Label:
         record = self.checkpoint.record

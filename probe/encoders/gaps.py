@@ -1,6 +1,5 @@
 """How much of its return an agent's own policy loses on test tasks."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -8,9 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from probe.encoders.checking import LEVEL, exceeds
 from probe.encoders.formats import recorded_keys
-from probe.encoders.playing import Actor, acting, finite_returns, play, policy_of, same_episodes
+from probe.encoders.playing import (
+    LEVEL,
+    Actor,
+    acting,
+    exceeds,
+    finite_returns,
+    play,
+    policy_of,
+    same_episodes,
+)
 from probe.tasks.goals import ranked_goals
 from probe.tasks.held_out import SHIFTS, log_trained_layouts, tests_of, without_trained_layouts
 from probe.tasks.names import with_keys
@@ -21,10 +28,11 @@ from probe.tasks.task import Task
 def _gap(trained: Sequence[float], tested: np.ndarray) -> dict[str, Any]:
     """The mean difference of paired episodes, with Student's interval."""
     losses = np.subtract(trained, tested)
-    gap, half = float(losses.mean()), math.nan
+    gap, interval = float(losses.mean()), None
     if len(losses) > 1:
         half = float(stats.t.ppf(1 - LEVEL / 2, len(losses) - 1) * stats.sem(losses))
-    return {"gap": gap, "gap_interval": None if math.isnan(half) else [gap - half, gap + half]}
+        interval = [gap - half, gap + half]
+    return {"gap": gap, "gap_interval": interval}
 
 
 def _held_out(actors: Sequence[Actor], names: Sequence[str]) -> Iterator[dict[str, Task]]:

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from probe.networks.inputs import prepare
-from probe.networks.network import Agent
+from probe.networks.inputs import ShapeMismatch, prepare
+from probe.networks.network import Agent, Shape
 
 
 class EncoderModule(nn.Module):
@@ -27,12 +27,32 @@ class EncoderModule(nn.Module):
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
-    def forward(self, observations: Tensor | np.ndarray) -> Tensor:
-        given, weights = torch.as_tensor(observations), list(self.parameters())
-        inputs = prepare(given.numpy(force=True), self.conventions).to(
-            weights[0].device if weights else "cpu"
-        )
+    def _features(self, observations: np.ndarray) -> Tensor:
+        weights = list(self.parameters())
+        inputs = prepare(observations, self.conventions).to(weights[0].device if weights else "cpu")
         # A traced network gives layers with a gradient only for inputs that ask for one.
         inputs.requires_grad_(torch.is_grad_enabled() and any(one.requires_grad for one in weights))
         features = self._networks[0].run(inputs, [self.layer])[self.layer]
-        return features.reshape(len(inputs), -1).float()
+        width = -1 if inputs.ndim == 4 else self.features_dim  # convolutions take images of other sizes too
+        return features.reshape(len(inputs), width).float()
+
+    def _shapes(self) -> list[Shape]:
+        """Those that one observation may have. An image may have its channels at either end."""
+        shape = () if self.conventions["one-hot"] else self._networks[0].input_shape
+        if len(shape) != 3 or not (layout := self.conventions["layout"]):
+            return [shape]
+        return [shape, (*shape[1:], shape[0]) if layout == "chw" else (shape[2], *shape[:2])]
+
+    def forward(self, observations: Tensor | np.ndarray) -> Tensor:
+        given = torch.as_tensor(observations).numpy(force=True)
+        try:
+            return self._features(given)
+        except Exception as error:  # the shape is judged only now, as some networks take others too
+            if given.ndim and given.shape[1:] in self._shapes():
+                raise
+            wanted = " or ".join(str(("N", *shape)).replace("'", "") for shape in self._shapes())
+            if self.conventions["resize"] or self.conventions["channels"]:
+                wanted += ", after any `resize` and `channels`"
+            raise ShapeMismatch(
+                f"The encoder takes a batch of N observations, of shape {wanted}, and not {given.shape}."
+            ) from error

@@ -2,15 +2,17 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+import scipy
 from gymnasium import spaces
 
 from probe.data.collecting import Step, save_transitions
@@ -31,6 +33,9 @@ from probe.tasks.registry import atari_game, find_task, is_atari, make_env
 from probe.tasks.task import LONGEST_EPISODE
 from probe.tasks.wrappers import WithStateVariables
 from probe.tracking import track
+
+LEVEL = 0.05
+_BRIEF_EPISODES, _BRIEF_STEPS = 8, 500
 
 Policy = Callable[[np.ndarray], Any]
 
@@ -54,24 +59,18 @@ class Actor:
         return str(self.checkpoint or self.options.model or "random")
 
 
-def home_of(path: Path | None, trust: bool) -> tuple[str, Maze | None]:
-    """Where an agent of ours was trained."""
-    if path and (env := rainbow_env(path, trust)):
-        return env, None
-    if path and (checkpoint := read_checkpoint(path)):
-        return MAZE_ID, checkpoint.maze
-    raise ProbeError("Only probe's own agents record their environment. Add --env ID.")
-
-
 def actor_for(
     checkpoint: Path | None, env_id: str | None, options: LoadOptions, epsilon: float, maze: Maze | None
 ) -> Actor:
     """An agent in `env_id`, or else where it was trained."""
     if not (checkpoint or options.model):
         raise ProbeError("Name a checkpoint to play, or a factory with --model FILE.py:FACTORY.")
+    if env_id is None and checkpoint:
+        env_id = rainbow_env(checkpoint, options.trust)
+        if env_id is None and (own := read_checkpoint(checkpoint)):
+            env_id, maze = MAZE_ID, maze or own.maze
     if env_id is None:
-        env_id, own_maze = home_of(checkpoint, options.trust)
-        maze = maze or own_maze
+        raise ProbeError("Only probe's own agents record their environment. Add --env ID.")
     return Actor(env_id, checkpoint, options, epsilon, maze)
 
 
@@ -124,7 +123,7 @@ def env_example(env: gymnasium.Env, env_id: str | None = None) -> Example:
     observations = np.stack([step.observation for step in steps])
     check_observations(observations.shape[1:], observations.dtype)
     width = math.prod(env.action_space.shape) if isinstance(env.action_space, spaces.Box) else None
-    return Example(observations, action_count(env), width, env_id)
+    return Example(observations, action_count(env), width, partial(best_players, env_id) if env_id else None)
 
 
 @contextmanager
@@ -178,10 +177,38 @@ def finite_returns(endless: Iterator[float], episodes: int, doing: str) -> list[
     return scores
 
 
-def brief_returns(env_id: str, agent: Agent | None, episodes: int, longest: int) -> list[float]:
-    """Of a few short episodes, with its likeliest actions or with random ones."""
-    with closing(gymnasium.wrappers.TimeLimit(make_env(env_id), longest)) as env, one_thread():
-        return list(islice(returns(env, Greedy(agent, env) if agent else None, 0, 0), episodes))
+def exceeds(higher: Sequence[float], lower: Sequence[float], comparisons: int = 1) -> bool:
+    """Welch's test at `LEVEL`, two-sided, with Bonferroni's correction. Constant returns need no test."""
+    gap = np.mean(higher) - np.mean(lower)
+    if gap <= 0 or math.isclose(np.mean(higher), np.mean(lower)):
+        return False
+    if np.ptp(higher) == np.ptp(lower) == 0:
+        return True
+    summaries = [(np.mean(one), np.std(one, ddof=1), len(one)) for one in (higher, lower)]
+    test = scipy.stats.ttest_ind_from_stats(*summaries[0], *summaries[1], equal_var=False)
+    return bool(test.pvalue < LEVEL / comparisons)
+
+
+def best_players(env_id: str, agents: Mapping[str, Agent], lead: float) -> tuple[list[str], str]:
+    """Those that gain over half as much as the best one does over random actions, in a few short episodes.
+
+    All are left unless that gain is `lead` standard deviations of the random returns.
+    """
+
+    def played(agent: Agent | None, episodes: int) -> list[float]:
+        with closing(gymnasium.wrappers.TimeLimit(make_env(env_id), _BRIEF_STEPS)) as env, one_thread():
+            return list(islice(returns(env, Greedy(agent, env) if agent else None, 0, 0), episodes))
+
+    try:
+        found = {name: played(agent, _BRIEF_EPISODES) for name, agent in agents.items()}
+    except ProbeError:  # it cannot act there
+        return list(agents), env_id
+    at_random, best = played(None, 2 * _BRIEF_EPISODES), max(found.values(), key=np.mean)
+    gain = np.mean(best) - np.mean(at_random)
+    if not (gain > lead * np.std(at_random) and exceeds(best, at_random, len(found))):
+        return list(agents), env_id
+    behind = [name for name, own in found.items() if np.mean(best) - np.mean(own) >= gain / 2]
+    return [name for name in found if not (name in behind and exceeds(best, found[name]))], env_id
 
 
 def spread(scores: Sequence[float]) -> float | None:

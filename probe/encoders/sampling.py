@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -81,7 +82,7 @@ def sampled(sampling: Sampling) -> Iterator[Transitions | None]:
     elif sampling.env is None or (sampling.env == MAZE_ID and not sampling.policy):
         yield maze_transitions(sampling.maze or thesis_maze()) if sampling.env or sampling.maze else None
     else:
-        from probe.encoders.playing import collect
+        from probe.encoders.playing import best_players, collect
 
         actor = sampling.actor()
         steps = max(sampling.count, min(STEPS_PER_TRANSITION * sampling.count, _MOST_SPARE_STEPS))
@@ -90,11 +91,9 @@ def sampled(sampling: Sampling) -> Iterator[Transitions | None]:
             collect(actor, steps, sampling.seed, path)
             frames = f", {frames} frames" if (frames := actor.options.assume.get("atari")) else ""
             source = f"{sampling.env}{frames}, {actor.policy_name} policy, seed {sampling.seed}"
-            with sampled(Sampling(path, count=sampling.count, seed=sampling.seed)) as transitions:
-                assert transitions is not None
-                yield replace(
-                    transitions, source=source, playable_env=None if sampling.maze else sampling.env
-                )
+            contest = None if sampling.maze else partial(best_players, sampling.env)
+            with open_dataset(path) as dataset:
+                yield replace(dataset.draw(source, sampling.count, sampling.seed), contest=contest)
 
 
 class Sampler(ExitStack):

@@ -1,31 +1,123 @@
-"""Where encoders come from: files, folders of them, factories and live objects."""
+"""Where encoders come from: files, folders that are searched for them, factories and live objects."""
 
 import hashlib
+import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from uuid import UUID, uuid4
 
 from probe.encoders.features import LabelledFeatures
-from probe.encoders.formats import LoadOptions, checkpoint_in, is_model_name
+from probe.encoders.formats import LoadOptions, checkpoint_in, holds_network, is_model_name
+from probe.encoders.formats.keys import natural
 from probe.encoders.formats.own import read_own
 from probe.encoders.labels import Label, names_by_path, specs_apart, without_extension
 from probe.encoders.maze_checkpoint import Checkpoint
 from probe.encoders.rainbow_checkpoint import RainbowCheckpoint
-from probe.encoders.searching import files_in
 from probe.encoders.series import PATTERN, PATTERN_EXAMPLE, PathPattern, TrainingFacts, read_facts
+from probe.errors import ProbeError
 from probe.networks.network import Agent
 from probe.networks.traced import Function
+from probe.store.arrays import open_arrays
+from probe.store.containers import container_of, reading
 from probe.store.text import counted, escaped, listed
 
+logger = logging.getLogger(__name__)
+SUFFIXES = (".pt", ".pth", ".h5", ".npz")
+MOST_SEARCHED = 100_000
+_MOST_GLANCED_AT = 300
+# Libraries save these beside their networks.
+_NOT_NETWORKS: tuple[str, ...] = ("metrics.pth", "optimizer.pt", "target_model.pt", "evaluations.npz")
+_NOT_NETWORKS += ("algorithm_state.pkl", "class_and_ctor_args.pkl", "state.pkl", "replay_buffer.pkl")
+_NOT_SEARCHED = ("site-packages", "__pycache__", "snapshots")
 _MOST_SPECS_LISTED = 8
 _SEEMS_A_SERIES = 5  # files whose paths differ only in their numbers
 _OURS = re.compile(r"-s\d+$")  # as `probe train` names its agents
 Origin = Path | str | Function | LabelledFeatures | Checkpoint | RainbowCheckpoint | Agent | None
+
+
+def _holds_network(path: Path) -> bool:
+    with suppress(ProbeError):
+        return holds_network(path)
+    return False
+
+
+def _holds_encoder(path: Path) -> bool:
+    """By its content, since a tree of logs holds datasets and results too."""
+    try:
+        container = container_of(path)
+        if container not in ("hdf5", "npz"):
+            return holds_network(path)
+        with open_arrays(path) as arrays:
+            return "features" in arrays or bool(read_own(path))
+    except ProbeError as error:
+        if path.suffix in (*SUFFIXES, ".zip"):
+            logger.warning(f"{error} It is left out.")
+        return False
+
+
+def _is_candidate(path: Path) -> bool:
+    return path.name[0] != "." and path.name not in _NOT_NETWORKS and path.is_file()
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Every file below it. Links to folders are followed, each once."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        wanted = [name for name in folders if name[0] != "." and name not in _NOT_SEARCHED]
+        folders[:] = sorted(wanted, key=natural)
+        yield from (Path(parent, name) for name in sorted(files, key=natural))
+
+
+def _below(folder: Path, pattern: PathPattern | None) -> list[Path]:
+    members = list(islice(_walk(folder), MOST_SEARCHED + 1))
+    if len(members) > MOST_SEARCHED:
+        raise ProbeError(f"{folder} holds over {MOST_SEARCHED:,} files. Name a folder further down.")
+    files = [one for one in members if _is_candidate(one) and _holds_encoder(one)]
+    if not (pattern and files):
+        return files
+    others = [one for one in files if not pattern.matches(one)]
+    if len(others) == len(files):
+        raise ProbeError(
+            f"--pattern {pattern.text!r} matches none of the checkpoints in {folder}, such as {others[0]}."
+        )
+    if others:
+        logger.warning(f"Left out {len(others)} file(s) that do not match --pattern, such as {others[0]}.")
+    return list(filter(pattern.matches, files))
+
+
+def files_in(folder: Path, pattern: PathPattern | None = None) -> list[Path]:
+    """The encoders that lie directly in it. If there are none, or with a pattern, all those below it."""
+    with reading(folder):
+        members = [] if pattern else list(filter(_is_candidate, sorted(folder.iterdir())))
+    files = [one for one in members if one.suffix in SUFFIXES or _holds_network(one)]
+    if files:
+        deeper = islice((one for one in _walk(folder) if one.parent != folder), _MOST_GLANCED_AT)
+        example = next((one for one in deeper if _is_candidate(one) and _holds_network(one)), None)
+        if example:
+            logger.info(
+                f"{folder} has checkpoints of its own, so those further down, such as {example}, are left "
+                "out. --pattern '*' takes them too."
+            )
+    elif not pattern:
+        files = sorted(folder.glob(f"{'[0-9a-f]' * 16}/*.pt"))  # a study's, by fingerprint
+    if not (files or pattern) and (checkpoint := checkpoint_in(folder)):
+        return [checkpoint]
+    files = files or _below(folder, pattern)
+    if not files:
+        raise ProbeError(f"{folder} holds no checkpoints or features files. Make some with `probe train`.")
+    return files
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,20 +168,10 @@ class Source:
             return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
     def label(self, fingerprint: str) -> Label:
-        facts = self.facts
-        return Label(
-            self.name,
-            facts.spec or self.name,
-            fingerprint,
-            seed=facts.seed,
-            step=facts.step,
-            path=self.path,
-            stem=self.stem or self.name,
-            recipe=facts.recipe,
-            series=facts.series,
-            family=facts.family,
-            contents=self._contents,
-        ).in_spec(self.spec)
+        facts = {name: value for name, value in vars(self.facts).items() if name != "read_from"}
+        facts |= {"spec": self.facts.spec or self.name, "stem": self.stem or self.name}
+        label = Label(self.name, fingerprint=fingerprint, path=self.path, contents=self._contents, **facts)
+        return label.in_spec(self.spec)
 
 
 def _facts_of(file: Path, pattern: PathPattern | None) -> TrainingFacts:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from probe.networks.inputs import ShapeMismatch
+from probe.networks.inputs import one_hot
 
 LSTM_GATES, GRU_GATES = 4, 3
 
@@ -129,17 +129,10 @@ class Parts(nn.Module):
         features = []
         for part, piece, encoder in zip(self.parts, pieces, self.encoders, strict=True):
             if part.classes:
-                x = _one_hot(piece, part.classes)
+                x = one_hot(piece, part.classes)
             elif part.channels_last:
                 x = piece.unflatten(1, (*part.shape[1:], part.shape[0])).permute(0, 3, 1, 2)
             else:
                 x = piece.unflatten(1, part.shape or (1,))
             features.append(encoder(x / part.divisor).flatten(1))
         return torch.cat(features, dim=1)
-
-
-def _one_hot(values: Tensor, classes: Sequence[int]) -> Tensor:
-    if (values % 1).any() or values.min() < 0 or (values >= values.new_tensor(classes)).any():
-        raise ShapeMismatch(f"The network takes whole numbers from 0 and below {list(classes)}.")
-    columns = zip(values.long().T, classes, strict=True)
-    return torch.cat([functional.one_hot(column, count) for column, count in columns], dim=1).float()

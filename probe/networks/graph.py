@@ -1,10 +1,13 @@
-"""Finding the layers in a graph of operations, so that each can be taken after its activation."""
+"""Networks that are a graph of operations, and finding their layers, each with its activation."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from probe.networks.network import JOINED, OUTPUT
+from torch import Tensor
+
+from probe.networks.network import JOINED, OUTPUT, Network
 from probe.networks.roles import POLICY, SPREAD, VALUE, distinguishing, role
 
 Kind = Literal["weighted", "activation", "pointwise", "norm", "view", "other"]
@@ -64,6 +67,43 @@ class Layers:
     returned: int = 0
     squash: str = ""
     rescaled: bool = False
+
+
+class Computation(NamedTuple):
+    """With `readable`, the digest holds for every input. Otherwise it misses some of what is done."""
+
+    digest: str
+    readable: bool
+
+
+class GraphNetwork(Network):
+    """A network whose `layers` were found by watching or reading its operations.
+
+    Attributes:
+        returns_several: Whether it returns anything beside its output.
+        output_name: The name of its output, if it has one.
+        named_output: What its output is, if it returns a dict that says so.
+        samples: Whether it draws its action, as it was saved.
+        has_masks: Whether it takes a mask of its actions.
+    """
+
+    layers: Layers
+    returns_several: bool
+    output_name = ""
+    named_output: str | None = None
+    samples = has_masks = False
+
+    @abstractmethod
+    def values(self, inputs: Tensor, layers: Mapping[str, tuple[str, ...]]) -> dict[str, Tensor]:
+        """For each of `layers`, the graph's values that it names, joined."""
+
+    @abstractmethod
+    def computation(self, inputs: Tensor) -> Computation:
+        """A digest of its operations."""
+
+    def first_input(self, inputs: Tensor) -> Tensor | None:
+        value = self.layers.first_input
+        return None if value is None else self.values(inputs, {value: (value,)})[value]
 
 
 def _follow(operations: Sequence[Operation]) -> tuple[list[_Layer], dict[str, str]]:

@@ -1,7 +1,7 @@
 """From stored observations to what a network takes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,10 @@ MAX_OBSERVATION = 4_000_000
 _MOST_STACKED = 16
 DIMMEST_PIXELS = 32  # below this peak, an image's values are codes or shares and not 0 to 255
 _MINIGRID_VIEW = (7, 7, 3)
+
+
+# From agents by name, and the lead that counts, to the names of the best players, and where they played.
+Contest = Callable[..., tuple[list[str], str]]
 
 
 class ShapeMismatch(ProbeError):
@@ -42,14 +46,14 @@ class Example:
     """A few of the observations that a network is to be fitted to, and what is known of the actions.
 
     Attributes:
-        env: The environment, if the user named it, so that the network may be played there.
+        contest: Plays networks against each other in the environment, if the user named one.
         demonstrations: Reads many observations with their actions, which may be the network's own.
     """
 
     observations: np.ndarray
     action_count: int | None = None  # of discrete actions
     action_width: int | None = None  # of a continuous action
-    env: str | None = None
+    contest: Contest | None = None
     demonstrations: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
 
     @property
@@ -114,10 +118,14 @@ def _per_channel(name: str, values: list[float], x: Tensor) -> Tensor:
     return torch.tensor(values).view(-1, *[1] * (x.ndim - 2))
 
 
-def _one_hot(x: Tensor, size: int) -> Tensor:
-    if x.numel() != len(x) or (x % 1).any() or x.min() < 0 or x.max() >= size:
-        raise ShapeMismatch(f"The network takes observations that are whole numbers from 0 to {size - 1}.")
-    return functional.one_hot(x.flatten().long(), size).float()
+def one_hot(values: Tensor, classes: Sequence[int]) -> Tensor:
+    """(N, sum of `classes`), from (N, parts) whole numbers that each name one of their part's classes."""
+    fits = values.shape[1] == len(classes) and not (values % 1).any() and values.min() >= 0
+    if not fits or (values >= values.new_tensor(classes)).any():
+        ranges = ", ".join(f"from 0 to {count - 1}" for count in classes)
+        raise ShapeMismatch(f"The network takes observations that are whole numbers {ranges}.")
+    columns = zip(values.long().T, classes, strict=True)
+    return torch.cat([functional.one_hot(column, count) for column, count in columns], dim=1).float()
 
 
 def _padding(x: Tensor, count: int) -> Tensor:
@@ -145,7 +153,7 @@ def prepare(observations: np.ndarray, conventions: Conventions) -> Tensor:
     x = torch.from_numpy(np.array(observations, np.float32))
     layout = conventions["layout"]
     if size := conventions["one-hot"]:
-        x = _one_hot(x, size)
+        x = one_hot(x.reshape(len(x), -1), [size])
     elif x.ndim == 1 or (layout and x.ndim == 3):
         x = x.unsqueeze(1)
     elif x.ndim == 4 and (conventions["stored"] or stored_layout(x.shape[1:])) == "hwc":

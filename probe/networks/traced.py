@@ -14,12 +14,12 @@ from torch.distributions import Categorical, Distribution
 
 from probe.errors import ProbeError
 from probe.networks.agent import seeded
-from probe.networks.graph import Layers, Returned, find_layers
-from probe.networks.identity import Computation, code_identity, computation
+from probe.networks.conventions import FEATURES, Q_VALUES
+from probe.networks.graph import Computation, GraphNetwork, Layers, Returned, find_layers
 from probe.networks.initialising import gain_by_name, redraw
 from probe.networks.inputs import TRIAL_ROWS
-from probe.networks.network import OUTPUT, Network, in_fixed_batches
-from probe.networks.recording import Capture, Recording, tensors_in
+from probe.networks.network import OUTPUT, in_fixed_batches
+from probe.networks.recording import Capture, Recording, code_identity, computation, tensors_in
 from probe.networks.threads import exact_convolutions
 
 Function = Callable[[Tensor], Any]
@@ -122,7 +122,7 @@ def _changed(module: nn.Module, before: Mapping[str, Tensor]) -> dict[str, Tenso
     }
 
 
-class Traced(Network):
+class Traced(GraphNetwork):
     """`inputs` must be a batch that `function` takes. With `fixed`, it takes no other number of rows."""
 
     def __init__(self, function: Function, inputs: Tensor, fixed: bool = False) -> None:
@@ -162,10 +162,10 @@ class Traced(Network):
         if not weights:
             self.layers = Layers(first_input=self.layers.first_input)
         results = _results(arrays, self.layers.returned, len(inputs))
-        self.names_features = FEATURES_KEY in results
-        self.names_q_values = self.names_features and Q_VALUES_KEY in dict(arrays)
+        if FEATURES_KEY in results:
+            self.named_output = Q_VALUES if Q_VALUES_KEY in dict(arrays) else FEATURES
         self.returns_several = len(tensors_in([array for _, array in arrays])) > 1
-        if OUTPUT in self.layers.values and not self.names_features:
+        if OUTPUT in self.layers.values and not self.named_output:
             del results[OUTPUT]
         rows, shapes = len(inputs), dict(recording.shapes)
         # Attention and recurrent layers work with the sequence first.
@@ -179,8 +179,8 @@ class Traced(Network):
         } | {name: tuple(tensor.shape[1:]) for name, tensor in results.items()}
         self._returned = set(results)
         self.default_layer, self.profile = self.layers.default, self.layers.profile
-        if self.names_features or function is not module or POOLED_KEY in dict(arrays):
-            self.choose_default(FEATURES_KEY if self.names_features else OUTPUT)
+        if self.named_output or function is not module or POOLED_KEY in dict(arrays):
+            self.choose_default(FEATURES_KEY if self.named_output else OUTPUT)
 
     def module(self) -> nn.Module | None:
         module = module_of(self.function)
@@ -249,8 +249,7 @@ class Traced(Network):
 
     def first_input(self, inputs: Tensor) -> Tensor | None:
         self._follow_module(inputs)
-        value = self.layers.first_input
-        return None if value is None else self.values(inputs, {value: (value,)})[value]
+        return super().first_input(inputs)
 
     def computation(self, inputs: Tensor) -> Computation:
         """`inputs` may have any number of rows."""

@@ -18,7 +18,7 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from probe.networks.recording import tensors_in
+from probe.networks.recording import VIEWS, tensors_in
 
 log = logging.getLogger(__name__)
 _OPSET, _IR_VERSION = 20, 9
@@ -109,8 +109,6 @@ def _compare(kind: str, x: Any, y: Any) -> _Node:
 
 _COMPARISONS = {"gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual"}
 _SAME_ARGUMENTS = ["Abs", "Exp", "Log", "Mish", "Mul", "Neg", "Pow", "Relu", "Sigmoid", "Sqrt", "Tanh"]
-# These keep the values in their order.
-_RESHAPES = {"view", "unsafe_view", "squeeze", "unsqueeze", "clone", "detach", "alias", "to_copy"}
 # These pick values by their places, so running them on the places shows what they pick.
 _SELECTIONS = {"slice", "select", "split", "split_with_sizes", "unbind", "index", "expand", "repeat", "flip"}
 _SELECTIONS |= {"reflection_pad2d", "replication_pad2d"}
@@ -195,7 +193,7 @@ class _Translator(TorchDispatchMode):
         """A node for each of the first `results`."""
         if results[0].dtype != torch.float32 and name not in _COMPARISONS:
             return []
-        if name in _RESHAPES:
+        if name in VIEWS:
             x, shape = self._argument(args[0]), results[0].shape
             return [x if x.shape == shape else _reshape(x, shape)]
         if name in _SELECTIONS:

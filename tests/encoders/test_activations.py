@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch import nn
 
 from probe import ProbeError
 from probe.encoders.formats import LoadOptions, load_agent
+from probe.encoders.playing import best_players
 from probe.networks.conventions import ACTIVATIONS
 from probe.networks.inputs import Example
 
@@ -127,7 +129,7 @@ def test_play_finds_the_only_activation_that_balances_the_pole(probe, tmp_path):
 
 
 def test_luck_seldom_overrules_the_usual_activation(tmp_path):
-    example, found = Example(VECTORS, 2, env="CartPole-v1"), []
+    example, found = Example(VECTORS, 2, contest=partial(best_players, "CartPole-v1")), []
     for seed in range(20):
         torch.manual_seed(seed)
         barely_trained = {name: 1.1 * one for name, one in mlp(4, 16, 16, 2).state_dict().items()}

@@ -23,7 +23,7 @@ from torch.nn import functional
 from torch.nn.utils import parametrizations, spectral_norm, weight_norm
 
 from probe import ProbeError
-from probe.encoders.searching import files_in
+from probe.encoders.sources import files_in
 
 X = torch.tensor(VECTORS)
 

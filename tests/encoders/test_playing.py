@@ -11,7 +11,7 @@ from stable_baselines3.common import atari_wrappers
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 from versions import latest
 
-from probe.encoders.checking import exceeds
+from probe.encoders.playing import exceeds
 from probe.tasks.registry import find_task, make_env
 
 BREAKOUT = "BreakoutNoFrameskip-v4"

@@ -119,8 +119,8 @@ def test_a_factory_loads_strictly(dueling, tmp_path):
 @pytest.mark.parametrize(
     ("reference", "message"),
     [
-        ("nets.py", "FILE.py:FACTORY"),
-        ("absent.py:make", "absent.py does not exist"),
+        ("nets.py", "as in my_file.py:Name"),
+        ("absent.py:make", "There is no file absent.py"),
         ("nets.py:Duelling", "Did you mean 'Dueling'"),
         ("nets.py:broken", "ZeroDivisionError"),
     ],

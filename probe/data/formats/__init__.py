@@ -6,11 +6,16 @@ from pathlib import Path
 
 from probe.data.collecting import read_collected
 from probe.data.dataset import Dataset, ReadOptions
-from probe.data.formats.d3rlpy import read_d3rlpy
+from probe.data.formats.episodes import (
+    data_file,
+    is_arrow_folder,
+    read_arrow_folder,
+    read_d3rlpy,
+    read_imitation,
+    read_minari,
+    read_robomimic,
+)
 from probe.data.formats.flat import read_flat
-from probe.data.formats.imitation import is_arrow_folder, read_arrow_folder, read_imitation
-from probe.data.formats.minari import data_file, read_minari
-from probe.data.formats.robomimic import read_robomimic
 from probe.errors import ProbeError
 from probe.store.arrays import open_arrays, open_hdf5
 from probe.store.columns import Column

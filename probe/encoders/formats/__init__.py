@@ -11,24 +11,22 @@ from torch import nn
 from probe.encoders.features import NAME_THE_WEIGHTS
 from probe.encoders.formats import d3rlpy, sb3
 from probe.encoders.formats.activations import settle_activation
-from probe.encoders.formats.array_files import read_msgpack, read_npz, read_orbax
+from probe.encoders.formats.assembly import network_in
 from probe.encoders.formats.checks import checked
 from probe.encoders.formats.factory import call_factory, fill
-from probe.encoders.formats.keras_file import read_keras
+from probe.encoders.formats.keras import read_keras
 from probe.encoders.formats.kernels import weights_in
 from probe.encoders.formats.own import own_agent, read_own
 from probe.encoders.formats.pickles import read_inert
-from probe.encoders.formats.program_fitting import fit
 from probe.encoders.formats.programs import (
+    fit,
     load_exported,
     load_onnx,
     load_torchscript,
     python_program,
 )
-from probe.encoders.formats.recognising import SavedFile, network_in
-from probe.encoders.formats.saved import check_file, load_saved
-from probe.encoders.formats.sb3_observations import decoded
-from probe.encoders.formats.vec_normalize import use_statistics
+from probe.encoders.formats.saved import SavedFile, check_file, load_saved, read_msgpack, read_npz, read_orbax
+from probe.encoders.formats.sb3_observations import use_statistics
 from probe.encoders.formats.vision import load_pretrained
 from probe.encoders.formats.vision_libraries import is_model_name
 from probe.encoders.formats.weights import Weights
@@ -152,11 +150,7 @@ def _from_file(path: Path, options: LoadOptions, conventions: Conventions, examp
         if weights.channels_last:  # the factory says what kind of norm each is
             scales = [name for name in weights.tensors if name.endswith(".scale")]
             weights.rename({name: name.removesuffix("scale") + "weight" for name in scales})
-        doubts = {}
-        if zip_settings:
-            doubts = use_statistics(
-                path, zip_settings, decoded(zip_settings["observation_space"]), conventions
-            )
+        doubts = use_statistics(path, zip_settings, conventions) if zip_settings else {}
         return _doubting(_from_factory(options.model, weights, conventions, example), doubts)
     return network_in(weights, SavedFile(path, container, saved, settings), conventions, example)
 

@@ -13,7 +13,6 @@ from probe.networks.inputs import Example
 from probe.networks.network import OUTPUT, Agent
 
 CANDIDATES = ("relu", "tanh", "elu", "silu")
-EPISODES, LONGEST_EPISODE = 8, 500
 _LEVEL = 0.001
 _FEWEST_ACTIONS = 50
 # The winner's lead over random actions, in their returns' standard deviations. A network that has learned
@@ -52,31 +51,6 @@ def _by_actions(candidates: Candidates, observations: np.ndarray, actions: np.nd
     return [name for name, own in errors.items() if not is_worse(own)]
 
 
-def _by_returns(candidates: Candidates, env_id: str, lead: float) -> list[str]:
-    """Those that gain over half as much as the best one does over random actions, if that is much."""
-    from probe.encoders.checking import exceeds
-    from probe.encoders.playing import brief_returns
-
-    try:
-        returns = {
-            name: brief_returns(env_id, one, EPISODES, LONGEST_EPISODE) for name, one in candidates.items()
-        }
-    except ProbeError:  # it cannot act there
-        return list(candidates)
-    at_random, best = (
-        brief_returns(env_id, None, 2 * EPISODES, LONGEST_EPISODE),
-        max(returns.values(), key=np.mean),
-    )
-    gain = np.mean(best) - np.mean(at_random)
-    if not (gain > lead * np.std(at_random) and exceeds(best, at_random, len(returns))):
-        return list(candidates)
-    return [
-        name
-        for name, own in returns.items()
-        if np.mean(best) - np.mean(own) < gain / 2 or not exceeds(best, own)
-    ]
-
-
 def _is_as_drawn(agent: Agent) -> bool:
     """Whether no weight has left the range that PyTorch draws from. It then plays well only by luck."""
     module = agent.network.module()
@@ -92,10 +66,10 @@ def _tested(agent: Agent, load: Callable[[str], Agent], example: Example) -> tup
     if example.demonstrations:
         left = {name: left[name] for name in _by_actions(left, *example.demonstrations())}
         evidence = "it gives the recorded actions best"
-    if example.env and len(left) > 1 and not _is_as_drawn(agent):
+    if example.contest and len(left) > 1 and not _is_as_drawn(agent):
         lead = _LEAD if agent.activation_is_open else _LEAD_OVER_THE_USUAL
-        left = {name: left[name] for name in _by_returns(left, example.env, lead)}
-        evidence = f"it plays far better in {example.env}"
+        best, env_id = example.contest(left, lead)
+        left, evidence = {name: left[name] for name in best}, f"it plays far better in {env_id}"
     return left, evidence
 
 
@@ -105,7 +79,7 @@ def settle_activation(
     """`load` reads the checkpoint again with another activation. Unless `asks`, a guess stands, in doubt."""
     guess, left = agent.conventions["activation"], dict.fromkeys(CANDIDATES, agent)
     can_act = agent.conventions["output"] in (Q_VALUES, LOGITS, ACTIONS)
-    if example and can_act and (example.env or example.demonstrations):
+    if example and can_act and (example.contest or example.demonstrations):
         left, evidence = _tested(agent, load, example)
         if len(left) == 1:
             [(name, winner)] = left.items()

@@ -1,15 +1,36 @@
-"""From a blueprint and its weights to a network: the part that all formats share."""
+"""From weights to an agent, for every container: finding the network among them, and building it.
+
+A library's layout is an entry in `_LAYOUTS` or in `_blueprint`.
+"""
 
 import math
+import re
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import torch
 
+from probe.encoders.formats import (
+    d3rlpy,
+    flax,
+    keras,
+    plain,
+    rl_games,
+    rllib,
+    rsl_rl,
+    sample_factory,
+    sb3,
+    unity,
+)
 from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint, follows
+from probe.encoders.formats.configs import Config, read_activation
 from probe.encoders.formats.input_fitting import fit_input
 from probe.encoders.formats.keys import some
 from probe.encoders.formats.layers import accessories_of, build_layers
+from probe.encoders.formats.layouts import cleanrl, kaixhin, pfrl, tianshou, torch_ac
+from probe.encoders.formats.normalisation import are_declined, use_stored
+from probe.encoders.formats.saved import SavedFile
 from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.chain import Chain, Layer, Readout
@@ -19,6 +40,8 @@ from probe.networks.network import OUTPUT, Agent, fingerprint_of, last_line
 from probe.networks.roles import ADVANTAGE, VALUE
 
 _MOST_ACTIVATIONS = 100_000_000
+_LAYOUTS = (kaixhin, sb3.recognise, tianshou, pfrl, torch_ac, cleanrl)
+_SKRL = re.compile(r"_preprocessor$|\.(log_std_parameter|net_container)\b")
 
 
 def _check_links(weights: Weights, path: list[str]) -> None:
@@ -56,7 +79,10 @@ def _readout(
 
 
 def _structure(network: Chain) -> object:
-    """What tells networks apart beside their weights and conventions. For most there is nothing."""
+    """What tells networks apart beside their weights and conventions, which alone settle a plain chain.
+
+    Stored runs are found by a digest of it, so it cannot change.
+    """
     usual = (*ACTIVATIONS.values(), type(None))
     layers = [module for module in network.modules() if isinstance(module, Layer)]
     if not network.readout.limit and all(
@@ -148,3 +174,78 @@ def assemble(
         activation_is_habit=is_habit,
         activation_is_open=is_habit and blueprint.activation_is_open,
     )
+
+
+def _known_layout(weights: Weights, conventions: Conventions) -> Blueprint | None:
+    """A library's names are not its alone, so a layout that leaves layers over is another's."""
+    for recognise in _LAYOUTS:
+        blueprint = recognise(weights, conventions)
+        if blueprint:
+            left = [name for name in weights.layers() if name not in (*blueprint.layers, *blueprint.unused)]
+            return None if any(f"{name}.weight" in weights.left_over() for name in left) else blueprint
+    return None
+
+
+def _blueprint(
+    weights: Weights, config: Config, conventions: Conventions, example: Example | None
+) -> Blueprint:
+    """The network among weights that have PyTorch's names."""
+    if "policy" in weights.entries and any(
+        _SKRL.search(name) for name in (*weights.entries, *weights.tensors)
+    ):
+        weights.discard([name for name in weights.tensors if not name.startswith("policy.")])
+    weights.unwrap()
+    return (
+        rsl_rl.describe(weights, conventions, example)
+        or rl_games.describe(weights, config, conventions)
+        or sample_factory.describe(weights, config, conventions, example)
+        or rllib.describe(weights, config, conventions, example)
+        or _known_layout(weights, conventions)
+        or plain.describe(weights, conventions, example)
+    )
+
+
+def _use_statistics(
+    weights: Weights, config: Config, conventions: Conventions, example: Example | None
+) -> dict[str, str]:
+    """Standardise observations as the checkpoint and its run's settings say. Returns the doubts."""
+    if sample_factory.is_its(weights):
+        sample_factory.read_scale(config, conventions)
+    setting = config.normalises()
+    doubts = use_stored(weights, conventions, example, setting.value if setting else None)
+    if setting and setting.value and not (conventions["mean"] or are_declined(conventions) or doubts):
+        doubts["mean"] = (
+            f"{setting.source} says {setting.path[-1]}, but the checkpoint has no statistics. "
+            "Give them with --assume mean=... --assume std=..., or use --assume statistics=none"
+        )
+    return doubts
+
+
+def network_in(weights: Weights, file: SavedFile, conventions: Conventions, example: Example | None) -> Agent:
+    """The policy or the Q-network that the weights hold, by its library's layout or else by its shapes."""
+    path, container, saved, settings = file
+    weights.discard_targets()
+    weights.join_noisy_layers()
+    weights.fold_normed_weights()
+    weights.open_memories()
+    blueprint: Blueprint | None
+    if container == "sb3" and settings:
+        doubts = use_stored(weights, conventions, example)
+        blueprint = sb3.describe(weights, settings, path, conventions, example)
+    elif blueprint := unity.describe(weights, conventions):
+        doubts = {}
+    else:
+        config, is_flax = Config(path, saved), weights.channels_last and container != "keras"
+        if is_flax:
+            flax.prepare(weights)
+        doubts = _use_statistics(weights, config, conventions, example)
+        if container == "keras":
+            blueprint = keras.describe(weights, settings or {}, conventions, example)
+        elif is_flax:
+            blueprint = flax.describe(weights, conventions, example)
+        else:
+            blueprint = d3rlpy.describe(weights, settings, conventions, example)
+            blueprint = blueprint or _blueprint(weights, config, conventions, example)
+        read_activation(config, blueprint, weights, conventions)
+    agent = assemble(weights, blueprint, conventions, example)
+    return replace(agent, doubts=agent.doubts | doubts)

@@ -1,13 +1,17 @@
-"""A format's account of its network."""
+"""A format's account of its network, and the steps that several formats take to give one."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from torch import Tensor, nn
 
 from probe.encoders.formats.geometry import Geometry, Pool
-from probe.networks.conventions import Q_VALUES
+from probe.encoders.formats.weights import Weights
+from probe.networks.conventions import ACTIONS, LOGITS, Q_VALUES, UNSQUASHED, Conventions
+from probe.networks.inputs import Example
 from probe.networks.network import Shape, Spread
+from probe.networks.roles import POLICY, VALUE
 
 USE_A_FACTORY = "Describe the network in Python, and pass it with --model FILE.py:FACTORY."
 
@@ -91,3 +95,44 @@ def follows(before: Shape, after: Shape) -> bool:
     if len(before) == len(after):
         return after[1] == before[0]
     return len(before) == 4 and before[0] > 0 and after[1] % before[0] == 0
+
+
+def forked(acting: list[str], value: list[str], stream: str) -> tuple[list[str], dict[str, list[str]]]:
+    """The trunk that two paths share, and the streams that follow. With no `value`, there is only a trunk."""
+    trunk = [name for name in acting if name in value]
+    return (trunk, {stream: acting[len(trunk) :], VALUE: value[len(trunk) :]}) if value else (acting, {})
+
+
+def actor_critic(name: str, weights: Weights, policy: list[str], critic: list[str]) -> Blueprint:
+    """Each list leads from the input to a head. A critic of other inputs, or of several values, is unused."""
+    shapes = [weights.shape(layer) for layer in critic]
+    is_usable = (
+        bool(critic)
+        and shapes[0][1:] == weights.shape(policy[0])[1:]
+        and shapes[-1][0] == 1
+        and all(follows(*pair) for pair in pairwise(shapes))
+    )
+    blueprint = Blueprint(name, *forked(policy, critic if is_usable else [], POLICY), LOGITS, white=None)
+    blueprint.unused = [layer for layer in critic if layer not in blueprint.layers]
+    return blueprint
+
+
+def give_actions(blueprint: Blueprint, spread: Spread | None, conventions: Conventions) -> None:
+    """Its outputs are the means of a Gaussian."""
+    blueprint.output, blueprint.spread = ACTIONS, spread
+    conventions.read("output", ACTIONS)
+    conventions.read("squash", UNSQUASHED)
+
+
+def split_gaussian_head(
+    blueprint: Blueprint, weights: Weights, conventions: Conventions, example: Example | None
+) -> None:
+    """For continuous actions, the head gives their means and then their log standard deviations."""
+    *hidden, head = blueprint.paths[0]
+    width = weights.shape(head)[0]
+    if (example and example.action_width == width / 2) or conventions["output"] == ACTIONS:
+        logs = {role: tensor.chunk(2)[1] for role, tensor in weights.take_layer(head).items()}
+        weights.keep_first_half(head)
+        give_actions(
+            blueprint, Spread(logs["bias"], logs["weight"], hidden[-1]) if hidden else None, conventions
+        )

@@ -98,12 +98,12 @@ class Config:
     """The settings in `saved`, and then those in the files near `path`, the nearest first."""
 
     def __init__(self, path: Path, saved: object) -> None:
-        self._path, self._saved = path, saved
+        self.path, self._saved = path, saved
         self.unreadable: list[str] = []
 
     def _files(self) -> Iterator[Path]:
         is_in_run = True
-        for folder in islice(self._path.absolute().parents, _MOST_LEVELS):
+        for folder in islice(self.path.absolute().parents, _MOST_LEVELS):
             names = _FILES if is_in_run else [".hydra/config.yaml"]
             yield from filter(Path.is_file, (folder / name for name in names))
             is_in_run = is_in_run and bool(_INSIDE_A_RUN.fullmatch(folder.name))

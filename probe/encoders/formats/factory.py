@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 
 from torch import nn
 
@@ -16,24 +15,13 @@ from probe.networks.inputs import Example
 from probe.networks.network import failing_as
 from probe.networks.roles import shared_depth
 from probe.networks.traced import Function, module_of
-from probe.user_code import Program
-
-
-def split_reference(reference: str) -> tuple[Path, str]:
-    file, _, name = reference.rpartition(":")
-    if not file or not name.isidentifier():
-        raise ProbeError(
-            f"--model takes FILE.py:FACTORY, such as nets.py:make_encoder, and not {reference!r}."
-        )
-    if not Path(file).is_file():
-        raise ProbeError(f"{file} does not exist.")
-    return Path(file), name
+from probe.user_code import Program, split_reference
 
 
 def call_factory(reference: str) -> Function:
     """The file may import its neighbours. Whatever it leaves at random is the same on every call."""
     path, name = split_reference(reference)
-    program = Program(path.resolve())
+    program = Program(path)
     with failing_as(f"{reference} failed:"), seeded(0), redirect_stdout(sys.stderr), program:
         network = program.load(name)()
     program.leave_imported()

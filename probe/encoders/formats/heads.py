@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from probe.encoders.formats.accessories import FRONT, find_accessories
-from probe.encoders.formats.blueprint import Blueprint
+from probe.encoders.formats.blueprint import Blueprint, forked
 from probe.encoders.formats.keys import container
-from probe.encoders.formats.outputs import C51_ATOMS, action_sizes, likely_output, output_doubt
+from probe.encoders.formats.layers import FRONT, find_accessories
 from probe.encoders.formats.weights import Weights
 from probe.networks.conventions import (
     ACTIONS,
@@ -14,6 +13,7 @@ from probe.networks.conventions import (
     LOGITS,
     OTHER_HEAD,
     Q_VALUES,
+    STATE_VALUE,
     TANH,
     TANH_SCALED,
     UNSQUASHED,
@@ -23,10 +23,60 @@ from probe.networks.inputs import Example
 from probe.networks.network import Spread
 from probe.networks.roles import ACTION_VALUE, ADVANTAGE, POLICY, SPREAD, VALUE, distinguishing, role, words
 
+C51_ATOMS = 51
+MOST_ACTIONS = 18  # Atari's
+_USUAL_CODES = (8, 16)  # commoner as an encoder's width than as a number of actions
+# What each guess means, and the likeliest alternative.
+_READINGS = {
+    Q_VALUES: ("action values", f"If they are a policy's, use --assume output={LOGITS}"),
+    LOGITS: ("a policy's logits", f"If they are action values, use --assume output={Q_VALUES}"),
+    ACTIONS: ("actions", f"If they are an encoder's, use --assume output={EMBEDDING}"),
+    STATE_VALUE: ("a state's value", f"If it is an action, use --assume output={ACTIONS}"),
+    OTHER_HEAD: (
+        "a head's, so the layer before is measured",
+        f"If they are an encoder's, use --assume output={EMBEDDING}",
+    ),
+    EMBEDDING: (
+        "an autoencoder's code, and measured",
+        f"To measure the layer before, use --assume output={OTHER_HEAD}",
+    ),
+    FEATURES: (
+        "an encoder's features, and measured",
+        f"If they are a head's, use --assume output={OTHER_HEAD} to measure the layer before",
+    ),
+}
 _SUPPORTS = {"support", "supports", "atoms", "z"}
 _BOUNDS = {"action_scale", "action_bias", "max_action", "action_high", "action_low", "act_limit"}
 _HEAD_WORDS = {"q", "qf", "action", "actions", "actor", "policy", "pi", "logits"}
 _BOOKKEEPING = {"alpha", "temp", "temperature", "step", "steps", "count", "epoch"}
+
+
+def action_sizes(example: Example | None) -> tuple[int, int]:
+    """The number of discrete actions, and the width of a continuous one. Each is 0 if it is not known."""
+    return (example.action_count or 0, example.action_width or 0) if example else (0, 0)
+
+
+def likely_output(width: int, example: Example | None, policy: bool = False) -> str:
+    """One number per action is a head, even for another task's actions, and anything wider is features.
+
+    `policy` says that it ends in tanh or softmax, or returns something beside.
+    """
+    count, continuous = action_sizes(example)
+    if width == continuous:
+        return ACTIONS
+    if width == 1:
+        return STATE_VALUE
+    if width == count or (not count and not continuous and width <= MOST_ACTIONS):
+        return (LOGITS if count else ACTIONS) if policy else Q_VALUES
+    has_atoms = width % C51_ATOMS == 0 and width // C51_ATOMS <= MOST_ACTIONS
+    return OTHER_HEAD if has_atoms or (width <= MOST_ACTIONS and width not in _USUAL_CODES) else FEATURES
+
+
+def output_doubt(output: str, width: int, halved: bool = False) -> str:
+    reading, advice = _READINGS[output]
+    if halved:
+        reading = "the means of its actions and then their spreads"
+    return f"its {width:,} output(s) are taken for {reading}, which is a guess. {advice}"
 
 
 class Head(NamedTuple):
@@ -98,13 +148,6 @@ def _has_own_critic(chosen: Head, heads: list[Head], weights: Weights) -> bool:
     return chosen.width > 1 and any(head.width == 1 and not head.shares_trunk(chosen) for head in alike)
 
 
-def _streams(chosen: Head, value: Head | None, stream: str) -> tuple[list[str], dict[str, list[str]]]:
-    if value is None:
-        return chosen.path, {}
-    trunk = [name for name in chosen.path if name in value.path]
-    return trunk, {stream: chosen.path[len(trunk) :], VALUE: value.path[len(trunk) :]}
-
-
 def _is_encoder(chosen: Head, weights: Weights) -> bool:
     """No head is a convolution, or has a norm or a PReLU after it."""
     ends_in_more = any(one.layer == chosen.name and one.place != FRONT for one in find_accessories(weights))
@@ -147,7 +190,7 @@ def describe_head(
         conventions.assume("squash", signs.squash)
         if signs.spread_in_head:
             weights.keep_first_half(chosen.name)
-    trunk, streams = _streams(chosen, value, ADVANTAGE if duels else POLICY)
+    trunk, streams = forked(chosen.path, value.path if value else [], ADVANTAGE if duels else POLICY)
     kind = "a plain chain"
     if any(head.shares_trunk(chosen) for head in heads if head is not chosen):
         kind = "a dueling network" if ADVANTAGE in streams else "a network with several heads"

@@ -5,12 +5,10 @@ import re
 
 from torch import nn
 
-from probe.encoders.formats.accessories import find_accessories
 from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint
-from probe.encoders.formats.heads import Head, describe_head
+from probe.encoders.formats.heads import C51_ATOMS, Head, action_sizes, describe_head
 from probe.encoders.formats.keys import container, some
-from probe.encoders.formats.layers import affine
-from probe.encoders.formats.outputs import C51_ATOMS, action_sizes
+from probe.encoders.formats.layers import affine, find_accessories
 from probe.encoders.formats.weights import Weights
 from probe.encoders.formats.wiring import Wiring, wire
 from probe.errors import ProbeError

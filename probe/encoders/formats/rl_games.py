@@ -1,7 +1,6 @@
 """The actor-critic of rl_games, as Isaac Gym and Isaac Lab train it."""
 
-from probe.encoders.formats.actor_critic import actor_critic, give_actions
-from probe.encoders.formats.blueprint import Blueprint
+from probe.encoders.formats.blueprint import Blueprint, actor_critic, give_actions
 from probe.encoders.formats.configs import Config, activation_named
 from probe.encoders.formats.weights import Weights
 from probe.networks.conventions import LOGITS, SCALED, TANH_SCALED, Conventions

@@ -1,10 +1,8 @@
 """RLlib's default modules, and the fully connected network of its older stack."""
 
 from contextlib import suppress
-from pathlib import Path
 
-from probe.encoders.formats.actor_critic import actor_critic, split_gaussian_head
-from probe.encoders.formats.blueprint import Blueprint
+from probe.encoders.formats.blueprint import Blueprint, actor_critic, split_gaussian_head
 from probe.encoders.formats.configs import Config, known_activation
 from probe.encoders.formats.normalisation import are_declined
 from probe.encoders.formats.weights import Weights
@@ -18,8 +16,8 @@ _FILTERS = "env_runner/env_to_module_connector/state.pkl"
 _MOST_FILTER_BYTES = 1 << 24
 
 
-def _is_filtered(path: Path, config: Config) -> bool:
-    for folder in path.absolute().parents[:5]:
+def _is_filtered(config: Config) -> bool:
+    for folder in config.path.absolute().parents[:5]:
         with suppress(OSError), (folder / _FILTERS).open("rb") as file:
             return b"MeanStdFilter" in file.read(_MOST_FILTER_BYTES)
     return bool(config.get("observation_filter", "NoFilter") != "NoFilter")
@@ -45,7 +43,7 @@ def _blueprint(weights: Weights) -> Blueprint | None:
 
 
 def describe(
-    weights: Weights, path: Path, config: Config, conventions: Conventions, example: Example | None
+    weights: Weights, config: Config, conventions: Conventions, example: Example | None
 ) -> Blueprint | None:
     blueprint = _blueprint(weights)
     if blueprint is None:
@@ -69,7 +67,7 @@ def describe(
             is_sac = blueprint.layers[0].startswith("pi_encoder")
             conventions.assume("squash", TANH_SCALED if is_sac else SCALED)
         split_gaussian_head(blueprint, weights, conventions, example)
-    if _is_filtered(path, config) and not (are_declined(conventions) or conventions["mean"]):
+    if _is_filtered(config) and not (are_declined(conventions) or conventions["mean"]):
         blueprint.doubts["mean"] = (
             "it was trained under RLlib's MeanStdFilter, whose statistics are not read. Give them with "
             "--assume mean=... --assume std=..."

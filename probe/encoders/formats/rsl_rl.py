@@ -1,9 +1,9 @@
 """rsl_rl's policies, as Isaac Lab and legged_gym train them: one module up to release 3, and two from 4."""
 
-from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint
+from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint, give_actions
 from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
-from probe.networks.conventions import ACTIONS, TANH_SCALED, UNSQUASHED, Conventions
+from probe.networks.conventions import TANH_SCALED, Conventions
 from probe.networks.inputs import Example
 from probe.networks.network import Spread
 
@@ -31,28 +31,24 @@ def describe(weights: Weights, conventions: Conventions, example: Example | None
     if any("actor" in name or "student" in name for name in others):
         raise ProbeError(f"Its rsl_rl policy is more than a memory and linear layers. {USE_A_FACTORY}")
     loose = [name for name in weights.tensors if not weights.owner(name)]
-    has_spread = any(name.endswith(("std", "std_param")) for name in loose)
+    spreads = [name for name in loose if name.endswith(("std", "std_param"))]
     squashes = any(name.endswith("range_scale") for name in loose)
     logs = [
         weights.take(name) if "log" in name.rpartition(".")[2] else weights.take(name).abs().log()
-        for name in loose
-        if name.endswith(("std", "std_param")) and "critic" not in name and "teacher" not in name
+        for name in spreads
+        if "critic" not in name and "teacher" not in name
     ]
-    weights.discard(
-        [name for name in loose if name.endswith(("std", "std_param")) or ".distribution." in name]
-    )
-    blueprint = Blueprint("rsl_rl", trunk, output=ACTIONS, unused=others, activation="elu")
-    blueprint.spread = Spread(logs[0]) if len(logs) == 1 else None
+    weights.discard([name for name in loose if name in spreads or ".distribution." in name])
+    blueprint = Blueprint("rsl_rl", trunk, unused=others, activation="elu")
     width = weights.shape(trunk[-1])[0]
-    if not has_spread and width % 2 == 0 and not (example and example.action_width == width):
+    if not spreads and width % 2 == 0 and not (example and example.action_width == width):
         weights.keep_first_half(trunk[-1])
         if not squashes:
             blueprint.doubts["output"] = (
                 f"its {width} outputs are taken for the means of its actions and then their spreads. "
                 "That is wrong for a Beta distribution, which needs --model"
             )
-    conventions.read("output", ACTIONS)
     if squashes:
         conventions.assume("squash", TANH_SCALED)
-    conventions.read("squash", UNSQUASHED)
+    give_actions(blueprint, Spread(logs[0]) if len(logs) == 1 else None, conventions)
     return blueprint

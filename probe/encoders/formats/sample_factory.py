@@ -1,7 +1,6 @@
 """The default actor-critic of Sample Factory 2, for one array of observations."""
 
-from probe.encoders.formats.actor_critic import actor_critic, give_actions, split_gaussian_head
-from probe.encoders.formats.blueprint import Blueprint
+from probe.encoders.formats.blueprint import Blueprint, actor_critic, give_actions, split_gaussian_head
 from probe.encoders.formats.configs import Config, known_activation
 from probe.encoders.formats.weights import Weights
 from probe.networks.conventions import Conventions

@@ -12,8 +12,13 @@ import torch
 from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint
 from probe.encoders.formats.keys import container
 from probe.encoders.formats.saved import check_file, load_pickled
-from probe.encoders.formats.sb3_observations import NATURE_STRIDES, decoded, kind_of, read_observations
-from probe.encoders.formats.vec_normalize import use_statistics
+from probe.encoders.formats.sb3_observations import (
+    NATURE_STRIDES,
+    decoded,
+    kind_of,
+    read_observations,
+    use_statistics,
+)
 from probe.encoders.formats.weights import Weights
 from probe.encoders.formats.wiring import wire
 from probe.errors import ProbeError
@@ -260,5 +265,5 @@ def describe(
     _read_actions(blueprint, settings, conventions)
     if "gamma" in settings:
         conventions.read("gamma", float(settings["gamma"]))
-    blueprint.doubts |= use_statistics(path, settings, space, conventions)
+    blueprint.doubts |= use_statistics(path, settings, conventions)
     return blueprint
