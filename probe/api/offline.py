@@ -34,6 +34,8 @@ from probe.training.engines.choice import COMPILED
 
 _OFFLINE_NAMES = [one.name for one in OFFLINE_METRICS]
 NAMES = list(dict.fromkeys([*_OFFLINE_NAMES, "value_fit", "effective_rank"]))
+# The populations of the record that had no part in choosing these metrics.
+_HELD_OUT = ("the second maze study", "Atari Boxing")
 
 
 def default_count(sources: Sequence[Source], sampling: Sampling) -> int:
@@ -163,25 +165,19 @@ def _answer(ranking: Sequence[Result], metric: str | None) -> tuple[str | None, 
     return None, f"By {metric}, {leader} leads, but not clearly. More --transitions may decide it."
 
 
-def _next_step(sources: Sequence[Source], sampling: Sampling, layer: str | None) -> Result:
+def _next_step(sources: Sequence[Source], sampling: Sampling, layer: str | None) -> tuple[float | None, str]:
     """The CPU time of a first round of real runs, from a short timing, and a sentence that gives it."""
     advice = "Decide with real runs: `probe compare` without --offline"
     if sampling.data:
-        return {"first_round_seconds": None, "next": f"{advice}, and with --env in place of --data."}
+        return None, f"{advice}, and with --env in place of --data."
     try:
         experiment = experiment_of(sources, sampling.env, maze=sampling.maze, adapters=[Adapter(layer)])
         with folder_or_scratch(None) as folder:
             runs = Race([for_racing(experiment)]).next_round(Results(folder))
         seconds = Workload(RunSet(runs)).seconds(COMPILED)
     except ProbeError as error:
-        return {
-            "first_round_seconds": None,
-            "next": f"Real runs would decide it, but cannot be made: {error}",
-        }
-    return {
-        "first_round_seconds": seconds,
-        "next": f"{advice}. Its first round takes about {duration(seconds)} of one core.",
-    }
+        return None, f"Real runs would decide it, but cannot be made: {error}"
+    return seconds, f"{advice}. Its first round takes about {duration(seconds)} of one core."
 
 
 def rank_offline(
@@ -223,21 +219,22 @@ def rank_offline(
         notes["collapsed"] = f"The features of {collapsed} are the same for every state."
     if all(one.kind != UNTRAINED for one in contenders):
         notes[UNTRAINED] = f"There is no untrained baseline: it {first.notes[UNTRAINED]}."
-    found: Result = {
+    with each_doubt_once(said):
+        seconds, next_step = _next_step(sources, sampling, layer)
+    return {
         "best": best,
         "answer": answer,
         "runs": 0,
         "unit": "encoder",
         "meaning": meaning,
         "level": 1 - ALPHA,
-    }
-    found |= {
         "metric": rank_by,
         "metrics": metrics,
         "missing": list(missing),
         "ranking": ranking,
         "notes": notes,
+        "chance": {name: details["chance"] for one in varied for name, details in one.details.items()},
+        "record": [one._asdict() | {"held_out": one.population.startswith(_HELD_OUT)} for one in record],
+        "first_round_seconds": seconds,
+        "next": next_step,
     }
-    found["chance"] = {name: details["chance"] for one in varied for name, details in one.details.items()}
-    with each_doubt_once(said):
-        return found | {"record": [one._asdict() for one in record]} | _next_step(sources, sampling, layer)

@@ -187,3 +187,11 @@ def test_the_command_ranks_on_a_dataset_and_keeps_the_metrics(probe):
     assert probe(*command).refused("data", "offline")
     assert probe(*command, "--offline", "--steps", 100).refused("steps", "offline")
     assert probe(*command, "--offline", "--rank-by", "state_prob").refused("state_probe")
+
+
+def test_the_record_says_which_populations_were_held_out():
+    record = compare(ROOT / "checkpoints", offline=True, rank_by="value_fit")["record"]
+    assert {one["population"]: one["held_out"] for one in record} == {
+        "the first maze study": False,
+        "the second maze study": True,
+    }
