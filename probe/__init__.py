@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from probe.api.comparing import compare as compare
     from probe.api.explaining import explain as explain
     from probe.api.explaining import load as load
+    from probe.api.goals import tasks as tasks
     from probe.api.measuring import measure as measure
     from probe.api.studies import merge as merge
     from probe.api.studies import study as study

@@ -5,14 +5,17 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
 
-from probe.api.arguments import whole
-from probe.api.measuring import drawn_once, measure
+from probe.api.arguments import sources_of, whole
+from probe.api.measuring import measure, sampling_of
 from probe.api.views import Measurements
 from probe.data.formats.sb3_buffer import is_sb3_buffer
+from probe.encoders.encoder import open_encoder
+from probe.encoders.sampling import Sampler
 from probe.report.glossary import is_property
 from probe.tracking import each_doubt_once
 
 __all__ = ["LogProperties"]
+_OF_THE_DRAW = ("count", "seed", "episode_cap", "observation_key", "frame_stack")
 
 
 class LogProperties(BaseCallback):
@@ -42,7 +45,10 @@ class LogProperties(BaseCallback):
         if is_sb3_buffer(self._given):
             self._transitions, self._due = self._given, self.model.num_timesteps + self._every
             return
-        self._transitions = self._open.enter_context(drawn_once(self.model, self._given, self._options))
+        (source,) = sources_of(self.model, self._options.get("assume"), trust=False)
+        drawing = {name: value for name, value in self._options.items() if name in _OF_THE_DRAW}
+        sampler = self._open.enter_context(Sampler(sampling_of(self._given, **drawing)))
+        self._transitions = sampler.transitions_for(open_encoder(source))
         self._record()
 
     def _on_step(self) -> bool:

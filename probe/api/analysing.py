@@ -155,9 +155,11 @@ def _learner_settings(folder: Path) -> dict[str, dict[str, Any]]:
     return {one.setup: one.details.get("settings", {}) for one in Results(folder).examples().values()}
 
 
-def _columns(target: str | None, group: str | None, within: str | None, properties: Sequence[str]) -> Columns:
+def _columns(
+    target: str | None, group: str | None, within: str | None, properties: Sequence[str] | None
+) -> Columns:
     target, group, within = (name and column_key(name) for name in (target, group, within))
-    names = [properties] if isinstance(properties, str) else properties
+    names = [properties] if isinstance(properties, str) else properties or ()
     return Columns(target, group, within, list(map(column_key, names)))
 
 

@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from torch import Tensor
 
+from probe.data.dataset import ReadOptions
 from probe.encoders.adapter import Adapter
 from probe.encoders.features import ARRAYS, features_in
 from probe.encoders.formats import LoadOptions
@@ -95,6 +96,14 @@ def path_of(file: File | None) -> Path | None:
 
 def maze_in(file: File | None) -> Maze | None:
     return load_maze(Path(file)) if file else None
+
+
+def read_options(
+    episode_cap: int | None, observation_key: str | None, frame_stack: int | None
+) -> ReadOptions:
+    return ReadOptions(
+        whole("episode_cap", episode_cap, 0), observation_key, whole("frame_stack", frame_stack, 1)
+    )
 
 
 def load_options(assume: Mapping[str, object] | None, trust: bool, model: str | None = None) -> LoadOptions:

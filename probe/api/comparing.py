@@ -1,46 +1,31 @@
 """`probe.compare`."""
 
 import time
-from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
-from probe.api.arguments import (
-    Array,
-    Encoders,
-    File,
-    Names,
-    Seeds,
-    adapters_of,
-    env_ids,
-    folder_or_scratch,
-    listed,
-    maze_in,
-    path_of,
-    positive,
-    refuse_unused,
-    sources_of,
-    whole,
-)
-from probe.api.cloning import demonstrations
+from probe.api import arguments
+from probe.api.arguments import Encoders, Names, positive, refuse_unused, whole
+from probe.api.keywords import with_keywords
 from probe.api.measuring import sampling_of
 from probe.api.offline import default_count, rank_offline
+from probe.api.run_options import RunOptions
 from probe.api.running import keep_answer, run_race
 from probe.api.views import Comparison
 from probe.constants import COMPARING_MINUTES, ENCODER_KIND, TRANSFER_STEPS
 from probe.errors import ProbeError
 from probe.report.verdict import Verdict
-from probe.runs.experiment import experiment_of
-from probe.runs.learner import Options
 from probe.runs.learners.maze_transfer import MazeTransfer
 from probe.runs.race import Race, for_racing
 from probe.runs.results import Results
 from probe.stats import published_specs
 from probe.tasks.goals import select_goals
 from probe.tasks.maze import thesis_maze
-from probe.training.engines.choice import COMPILED
 from probe.training.spec import one_of
 
 _LARGEST_SEED = 1_000_000
+_OF_RUNS = ("steps", "goals", "test", "demos", "learner", "settings")
+_OF_TRANSITIONS = ("maze", "policy", "episode_cap", "observation_key", "frame_stack")
 
 
 def _checked(race: Race) -> Race:
@@ -67,6 +52,7 @@ def _checked(race: Race) -> Race:
     return replace(race, experiments=[alike], by_spec=race.by_spec is not False, rule=lambda _: {})
 
 
+@with_keywords(RunOptions)
 def compare(
     encoders: Encoders,
     env: object = None,
@@ -78,30 +64,11 @@ def compare(
     layer: Names | None = None,
     fine_tune: bool = False,
     baselines: Names | None = None,
-    steps: int | None = None,
-    goals: Names = (),
-    layouts: Seeds | None = None,
-    test: object = None,
-    learner: str | None = None,
-    settings: Mapping[str, object] | None = None,
-    maze: File | None = None,
     offline: bool = False,
     rank_by: str | None = None,
-    data: File | Mapping[str, Array] | None = None,
     count: int | None = None,
-    policy: File | None = None,
-    demos: Seeds | None = None,
-    episode_cap: int | None = None,
-    observation_key: str | None = None,
-    frame_stack: int | None = None,
-    assume: Mapping[str, object] | None = None,
-    model: Names | None = None,
-    pattern: str | None = None,
-    trust: bool = False,
     seed: int = 0,
-    jobs: int | None = 1,
-    device: str = COMPILED,
-    out: File | None = None,
+    **shared: Any,
 ) -> Comparison:
     """Rank encoders by a race of real runs, and say which to use.
 
@@ -128,65 +95,37 @@ def compare(
 
     The other keywords are the options of `probe compare`.
     """
-    started, steps, seed = time.monotonic(), whole("steps", steps, 1), whole("seed", seed, 0)
+    started, options, seed = time.monotonic(), RunOptions(**shared), whole("seed", seed, 0)
     positive("tolerance", tolerance)
     positive("minutes", minutes)
     if seed > _LARGEST_SEED:
         raise ProbeError(f"`seed` can be at most {_LARGEST_SEED:,}.")
-    sources, adapters = sources_of(encoders, assume, trust, model, pattern), adapters_of(layer, fine_tune)
-    envs: list[str | None] = [*env_ids(env)] or [None]
-    drawing = {
-        "policy": policy,
-        "episode_cap": episode_cap,
-        "observation_key": observation_key,
-        "frame_stack": frame_stack,
-    }
+    sources, adapters = options.sources(encoders), arguments.adapters_of(layer, fine_tune)
+    envs: list[str | None] = [*arguments.env_ids(env)] or [None]
     if offline:
-        asked = {
-            "against": against,
-            "tolerance": tolerance,
-            "steps": steps,
-            "by": by,
-            "goals": goals,
-            "test": test,
-            "demos": demos,
-        }
-        asked |= {"learner": learner, "settings": settings, "fine_tune": fine_tune, "baselines": baselines}
-        refuse_unused(
-            "is for real runs, and does not go with `offline`", **asked, layouts=layouts is not None
-        )
+        asked = {name: shared.get(name) for name in _OF_RUNS} | {"layouts": options.layouts is not None}
+        asked |= {"against": against, "tolerance": tolerance, "by": by, "fine_tune": fine_tune}
+        refuse_unused("is for real runs, and does not go with `offline`", **asked, baselines=baselines)
         if len(envs) > 1 or len(adapters) > 1:
             raise ProbeError("An offline ranking takes one environment, and one layer or all.")
-        sampling = sampling_of(data, env=envs[0], seed=seed, maze=maze, **drawing)  # type: ignore[arg-type]
+        drawing = {name: shared[name] for name in _OF_TRANSITIONS if name in shared}
+        sampling = sampling_of(options.data, env=envs[0], seed=seed, **drawing)
         sampling = replace(sampling, count=whole("count", count, 2) or default_count(sources, sampling))
-        return Comparison(rank_offline(sources, sampling, adapters[0].layer, rank_by, path_of(out)))
+        out = arguments.path_of(options.out)
+        return Comparison(rank_offline(sources, sampling, adapters[0].layer, rank_by, out))
     refuse_unused("goes with `offline`", count=count, rank_by=rank_by)
-    if not learner:
-        refuse_unused("goes with `offline`, or with --learner clone", data=data is not None, policy=policy)
-    shown = demonstrations(data, policy, demos, trust, episode_cap, observation_key, frame_stack)
-    experiments = [
-        experiment_of(
-            sources,
-            one,
-            learner=learner,
-            goals=listed(goals),
-            layouts=layouts,
-            tests=env_ids(test),
-            maze=maze_in(maze),
-            adapters=adapters,
-            options=Options(steps, settings or {}, **shown),
-        )
-        for one in envs
-    ]
+    if not options.learner:
+        reason = "goes with `offline`, or with --learner clone"
+        refuse_unused(reason, data=options.data is not None, policy=options.policy)
+    baselines = None if baselines is None else arguments.listed(baselines)
+    experiments = [for_racing(options.experiment(sources, one, adapters=adapters), baselines) for one in envs]
     by_spec = None if by is None else one_of("value of --by", by, ("encoder", "spec")) == "spec"
-    experiments = [for_racing(one, None if baselines is None else listed(baselines)) for one in experiments]
     race = _checked(Race(experiments, by_spec, tolerance, against, seed))
-    with folder_or_scratch(out) as folder:
+    with arguments.folder_or_scratch(options.out) as folder:
         results = Results(folder)
-        ranking = run_race(race, results, whole("jobs", jobs, 1), device, started + 60 * minutes)
-        found = Verdict(
-            ranking, against, list(race.wanted()), max(len(one.tasks) for one in race.experiments)
-        ).document()
+        ranking = run_race(race, results, options.jobs, options.device, started + 60 * minutes)
+        task_count = max(len(one.tasks) for one in race.experiments)
+        found = Verdict(ranking, against, list(race.wanted()), task_count).document()
         for row in found["ranking"]:
             arms = [arm for some in race.rows[row["name"]] for arm in some if arm.kind == ENCODER_KIND]
             row["warnings"] = list(dict.fromkeys(doubt for arm in arms for doubt in arm.doubts))

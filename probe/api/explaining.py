@@ -1,8 +1,9 @@
 """`probe.explain` and `probe.load`."""
 
 import logging
+import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,23 +11,18 @@ from typing import Any
 import numpy as np
 
 from probe.api.arguments import (
-    Array,
     EncoderLike,
     Encoders,
     File,
-    Names,
     Result,
-    Seeds,
     env_id,
-    env_ids,
     folder_or_scratch,
-    listed,
-    maze_in,
     positive,
     sources_of,
     whole,
 )
-from probe.api.cloning import demonstrations
+from probe.api.keywords import with_keywords
+from probe.api.run_options import RunOptions
 from probe.api.running import keep_answer, run_race
 from probe.constants import BASELINES, COMPARING_MINUTES, ENCODER_KIND
 from probe.encoders.adapter import Adapter
@@ -37,20 +33,16 @@ from probe.encoders.repaired import Repaired
 from probe.encoders.sources import Source
 from probe.errors import ProbeError, unknown
 from probe.networks.network import ALL_LAYERS
-from probe.report.explanation import change_name, explanation
-from probe.runs.experiment import Experiment, experiment_of
-from probe.runs.explanation import Inquiry, Subject, up_to
-from probe.runs.learner import Options
-from probe.runs.progress import Workload
+from probe.report.explanation import explanation
+from probe.runs.experiment import Experiment
+from probe.runs.explanation import Inquiry, Runner, Subject, up_to
 from probe.runs.race import Race, for_racing
 from probe.runs.results import Results
-from probe.stats.race import FIRST_TRIALS
 from probe.stats.ranking import Ranking
 from probe.store.atomic import prepare_folder
-from probe.store.text import listed as in_words
+from probe.store.text import listed
 from probe.tasks.names import MAZE_ID
 from probe.tracking import quietly
-from probe.training.engines.choice import COMPILED
 
 logger = logging.getLogger(__name__)
 _RIVAL_TRIALS = 8
@@ -58,40 +50,46 @@ _MAZE_STEPS = 50_000  # half of the usual, as most changes make the features wid
 _TUNING_SHARE = 0.02  # of the time, that a first round of fine-tuning may take unasked
 
 
-def _tuning_is_quick(subject: Subject, seconds: float, device: str) -> bool:
-    """Whether it can be fine-tuned at all, and in so little time."""
-    experiment = subject.experiment
-    try:
-        tuned = replace(experiment, adapters=[replace(subject.arm.adapter, fine_tune=True)])
-        return FIRST_TRIALS * Workload(tuned.on(tuned.tasks[0], 0).runs(tuned.arms)).seconds(device) < seconds
-    except ProbeError:
-        return False
+def _apart_from_rival(
+    sources: list[Source], against: str, options: RunOptions
+) -> tuple[list[Source], Source | None]:
+    """The encoders to explain, and the one that `against` names, unless that is a baseline."""
+    rivals = [one for one in sources if against == one.name or one.origin == Path(against)]
+    sources = [one for one in sources if one not in rivals]
+    if not rivals and against not in BASELINES:
+        if not Path(against).exists():
+            raise unknown("name to set it against:", against, [*(one.name for one in sources), *BASELINES])
+        rivals = sources_of(against, options.assume, options.trust)
+    if len(rivals) > 1:
+        raise ProbeError(f"--against takes one encoder, and {against} stands for {len(rivals):,}.")
+    if not sources:
+        raise ProbeError(f"{against} is the only encoder, so there is nothing to set against it.")
+    return sources, next(iter(rivals), None)
 
 
-def _rival_score(experiment: Experiment, seed: int, run: Callable[[Race], Ranking]) -> float:
-    """Of its baseline, if it has one, or else of its encoder."""
-    ranking = run(Race([experiment], by_spec=False, seed=seed, rule=up_to(_RIVAL_TRIALS)))
+def _rival_score(experiment: Experiment, seed: int, run: Runner) -> float:
+    """The score of its baseline, if it has one, or else of its encoder."""
+    ranking = run(Race([experiment], by_spec=False, seed=seed, rule=up_to(_RIVAL_TRIALS)), math.inf)
     kind = experiment.baselines[0] if experiment.baselines else ENCODER_KIND
     return next(
         ranking.standings.scores[name].value for name, row in ranking.rows.items() if row.kind == kind
     )
 
 
-def _explained(inquiry: Inquiry, rival: float | None, run: Callable[[Race], Ranking]) -> Result:
-    found = inquiry.diagnosis(run(inquiry.race))
-    fresh = run(inquiry.confirmation(found.remedy)).standings if found.remedy else None
-    subject = inquiry.subject
+def _entry(subject: Subject, inquiry: Inquiry, rival: float | None) -> Result:
+    """One entry of `encoders`, with its notes."""
+    properties, lost = subject.measured()
     entry = explanation(
-        found, fresh, inquiry.adapters, *subject.measured(list(inquiry.adapters.values())), rival
+        inquiry.found, inquiry.fresh, inquiry.remedy, inquiry.adapters, properties, lost, rival
     )
     notes = {} if entry["cause"] else dict.fromkeys(("cause", "remedy"), entry["answer"])
     if skipped := [name for name, is_tried in subject.earlier_layers.items() if not is_tried]:
         notes["layers"] = (
-            f"To save time, {in_words(skipped)} was not tried. `probe compare --layer all` tries each."
+            f"To save time, {listed(skipped)} was not tried. `probe compare --layer all` tries each."
         )
     if inquiry.race.wanted():
         notes["time"] = "The time ran out before every change was settled. Repeat the command to go on."
-    elif not (entry["cause"] or found.remedy):
+    elif not (entry["cause"] or inquiry.fresh):
         notes["next"] = "More --steps, or a larger --tolerance, may decide it."
     entry["layers"] = [*subject.earlier_layers, entry["layer"]]
     return {"name": subject.arm.label.name, **entry, "warnings": list(subject.arm.doubts), "notes": notes}
@@ -142,6 +140,7 @@ def _save(subject: Subject, adapter: Adapter, path: Path) -> None:
     repaired.save(path)
 
 
+@with_keywords(RunOptions)
 def explain(
     encoders: Encoders,
     env: object = None,
@@ -152,27 +151,8 @@ def explain(
     tolerance: float | None = None,
     layer: str | None = None,
     fine_tune: bool = False,
-    steps: int | None = None,
-    goals: Names = (),
-    layouts: Seeds | None = None,
-    test: object = None,
-    learner: str | None = None,
-    settings: Mapping[str, object] | None = None,
-    data: File | Mapping[str, Array] | None = None,
-    policy: File | None = None,
-    demos: Seeds | None = None,
-    episode_cap: int | None = None,
-    observation_key: str | None = None,
-    frame_stack: int | None = None,
-    maze: File | None = None,
-    assume: Mapping[str, object] | None = None,
-    model: Names | None = None,
-    pattern: str | None = None,
-    trust: bool = False,
     seed: int = 0,
-    jobs: int | None = 1,
-    device: str = COMPILED,
-    out: File | None = None,
+    **shared: Any,
 ) -> Result:
     """Find why each encoder scores as it does, by changing one thing at a time, and say how to repair it.
 
@@ -193,77 +173,44 @@ def explain(
     positive("minutes", minutes)
     if layer == ALL_LAYERS:
         raise ProbeError("Every earlier layer is tried anyway. --layer names the one that you use now.")
-    sources, seed, jobs = (
-        sources_of(encoders, assume, trust, model, pattern),
-        whole("seed", seed, 0),
-        whole("jobs", jobs, 1),
-    )
-    rivals = [one for one in sources if against and (against == one.name or one.origin == Path(against))]
-    sources = [one for one in sources if one not in rivals]
-    if against and not rivals and against not in BASELINES:
-        if not Path(against).exists():
-            raise unknown("name to set it against:", against, [*(one.name for one in sources), *BASELINES])
-        rivals = sources_of(against, assume, trust)
-    if len(rivals) > 1:
-        raise ProbeError(f"--against takes one encoder, and {against} stands for {len(rivals):,}.")
-    if not sources:
-        raise ProbeError(f"{against} is the only encoder, so there is nothing to set against it.")
+    options, seed = RunOptions(**shared), whole("seed", seed, 0)
+    sources, rival = options.sources(encoders), None
+    if against:
+        sources, rival = _apart_from_rival(sources, against, options)
     if save:
         _check_savable(sources, Path(save))
-    shown = demonstrations(data, policy, demos, trust, episode_cap, observation_key, frame_stack)
-    usual_steps = _MAZE_STEPS if env_id(env) in (None, MAZE_ID) and not learner else None
+    if env_id(env) in (None, MAZE_ID) and not options.learner:
+        options.steps = options.steps or _MAZE_STEPS
+    entries, races = list[Result](), list[Race]()
 
-    def alone(source: Source, baselines: Sequence[str] = ()) -> Experiment:
-        where: dict[str, Any] = {
-            "goals": listed(goals),
-            "layouts": layouts,
-            "maze": maze_in(maze),
-            "tests": env_ids(test),
-        }
-        options, own = (
-            Options(whole("steps", steps, 1) or usual_steps, settings or {}, **shown),
-            Adapter(None if source in rivals else layer),
-        )
-        experiment = experiment_of(
-            [source], env_id(env), learner=learner, adapters=[own], options=options, **where
-        )
-        return for_racing(experiment, baselines)
+    def alone(source: Source, layer: str | None, baselines: Sequence[str] = ()) -> Experiment:
+        return for_racing(options.experiment([source], env, adapters=[Adapter(layer)]), baselines)
 
-    with folder_or_scratch(out) as folder:
-        deadline, races = time.monotonic(), list[Race]()
+    def run(race: Race, deadline: float) -> Ranking:
+        races.append(race)
+        return run_race(race, Results(folder), options.jobs, options.device, deadline)
 
-        def run(race: Race) -> Ranking:
-            races.append(race)
-            # A race that is not the search has few runs, and its result needs them all.
-            ends = deadline if race.rule == inquiry.race.rule else float("inf")
-            return run_race(race, Results(folder), jobs, device, ends)
-
-        entries: list[Result] = []
-        for subject in (Subject(alone(source)) for source in sources):
+    with folder_or_scratch(options.out) as folder:
+        for source in sources:
+            subject = Subject(alone(source, layer))
             logger.info(
                 f"Explaining {subject.arm.label.name}, as it is at its layer {subject.arm.adapter.layer}."
             )
-            deadline = time.monotonic() + 60 * minutes
+            deadline, score = time.monotonic() + 60 * minutes, None
             with quietly():
-                inquiry, rival = Inquiry(subject, fine_tune, tolerance, seed), None
                 if against:
-                    rival = _rival_score(
-                        alone(rivals[0]) if rivals else alone(subject.source, [against]), seed, run
+                    score = _rival_score(
+                        alone(rival, None) if rival else alone(source, layer, [against]), seed, run
                     )
-                entry = _explained(inquiry, rival, run)
-                has_time = not (entry["remedy"] or fine_tune or inquiry.race.wanted())
-                if has_time and _tuning_is_quick(subject, _TUNING_SHARE * 60 * minutes, device):
-                    inquiry = Inquiry(subject, True, tolerance, seed)
-                    entry = _explained(inquiry, rival, run)
-            entries.append(entry | ({"against": {"name": against, "score": rival}} if against else {}))
+                inquiry = Inquiry(subject, fine_tune, tolerance, seed, run, deadline)
+                has_time = not (inquiry.remedy or fine_tune or inquiry.race.wanted())
+                if has_time and subject.tuning_is_quick(_TUNING_SHARE * 60 * minutes, options.device):
+                    inquiry = Inquiry(subject, True, tolerance, seed, run, deadline)
+                entry = _entry(subject, inquiry, score)
+            entries.append(entry | ({"against": {"name": against, "score": score}} if against else {}))
             keep_answer(Results(folder), "explanations", entries[-1], inquiry.race)
     if save:
-        own = subject.arm.adapter
-        _save(
-            subject,
-            next((one for one in inquiry.adapters.values() if change_name(one, own) == entry["remedy"]), own),
-            Path(save),
-        )
+        _save(subject, inquiry.adapters[inquiry.remedy or inquiry.found.base], Path(save))
     names = [f"{entry['name']}: " * (len(entries) > 1) for entry in entries]
     answer = "\n".join(name + entry["answer"] for name, entry in zip(names, entries, strict=True))
     runs = len({run.key for race in races for run in race.runs})

@@ -1,37 +1,23 @@
 """`probe.measure`."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from probe.api.arguments import (
-    Array,
-    Encoders,
-    File,
-    Names,
-    Result,
-    are_several,
-    as_columns,
-    as_numpy,
-    env_id,
-    listed,
-    maze_in,
-    path_of,
-    sources_of,
-    whole,
-)
+from probe.api import arguments
+from probe.api.arguments import Array, Encoders, File, Names, as_columns, env_id, listed, path_of, whole
+from probe.api.keywords import with_keywords
 from probe.api.views import Measured, Measurements
 from probe.constants import COLLECTING_EPSILON
-from probe.data.dataset import ReadOptions, Transitions
+from probe.data.dataset import Transitions
 from probe.data.formats.sb3_buffer import buffer_columns, is_sb3_buffer
-from probe.encoders.encoder import open_encoder
 from probe.encoders.features import LabelledFeatures, features_in
 from probe.encoders.formats import LoadOptions
-from probe.encoders.sampling import TRANSITIONS, Sampler, Sampling, sampled
+from probe.encoders.sampling import TRANSITIONS, Sampling, sampled
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
 from probe.metrics import METRICS, OFFLINE_METRICS, Metric
@@ -51,21 +37,15 @@ from probe.user_code import load_object
 
 Data: TypeAlias = Mapping[str, Array] | tuple[Array, Array] | Array | File
 OwnMetrics: TypeAlias = Callable | str | Sequence[Callable | str] | Mapping[str, Callable]
+_OTHER_KEYS = ("width", "env", "data", "auc", "path", "notes")  # of a result, which no metric may take
 
 
-def own_metrics(given: OwnMetrics) -> list[Metric]:
+def _own_metrics(given: OwnMetrics) -> list[Metric]:
     if not isinstance(given, Mapping):
         several = [given] if callable(given) or isinstance(given, str) else given
         functions = [load_object(one) if isinstance(one, str) else one for one in several]
         given = {getattr(one, "__name__", ""): one for one in functions}
-    taken = {one.name for one in (*METRICS, *OFFLINE_METRICS)} | {
-        "width",
-        "env",
-        "data",
-        "auc",
-        "path",
-        "notes",
-    }
+    taken = {*(one.name for one in (*METRICS, *OFFLINE_METRICS)), *_OTHER_KEYS}
     for name, function in given.items():
         if not (callable(function) and name.isidentifier()) or name in taken or is_identifier(name):
             raise ProbeError(f"A metric must be a function with a name of its own, and {name!r} is not.")
@@ -150,18 +130,13 @@ def _where(transitions: Data | None) -> dict[str, Any]:
         return {"data": as_columns({"observations": transitions[0], "next_observations": transitions[1]})}
     if isinstance(transitions, Mapping):
         return {"data": as_columns(transitions)}
-    return {"data": {"observations": as_numpy(transitions)}}
+    return {"data": as_columns({"observations": transitions})}
 
 
-def _by_encoder(measurements: Sequence[Measurement], all_layers: bool) -> list[Result]:
-    if not all_layers:
-        return list(map(document_of, measurements))
-    layers: dict[str, dict[str, Result]] = {}
-    for one in measurements:
-        layers.setdefault(one.label.fingerprint + one.label.name, {})[one.layer] = document_of(one)
-    return [
-        next(one for one in own.values() if one["default_layer"]) | {"layers": own} for own in layers.values()
-    ]
+def _result(layers: Sequence[Measurement], all_layers: bool) -> Measured:
+    """One encoder's, which is that of its default layer."""
+    each = {"layers": {one.layer: document_of(one) for one in layers}} if all_layers else {}
+    return Measured(document_of(max(layers, key=lambda one: one.default_layer)) | each)
 
 
 def sampling_of(
@@ -179,49 +154,35 @@ def sampling_of(
     sample: bool | None = None,
     test: object = (),
 ) -> Sampling:
+    """Which transitions to measure on, from the keywords of `probe.measure`."""
     where = _where(transitions)
-    if env is not None and where:
-        raise ProbeError("Give `transitions` or `env`, but not both.")
     if env is not None:
-        where = {"env": env_id(env)}
+        if "env" in where:
+            raise ProbeError("Give `transitions` or `env`, but not both.")
+        where["env"] = env_id(env)
     options = {"observation_key": observation_key, "frame_stack": frame_stack}
     options = {name: one for name, one in options.items() if one}
     if "env" in where:
         where["env"] = with_options(where["env"], options)
-    tests = test if isinstance(test, list | tuple) else [test]
     return Sampling(
         **where,
-        maze=maze_in(maze),
+        maze=arguments.maze_in(maze),
         count=whole("count", count, 2),
         seed=whole("seed", seed, 0),
-        reading=ReadOptions(
-            whole("episode_cap", episode_cap, 0), observation_key, whole("frame_stack", frame_stack, 1)
-        ),
+        reading=arguments.read_options(episode_cap, observation_key, frame_stack),
         policy=path_of(policy),
         epsilon=epsilon,
         sample=sample,
-        tests=tuple(one if one == "shifts" else with_options(str(env_id(one)), options) for one in tests),
+        tests=tuple(
+            one if one == "shifts" else with_options(one, options) for one in arguments.env_ids(test)
+        ),
     )
 
 
-@contextmanager
-def drawn_once(
-    encoder: Encoders, transitions: object, options: Mapping[str, Any]
-) -> Iterator[Transitions | None]:
-    """The transitions that `measure` would draw with these keywords, for any number of calls to share."""
-    (source,) = sources_of(encoder, options.get("assume"), trust=False)
-    drawing = {
-        name: options[name]
-        for name in ("count", "seed", "episode_cap", "observation_key", "frame_stack")
-        if name in options
-    }
-    with Sampler(sampling_of(transitions, **drawing)) as sampler:
-        yield sampler.transitions_for(open_encoder(source))
-
-
-def measure(
+@with_keywords(sampling_of)
+def measurements_of(
     encoder: Encoders,
-    transitions: Data | None = None,
+    transitions: Data | None,
     *,
     layer: str | None = None,
     assume: Mapping[str, object] | None = None,
@@ -230,24 +191,31 @@ def measure(
     vs_random: bool = False,
     td_interference: bool = False,
     offline: bool = False,
-    test: object = (),
-    count: int = TRANSITIONS,
     resamples: int | None = None,
-    seed: int = 0,
     trust: bool = False,
-    env: object = None,
-    maze: File | None = None,
-    policy: File | None = None,
-    sample: bool | None = None,
-    epsilon: float = COLLECTING_EPSILON,
-    episode_cap: int | None = None,
-    observation_key: str | None = None,
-    frame_stack: int | None = None,
     model: Names | None = None,
     normalize: str | None = None,
     out: File | None = None,
     pattern: str | None = None,
-) -> Any:
+    **drawing: Any,
+) -> list[Measurement]:
+    """The record of each encoder and layer, from the keywords of `probe.measure`."""
+    sources = arguments.sources_of(encoder, assume, trust, model, pattern)
+    sampling = sampling_of(transitions, **drawing)
+    if any(isinstance(source.origin, LabelledFeatures) for source in sources):
+        with sampled(sampling) as drawn:
+            sources = [_looked_up(source, drawn) for source in sources] if drawn else sources
+    normalization = normalize and one_of("normalization", normalize, NORMALIZATIONS)
+    resamples = whole("resamples", resamples, 0)
+    options = MeasureOptions(
+        layer, normalization, listed(labels), vs_random, td_interference, resamples, sampling.seed, offline
+    )
+    options = replace(options, own_metrics=_own_metrics(metrics or ()))
+    return measure_all(sources, sampling, options, path_of(out))
+
+
+@with_keywords(measurements_of)
+def measure(encoder: Encoders, transitions: Data | None = None, **options: Any) -> Any:
     """The metrics of an encoder, as a dict with the keys of `probe measure --json`.
 
     The result also has `to_frame()` and `plot()`, and a notebook shows it as a table.
@@ -270,31 +238,8 @@ def measure(
 
     The other keywords are the options of `probe measure`.
     """
-    sources = sources_of(encoder, assume, trust, model, pattern)
-    sampling = sampling_of(
-        transitions,
-        env=env,
-        count=count,
-        seed=seed,
-        maze=maze,
-        policy=policy,
-        sample=sample,
-        test=test,
-        epsilon=epsilon,
-        episode_cap=episode_cap,
-        observation_key=observation_key,
-        frame_stack=frame_stack,
-    )
-    if any(isinstance(source.origin, LabelledFeatures) for source in sources):
-        with sampled(sampling) as drawn:
-            sources = [_looked_up(source, drawn) for source in sources] if drawn else sources
-    normalization = normalize and one_of("normalization", normalize, NORMALIZATIONS)
-    resamples = whole("resamples", resamples, 0)
-    options = MeasureOptions(
-        layer, normalization, listed(labels), vs_random, td_interference, resamples, sampling.seed, offline
-    )
-    options = replace(options, own_metrics=own_metrics(metrics))
-    results = _by_encoder(measure_all(sources, sampling, options, path_of(out)), layer == ALL_LAYERS)
-    if are_several(encoder) or len(listed(model)) > 1:
-        return Measurements(map(Measured, results))
-    return Measured(results[0])
+    by_encoder = defaultdict(list)
+    for one in measurements_of(encoder, transitions, **options):
+        by_encoder[one.label.fingerprint, one.label.name].append(one)
+    results = Measurements(_result(own, options.get("layer") == ALL_LAYERS) for own in by_encoder.values())
+    return results if arguments.are_several(encoder) or len(listed(options.get("model"))) > 1 else results[0]

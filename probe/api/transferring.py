@@ -3,28 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from probe.api.arguments import (
-    Array,
-    EncoderLike,
-    Encoders,
-    File,
-    Names,
-    Seeds,
-    adapters_of,
-    env_id,
-    env_ids,
-    folder_or_scratch,
-    listed,
-    maze_in,
-    sources_of,
-    whole,
-)
-from probe.api.cloning import demonstrations
+from probe.api import arguments
+from probe.api.arguments import EncoderLike, Encoders, File, Names, Seeds, env_id, folder_or_scratch, whole
+from probe.api.keywords import with_keywords
+from probe.api.run_options import RunOptions
 from probe.api.running import run_experiment, schedule_of
 from probe.api.views import Runs
 from probe.encoders.adapter import Adapter
 from probe.errors import ProbeError
-from probe.runs.experiment import USUAL, Experiment, experiment_of
+from probe.runs.experiment import USUAL, Experiment
 from probe.runs.learner import Options
 from probe.runs.learners.maze_transfer import parse_step_sizes
 from probe.runs.learners.rainbow.learner import Rainbow
@@ -34,38 +21,21 @@ from probe.seeds import parse_seeds
 from probe.training.engines.choice import COMPILED
 
 
+@with_keywords(RunOptions)
 def transfer(
     encoder: Encoders,
     goals: Names = (),
     *,
     env: object = None,
-    learner: str | None = None,
-    layouts: Seeds | None = None,
-    test: object = None,
-    steps: int | None = None,
     seed: Seeds | None = None,
     baselines: Names | bool = (),
     layer: Names | None = None,
     fine_tune: bool = False,
-    settings: Mapping[str, object] | None = None,
     head: str | None = None,
     step_sizes: str | float | Sequence[float] = "default",
     network: str | None = None,
-    data: File | Mapping[str, Array] | None = None,
-    policy: File | None = None,
-    demos: Seeds | None = None,
-    episode_cap: int | None = None,
-    observation_key: str | None = None,
-    frame_stack: int | None = None,
-    maze: File | None = None,
-    assume: Mapping[str, object] | None = None,
-    model: Names | None = None,
-    pattern: str | None = None,
-    trust: bool = False,
-    jobs: int | None = 1,
-    device: str = COMPILED,
     dry_run: bool = False,
-    out: File | None = None,
+    **shared: Any,
 ) -> Any:
     """Learn new tasks over each encoder's features, and return a dict for each run.
 
@@ -89,31 +59,20 @@ def transfer(
 
     The other keywords are the options of `probe transfer`.
     """
-    experiment = experiment_of(
-        sources_of(encoder, assume, trust, model, pattern),
-        env_id(env),
-        learner=learner,
-        goals=listed(goals),
-        layouts=layouts,
-        tests=env_ids(test),
-        maze=maze_in(maze),
-        baselines=[USUAL] * baselines if isinstance(baselines, bool) else listed(baselines),
-        adapters=adapters_of(layer, fine_tune),
+    options = RunOptions(goals=goals, **shared)
+    experiment = options.experiment(
+        options.sources(encoder),
+        env,
+        {"head": head, "step_sizes": parse_step_sizes(step_sizes), "network": network},
+        baselines=[USUAL] * baselines if isinstance(baselines, bool) else arguments.listed(baselines),
+        adapters=arguments.adapters_of(layer, fine_tune),
         seeds=None if seed is None else parse_seeds(seed),
-        options=Options(
-            whole("steps", steps, 1),
-            settings or {},
-            head,
-            parse_step_sizes(step_sizes),
-            network,
-            **demonstrations(data, policy, demos, trust, episode_cap, observation_key, frame_stack),
-        ),
     )
-    runs, jobs = experiment.runs(), whole("jobs", jobs, 1)
-    with folder_or_scratch(out) as folder:
+    runs = experiment.runs()
+    with folder_or_scratch(options.out) as folder:
         if dry_run:
-            return schedule_of(runs, Results(folder), jobs, device).estimate()
-        return Runs(run_experiment(experiment, runs, Results(folder), jobs, device))
+            return schedule_of(runs, Results(folder), options.jobs, options.device).estimate()
+        return Runs(run_experiment(experiment, runs, Results(folder), options.jobs, options.device))
 
 
 def transplant(
@@ -139,7 +98,7 @@ def transplant(
     """
     from probe.tasks.registry import find_task  # here, as the maze needs no Gymnasium
 
-    sources = sources_of(parent, assume, trust)
+    sources = arguments.sources_of(parent, assume, trust)
     if len(sources) > 1:
         raise ProbeError(f"{parent} holds several agents. Name the parent's file.")
     experiment = Experiment(

@@ -2,7 +2,7 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from probe.report.figures.style import Drawn
 
 _MOST_ROWS = 40
+_RANKING_COLUMNS = ["rank", "layer", "score", "score_low", "score_high", "rank_low", "rank_high", "runs"]
 
 
 def html_view(sentences: Iterable[str], table: pd.DataFrame, caption: str = "") -> str:
@@ -62,28 +63,25 @@ def _flat(documents: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
 
 class _MeasureView(ABC):
     @abstractmethod
-    def _documents(self) -> Sequence[Mapping[str, Any]]:
-        """One for each encoder."""
-
-    def _layers(self) -> list[Mapping[str, Any]]:
-        return [layer for one in self._documents() for layer in one.get("layers", {"": one}).values()]
+    def _by_layer(self) -> list[dict[str, Any]]:
+        """A dict for each encoder and layer, as `probe measure --json` prints them."""
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each encoder and layer, which `probe.correlate` takes once it has a column of scores."""
-        return _flat(self._layers())
+        return _flat(self._by_layer())
 
     def plot(self) -> "Figure":
         """The properties over training if there are several checkpoints, or else by depth, or by spec."""
         from probe.report.figures.properties import compared_specs
         from probe.report.figures.series import by_depth, over_checkpoints
 
-        evidence = PropertyEvidence.of_documents(self._layers())
+        evidence = PropertyEvidence.of_documents(self._by_layer())
         return figure_of(*(partial(draw, evidence) for draw in (over_checkpoints, by_depth, compared_specs)))
 
     def _repr_html_(self) -> str | None:
-        if not self._documents():
+        if not self._by_layer():
             return None
-        evidence = PropertyEvidence.of_documents(self._layers())
+        evidence = PropertyEvidence.of_documents(self._by_layer())
         caption, table = evidence.summary()
         table["a high value means"] = pd.Series(meanings(table.index), dtype=object)
         return html_view(measure_findings(evidence), table, caption)
@@ -92,15 +90,15 @@ class _MeasureView(ABC):
 class Measured(_MeasureView, dict[str, Any]):
     """One encoder's metrics, under the keys of `probe measure --json`."""
 
-    def _documents(self) -> Sequence[Mapping[str, Any]]:
-        return [self]
+    def _by_layer(self) -> list[dict[str, Any]]:
+        return list(self.get("layers", {"": self}).values())
 
 
 class Measurements(_MeasureView, list[Measured]):
     """Several encoders' metrics."""
 
-    def _documents(self) -> Sequence[Mapping[str, Any]]:
-        return self
+    def _by_layer(self) -> list[dict[str, Any]]:
+        return [layer for one in self for layer in one._by_layer()]
 
 
 class Runs(list[dict[str, Any]]):
@@ -154,16 +152,5 @@ class Comparison(dict[str, Any]):
         return figure_of(lambda: ranking(self["ranking"]))
 
     def _repr_html_(self) -> str:
-        columns = [
-            "rank",
-            "name",
-            "layer",
-            "score",
-            "score_low",
-            "score_high",
-            "rank_low",
-            "rank_high",
-            "runs",
-        ]
-        table = self.to_frame().filter(columns).set_index("name")
+        table = self.to_frame().set_index("name").filter(_RANKING_COLUMNS)
         return html_view([self["answer"], *self["notes"].values()], table, self["meaning"])

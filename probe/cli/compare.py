@@ -1,63 +1,31 @@
-from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from probe.cli.importing import (
-    ENV_HELP,
-    TRANSITIONS,
-    Assume,
-    Data,
-    Demos,
-    EnvArguments,
-    EpisodeCap,
-    FrameStack,
-    Models,
-    ObservationKey,
-    Pattern,
-    Policy,
-    Trust,
-    assumed,
-    env_id,
-    test_ids,
-)
+import probe
+from probe import constants
+from probe.api.keywords import with_keywords
+from probe.cli.importing import ENV_HELP, of_transitions
 from probe.cli.options import (
-    ANALYSIS,
     Baseline,
-    Device,
     FineTune,
-    Goals,
-    Jobs,
     Json,
     Layers,
-    Layouts,
-    LearnerName,
-    MazeFile,
-    Out,
-    Settings,
-    Tests,
+    Paths,
+    RaceSeed,
+    Running,
     encoder_paths,
-    parse_settings,
+    keywords,
 )
 from probe.cli.output import print_json, print_table, stdout
 from probe.cli.ranking import print_answer, print_ranking, span
-from probe.constants import (
-    COMPARING_MINUTES,
-    COMPARING_SAC_STEPS,
-    COMPARING_STEPS,
-    OFFLINE_TRANSITIONS,
-    TRANSFER_STEPS,
-    VISION_TRANSITIONS,
-)
 
 
+@with_keywords(Running)
 def compare(
-    paths: Annotated[
-        list[Path] | None, Argument(help="Checkpoints, or folders of them.", show_default="checkpoints")
-    ] = None,
-    envs: Annotated[
-        list[str] | None,
-        Option("--env", metavar="ID", help=f"{ENV_HELP} May repeat.", show_default="the maze"),
+    paths: Paths = None,
+    env: Annotated[
+        list[str] | None, Option(metavar="ID", help=f"{ENV_HELP} May repeat.", show_default="the maze")
     ] = None,
     against: Annotated[
         str | None,
@@ -68,7 +36,7 @@ def compare(
     ] = None,
     minutes: Annotated[
         float, Option(metavar="M", help="Stop after about this long. Repeat the command to go on.")
-    ] = COMPARING_MINUTES,
+    ] = constants.COMPARING_MINUTES,
     tolerance: Annotated[
         float | None,
         Option(
@@ -82,7 +50,8 @@ def compare(
         Option(
             metavar="N",
             help="The length of each run.",
-            show_default=f"{COMPARING_STEPS}; {COMPARING_SAC_STEPS} with sac; {TRANSFER_STEPS} in the maze",
+            show_default=f"{constants.COMPARING_STEPS}; {constants.COMPARING_SAC_STEPS} with sac; "
+            f"{constants.LAYOUT_SET_STEPS} with dqn on a layout set; {constants.TRANSFER_STEPS} in the maze",
         ),
     ] = None,
     by: Annotated[
@@ -91,98 +60,36 @@ def compare(
     ] = None,
     layer: Layers = None,
     fine_tune: FineTune = False,
-    baseline: Baseline = None,
-    tests: Tests = None,
-    goals: Goals = None,
-    layouts: Layouts = None,
-    learner: LearnerName = None,
-    settings: Settings = None,
+    baselines: Baseline = None,
     offline: Annotated[
         bool,
-        Option(
+        of_transitions(
             "--offline",
             help="Give metrics that need no run, and say how well each has predicted real transfer.",
-            rich_help_panel=TRANSITIONS,
         ),
     ] = False,
     rank_by: Annotated[
         str | None,
-        Option(
-            metavar="METRIC",
-            help="With --offline, rank by this metric, such as logme.",
-            rich_help_panel=TRANSITIONS,
-        ),
+        of_transitions(metavar="METRIC", help="With --offline, rank by this metric, such as logme."),
     ] = None,
-    data: Data = None,
     count: Annotated[
         int | None,
-        Option(
+        of_transitions(
             "--transitions",
             min=2,
             max=100_000,
             metavar="N",
             help="How many to draw, with --offline.",
-            show_default=f"{OFFLINE_TRANSITIONS}; {VISION_TRANSITIONS} for timm: and hf: models",
-            rich_help_panel=TRANSITIONS,
+            show_default=f"{constants.OFFLINE_TRANSITIONS}; "
+            f"{constants.VISION_TRANSITIONS} for timm: and hf: models",
         ),
     ] = None,
-    policy: Policy = None,
-    demos: Demos = None,
-    episode_cap: EpisodeCap = None,
-    maze_file: MazeFile = None,
-    observation_key: ObservationKey = None,
-    frame_stack: FrameStack = None,
-    env_arguments: EnvArguments = None,
-    pattern: Pattern = None,
-    assume: Assume = None,
-    model: Models = None,
-    trust: Trust = False,
-    seed: Annotated[int, Option(metavar="N", help="Another value gives fresh runs.")] = 0,
-    out: Out = ANALYSIS,
-    jobs: Jobs = None,
-    device: Device = "cpu",
+    seed: RaceSeed = 0,
     as_json: Json = False,
+    **shared: Any,
 ) -> None:
     """Which encoder should I use? Rank them by a race of real runs, which drops clear losers."""
-    from probe.api.comparing import compare as run_compare
-
-    stacked = frame_stack if envs or not data else None
-    ids = [env_id(env, observation_key, stacked, env_arguments) for env in envs or [""]]
-    found = run_compare(
-        encoder_paths(paths, model, out),
-        ids if envs else None,
-        offline=offline,
-        data=data,
-        count=count,
-        policy=policy,
-        demos=demos,
-        episode_cap=episode_cap,
-        observation_key=observation_key if data else None,
-        frame_stack=frame_stack if data else None,
-        rank_by=rank_by,
-        against=against,
-        tolerance=tolerance,
-        minutes=minutes,
-        steps=steps,
-        by=by,
-        layer=layer,
-        fine_tune=fine_tune,
-        baselines=baseline,
-        goals=goals or (),
-        layouts=layouts,
-        test=test_ids(tests, observation_key, frame_stack),
-        learner=learner,
-        settings=parse_settings(settings),
-        maze=maze_file,
-        pattern=pattern,
-        assume=assumed(assume),
-        model=model,
-        trust=trust,
-        seed=seed,
-        jobs=jobs,
-        device=device,
-        out=out,
-    )
+    found = probe.compare(encoder_paths(paths, shared), **keywords(locals()))
     if as_json:
         print_json(found)
     elif offline:
@@ -193,10 +100,7 @@ def compare(
 
 def _print_metrics(found: dict[str, Any]) -> None:
     """Each encoder's metrics, over what chance gives and over each metric's record."""
-    print_answer(
-        found
-        | {"notes": {topic: note for topic, note in found["notes"].items() if topic not in found["missing"]}}
-    )
+    print_answer(found, unsaid=found["missing"])
     metrics, is_ranked = found["metrics"], bool(found["metric"])
     ranked = ["rank", "could be", f"{found['metric']} could be"] * is_ranked
     rows = [

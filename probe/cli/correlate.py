@@ -1,9 +1,12 @@
 import logging
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import probe
+from probe.api.keywords import with_keywords
 from probe.cli.options import ANALYSIS, Json
 from probe.cli.output import print_json, print_meanings, print_table, stderr, stdout
 
@@ -13,92 +16,87 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 _MOST_ROWS = 20
 
-DataName = Annotated[
-    str | None,
-    Option(
-        metavar="NAME",
-        help="The dataset whose measurements to use. The output lists the choices.",
-        show_default="the one with the most transferred encoders",
-    ),
-]
-ProtocolName = Annotated[
-    str | None,
-    Option(
-        metavar="NAME",
-        help="The runs whose scores to use, such as maze-frozen-linear-100000 or rainbow.",
-        show_default="those that the most encoders finished",
-    ),
-]
-Target = Annotated[
-    str | None,
-    Option(
-        metavar="COL",
-        help="The scores: a table's column, or a folder's auc, near, far, gap or relative_to_scratch.",
-        show_default="auc",
-    ),
-]
-Group = Annotated[
-    str | None, Option(metavar="COL", help="What the seeds of one method share.", show_default="spec")
-]
-Within = Annotated[
-    str | None,
-    Option(
-        metavar="COL",
-        help="A category to hold fixed, as it may drive both sides.",
-        show_default="activation",
-    ),
-]
-Properties = Annotated[
-    list[str] | None,
-    Option(metavar="COL,COL", help="The properties. May repeat.", show_default="the other numeric columns"),
-]
-Scores = Annotated[
-    Path | None,
-    Option(
-        metavar="FILE",
-        help="A CSV file of your own scores, a training's log, or a folder of logs.",
-        show_default=False,
-    ),
+Source = Annotated[
+    Path,
+    Argument(metavar="[DIR|TABLE]", help="A results folder, or a CSV file with a row per representation."),
 ]
 
 
-def property_names(given: list[str] | None) -> list[str]:
+def _split_at_commas(given: list[str] | None) -> list[str]:
     return [name for some in given or () for name in some.split(",") if name.strip()]
 
 
-def correlate(
-    source: Annotated[
-        Path,
-        Argument(
-            metavar="[DIR|TABLE]", help="A results folder, or a CSV file with a row per representation."
+@dataclass
+class Relating:
+    """What `correlate` and `report` set against what."""
+
+    scores: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="A CSV file of your own scores, a training's log, or a folder of logs.",
+            show_default=False,
         ),
-    ] = ANALYSIS,
-    scores: Scores = None,
-    target: Target = None,
-    group: Group = None,
-    within: Within = None,
-    properties: Properties = None,
-    data: DataName = None,
-    protocol: ProtocolName = None,
+    ] = None
+    target: Annotated[
+        str | None,
+        Option(
+            metavar="COL",
+            help="The scores: a table's column, or a folder's auc, near, far, gap or relative_to_scratch.",
+            show_default="auc",
+        ),
+    ] = None
+    group: Annotated[
+        str | None, Option(metavar="COL", help="What the seeds of one method share.", show_default="spec")
+    ] = None
+    within: Annotated[
+        str | None,
+        Option(
+            metavar="COL",
+            help="A category to hold fixed, as it may drive both sides.",
+            show_default="activation",
+        ),
+    ] = None
+    properties: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COL,COL",
+            help="The properties. May repeat.",
+            show_default="the other numeric columns",
+            callback=_split_at_commas,
+        ),
+    ] = None
+    data: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The dataset whose measurements to use. The output lists the choices.",
+            show_default="the one with the most transferred encoders",
+        ),
+    ] = None
+    protocol: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The runs whose scores to use, such as maze-frozen-linear-100000 or rainbow.",
+            show_default="those that the most encoders finished",
+        ),
+    ] = None
+
+
+@with_keywords(Relating)
+def correlate(
+    source: Source = ANALYSIS,
     details: Annotated[bool, Option("--details", help="Show every finding, test and table.")] = False,
     as_json: Json = False,
+    **shared: Any,
 ) -> None:
     """Find which properties go with transfer, and whether they predict it."""
-    from probe.api import analysing
     from probe.report.property_findings import property_answer
     from probe.stats.intervals import MIN_GROUPS
 
     with stderr.status("Fitting"):
-        analysis = analysing.correlate(
-            source,
-            target=target,
-            group=group,
-            within=within,
-            properties=property_names(properties),
-            data=data,
-            protocol=protocol,
-            scores=scores,
-        )
+        analysis = probe.correlate(source, **shared)
     cases = analysis.cases
     is_too_few = len(cases.y) < MIN_GROUPS and not analysis.placed
     # The other notes are on what the statistics could not do, and not on the input.

@@ -1,19 +1,21 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from probe.cli import importing, options
+import probe
+from probe.api.keywords import with_keywords
+from probe.cli.importing import EnvOrMaze
+from probe.cli.options import Json, Paths, RaceSeed, Running, encoder_paths, keywords
 from probe.cli.output import print_json, print_table, stdout
 from probe.cli.ranking import span
-from probe.constants import COMPARING_MINUTES
+from probe.constants import COMPARING_MINUTES, FINE_TUNED
 
 
+@with_keywords(Running)
 def explain(
-    paths: Annotated[
-        list[Path] | None, Argument(help="Checkpoints, or folders of them.", show_default="checkpoints")
-    ] = None,
-    env: Annotated[str | None, Option(metavar="ID", help=importing.ENV_HELP, show_default="the maze")] = None,
+    paths: Paths = None,
+    env: EnvOrMaze = None,
     against: Annotated[
         str | None,
         Option(metavar="NAME", help="A better encoder. Say how much of the gap each change closes."),
@@ -40,64 +42,12 @@ def explain(
             show_default="50,000 in the maze, or as in `probe compare`",
         ),
     ] = None,
-    tests: options.Tests = None,
-    goals: options.Goals = None,
-    layouts: options.Layouts = None,
-    learner: options.LearnerName = None,
-    settings: options.Settings = None,
-    maze_file: options.MazeFile = None,
-    data: importing.Data = None,
-    policy: importing.Policy = None,
-    demos: importing.Demos = None,
-    episode_cap: importing.EpisodeCap = None,
-    observation_key: importing.ObservationKey = None,
-    frame_stack: importing.FrameStack = None,
-    env_arguments: importing.EnvArguments = None,
-    pattern: importing.Pattern = None,
-    assume: importing.Assume = None,
-    model: importing.Models = None,
-    trust: importing.Trust = False,
-    seed: Annotated[int, Option(metavar="N", help="Another value gives fresh runs.")] = 0,
-    out: options.Out = options.ANALYSIS,
-    jobs: options.Jobs = None,
-    device: options.Device = "cpu",
-    as_json: options.Json = False,
+    seed: RaceSeed = 0,
+    as_json: Json = False,
+    **shared: Any,
 ) -> None:
     """Why does an encoder score as it does, and what repairs it? Change one thing at a time, and see."""
-    from probe.api.explaining import explain as run_explain
-    from probe.stats.diagnosis import CONDITIONING, INFORMATION, LAYER
-
-    found = run_explain(
-        options.encoder_paths(paths, model, out),
-        importing.env_id(env, observation_key, frame_stack if env or not data else None, env_arguments),
-        against=against,
-        save=save,
-        minutes=minutes,
-        tolerance=tolerance,
-        layer=layer,
-        fine_tune=fine_tune,
-        steps=steps,
-        goals=goals or (),
-        layouts=layouts,
-        test=importing.test_ids(tests, observation_key, frame_stack),
-        learner=learner,
-        settings=options.parse_settings(settings),
-        data=data,
-        policy=policy,
-        demos=demos,
-        episode_cap=episode_cap,
-        observation_key=observation_key if data else None,
-        frame_stack=frame_stack if data else None,
-        maze=maze_file,
-        assume=importing.assumed(assume),
-        model=model,
-        pattern=pattern,
-        trust=trust,
-        seed=seed,
-        jobs=jobs,
-        device=device,
-        out=out,
-    )
+    found = probe.explain(encoder_paths(paths, shared), **keywords(locals()))
     if as_json:
         print_json(found)
         return
@@ -105,7 +55,7 @@ def explain(
     for entry in found["encoders"]:
         _print_changes(entry)
     first, *others = found["encoders"]
-    is_repaired = first["cause"] in (CONDITIONING, LAYER, INFORMATION)
+    is_repaired = first["remedy"] not in (None, FINE_TUNED)
     if save:
         stdout.print(f"\nSaved {save}" + ", with no change." * (not is_repaired))
     elif is_repaired and not others:
@@ -128,7 +78,7 @@ def _print_changes(entry: dict[str, Any]) -> None:
         *(row(one["change"], one) for one in entry["changes"] if not one["fresh"]),
     ]
     for one in (one for one in entry["changes"] if one["fresh"]):
-        rows.append(row("as it is, on fresh seeds", entry | {"score": entry["fresh_score"]}))
+        rows.append(row("as it is, on fresh seeds", entry | {"score": one["score"] - one["gain"]}))
         rows.append(row(f"{one['change']}, on fresh seeds", one))
     stdout.print()
     headers = (name.replace("_", "\n") for name in names)

@@ -4,64 +4,33 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from probe.cli.importing import (
-    Assume,
-    Data,
-    Env,
-    EnvArguments,
-    EpisodeCap,
-    FrameStack,
-    Model,
-    ObservationKey,
-    Trust,
-    assumed,
-    env_id,
-)
-from probe.cli.options import Json, MazeFile, Seed
+import probe
+from probe.api.keywords import with_keywords
+from probe.cli.importing import Env, Observing, OneNetwork, Recorded
+from probe.cli.options import Json, MazeFile, Seed, keywords
 from probe.cli.output import print_json, print_table, stdout
 
 
+@with_keywords(OneNetwork, Recorded, Observing)
 def inspect(
     path: Annotated[
         Path | None, Argument(metavar="FILE", help="A checkpoint or a dataset.", show_default=False)
     ] = None,
-    assume: Assume = None,
-    model: Model = None,
-    trust: Trust = False,
-    data: Data = None,
     env: Env = None,
-    maze_file: MazeFile = None,
-    episode_cap: EpisodeCap = None,
-    observation_key: ObservationKey = None,
-    frame_stack: FrameStack = None,
-    env_arguments: EnvArguments = None,
     check: Annotated[
         bool, Option("--check", help="Play each alternative to each guess in --env, and compare the returns.")
     ] = False,
     episodes: Annotated[
         int, Option(min=2, max=100_000, metavar="N", help="Episodes for each alternative of --check.")
     ] = 10,
+    maze: MazeFile = None,
     seed: Seed = 0,
     as_json: Json = False,
+    **shared: Any,
 ) -> None:
     """Show what a checkpoint or dataset is, its layers, and what was read or assumed."""
-    from probe.api.agents import inspect as run_inspect
-
-    found = run_inspect(
-        path,
-        env=env_id(env, observation_key, None, env_arguments),
-        data=data,
-        check=check,
-        episodes=episodes,
-        maze=maze_file,
-        episode_cap=episode_cap,
-        observation_key=observation_key,
-        frame_stack=frame_stack,
-        assume=assumed(assume),
-        model=model,
-        trust=trust,
-        seed=seed,
-    )
+    # FILE may be a dataset, which takes the key as --data does.
+    found = probe.inspect(**keywords(locals()) | {"observation_key": shared["observation_key"]})
     if as_json:
         print_json(found)
     elif "check" in found:

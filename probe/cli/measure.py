@@ -1,41 +1,20 @@
-from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from probe.cli.importing import (
-    TRANSITIONS,
-    Assume,
-    Data,
-    Env,
-    EnvArguments,
-    EpisodeCap,
-    Epsilon,
-    FrameStack,
-    Models,
-    ObservationKey,
-    Pattern,
-    Policy,
-    Sample,
-    Trust,
-    assumed,
-    env_id,
-    test_ids,
-)
-from probe.cli.options import ANALYSIS, CHECKPOINTS, Details, Json, MazeFile, Out, Seed
+from probe.api.keywords import with_keywords
+from probe.cli.importing import Env, Epsilon, Networks, Observing, Policy, Recorded, Sample, of_transitions
+from probe.cli.options import ANALYSIS, CHECKPOINTS, Details, Json, MazeFile, Out, Seed, keywords
 from probe.cli.output import print_json
 from probe.constants import COLLECTING_EPSILON
 from probe.errors import ProbeError
 
-_FURTHER = "Further measures"
+_further = partial(Option, rich_help_panel="Further measures")
 
 
-class Normalization(StrEnum):
-    THESIS = "thesis"
-    POPULATION = "population"
-
-
+@with_keywords(Recorded, Observing, Networks)
 def measure(
     paths: Annotated[
         list[Path] | None,
@@ -49,137 +28,72 @@ def measure(
             show_default="the representation, or the last hidden layer",
         ),
     ] = None,
-    normalization: Annotated[
-        Normalization | None,
+    normalize: Annotated[
+        str | None,
         Option(
-            "--normalize",
+            metavar="thesis|population",
             help="Where the maxima for complexity reduction and non-interference come from.",
             show_default="thesis in its maze, else population",
         ),
     ] = None,
-    data: Data = None,
     env: Env = None,
-    maze_file: MazeFile = None,
+    maze: MazeFile = None,
     count: Annotated[
-        int,
-        Option(
-            "--transitions",
-            min=2,
-            max=100_000,
-            metavar="N",
-            help="How many to draw.",
-            rich_help_panel=TRANSITIONS,
-        ),
+        int, of_transitions("--transitions", min=2, max=100_000, metavar="N", help="How many to draw.")
     ] = 1000,
     policy: Policy = None,
     sample: Sample = None,
     epsilon: Epsilon = COLLECTING_EPSILON,
-    episode_cap: EpisodeCap = None,
-    observation_key: ObservationKey = None,
-    frame_stack: FrameStack = None,
-    env_arguments: EnvArguments = None,
-    pattern: Pattern = None,
-    assume: Assume = None,
-    model: Models = None,
-    trust: Trust = False,
     labels: Annotated[
         list[str] | None,
-        Option(
-            "--label",
-            metavar="NAME",
-            help="Probe a label of the data, or all. May repeat.",
-            rich_help_panel=_FURTHER,
-        ),
+        _further("--label", metavar="NAME", help="Probe a label of the data, or all. May repeat."),
     ] = None,
     metrics: Annotated[
         list[str] | None,
-        Option(
-            "--metric",
-            metavar="FILE.py:NAME",
-            help="Your own function of the features. May repeat.",
-            rich_help_panel=_FURTHER,
-        ),
+        _further("--metric", metavar="FILE.py:NAME", help="Your own function of the features. May repeat."),
     ] = None,
     vs_random: Annotated[
-        bool,
-        Option("--vs-random", help="Also measure the same architecture untrained.", rich_help_panel=_FURTHER),
+        bool, _further("--vs-random", help="Also measure the same architecture untrained.")
     ] = False,
     td_interference: Annotated[
-        bool,
-        Option(
-            "--td-interference",
-            help="Estimate interference by TD updates on a copy.",
-            rich_help_panel=_FURTHER,
-        ),
+        bool, _further("--td-interference", help="Estimate interference by TD updates on a copy.")
     ] = False,
     offline: Annotated[
         bool,
-        Option(
-            "--offline",
-            help="Also probe for rewards, actions, returns and the state, in held-out episodes.",
-            rich_help_panel=_FURTHER,
+        _further(
+            "--offline", help="Also probe for rewards, actions, returns and the state, in held-out episodes."
         ),
     ] = False,
-    tests: Annotated[
+    test: Annotated[
         list[str] | None,
-        Option(
-            "--test",
+        _further(
             metavar="ID",
             help="Give how far the features move in this task of other looks, or in all shifts. May repeat.",
-            rich_help_panel=_FURTHER,
         ),
     ] = None,
     resamples: Annotated[
         int | None,
-        Option(
-            min=0,
-            max=1000,
-            metavar="N",
-            help="For each spread; 0 for none.",
-            show_default="20",
-            rich_help_panel=_FURTHER,
-        ),
+        _further(min=0, max=1000, metavar="N", help="For each spread; 0 for none.", show_default="20"),
     ] = None,
     seed: Seed = 0,
     out: Out = ANALYSIS,
     details: Details = False,
     as_json: Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV instead of a table.")] = False,
+    **shared: Any,
 ) -> None:
     """Compute the properties of each representation, exactly over all pairs of transitions."""
-    from probe.api.arguments import sources_of
-    from probe.api.measuring import measure_all, own_metrics
-    from probe.cli import measure_output as output
-    from probe.data.dataset import ReadOptions
-    from probe.encoders.sampling import Sampling
-    from probe.runs.measuring import MeasureOptions
-    from probe.runs.prediction import document_of
-    from probe.store.spreadsheet import csv_text
-    from probe.tasks.maze import load_maze
-
+    given = keywords(locals())
     if as_json and as_csv:
         raise ProbeError("Give --json or --csv, but not both.")
-    sources = sources_of(paths or ([] if model else [CHECKPOINTS]), assumed(assume), trust, model, pattern)
-    env = env_id(env, observation_key, None if data else frame_stack, env_arguments)
-    maze, reading = (
-        load_maze(maze_file) if maze_file else None,
-        ReadOptions(episode_cap, observation_key, frame_stack),
-    )
-    looks = tuple(test_ids(tests, observation_key, frame_stack))
-    sampling = Sampling(data, env, maze, count, seed, reading, policy, epsilon, sample=sample, tests=looks)
-    options = MeasureOptions(
-        layer,
-        normalization,
-        labels or (),
-        vs_random,
-        td_interference,
-        resamples,
-        seed,
-        offline,
-        own_metrics=own_metrics(metrics or ()),
-    )
-    measurements = measure_all(sources, sampling, options, out)
 
+    from probe.api.measuring import measurements_of
+    from probe.cli import measure_output as output
+    from probe.runs.prediction import document_of
+    from probe.store.spreadsheet import csv_text
+
+    encoders = paths or ([] if shared["model"] else [CHECKPOINTS])
+    measurements = measurements_of(encoders, given.pop("data"), **given)
     output.print_notes(measurements, details)
     if as_json:
         print_json(list(map(document_of, measurements)))

@@ -20,8 +20,8 @@ from probe.report.glossary import meanings
 from probe.report.measure_findings import MOST_NAMED, measure_findings, next_step
 from probe.report.measured import PropertyEvidence
 from probe.runs.measurement import Measurement
-from probe.runs.prediction import PREDICTED, document_of, predict
-from probe.stats.reference import INPUTS, REFERENCE, coverage_by
+from probe.runs.prediction import PREDICTED, predict
+from probe.stats.reference import INPUTS, LEVEL, REFERENCE, coverage_by
 from probe.store.text import listed
 
 _SIDE_BY_SIDE = 4
@@ -41,24 +41,18 @@ def _by_facts(label: Label) -> str:
     return label.spec + seed + ("" if label.step is None else f" at {label.step:,}")
 
 
-def _titles(measurements: Sequence[Measurement]) -> list[str]:
-    """Their names, or where those are long and their specs, seeds and steps tell them apart, these."""
-    labels = [one.label for one in measurements]
-    names = [label.name for label in labels]
-    facts = list(map(_by_facts, labels))
-    longest = max(map(len, names))
-    if longest > max(_LONGEST_TITLE, *map(len, facts)) and len(set(facts)) == len(set(names)):
-        names = facts
-    return names
-
-
 def _has_layers(measurements: Sequence[Measurement]) -> bool:
     return len({one.label for one in measurements}) < len(measurements)
 
 
-def _titles_with_layers(measurements: Sequence[Measurement]) -> list[str]:
-    pairs = zip(_titles(measurements), measurements, strict=True)
-    return [f"{title}:{one.layer}" if _has_layers(measurements) else title for title, one in pairs]
+def _titled(measurements: Sequence[Measurement], with_layers: bool = False) -> list[tuple[str, Measurement]]:
+    """Each after its name, or where names are long, after the spec, seed and step that tell it apart."""
+    names, facts = [one.label.name for one in measurements], [_by_facts(one.label) for one in measurements]
+    if max(map(len, names)) > max(_LONGEST_TITLE, *map(len, facts)) and len(set(facts)) == len(set(names)):
+        names = facts
+    if with_layers and _has_layers(measurements):
+        names = [f"{name}:{one.layer}" for name, one in zip(names, measurements, strict=True)]
+    return list(zip(names, measurements, strict=True))
 
 
 def _with_spread(value: float | None, spread: float | None) -> str:
@@ -113,7 +107,7 @@ def _columns(one: Measurement, title: str, names: Sequence[str]) -> Iterator[lis
 
 def _print_side_by_side(measurements: Sequence[Measurement], names: Sequence[str]) -> None:
     columns = [["property", *names, "predicted transfer"]]
-    for one, title in zip(measurements, _titles(measurements), strict=True):
+    for title, one in _titled(measurements):
         own, *yardsticks = _columns(one, title, names)
         columns += [[*own, cell(_predicted(one))], *([*column, ""] for column in yardsticks)]
     header, *rows, predicted = zip(*columns, strict=True)
@@ -124,7 +118,7 @@ def _print_side_by_side(measurements: Sequence[Measurement], names: Sequence[str
 def _print_rows(measurements: Sequence[Measurement], names: Sequence[str]) -> None:
     """A row for each encoder and layer. They were measured in order of depth."""
     rows = []
-    for one, title in zip(measurements, _titles(measurements), strict=True):
+    for title, one in _titled(measurements):
         place = {"layer": one.layer, "width": one.facts["width"]}
         rows.append({"name": title, **place, **one.values, "predicted transfer": _predicted(one)})
         if "untrained" in one.details:
@@ -173,7 +167,7 @@ def _print_meanings(measurements: Sequence[Measurement], names: Sequence[str]) -
 
 
 def _prediction(measurements: Sequence[Measurement]) -> Iterator[str]:
-    pairs = zip(_titles_with_layers(measurements), measurements, strict=True)
+    pairs = _titled(measurements, with_layers=True)
     scores = {title: score for title, one in pairs if (score := predict(one).score)}
     if scores:
         title = max(scores, key=scores.__getitem__)
@@ -181,7 +175,7 @@ def _prediction(measurements: Sequence[Measurement]) -> Iterator[str]:
         highest = ", the most of these" if len(scores) > 1 else ""
         yield (
             f"{title} is predicted to score {mean:.1f} of 10 on new goals{highest} "
-            f"({REFERENCE.summary()['level']:.0%} interval: {low:.1f} to {high:.1f}). "
+            f"({LEVEL:.0%} interval: {low:.1f} to {high:.1f}). "
             f"The middle reference agent scores {REFERENCE.agents['auc'].median():.1f}."
         )
 
@@ -189,7 +183,7 @@ def _prediction(measurements: Sequence[Measurement]) -> Iterator[str]:
 def _movement(measurements: Sequence[Measurement]) -> Iterator[str]:
     moves = [
         (value, title, name.removeprefix(MOVEMENT))
-        for title, one in zip(_titles_with_layers(measurements), measurements, strict=True)
+        for title, one in _titled(measurements, with_layers=True)
         for name, value in one.values.items()
         if name.startswith(MOVEMENT) and value is not None
     ]
@@ -201,7 +195,9 @@ def _movement(measurements: Sequence[Measurement]) -> Iterator[str]:
 
 def print_results(measurements: Sequence[Measurement], out: Path, details: bool) -> None:
     """The findings, then the numbers, and then what to do next."""
-    evidence = PropertyEvidence.of_documents(list(map(document_of, measurements)))
+    # Not `document_of`, whose account of the predictions' accuracy takes longer than the measuring.
+    documents = [one.document() | {"percentiles": predict(one).percentiles} for one in measurements]
+    evidence = PropertyEvidence.of_documents(documents)
     names = _shown(measurements, details)
     shown = replace(evidence, properties=[name for name in evidence.properties if name in names])
     for finding in [*_movement(measurements), *_prediction(measurements), *measure_findings(shown)]:
@@ -219,7 +215,7 @@ def print_results(measurements: Sequence[Measurement], out: Path, details: bool)
 
 def _print_cka(measurements: Sequence[Measurement]) -> None:
     groups = defaultdict(list)
-    for title, one in zip(_titles_with_layers(measurements), measurements, strict=True):
+    for title, one in _titled(measurements, with_layers=True):
         if "cka" in one.details:
             groups[tuple(one.details["cka"])].append([title, *one.details["cka"].values()])
     for rows in groups.values():
@@ -249,8 +245,8 @@ def print_notes(measurements: Sequence[Measurement], details: bool) -> None:
     """What was assumed, and the notes on what is shown or was asked for. Each comes once."""
     assumed: dict[str, dict[str, None]] = defaultdict(dict)
     owners: dict[str, tuple[dict[str, None], dict[str, None]]] = defaultdict(lambda: ({}, {}))
-    shown, titles = _shown(measurements, details), _titles(measurements)
-    for title, one in zip(titles, measurements, strict=True):
+    shown, titled = _shown(measurements, details), _titled(measurements)
+    for title, one in titled:
         guesses = assumptions(one.details.get("conventions", {}))
         if set(guesses.split()).difference(() if details else _NO_CHANGE):
             assumed[f"{one.details['format']}, assuming {guesses}"][one.label.name] = None
@@ -275,7 +271,7 @@ def print_notes(measurements: Sequence[Measurement], details: bool) -> None:
         alike[re.sub(r"\d[\d,.]*", "N", note), *names].append(note)
     for note, *others in alike.values():
         own, names = owners[note]
-        who = "" if own.keys() == set(titles) else f" of {listed(list(own), MOST_NAMED)}"
+        who = "" if own.keys() == dict(titled).keys() else f" of {listed(list(own), MOST_NAMED)}"
         more = " --json gives more such notes." if others else ""
         each = "each " if len(names) > 1 and re.match(r"is |needs ", note) else ""
         stderr.print(f"{', '.join(names)}{who}: {each}{note}.{more}")

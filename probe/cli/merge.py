@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument
 
+import probe
 from probe.cli.options import ANALYSIS, Out
 from probe.cli.output import stdout
 
@@ -14,6 +15,4 @@ def merge(
     out: Out = ANALYSIS,
 ) -> None:
     """Add results that were computed elsewhere to one folder, and rewrite its tables."""
-    from probe.api.studies import merge as merge_folders
-
-    stdout.print(f"Copied {merge_folders(folders, out):,} file(s) into {out}, and rewrote its tables.")
+    stdout.print(f"Copied {probe.merge(folders, out):,} file(s) into {out}, and rewrote its tables.")

@@ -1,15 +1,25 @@
-"""Options that mean the same in every command."""
+"""Options that mean the same in every command, and how options become the keywords of the Python API."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Argument, Context, Option
 
+from probe.cli.importing import Networks, Observing, Policy, Recorded, assumed, named_values, of_transitions
 from probe.errors import ProbeError
+from probe.tasks.names import read_value, with_flavour, with_options
 
 CHECKPOINTS = Path("checkpoints")
 ANALYSIS = Path("analysis")
+_ONLY_OF_COMMANDS = ("context", "paths", "details", "as_json", "as_csv")
+_of_tasks = partial(Option, rich_help_panel="Tasks and learners")
 
+Paths = Annotated[
+    list[Path] | None, Argument(help="Checkpoints, or folders of them.", show_default="checkpoints")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of a table.")]
 Details = Annotated[bool, Option("--details", help="Print all the rest too.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the runs, core-hours and disk that are left.")]
@@ -26,63 +36,107 @@ Device = Annotated[
         "or cpu-stacked (the GPU's code, on the CPU).",
     ),
 ]
+RaceSeed = Annotated[int, Option(metavar="N", help="Another value gives fresh runs.")]
 MazeFile = Annotated[
     Path | None,
-    Option(
-        "--maze", metavar="FILE", help="A text map: # wall, . floor, G training goal.", show_default=False
-    ),
-]
-
-
-_TASKS = "Tasks and learners"
-Goals = Annotated[
-    list[str] | None,
-    Option(
-        metavar="WHICH",
-        help="all, rank:0-20, spread:12 or ROW,COL. May repeat.",
-        show_default="all, in the maze",
-        rich_help_panel=_TASKS,
-    ),
+    Option(metavar="FILE", help="A text map: # wall, . floor, G training goal.", show_default=False),
 ]
 Tests = Annotated[
     list[str] | None,
-    Option(
-        "--test",
+    _of_tasks(
         metavar="ID",
         help="A task to test on with no more learning, or shifts for every change of looks. May repeat.",
-        rich_help_panel=_TASKS,
-    ),
-]
-Layouts = Annotated[
-    str | None, Option(metavar="LIST", help="MiniGrid layouts to fix, as in 0-4.", rich_help_panel=_TASKS)
-]
-LearnerName = Annotated[
-    str | None,
-    Option(
-        metavar="NAME",
-        help="dqn, sac, ppo, rainbow, or clone to imitate --data or a --policy.",
-        show_default="dqn, or sac for continuous actions",
-        rich_help_panel=_TASKS,
     ),
 ]
 Settings = Annotated[
-    list[str] | None,
-    Option(
-        "--set", metavar="NAME=VALUE", help="A setting, as in n_step=3. May repeat.", rich_help_panel=_TASKS
-    ),
+    list[str] | None, _of_tasks("--set", metavar="NAME=VALUE", help="A setting, as in n_step=3. May repeat.")
 ]
 Layers = Annotated[
     list[str] | None, Option(metavar="NAME", help="A layer that `probe inspect` lists, or all. May repeat.")
 ]
 FineTune = Annotated[bool, Option("--fine-tune", help="Let the encoder learn with its head.")]
 Baseline = Annotated[
-    list[str] | None, Option(metavar="NAME", help="Run untrained, raw, random-policy or scratch. May repeat.")
+    list[str] | None,
+    Option("--baseline", metavar="NAME", help="Run untrained, raw, random-policy or scratch. May repeat."),
 ]
 
 
-def encoder_paths(paths: list[Path] | None, models: list[str] | None, out: Path) -> list[Path]:
+@dataclass
+class Running(Networks, Observing, Recorded):
+    """The options that `compare`, `explain` and `transfer` share."""
+
+    test: Tests = None
+    goals: Annotated[
+        list[str] | None,
+        _of_tasks(
+            metavar="WHICH",
+            help="all, rank:0-20, spread:12 or ROW,COL. May repeat.",
+            show_default="all, in the maze",
+        ),
+    ] = None
+    layouts: Annotated[str | None, _of_tasks(metavar="LIST", help="MiniGrid layouts to fix, as in 0-4.")] = (
+        None
+    )
+    learner: Annotated[
+        str | None,
+        _of_tasks(
+            metavar="NAME",
+            help="dqn, sac, ppo, rainbow, or clone to imitate --data or a --policy.",
+            show_default="dqn, or sac for continuous actions",
+        ),
+    ] = None
+    settings: Settings = None
+    policy: Policy = None
+    demos: Annotated[
+        str | None,
+        of_transitions(
+            metavar="LIST",
+            help="With --learner clone, how many episodes to imitate, as in 5,25,100.",
+            show_default="up to 100",
+        ),
+    ] = None
+    maze: MazeFile = None
+    out: Out = ANALYSIS
+    jobs: Jobs = None
+    device: Device = "cpu"
+
+
+parse_settings = partial(named_values, "--set", "weight=0.1 or n_step=3")
+
+
+def keywords(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of a command's function in the Python API, from the command's `locals()` as it starts."""
+    found = {name: value for name, value in options.items() if name not in _ONLY_OF_COMMANDS}
+    found |= found.pop("shared", {})
+    for name, parse in (("assume", assumed), ("settings", parse_settings)):
+        if name in found:
+            found[name] = parse(found[name])
+    if "mode" in found:
+        mode, difficulty = found.pop("mode"), found.pop("difficulty")
+        found["env"] = found["env"] and with_flavour(found["env"], mode, difficulty)
+    return _with_whole_ids(found) if "env_arg" in found else found
+
+
+def _with_whole_ids(found: dict[str, Any]) -> dict[str, Any]:
+    """The options of `Observing` go into the IDs of --env and --test. A dataset still takes its own."""
+    arguments = named_values("--env-arg", "max_steps=200", found.pop("env_arg"))
+    seen = {name: value for name in ("observation_key", "frame_stack") if (value := found.pop(name))}
+    if env := found["env"]:
+        own = {name: read_value(text) for name, text in arguments.items()} | seen
+        found["env"] = (
+            with_options(env, own) if isinstance(env, str) else [with_options(one, own) for one in env]
+        )
+    elif arguments or ("frame_stack" in seen and not found.get("data")):
+        raise ProbeError("--env-arg goes with --env ID, and --frame-stack with that or --data FILE.")
+    if "test" in found:
+        found["test"] = [one if one == "shifts" else with_options(one, seen) for one in found["test"] or ()]
+    return found | (seen if found.get("data") else {})
+
+
+def encoder_paths(paths: list[Path] | None, shared: Mapping[str, Any]) -> list[Path]:
     """Those that were named, or else `checkpoints`, or else what the results folder has measured."""
-    if paths or models:
+    out = shared["out"]
+    if paths or shared["model"]:
         return paths or []
     if CHECKPOINTS.exists() or not out.is_dir():
         return [CHECKPOINTS]
@@ -90,14 +144,6 @@ def encoder_paths(paths: list[Path] | None, models: list[str] | None, out: Path)
 
     labels = [label for some in Results(out).labels.values() for label in some if not label.replaced]
     return sorted({Path(one.path) for one in labels if one.path and Path(one.path).exists()}) or [CHECKPOINTS]
-
-
-def parse_settings(given: list[str] | None) -> dict[str, str]:
-    """Of each `--set NAME=VALUE`."""
-    for text in given or ():
-        if "=" not in text:
-            raise ProbeError(f"Cannot read --set {text!r}. Write NAME=VALUE, as in weight=0.1 or n_step=3.")
-    return {name: value.strip() for name, _, value in (text.partition("=") for text in given or ())}
 
 
 def refuse_given(context: Context, names: list[str], reason: str) -> None:

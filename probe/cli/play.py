@@ -3,21 +3,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from probe.cli.importing import (
-    ENV_HELP,
-    Assume,
-    EnvArguments,
-    Epsilon,
-    FrameStack,
-    Model,
-    ObservationKey,
-    Sample,
-    Trust,
-    assumed,
-    env_id,
-    test_ids,
-)
-from probe.cli.options import Json, MazeFile, Seed, Tests
+import probe
+from probe.api.keywords import with_keywords
+from probe.cli.importing import ENV_HELP, Epsilon, Observing, OneNetwork, Sample
+from probe.cli.options import Json, MazeFile, Seed, Tests, keywords
 from probe.cli.output import print_json, print_table, stdout
 from probe.cli.ranking import span
 
@@ -58,49 +47,30 @@ def _print_agents(agents: list[dict[str, Any]]) -> None:
                 break
 
 
+@with_keywords(Observing, OneNetwork)
 def play(
-    checkpoints: Annotated[
+    paths: Annotated[
         list[Path] | None, Argument(metavar="CKPT...", help="Agents, or folders of them.", show_default=False)
     ] = None,
     env: Annotated[
-        str | None,
-        Option(metavar="ID", help=ENV_HELP, show_default="a probe agent's own"),
+        str | None, Option(metavar="ID", help=ENV_HELP, show_default="a probe agent's own")
     ] = None,
-    tests: Tests = None,
+    test: Tests = None,
     episodes: Annotated[int, Option(min=1, max=1_000_000, metavar="N", help="Episodes to play.")] = 10,
     sample: Sample = None,
     epsilon: Epsilon = 0.0,
-    maze_file: MazeFile = None,
-    observation_key: ObservationKey = None,
-    frame_stack: FrameStack = None,
-    env_arguments: EnvArguments = None,
-    assume: Assume = None,
-    model: Model = None,
-    trust: Trust = False,
+    maze: MazeFile = None,
     seed: Seed = 0,
     as_json: Json = False,
+    **shared: Any,
 ) -> None:
     """Play agents, and give their returns, and their gaps on test tasks."""
-    from probe.api.agents import play as run_play
-
-    played = run_play(
-        checkpoints[0] if checkpoints and len(checkpoints) == 1 else checkpoints,
-        env_id(env, observation_key, frame_stack, env_arguments),
-        test=test_ids(tests, observation_key, frame_stack),
-        episodes=episodes,
-        sample=sample,
-        epsilon=epsilon,
-        maze=maze_file,
-        assume=assumed(assume),
-        model=model,
-        trust=trust,
-        seed=seed,
-    )
+    played = probe.play(paths[0] if paths and len(paths) == 1 else paths, **keywords(locals()))
     if as_json:
         print_json(played)
     elif isinstance(played, list):
         _print_agents(played)
-    elif tests:
+    elif test:
         _print_agents([played])
     else:
         _print_episodes(played)

@@ -1,6 +1,6 @@
 """A ranking, as every command prints it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from probe.cli.output import cell, print_table, stdout
@@ -14,48 +14,32 @@ def span(ends: Sequence[float | None] | None) -> str:
     return " to ".join(dict.fromkeys(texts))
 
 
-def print_answer(found: Mapping[str, Any]) -> None:
+def print_answer(found: Mapping[str, Any], unsaid: Collection[str] = ()) -> None:
+    """The answer, and the notes that do not repeat it, but for those on the `unsaid` topics."""
     stdout.print(found["answer"])
-    for note in found["notes"].values():
-        if note != found["answer"] and note != found["notes"].get("best"):
+    for topic, note in found["notes"].items():
+        if topic not in unsaid and note not in (found["answer"], found["notes"].get("best")):
             stdout.print(note, style="yellow")
     stdout.print()
 
 
+def _cells(row: Mapping[str, Any], first: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    """The title and the content of each cell after a row's name. The `first` row decides the columns."""
+    yield "layer", row["layer"] or ""
+    yield from [("rank", row["rank"]), ("could be", span(row["rank_interval"]))]
+    yield from [("score", span([row["score"]])), ("could be", span(row["score_interval"]))]
+    yield "runs", row["runs"]
+    if "gap" in first:
+        yield "training", span([row["train_score"]])
+        yield from [("gap", span([row["gap"]])), ("could be", span(row["gap_interval"]))]
+    for key, title in (("by_demos", "{} demos"), ("by_env", "{}")):
+        if len(first.get(key, ())) > 1:
+            yield from ((title.format(part), span([row[key].get(part)])) for part in first[key])
+
+
 def print_ranking(found: Mapping[str, Any]) -> None:
     print_answer(found)
-    envs = list(found["ranking"][0]["by_env"])
-    envs = envs if len(envs) > 1 else []
-    counts = list(found["ranking"][0].get("by_demos", ()))
-    counts = counts if len(counts) > 1 else []
-    is_tested = "gap" in found["ranking"][0]
-    rows = [
-        [
-            *(row["name"], row["layer"] or "", row["rank"], span(row["rank_interval"])),
-            *(span([row["score"]]), span(row["score_interval"]), row["runs"]),
-            *(
-                (span([row["train_score"]]), span([row["gap"]]), span(row["gap_interval"]))
-                if is_tested
-                else ()
-            ),
-            *(span([row["by_demos"].get(count)]) for count in counts),
-            *(span([row["by_env"][env]]) for env in envs),
-        ]
-        for row in found["ranking"]
-    ]
-    print_table(
-        [
-            found["unit"],
-            "layer",
-            "rank",
-            "could be",
-            "score",
-            "could be",
-            "runs",
-            *["training", "gap", "could be"] * is_tested,
-            *(f"{count} demos" for count in counts),
-            *envs,
-        ],
-        rows,
-    )
+    first = found["ranking"][0]
+    rows = ([row["name"], *(content for _, content in _cells(row, first))] for row in found["ranking"])
+    print_table([found["unit"], *(title for title, _ in _cells(first, first))], rows)
     stdout.print(f"\n{found['meaning']} The intervals are {found['level']:.0%} ones.")

@@ -1,29 +1,18 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from probe.cli.correlate import (
-    DataName,
-    Group,
-    Properties,
-    ProtocolName,
-    Scores,
-    Target,
-    Within,
-    property_names,
-)
+import probe
+from probe.api.keywords import with_keywords
+from probe.cli.correlate import Relating, Source
 from probe.cli.options import ANALYSIS
 from probe.cli.output import stderr, stdout
 
 
+@with_keywords(Relating)
 def report(
-    folder: Annotated[
-        Path,
-        Argument(
-            metavar="[DIR|TABLE]", help="A results folder, or a CSV file with a row per representation."
-        ),
-    ] = ANALYSIS,
+    folder: Source = ANALYSIS,
     out: Annotated[
         Path | None,
         Option(
@@ -40,28 +29,9 @@ def report(
             show_default=False,
         ),
     ] = None,
-    scores: Scores = None,
-    target: Target = None,
-    group: Group = None,
-    within: Within = None,
-    properties: Properties = None,
-    data: DataName = None,
-    protocol: ProtocolName = None,
+    **shared: Any,
 ) -> None:
     """Write one self-contained HTML page, with its figures and tables beside it."""
-    from probe.api import analysing
-
     with stderr.status("Fitting and drawing"):
-        page = analysing.report(
-            folder,
-            out=out,
-            compare=compare or (),
-            data=data,
-            protocol=protocol,
-            scores=scores,
-            target=target,
-            group=group,
-            within=within,
-            properties=property_names(properties),
-        )
+        page = probe.report(folder, out=out, compare=compare or (), **shared)
     stdout.print(str(page))

@@ -1,12 +1,11 @@
+import probe
 from probe.cli.options import Details, Json, MazeFile
 from probe.cli.output import print_json, print_next, print_table, stdout
 
 
-def tasks(maze_file: MazeFile = None, details: Details = False, as_json: Json = False) -> None:
+def tasks(maze: MazeFile = None, details: Details = False, as_json: Json = False) -> None:
     """Rank every goal by its similarity to the training goal."""
-    from probe.api.goals import tasks as ranked_goals
-
-    goals = ranked_goals(maze_file)
+    goals = probe.tasks(maze)
     if as_json:
         print_json(goals)
         return
@@ -20,5 +19,5 @@ def tasks(maze_file: MazeFile = None, details: Details = False, as_json: Json = 
     if details:
         print_table(list(goals[0]), (list(one.values()) for one in goals))
         stdout.print()
-    maze = ["--maze", maze_file] if maze_file else []
-    print_next("{} learns each of them on top of your encoders.", "transfer", "--goals", "all", *maze)
+    own = ["--maze", maze] if maze else []
+    print_next("{} learns each of them on top of your encoders.", "transfer", "--goals", "all", *own)

@@ -3,14 +3,14 @@ from typing import Annotated
 
 from typer import Context, Option
 
+import probe
 from probe.cli import rainbow
-from probe.cli.options import CHECKPOINTS, Device, Jobs, Json, MazeFile, parse_settings, refuse_given
+from probe.cli.options import CHECKPOINTS, Device, Jobs, Json, MazeFile, keywords, refuse_given
 from probe.cli.output import print_json, print_next, print_table, refuse_failures, stdout
 from probe.errors import ProbeError, unknown
 from probe.store.text import counted
-from probe.tasks.names import with_flavour
 
-_OF_DQN = ["activation", "aux", "full", "eta", "head", "select", "maze_file"]
+_OF_DQN = ["activation", "aux", "full", "eta", "head", "select", "maze"]
 
 
 def train(
@@ -46,7 +46,7 @@ def train(
     select: Annotated[
         bool, Option("--select", help="First choose the step size, weight and β by the thesis's protocol.")
     ] = False,
-    maze_file: MazeFile = None,
+    maze: MazeFile = None,
     env: rainbow.Env = None,
     mode: rainbow.Mode = None,
     difficulty: rainbow.Difficulty = None,
@@ -57,7 +57,8 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train DQN agents on the maze, each until it solves the task; or Rainbow agents in any environment."""
-    agent, changes = (agent or ("rainbow" if env else "dqn")).strip().lower(), parse_settings(settings)
+    given = keywords(locals())
+    agent = (given.pop("agent") or ("rainbow" if env else "dqn")).strip().lower()
     if agent not in ("dqn", "rainbow"):
         raise unknown("agent", agent, ("dqn", "rainbow"))
     if agent == "rainbow":
@@ -66,27 +67,7 @@ def train(
             raise ProbeError("Rainbow needs an environment, such as --env CartPole-v1 or --env ALE/Krull-v5.")
     else:
         refuse_given(context, ["env", "mode", "difficulty", "network"], "goes with --agent rainbow")
-
-    from probe.api.training import train as train_agents
-
-    runs = train_agents(
-        with_flavour(env, mode, difficulty) if env else None,
-        activation=activation,
-        aux=aux,
-        seeds=seeds,
-        steps=steps,
-        full=full,
-        eta=eta,
-        head=head,
-        step_size=step_size,
-        settings=changes,
-        select=select,
-        maze=maze_file,
-        network=network,
-        out=out,
-        jobs=jobs,
-        device=device,
-    )
+    runs = probe.train(**given)
     if as_json:
         print_json(runs if env else [run for run in runs if not run["error"]])
     elif saved := [run for run in runs if not run["error"]]:

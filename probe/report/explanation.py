@@ -9,7 +9,7 @@ from probe.constants import SPARSE, WHITENED, WITH_RAW
 from probe.encoders.adapter import Adapter
 from probe.report.wording import number
 from probe.stats import diagnosis
-from probe.stats.diagnosis import Diagnosis, is_confirmed
+from probe.stats.diagnosis import Diagnosis
 from probe.stats.race import Standings
 from probe.store.text import listed
 
@@ -26,10 +26,6 @@ _WHY = {
 }
 
 
-def change_name(adapter: Adapter, own: Adapter) -> str:
-    return adapter.name if adapter.layer == own.layer else f"layer {adapter.layer}"
-
-
 def _advice(adapter: Adapter, own: Adapter, before: str, after: str) -> str:
     if adapter.layer != own.layer:
         return f"Cut it at `{adapter.layer}`: it scores {after} there, against {before} at `{own.layer}`."
@@ -39,83 +35,86 @@ def _advice(adapter: Adapter, own: Adapter, before: str, after: str) -> str:
 
 def _gain(standings: Standings, name: str, base: str, rival: float | None) -> dict[str, Any]:
     gain, before = standings.difference(name, base), standings.scores[base].value
-    found = {
+    found: dict[str, Any] = {
         "score": standings.scores[name].value,
         "gain": gain.value,
         "gain_interval": list(gain.interval()),
     }
-    closes = (
-        {} if rival is None else {"gap_closed": gain.value / (rival - before) if rival > before else None}
-    )
-    return found | {"runs": standings.count(name)} | closes
+    found["runs"] = standings.count(name)
+    if rival is not None:
+        found["gap_closed"] = gain.value / (rival - before) if rival > before else None
+    return found
+
+
+def _without_remedy(found: Diagnosis, changes: Sequence[Mapping[str, Any]]) -> tuple[str | None, str]:
+    """The cause, if it is known that there is none, and the answer."""
+    if failed := [one["change"] for one in changes if one["fresh"]]:
+        return None, (
+            f"It is undecided. The gain of {listed(failed, last='or')} did not hold on fresh seeds. "
+            "Another --seed gives a second opinion."
+        )
+    if not any(np.nan_to_num(one).any() for one in found.standings.trials.values()):
+        return None, "It is undecided, as no run ever saw a reward. Try more --steps, or an easier task."
+    if found.is_sound:
+        return diagnosis.NO_CAUSE, (
+            f"Keep it as it is. It scores {number(found.standings.scores[found.base].value)}, "
+            f"and no change is likely to gain more than {number(found.tolerance)}."
+        )
+    most, name = max((one["gain_interval"][1], one["change"]) for one in changes)
+    return None, f"It is undecided. No change clearly helps, but {name} could gain up to {number(most)}."
 
 
 def explanation(
     found: Diagnosis,
-    fresh: Standings | None,
+    fresh: Mapping[str, Standings],
+    remedy: str | None,
     adapters: Mapping[str, Adapter],
-    properties: Sequence[Mapping[str, Any]],
+    properties: Mapping[Adapter, Mapping[str, Any]],
     lost: Sequence[str],
     rival: float | None,
 ) -> dict[str, Any]:
     """One entry of `encoders`.
 
     Args:
-        fresh: Of the encoder and its remedy on fresh seeds, in that order, if a remedy was chosen.
-        adapters: By row, with the encoder as it is first. `properties` are in the same order.
+        fresh: By the row of each remedy that was run on fresh seeds, the encoder and that remedy there.
+        remedy: The row of the one that held, if any did.
+        adapters: By row.
         lost: The state variables that a probe reads only from the raw observation.
         rival: The score of the encoder to set it against, if any.
     """
-    own, measured = adapters[found.base], dict(zip(adapters, properties, strict=True))
-    score, fresh_score = found.standings.scores[found.base].value, None
-    changes: dict[str, dict[str, Any]] = {
-        name: {"change": change_name(adapters[name], own), "cause": found.causes[name]}
-        | _gain(found.standings, name, found.base, rival)
-        | {"layer": adapters[name].layer, "fresh": False, "confirmed": False}
-        | {"properties": {} if adapters[name].fine_tune else measured[name]}
-        for name in found.gains
-    }
-    cause, remedy = None, None
-    if fresh and found.remedy:
-        base, chosen = fresh.trials
-        fresh_score, holds = fresh.scores[base].value, is_confirmed(fresh.difference(chosen, base))
-        changes[found.remedy] |= _gain(fresh, chosen, base, rival) | {"fresh": True, "confirmed": holds}
-        if holds:
-            cause, remedy = found.causes[found.remedy], changes[found.remedy]
-    if remedy and cause and found.remedy and fresh_score is not None:
-        advice = _advice(adapters[found.remedy], own, number(fresh_score), number(remedy["score"]))
+    own, changes, fresh_score = adapters[found.base], {}, float("nan")
+    for name in found.gains:
+        adapter = adapters[name]
+        change = adapter.name if adapter.layer == own.layer else f"layer {adapter.layer}"
+        changes[name] = {
+            "change": change,
+            "cause": found.causes[name],
+            **_gain(found.standings, name, found.base, rival),
+        }
+        changes[name] |= {"layer": adapter.layer, "fresh": name in fresh, "confirmed": name == remedy}
+        changes[name]["properties"] = properties.get(adapter, {})
+    for name, standings in fresh.items():
+        base, chosen = standings.trials
+        fresh_score = standings.scores[base].value
+        changes[name] |= _gain(standings, chosen, base, rival)
+    cause: str | None
+    if remedy:
+        cause = found.causes[remedy]
+        advice = _advice(adapters[remedy], own, number(fresh_score), number(changes[remedy]["score"]))
         answer = f"{advice} {_WHY[cause]}"
-        answer += f" A linear probe cannot read {listed(lost)} from them." * bool(
-            cause == diagnosis.INFORMATION and lost
-        )
-    elif found.remedy:
-        answer = (
-            f"It is undecided. The gain of {changes[found.remedy]['change']} did not hold on fresh seeds. "
-            "Another --seed gives a second opinion."
-        )
-    elif not any(np.nan_to_num(one).any() for one in found.standings.trials.values()):
-        answer = "It is undecided, as no run ever saw a reward. Try more --steps, or an easier task."
-    elif found.is_sound:
-        cause = diagnosis.NO_CAUSE
-        answer = (
-            f"Keep it as it is. It scores {number(score)}, "
-            f"and no change is likely to gain more than {number(found.tolerance)}."
-        )
+        if cause == diagnosis.INFORMATION and lost:
+            answer += f" A linear probe cannot read {listed(lost)} from them."
     else:
-        best = max(changes.values(), key=lambda one: one["gain_interval"][1])
-        answer = (
-            f"It is undecided. No change clearly helps, but {best['change']} could gain up to "
-            f"{number(best['gain_interval'][1])}."
-        )
+        cause, answer = _without_remedy(found, list(changes.values()))
     return {
         "layer": own.layer,
-        "score": score,
-        "fresh_score": fresh_score,
+        "score": found.standings.scores[found.base].value,
+        "fresh_score": fresh_score if fresh else None,
         "cause": cause,
-        "remedy": remedy and remedy["change"],
+        "remedy": remedy and changes[remedy]["change"],
         "answer": answer,
         "tolerance": found.tolerance,
-        "properties": measured[found.base],
+        "properties": properties[own],
         "unreadable": list(lost),
         "changes": list(changes.values()),
     }

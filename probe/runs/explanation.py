@@ -1,28 +1,37 @@
 """One encoder's adapters, raced against the encoder as it is."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from probe.constants import ENCODER_KIND, RANDOM_POLICY, SPARSE, WHITENED, WITH_RAW
 from probe.encoders.adapter import Adapter
-from probe.encoders.encoder import Representation, open_encoder, read_encoder
+from probe.encoders.encoder import open_encoder, read_encoder
 from probe.encoders.sampling import Sampling, sampled
 from probe.encoders.sources import Source
-from probe.metrics import Sample, array_metrics, compute_metrics
+from probe.errors import ProbeError
+from probe.metrics import Sample, Values, array_metrics, compute_metrics
 from probe.metrics.linear_probe import label_probe
 from probe.networks.adapted import Change, adapted, fit_change
 from probe.networks.inputs import Example
 from probe.networks.network import Agent
 from probe.runs.experiment import Experiment
 from probe.runs.learners.maze_transfer import MazeTransfer
+from probe.runs.progress import Workload
 from probe.runs.race import Race
 from probe.runs.run import Arm
 from probe.stats import diagnosis
-from probe.stats.diagnosis import MOST_QUICK_TRIALS, MOST_SLOW_TRIALS, Diagnosis, confirming_trials
+from probe.stats.diagnosis import (
+    MOST_QUICK_TRIALS,
+    MOST_SLOW_TRIALS,
+    Diagnosis,
+    confirming_trials,
+    is_confirmed,
+)
+from probe.stats.race import FIRST_TRIALS, Standings
 from probe.stats.ranking import Ranking
 from probe.tasks.goals import Goal
 
@@ -32,6 +41,7 @@ _CONFIRMING_GOALS = 20  # in the maze, where a gain differs much from goal to go
 _FRESH_SEEDS = 500_000
 _NO_STATE = ("actions", "rewards", "terminated", "truncated", "returns")
 _READABLE = 0.2  # how much better a probe must do with the raw observation, for a variable to count as lost
+Runner = Callable[[Race, float], Ranking]  # makes the runs of a race, until a deadline
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,17 @@ class Subject:
         earlier = [Adapter(name) for name, is_tried in self.earlier_layers.items() if is_tried]
         return [own, *changes, *earlier, *[replace(own, fine_tune=True)] * fine_tune]
 
+    def tuning_is_quick(self, seconds: float, device: str) -> bool:
+        """Whether it can be fine-tuned at all, with a first round in so little time."""
+        try:
+            tuned = replace(self.experiment, adapters=[replace(self.arm.adapter, fine_tune=True)])
+            return (
+                FIRST_TRIALS * Workload(tuned.on(tuned.tasks[0], 0).runs(tuned.arms)).seconds(device)
+                < seconds
+            )
+        except ProbeError:
+            return False
+
     def change(self, adapter: Adapter) -> Change:
         """The very one that its runs have."""
         task = self.experiment.tasks[0]
@@ -88,25 +109,25 @@ class Subject:
 
         return change_of(replace(self.arm, adapter=adapter), with_frames(task.base, self.arm.frames))
 
-    def measured(self, adapters: Sequence[Adapter]) -> tuple[list[dict[str, Any]], list[str]]:
-        """The properties behind each adapter, and the state variables that only the raw observation gives."""
+    def measured(self) -> tuple[dict[Adapter, Values], list[str]]:
+        """Each frozen adapter's properties, and the state variables that only the raw observation gives."""
         task, frames = self.experiment.tasks[0], {"atari": self.arm.frames} if self.arm.frames else {}
         sampling = Sampling(maze=task.maze) if isinstance(task, Goal) else Sampling(env=task.base.id)
         if data := getattr(task, "recording", None):  # demonstrations, in the place of an environment
             sampling = Sampling(data.data, reading=data.reading)
         sampling = replace(sampling, policy_options=replace(sampling.policy_options, assume=frames))
-        metrics, properties, probes = [one for one in array_metrics() if one.name in PROPERTIES], [], {}
+        metrics = [one for one in array_metrics() if one.name in PROPERTIES]
+        properties, probes = {}, list[Values]()
         with sampled(sampling) as transitions:
-            for adapter in adapters:
+            for adapter in self.adapters(fine_tune=False):
                 agent = adapted(self.agent, str(adapter.layer), self.change(adapter))
-                found: Representation = next(read_encoder(Source("", agent)).represent(transitions))
-                properties.append(compute_metrics(Sample.of(found), metrics)[0])
-                if adapter == adapters[0] or adapter.change == WITH_RAW:
-                    known = [name for name in found.labels if name not in _NO_STATE]
-                    probes[adapter.change] = compute_metrics(Sample.of(found), list(map(label_probe, known)))[
-                        0
-                    ]
-        own, joined = probes[None], probes[WITH_RAW]
+                found = next(read_encoder(Source("", agent)).represent(transitions))
+                sample = Sample.of(found)
+                properties[adapter] = compute_metrics(sample, metrics)[0]
+                if not probes or adapter.change == WITH_RAW:
+                    known = [label_probe(name) for name in found.labels if name not in _NO_STATE]
+                    probes.append(compute_metrics(sample, known)[0])
+        own, joined = probes
         lost = [name for name in own if (joined.get(name) or 0) > max(own[name] or 0, 0) + _READABLE]
         return properties, [name.removeprefix("probe_") for name in lost]
 
@@ -120,59 +141,70 @@ def cause_of(adapter: Adapter, own: Adapter) -> str:
 
 
 class Inquiry:
-    """The races that explain one encoder: one of all its adapters, and one that confirms the remedy.
+    """Runs the races that explain one encoder: a search among its adapters, and checks on fresh seeds.
+
+    If the remedy does not hold there, the next one that the search supports is checked.
 
     Attributes:
         adapters: By the name of each row, its adapter. The first is the encoder as it is.
+        found: What the search says.
+        fresh: For each remedy that was checked, the standings of the encoder as it is and of that remedy.
+        remedy: The row of the one that held, if any did.
     """
 
-    def __init__(self, subject: Subject, fine_tune: bool, tolerance: float | None, seed: int) -> None:
-        self.subject, self._tolerance = subject, tolerance
+    def __init__(
+        self,
+        subject: Subject,
+        fine_tune: bool,
+        tolerance: float | None,
+        seed: int,
+        run: Runner,
+        deadline: float,
+    ) -> None:
+        self._subject, self._tolerance = subject, tolerance
         experiment, task = subject.experiment, subject.experiment.tasks[0]
         chance = [name for name in experiment.learner.baselines if name == RANDOM_POLICY]
         self._most = MOST_QUICK_TRIALS if not isinstance(task, Goal) and task.table() else MOST_SLOW_TRIALS
-        self.race = self._race(subject.adapters(fine_tune), chance, seed, self._wanted)
-        self.adapters = self._adapters_of(self.race)
+        searched = replace(experiment, adapters=subject.adapters(fine_tune), baselines=chance)
+        self.race = Race([searched], by_spec=False, seed=seed, rule=self._wanted)
+        arms = {name: some[0][0] for name, some in self.race.rows.items()}
+        self.adapters = {name: arm.adapter for name, arm in arms.items() if arm.kind == ENCODER_KIND}
+        self.found = untried = self._diagnosis(run(self.race, deadline))
+        self.fresh: dict[str, Standings] = {}
+        while remedy := untried.remedy:
+            fresh = self.fresh[remedy] = run(self._check_of(remedy), math.inf).standings
+            base, changed = fresh.trials
+            if is_confirmed(fresh.difference(changed, base)):
+                break
+            untried = replace(
+                untried, causes={name: one for name, one in untried.causes.items() if name != remedy}
+            )
+        self.remedy = remedy
 
-    def _race(
-        self,
-        adapters: list[Adapter],
-        baselines: list[str],
-        seed: int,
-        rule: Callable[[Ranking], dict[str, int]],
-    ) -> Race:
-        experiment = replace(self.subject.experiment, adapters=adapters, baselines=baselines)
-        return Race([experiment], by_spec=False, seed=seed, rule=rule)
-
-    @staticmethod
-    def _adapters_of(race: Race) -> dict[str, Adapter]:
-        return {
-            name: arms[0][0].adapter for name, arms in race.rows.items() if arms[0][0].kind == ENCODER_KIND
-        }
-
-    def diagnosis(self, ranking: Ranking) -> Diagnosis:
+    def _diagnosis(self, ranking: Ranking) -> Diagnosis:
         (base, own), *changes = self.adapters.items()
-        firsts = {
-            name: float(scores[:, : ranking.first].mean())
-            for name, scores in ranking.standings.trials.items()
-        }
-        usual = diagnosis.usual_tolerance(
-            max(map(firsts.__getitem__, self.adapters)), firsts.get(RANDOM_POLICY, 0)
-        )
+        trials = ranking.standings.trials
+        firsts = {name: float(scores[:, : ranking.first].mean()) for name, scores in trials.items()}
+        best = max(firsts[name] for name in self.adapters)
+        tolerance = self._tolerance or diagnosis.usual_tolerance(best, firsts.get(RANDOM_POLICY, 0))
         causes = {name: cause_of(adapter, own) for name, adapter in changes}
-        return Diagnosis(ranking.standings, base, causes, self._tolerance or usual)
+        return Diagnosis(ranking.standings, base, causes, tolerance)
 
     def _wanted(self, ranking: Ranking) -> dict[str, int]:
-        return self.diagnosis(ranking).wanted(max(self._most, ranking.first or 0))
+        return self._diagnosis(ranking).wanted(max(self._most, ranking.first or 0))
 
-    def confirmation(self, remedy: str) -> Race:
-        """Of the encoder as it is and with `remedy`, on seeds that had no part in choosing it."""
-        assert self.race.ranking
-        trials = confirming_trials(self.race.ranking.standings.count(remedy), self._most)
-        if self.subject.experiment.learner is MazeTransfer:
+    def _check_of(self, remedy: str) -> Race:
+        """The encoder as it is and with `remedy`, on seeds that had no part in choosing it."""
+        experiment, trials = (
+            self._subject.experiment,
+            confirming_trials(self.found.standings.count(remedy), self._most),
+        )
+        if experiment.learner is MazeTransfer:
             trials = max(trials, _CONFIRMING_GOALS)
-        adapters = [next(iter(self.adapters.values())), self.adapters[remedy]]
-        return self._race(adapters, [], self.race.seed + _FRESH_SEEDS, up_to(trials))
+        both = replace(
+            experiment, adapters=[self.adapters[self.found.base], self.adapters[remedy]], baselines=[]
+        )
+        return Race([both], by_spec=False, seed=self.race.seed + _FRESH_SEEDS, rule=up_to(trials))
 
 
 def up_to(trials: int) -> Callable[[Ranking], dict[str, int]]:

@@ -1,5 +1,6 @@
 """Each of the smaller commands has a function, which gives what its `--json` prints."""
 
+import pydoc
 from pathlib import Path
 
 import h5py
@@ -99,3 +100,13 @@ def test_a_users_metric_is_shown_and_stored_by_the_command(probe):
     np.savez("f.npz", **FEATURES)
     assert "largest" in probe("measure", "f.npz", "--metric", "mine.py:largest", "--resamples", 0).out
     assert api.Results().measurements["largest"].tolist() == [8]
+
+
+@pytest.mark.parametrize("name", ["compare", "explain", "transfer", "measure"])
+def test_help_names_every_keyword_and_no_other_is_taken(name):
+    function = getattr(api, name)
+    shown = pydoc.plain(pydoc.render_doc(function))
+    assert all(f"{keyword}:" in shown for keyword in ("layer", "maze", "policy", "trust", "out"))
+    assert "**" not in shown
+    with pytest.raises(TypeError, match="step_count"):
+        function(FEATURES, step_count=1)

@@ -121,3 +121,13 @@ def test_an_onnx_encoder_with_its_weights_beside_it_is_explained_and_saved(locks
     assert api.load(saved)(OBSERVATIONS).numpy() == pytest.approx(
         OBSERVATIONS @ network.weight.T.numpy(force=True), abs=1e-5
     )
+
+
+def test_when_a_remedy_fails_on_fresh_seeds_the_next_is_tried(locks, tmp_path, monkeypatch):
+    """Both the earlier layer and the raw observation give back what the last layer loses."""
+    holds = iter([False, True])
+    monkeypatch.setattr("probe.runs.explanation.is_confirmed", lambda gain: next(holds))
+    (entry,) = api.explain(planted(tmp_path / "late.pt", "layer"), locks, **BRIEFLY)["encoders"]
+    checked = {one["change"]: one["confirmed"] for one in entry["changes"] if one["fresh"]}
+    assert checked == {"layer early": False, "with-raw": True}
+    assert (entry["cause"], entry["remedy"]) == ("information", "with-raw")

@@ -96,3 +96,8 @@ def test_interference_is_never_below_zero(probe):
 def test_the_version_is_the_one_to_cite(probe):
     citation = (Path(__file__).parents[2] / "CITATION.cff").read_text()
     assert f"\nversion: {probe('--version').out.removeprefix('probe ')}" in citation
+
+
+@pytest.mark.parametrize("command", ["compare", "transfer"])
+def test_help_gives_the_length_of_runs_on_a_layout_set(probe, command):
+    assert "200000" in probe(command, "--help").out

@@ -141,3 +141,9 @@ def test_an_untrained_encoder_is_unlike_the_trained_ones_and_gets_no_prediction(
     assert result["predicted_transfer"] is None
     assert "tangent_fit" in result["notes"]["predicted_transfer"]
     assert result["percentiles"]["value_fit"] == 0
+
+
+def test_the_table_needs_no_cross_validation_of_the_reference(probe, monkeypatch):
+    monkeypatch.setattr("probe.stats.reference.Reference.left_out", property(pytest.fail))
+    shown = probe("measure", EXAMPLE, *QUICKLY)
+    assert "is predicted to score" in shown.out
