@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from probe.api.keywords import with_keywords
 from probe.api.views import figure_of, html_view
 from probe.errors import ProbeError
 from probe.report.analysis_tables import correlations_table, summary_table
@@ -56,17 +57,27 @@ class Correlations(Analysis):
         return html_view([*property_answer(self), *self.cases.notes], cells, table.caption)
 
 
-def correlate(
-    source: Table = "analysis",
-    *,
-    target: str | None = None,
-    group: str | None = None,
-    within: str | None = None,
-    properties: Sequence[str] = (),
-    data: str | None = None,
-    protocol: str | None = None,
-    scores: Table | None = None,
-) -> Correlations:
+@dataclass(frozen=True, kw_only=True)
+class _Choice:
+    """What to set against what, in the keywords of `correlate`."""
+
+    target: str | None = None
+    group: str | None = None
+    within: str | None = None
+    properties: Sequence[str] | None = ()
+    data: str | None = None
+    protocol: str | None = None
+    scores: Table | None = None
+
+    @property
+    def columns(self) -> Columns:
+        target, group, within = (name and column_key(name) for name in (self.target, self.group, self.within))
+        names = [self.properties] if isinstance(self.properties, str) else self.properties or ()
+        return Columns(target, group, within, list(map(column_key, names)))
+
+
+@with_keywords(_Choice)
+def correlate(source: Table = "analysis", **keywords: Any) -> Correlations:
     """Find which properties go with transfer, and whether they predict it.
 
     Args:
@@ -82,25 +93,16 @@ def correlate(
 
     The result's `origin` names the dataset and the protocol, and lists the other choices.
     """
-    columns = _columns(target, group, within, properties)
-    if scores is None:
-        return _analysed(_cases(source, data, protocol, columns))
-    _refuse_protocol(protocol, "--scores takes their place")
-    return _analysed(_with_scores(source, scores, data, columns)[0])
+    choice = _Choice(**keywords)
+    if choice.scores is None:
+        return _analysed(_cases(source, choice))
+    _refuse_protocol(choice.protocol, "--scores takes their place")
+    return _analysed(_with_scores(source, choice.scores, choice)[0])
 
 
+@with_keywords(_Choice)
 def report(
-    folder: Table = "analysis",
-    *,
-    out: str | Path | None = None,
-    compare: Sequence[str] = (),
-    data: str | None = None,
-    protocol: str | None = None,
-    scores: Table | None = None,
-    target: str | None = None,
-    group: str | None = None,
-    within: str | None = None,
-    properties: Sequence[str] = (),
+    folder: Table = "analysis", *, out: str | Path | None = None, compare: Sequence[str] = (), **keywords: Any
 ) -> Path:
     """Write one HTML page on all that a results folder holds, or on a table, and return its path.
 
@@ -119,14 +121,14 @@ def report(
     from probe.report.page import write_report, write_table_report
 
     specs = [compare] if isinstance(compare, str) else compare
-    columns, scored = _columns(target, group, within, properties), None
-    if scores is not None:
-        cases, rows = _with_scores(folder, scores, data, columns)
+    choice, scored = _Choice(**keywords), None
+    if choice.scores is not None:
+        cases, rows = _with_scores(folder, choice.scores, choice)
         for note in cases.notes:
             logger.warning(note)
         scored = _evidence(_analysed(cases), rows, specs)
     if not isinstance(folder, pd.DataFrame) and _is_folder(Path(folder)):
-        if scored is None and any(columns):
+        if scored is None and any(choice.columns):
             raise ProbeError(
                 "--target, --group, --within and --properties go with --scores, or with a table."
             )
@@ -135,8 +137,8 @@ def report(
             papers=PAPERS,
             out=Path(out or folder),
             compare=specs,
-            data=data,
-            protocol=protocol,
+            data=choice.data,
+            protocol=choice.protocol,
             scored=scored,
             settings_of=lambda: _learner_settings(Path(folder)),
         )
@@ -144,7 +146,7 @@ def report(
         if isinstance(folder, pd.DataFrame):
             raise ProbeError("A data frame has no folder to write into. Name one with `out`.")
         out = Path(folder).with_name(f"{Path(folder).stem}-report")
-    scored = scored or _evidence(_analysed(_cases(folder, data, protocol, columns)), compared=specs)
+    scored = scored or _evidence(_analysed(_cases(folder, choice)), compared=specs)
     return write_table_report(scored, Path(out))
 
 
@@ -153,14 +155,6 @@ def _learner_settings(folder: Path) -> dict[str, dict[str, Any]]:
     from probe.runs.results import Results  # here, as it needs PyTorch
 
     return {one.setup: one.details.get("settings", {}) for one in Results(folder).examples().values()}
-
-
-def _columns(
-    target: str | None, group: str | None, within: str | None, properties: Sequence[str] | None
-) -> Columns:
-    target, group, within = (name and column_key(name) for name in (target, group, within))
-    names = [properties] if isinstance(properties, str) else properties or ()
-    return Columns(target, group, within, list(map(column_key, names)))
 
 
 def _analysed(cases: Cases) -> Correlations:
@@ -189,17 +183,14 @@ def _is_folder(path: Path) -> bool:
 
 
 def _sheet(table: Table, text: Sequence[str]) -> Sheet:
-    return (
-        Sheet(_as_if_read(table))
-        if isinstance(table, pd.DataFrame)
-        else read_table(Path(table), text, MOST_ROWS)
-    )
+    if isinstance(table, pd.DataFrame):
+        return Sheet(_as_if_read(table))
+    return read_table(Path(table), text, MOST_ROWS)
 
 
-def _with_scores(
-    source: Table, scores: Table, data: str | None, columns: Columns
-) -> tuple[Cases, pd.DataFrame]:
+def _with_scores(source: Table, scores: Table, choice: _Choice) -> tuple[Cases, pd.DataFrame]:
     """The cases, and all the measurements on their dataset."""
+    data, columns = choice.data, choice.columns
     if not isinstance(source, pd.DataFrame) and _is_folder(Path(source)):
         measurements = read_tables(Path(source)).metrics
     else:
@@ -224,7 +215,8 @@ def _with_scores(
     return replace(cases, origin=origin, notes=notes, ignored=[]), measured
 
 
-def _cases(source: Table, data: str | None, protocol: str | None, columns: Columns) -> Cases:
+def _cases(source: Table, choice: _Choice) -> Cases:
+    data, protocol, columns = choice.data, choice.protocol, choice.columns
     if isinstance(source, pd.DataFrame):
         _refuse_protocol(protocol)
         return cases_of_table(_as_if_read(source), data, columns)

@@ -176,7 +176,7 @@ def own_metric(name: str, function: Callable[..., float]) -> Metric:
         except Exception as error:  # the user's own code may raise anything
             raise ProbeError(f"The metric {name} failed: {type(error).__name__}: {error}") from error
 
-    return Metric(name, "", compute, tuple(needs), None, "", 0)
+    return Metric(name, "", compute, tuple(needs))
 
 
 def offline_metric(
