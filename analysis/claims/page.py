@@ -11,8 +11,8 @@ from analysis.claims.rules import SEEDS, planned_verdicts, second_verdicts, verd
 from analysis.manual.markdown import markdown
 from analysis.thesis.candidates import STUDY, fit_line
 from probe import population
-from probe.papers.miahi_claims import CLAIMS
-from probe.papers.verdicts import VERDICTS, Check
+from probe.papers.miahi_claims import verdict_rows
+from probe.papers.verdicts import Check
 from probe.report.wording import fixed, with_interval
 from probe.stats.correlation import correlation
 from probe.stats.intervals import MIN_GROUPS, Estimate
@@ -104,7 +104,7 @@ def on_fresh_agents(folder: Path, model: str) -> str:
 
 
 def _verdict_table(checks: dict[int, Check]) -> str:
-    rows = [[number, CLAIMS[number - 1], VERDICTS[one.holds], one.evidence] for number, one in checks.items()]
+    rows = [[number, *row] for number, row in zip(checks, verdict_rows(checks).to_numpy(), strict=True)]
     return markdown(["", "The thesis (section)", "Verdict", "Evidence"], rows)
 
 
@@ -117,7 +117,7 @@ def write_page(folder: Path, unfinished: list[str]) -> None:
         "# Results",
         "`make claims` writes this page from the tables beside it, by [the rules](README.md#the-rules).",
         "## The claims",
-        _verdict_table(dict(enumerate(planned_verdicts(tables), 1))),
+        _verdict_table(planned_verdicts(tables)),
         "Two of them have [a second rule](README.md#a-second-rule-for-claims-16-and-17), with new agents.",
         _verdict_table(second_verdicts(tables)),
         "## The prediction, on agents that it has never seen",

@@ -1,6 +1,9 @@
-"""The rules that were fixed for `thesis-claims` before it ran, as README.md states them."""
+"""The rules that were fixed for `thesis-claims` before it ran, as README.md states them.
 
-from collections.abc import Callable, Sequence
+The others are those of `probe.papers.miahi_claims`, with this study's estimates.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from math import ceil, isfinite
 from typing import NamedTuple
@@ -8,19 +11,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from probe.constants import AUTHORS_LINEAR
-from probe.papers.miahi_claims import (
-    CLAIMS,
-    PROPERTIES,
-    SAME_SCORE,
-    SETTLED,
-    STRONG_CORRELATION,
-    drift_after_save,
-    leads_of_middle_third,
-)
-from probe.papers.verdicts import VERDICTS, Check, Lacking, every, is_over, most, opposite
+from probe.papers.miahi_claims import CLAIMS, PROPERTIES, SAME_SCORE, Agents, leads, trails, verdict_rows
+from probe.papers.verdicts import Check, Lacking, every, is_over, most
 from probe.report.tables import Table
 from probe.report.wording import number, with_interval
-from probe.stats.correlation import correlation
 from probe.stats.intervals import Estimate, mean_interval, satterthwaite, welch_interval
 from probe.store.results_reader import TidyTables
 from probe.store.text import listed
@@ -58,12 +52,15 @@ def _at_step_sizes_of_others(scores: pd.DataFrame) -> pd.Series:
     return pd.Series({seed: scores.loc[seed, scores.drop(seed).mean().idxmax()] for seed in scores.index})
 
 
-class _Study:
+class _Study(Agents):
     """Its agents and scores. Whatever is asked for before all of its runs exist raises `Lacking`."""
+
+    losses = LOSSES
 
     def __init__(self, tables: TidyTables) -> None:
         settings = tables.summary["settings"]
         self.planned = pd.DataFrame(settings["specs"]).set_index("name")
+        self.specs = sorted(self.planned.index)
         self.diverged = pd.DataFrame(settings["diverged"], columns=["name", "spec", "seed"])
         self.measured, self.training = tables.metrics, tables.training
         runs = tables.runs[tables.runs["steps"] == tables.runs["steps"].mode().max()]  # the study's own
@@ -145,18 +142,32 @@ class _Study:
         scores = self._scores(f"scratch-{activation}", activation, len(SEEDS), AUTHORS_LINEAR)
         return self._shrunk(scores["all"], like, "all")
 
-    @cached_property
-    def at_the_save(self) -> pd.DataFrame:
+    def lead(self, first: str, second: str, reach: str = "all") -> Estimate:
+        if second == "scratch-relu":
+            return weighted_sum([(1, self.mean(first, reach)), (-1, self.scratch(reach))])
+        self.require([first, second])
+        return weighted_sum([(1, self.mean(first, reach)), (-1, self.mean(second, reach))])
+
+    def saved(self) -> pd.DataFrame:
         """Each agent with its properties as they were logged, unless they are undefined."""
         agents = self.measured[["name", "spec", "activation", "seed", "saved_at"]]
         logged = self.training[["name", "step", *PROPERTIES]].rename(columns={"step": "saved_at"})
         return agents.merge(logged, on=["name", "saved_at"]).dropna(subset=PROPERTIES)
 
-    def population(self) -> pd.DataFrame:
+    def population(self, *names: str) -> pd.DataFrame:
         specs = list(self.planned.index[self.planned["head"] == "nonlinear"])
         self.require(specs)
-        agents = self.at_the_save[self.at_the_save["spec"].isin(specs) & self.at_the_save["seed"].isin(SEEDS)]
+        agents = self.saved()
+        agents = agents[agents["spec"].isin(specs) & agents["seed"].isin(SEEDS)]
         return agents.assign(auc=agents["name"].map(pd.concat(self._finished[spec]["all"] for spec in specs)))
+
+    def is_over(self, label: str, estimate: Estimate, bound: float = 0, specs: Sequence[str] = ()) -> Check:
+        """The thesis compares agents that solved their task, so other specs decide nothing."""
+        holds, told = is_over(label, estimate, bound)
+        told += _cost(estimate, bound) if holds is None else ""
+        if unsolved := [spec for spec in specs if self.solved_share(spec) < 0.5]:
+            return Check(None, f"{told}, but most agents of {listed(unsolved)} did not solve the task")
+        return Check(holds, told)
 
 
 def _cost(estimate: Estimate, bound: float) -> str:
@@ -169,82 +180,31 @@ def _cost(estimate: Estimate, bound: float) -> str:
     return f" (deciding it takes about {ceil(_POWER * (reach / distance) ** 2)} times the data)"
 
 
-def _over(label: str, estimate: Estimate, bound: float = 0) -> Check:
-    holds, evidence = is_over(label, estimate, bound)
-    return Check(holds, evidence + (_cost(estimate, bound) if holds is None else ""))
+def _relu_is_good_only_nearby(study: _Study) -> Iterator[Check]:
+    study.require(specs := [f"relu-{loss}" for loss in LOSSES])
+    drops = {spec: weighted_sum([(1, study.mean(spec, "drop"))]) for spec in specs}
+    yield most(
+        [study.is_over(f"from near to far, {one} drops by", drops[one], SAME_SCORE, [one]) for one in specs]
+    )
 
 
-def _negated(check: Check) -> Check:
-    return Check(opposite(check.holds), check.evidence)
-
-
-def _joined(rule: Callable[[list[bool | None]], bool | None], parts: Sequence[Check]) -> Check:
-    return Check(rule([part.holds for part in parts]), "; ".join(part.evidence for part in parts))
-
-
-def _if_solved(study: _Study, specs: Sequence[str], check: Check) -> Check:
-    """The thesis compares agents that solved their task."""
-    unsolved = [spec for spec in specs if study.solved_share(spec) < 0.5]
-    if unsolved:
-        return Check(None, f"{check.evidence}, but most agents of {listed(unsolved)} did not solve the task")
-    return check
-
-
-def _leads(first: str, second: str, study: _Study, by: float = 0) -> Check:
-    study.require([first, second])
-    lead = weighted_sum([(1, study.mean(first)), (-1, study.mean(second))])
-    return _if_solved(study, [first, second], _over(f"{first} leads {second} by", lead, by))
-
-
-def _trails(first: str, second: str, study: _Study) -> Check:
-    return _negated(_leads(first, second, study))
-
-
-def _on_relu(study: _Study) -> list[str]:
-    specs = [f"relu-{loss}" for loss in LOSSES]
-    study.require(specs)
-    return specs
-
-
-def _relu_is_good_only_nearby(study: _Study) -> Check:
-    parts = []
-    for spec in _on_relu(study):
-        drop = _over(
-            f"from near to far, {spec} drops by", weighted_sum([(1, study.mean(spec, "drop"))]), SAME_SCORE
-        )
-        parts.append(_if_solved(study, [spec], drop))
-    return _joined(most, parts)
-
-
-def _only_two_are_good_everywhere(study: _Study) -> Check:
-    parts = []
-    for spec in _on_relu(study):
-        leads = {end: weighted_sum([(1, study.mean(spec, end)), (-1, study.scratch(end))]) for end in _REACH}
-        both = _joined(every, [_over(f"{spec} leads Scratch {end} by", leads[end]) for end in leads])
-        is_one_of_the_two = spec in ("relu-atc-consecutive", "relu-vf5")
-        parts.append(_if_solved(study, [spec], both if is_one_of_the_two else _negated(both)))
-    return _joined(every, parts)
-
-
-def _fta_is_better(study: _Study) -> Check:
+def _fta_is_better(study: _Study) -> Iterator[Check]:
     signs = {
         f"{activation}-{loss}": sign for activation, sign in (("fta", 1), ("relu", -1)) for loss in LOSSES
     }
     study.require(list(signs))
     lead = weighted_sum([(sign / len(LOSSES), study.mean(spec)) for spec, sign in signs.items()])
-    return _if_solved(study, list(signs), _over(f"over {len(LOSSES)} losses, fta leads relu by", lead))
+    yield study.is_over(f"over {len(LOSSES)} losses, fta leads relu by", lead, specs=list(signs))
 
 
-def _linear_heads_fail(study: _Study) -> Check:
-    specs, parts = [f"{spec}-linear" for spec in ("relu-none", "relu-vf5", "fta-none", "fta-sf")], []
-    study.require(specs)
+def _linear_heads_fail(study: _Study) -> Iterator[Check]:
+    study.require(specs := [f"{spec}-linear" for spec in ("relu-none", "relu-vf5", "fta-none", "fta-sf")])
     for spec in specs:
         lead = weighted_sum([(1, study.mean(spec)), (-1, study.linear_scratch(spec))])
-        parts.append(_if_solved(study, [spec], _negated(_over(f"{spec} leads linear Scratch by", lead))))
-    return _joined(every, parts)
+        yield study.is_over(f"{spec} leads linear Scratch by", lead, specs=[spec]).negated
 
 
-def _scratch_scores(activation: str, published: float, study: _Study) -> Check:
+def _scratch_scores(activation: str, published: float, study: _Study) -> Iterator[Check]:
     runs = study.scratch_runs(activation, range(173), SEEDS)
     sizes = runs.groupby("rank")["score"].transform("size")
     runs = runs[sizes == len(SEEDS) * len(NEIGHBOURS[SCRATCH_STEP_SIZE])]
@@ -254,73 +214,28 @@ def _scratch_scores(activation: str, published: float, study: _Study) -> Check:
     best = mean_interval(pd.Series([one.mean().max() for one in by_goal]).to_numpy())
     held_out = pd.Series([_at_step_sizes_of_others(one).mean() for one in by_goal]).mean()
     above, below = is_over("", best, published - SAME_SCORE), is_over("", best, published + SAME_SCORE)
-    holds = every([above.holds, opposite(below.holds)])
+    holds = every([above, below.negated]).holds
     nearer_bound = published + (SAME_SCORE if best.value > published else -SAME_SCORE)
     told = f"it scores {with_interval(best)}{_cost(best, nearer_bound) if holds is None else ''}"
-    return Check(holds, f"{told}; with step sizes chosen on the other seeds, {number(held_out)}")
+    yield Check(holds, f"{told}; with step sizes chosen on the other seeds, {number(held_out)}")
 
 
-def _middling_is_best(study: _Study) -> Check:
-    parts = []
-    for name in PROPERTIES:
-        leads = zip(("lowest", "highest"), leads_of_middle_third(study.population(), name), strict=True)
-        checks = [_over(f"in {name}, the middle third leads the {end} by", lead) for end, lead in leads]
-        parts.append(_joined(every, checks))
-    return _joined(most, parts)
+# By claim number.
+_RULES: dict[int, Callable[[_Study], Iterator[Check]]] = {
+    **dict(enumerate(CLAIMS.values(), 1)),
+    1: _relu_is_good_only_nearby,
+    3: partial(leads, "relu-atc-consecutive", "relu-atc-consecutive-shift_probability0", by=SAME_SCORE),
+    5: _fta_is_better,
+    6: _linear_heads_fail,
+    7: partial(_scratch_scores, "relu", 7.63),
+    8: partial(_scratch_scores, "fta", 8.49),
+}
 
 
-def _diversity_tracks_complexity(study: _Study) -> Check:
-    columns = [study.population()[name].to_numpy() for name in ("diversity", "complexity_reduction", "spec")]
-    linear = _over("Pearson's r is", correlation("pearson", *columns), STRONG_CORRELATION)
-    ranked = with_interval(correlation("spearman", *columns))
-    return Check(linear.holds, f"{linear.evidence}; Spearman's ρ is {ranked}")
-
-
-def _properties_settle(study: _Study) -> Check:
-    population, parts = study.population(), []
-    for name in PROPERTIES:
-        drift = drift_after_save(study.training, study.at_the_save, name, population)
-        parts.append(_negated(_over(f"{name} later moves by this share of its spread:", drift, SETTLED)))
-    return _joined(most, parts)
-
-
-def _laplacian_is_worst(study: _Study) -> Check:
-    others = [spec for spec in _on_relu(study) if spec != "relu-laplacian"]
-    return _joined(every, [_trails("relu-laplacian", spec, study) for spec in others])
-
-
-# In the order of `CLAIMS`.
-_RULES: list[Callable[[_Study], Check]] = [
-    _relu_is_good_only_nearby,
-    _only_two_are_good_everywhere,
-    partial(_leads, "relu-atc-consecutive", "relu-atc-consecutive-shift_probability0", by=SAME_SCORE),
-    partial(_leads, "relu-aug", "relu-none"),
-    _fta_is_better,
-    _linear_heads_fail,
-    partial(_scratch_scores, "relu", 7.63),
-    partial(_scratch_scores, "fta", 8.49),
-    _middling_is_best,
-    _diversity_tracks_complexity,
-    _properties_settle,
-    _laplacian_is_worst,
-    partial(_leads, "relu-laplacian-gamma0.25", "relu-laplacian"),
-    partial(_leads, "relu-da-o", "relu-none"),
-    partial(_leads, "relu-cr-o", "relu-none"),
-    partial(_trails, "fta-cr-o", "fta-none"),
-    partial(_trails, "relu-l-cr-o", "relu-l-none"),
-]
-
-
-def _judged(rule: Callable[[_Study], Check], study: _Study) -> Check:
-    try:
-        return rule(study)
-    except Lacking as lacking:
-        return Check(None, str(lacking))
-
-
-def planned_verdicts(tables: TidyTables) -> list[Check]:
+def planned_verdicts(tables: TidyTables) -> dict[int, Check]:
+    """By claim number."""
     study = _Study(tables)
-    return [_judged(rule, study) for rule in _RULES]
+    return {number: every(rule(study)) for number, rule in _RULES.items()}
 
 
 def second_verdicts(tables: TidyTables) -> dict[int, Check]:
@@ -329,30 +244,25 @@ def second_verdicts(tables: TidyTables) -> dict[int, Check]:
     for claim, activation in _SECOND_RULE.items():
         for spec in study.planned.index:
             if spec.startswith(f"{activation}-cr-o-"):
-                checks[claim] = _judged(partial(_trails, spec, f"{activation}-none"), study)
+                checks[claim] = every(trails(spec, f"{activation}-none", study))
     return checks
 
 
 def verdict_tables(tables: TidyTables) -> list[Table]:
     """The verdicts by the first rule and by the second, as the report shows them."""
-
-    def rows(checks: dict[int, Check]) -> pd.DataFrame:
-        found = [(CLAIMS[number - 1], VERDICTS[one.holds], one.evidence) for number, one in checks.items()]
-        return pd.DataFrame(found, columns=["claim", "verdict", "evidence"])
-
     return [
         Table(
             "claims",
             "The claims of the thesis",
             "These follow the rules in this study's README.md, which were fixed before it ran. "
             "Nothing is corrected for the number of checks.",
-            rows(dict(enumerate(planned_verdicts(tables), 1))),
+            verdict_rows(planned_verdicts(tables)),
         ),
         Table(
             "second-rule",
             "The claims on CR+O, by a second rule",
             "At the published weight, no agent solved its task, so the first rule could not decide these. "
             "The second was fixed after that was known, and uses new agents with a weaker loss.",
-            rows(second_verdicts(tables)),
+            verdict_rows(second_verdicts(tables)),
         ),
     ]

@@ -7,10 +7,10 @@ from functools import cached_property, partial
 import pandas as pd
 
 from probe.constants import RAINBOW
-from probe.papers.verdicts import Check, Lacking, is_over, most, opposite, verdict
+from probe.papers.verdicts import Check, Lacking, every, is_over, most
 from probe.report.evidence import Evidence
 from probe.report.figures.rainbow import children_curves
-from probe.report.figures.style import Drawn, render_figures
+from probe.report.figures.style import render_figures
 from probe.report.section import Section
 from probe.report.tables import Table
 from probe.stats.intervals import Estimate
@@ -22,18 +22,9 @@ BERZERK, KRULL, RIVER_RAID = GAMES = ("berzerk", "krull", "riverraid")
 _VERDICTS = {True: "seen", False: "not seen", None: "undecidable"}
 DEEP, SHALLOW, FROZEN, TUNED = "at the last hidden layer", "after two layers", "frozen", "fine-tuned"
 NEGLIGIBLE = 0.1  # as a relative gain
+# What each outcome must clearly exceed for a child to have gained from its parent.
+_BOUNDS = {"auc_ratio": 1, "final_gain": 0, "relative_gain": NEGLIGIBLE}
 Cell = tuple[str, str, str, str]  # source, target, cut and encoder
-
-
-def _is_over(label: str, estimate: Estimate, bound: float = 0) -> Check:
-    if pd.isna(estimate.value):
-        return Check(None, f"no {label}, as Scratch learned too little in these steps")
-    return is_over(label, estimate, bound)
-
-
-def _is_under(label: str, estimate: Estimate, bound: float = 0) -> Check:
-    holds, evidence = _is_over(label, estimate, bound)
-    return Check(opposite(holds), evidence)
 
 
 def _game(env: str) -> str:
@@ -42,16 +33,16 @@ def _game(env: str) -> str:
 
 @dataclass
 class Grid:
+    """The children that belong to the paper's experiment."""
+
     lineage: Lineage
 
     @cached_property
     def cells(self) -> dict[Cell, Comparison]:
         """Of several conditions in one cell, the longest."""
         found = {}
-        for one in sorted(
-            self.lineage.comparisons, key=lambda one: (one.runs["steps"].iloc[0], len(one.runs))
-        ):
-            run = one.runs.iloc[0]
+        for one in sorted(self.lineage.comparisons, key=lambda one: one.size):
+            run = one.run
             cut = {2: SHALLOW, run["hidden_layers"]: DEEP}.get(run["layers"])
             if cut and run["kind"] == "transplant":
                 found[_game(run["source"]), _game(run["env"]), cut, run["adapter"]] = one
@@ -59,54 +50,54 @@ class Grid:
 
     def weakness(self, one: Comparison) -> str | None:
         """The paper's parents and baselines play well."""
-        run, parents = one.runs.iloc[0], self.lineage.parents(one.runs)
+        run, parents = one.run, self.lineage.parents(one.runs)
         if parents.empty or parents["random"].isna().any() or not above_random(parents).low > 0:
-            return f"The {_game(run['source'])} parent is not clearly above random."
+            return f"The {_game(run['source'])} parent is not clearly above random"
         if not above_random(one.scratch).low > 0:
-            return f"Scratch on {_game(run['env'])} is not clearly above random."
+            return f"Scratch on {_game(run['env'])} is not clearly above random"
         return None
 
     def at(self, source: str, target: str, cut: str, encoder: str) -> Comparison:
         one = self.cells.get((source, target, cut, encoder))
         if not one:
-            raise Lacking(f"No child from {source} to {target} is cut {cut} and {encoder}.")
-        weakness = self.weakness(one)
-        if weakness:
+            raise Lacking(f"No child from {source} to {target} is cut {cut} and {encoder}")
+        if weakness := self.weakness(one):
             raise Lacking(weakness)
         return one
 
     def gap(self, first: Cell, second: Cell) -> Estimate:
         """Between two children of one target, as a share of Scratch's score."""
         one, other = self.at(*first), self.at(*second)
-        if len({(run["setup"], run["steps"]) for run in (one.runs.iloc[0], other.runs.iloc[0])}) > 1:
-            raise Lacking("The children to be compared differ in their steps or settings.")
+        if len({(run["setup"], run["steps"]) for run in (one.run, other.run)}) > 1:
+            raise Lacking("The children to be compared differ in their steps or settings")
         return one.as_share(difference(one.runs, other.runs, one.points))
 
 
-def _berzerk_gains_nothing(grid: Grid) -> Iterator[Check]:
-    yield _is_under("relative gain", grid.at(BERZERK, BERZERK, DEEP, FROZEN).relative_gain, NEGLIGIBLE)
+def _is_over(label: str, estimate: Estimate, bound: float = 0) -> Check:
+    if pd.isna(estimate.value):
+        return Check(None, f"no {label}, as Scratch learned too little in these steps")
+    return is_over(label, estimate, bound)
 
 
-def _berzerk_is_harmed(grid: Grid) -> Iterator[Check]:
-    for source in (KRULL, RIVER_RAID):
-        yield _is_under(f"final gain from {source}", grid.at(source, BERZERK, DEEP, FROZEN).final_gain)
+@dataclass(frozen=True)
+class _Gain:
+    """A part of a finding: that the child of each source gains from its parent, or that it does not."""
+
+    outcome: str
+    sources: Sequence[str]
+    target: str
+    cut: str = DEEP
+    encoder: str = FROZEN
+    gains: bool = True
+
+    def __call__(self, grid: Grid) -> Iterator[Check]:
+        for source in self.sources:
+            estimate = getattr(grid.at(source, self.target, self.cut, self.encoder), self.outcome)
+            check = _is_over(f"{self.outcome} from {source}", estimate, _BOUNDS[self.outcome])
+            yield check if self.gains else check.negated
 
 
-def _krull_gains(grid: Grid) -> Iterator[Check]:
-    child = grid.at(KRULL, KRULL, DEEP, FROZEN)
-    yield _is_over("AUC ratio", child.auc_ratio, 1)
-    yield _is_over("final gain", child.final_gain)
-
-
-def _berzerk_helps_krull(grid: Grid) -> Iterator[Check]:
-    yield _is_over("AUC ratio from berzerk", grid.at(BERZERK, KRULL, SHALLOW, FROZEN).auc_ratio, 1)
-    gain = grid.at(RIVER_RAID, KRULL, SHALLOW, FROZEN).relative_gain
-    yield _is_under("relative gain from riverraid", gain, NEGLIGIBLE)
-
-
-def _river_raid_is_harmed(grid: Grid) -> Iterator[Check]:
-    for source in GAMES:
-        yield _is_under(f"AUC ratio from {source}", grid.at(source, RIVER_RAID, DEEP, FROZEN).auc_ratio, 1)
+_NoGain = partial(_Gain, gains=False)
 
 
 def _shallow_cuts_harm_less(grid: Grid) -> Iterator[Check]:
@@ -115,47 +106,31 @@ def _shallow_cuts_harm_less(grid: Grid) -> Iterator[Check]:
         yield _is_over(f"rise in the ratio from {source}", grid.gap(*cells))
 
 
-def _tuning_helps_krull(grid: Grid) -> Iterator[Check]:
-    for source in GAMES:
-        yield _is_over(f"AUC ratio from {source}", grid.at(source, KRULL, DEEP, TUNED).auc_ratio, 1)
-
-
 def _krull_suits_krull(grid: Grid) -> Iterator[Check]:
     for source in (BERZERK, RIVER_RAID):
         cells = [(one, KRULL, DEEP, TUNED) for one in (KRULL, source)]
         yield _is_over(f"lead in the ratio over {source}", grid.gap(*cells))
 
 
-def _scratch_wins_river_raid(grid: Grid) -> Iterator[Check]:
-    for source in GAMES:
-        yield _is_under(f"AUC ratio from {source}", grid.at(source, RIVER_RAID, DEEP, TUNED).auc_ratio, 1)
-
-
-def _most(what: str, outcomes: Sequence[bool | None]) -> Check:
-    yes, no = outcomes.count(True), outcomes.count(False)
-    return Check(most(outcomes), f"{what} in {yes} of {len(outcomes)} pairs, and clearly the reverse in {no}")
-
-
 def _tuning_beats_freezing(grid: Grid) -> Iterator[Check]:
-    both = [
-        c[:3]
-        for c, one in grid.cells.items()
-        if c[3] == TUNED and (*c[:3], FROZEN) in grid.cells and not grid.weakness(one)
-    ]
+    tuned = [cell[:3] for cell, one in grid.cells.items() if cell[3] == TUNED and not grid.weakness(one)]
+    both = [cell for cell in tuned if (*cell, FROZEN) in grid.cells]
     if not both:
-        raise Lacking("No parent that is clearly above random has both a frozen and a fine-tuned child.")
-    outcomes = [_is_over("", grid.gap((*cell, TUNED), (*cell, FROZEN))).holds for cell in both]
-    yield _most(f"on {listed(sorted({cell[1] for cell in both}))}, clearly better", outcomes)
+        raise Lacking("No parent that is clearly above random has both a frozen and a fine-tuned child")
+    checks = [is_over("", grid.gap((*cell, TUNED), (*cell, FROZEN))) for cell in both]
+    yes, no = (sum(check.holds is side for check in checks) for side in (True, False))
+    told = f"clearly better in {yes} of {len(both)} pairs, and clearly the reverse in {no}"
+    yield Check(most(checks).holds, f"on {listed(sorted({cell[1] for cell in both}))}, {told}")
 
 
 def _is_asymmetric(grid: Grid) -> Iterator[Check]:
     pairs = [
         pair
         for pair in grid.lineage.reversed_pairs
-        if all(_game(one.runs["env"].iloc[0]) in GAMES and not grid.weakness(one) for one in pair)
+        if all(_game(one.run["env"]) in GAMES and not grid.weakness(one) for one in pair)
     ]
     if not pairs:
-        raise Lacking("No two games whose parents are clearly above random have children both ways.")
+        raise Lacking("No two games whose parents are clearly above random have children both ways")
     found = sum(is_asymmetric(*pair) for pair in pairs)
     yield Check(
         True if found else None, f"the two directions clearly differ in {found} of {len(pairs)} pairs"
@@ -165,26 +140,38 @@ def _is_asymmetric(grid: Grid) -> Iterator[Check]:
 def _share_varies(grid: Grid) -> Iterator[Check]:
     own = {game: grid.at(game, game, DEEP, FROZEN) for game in GAMES}
     shares = {game: one.savings()["samples_saved"] for game, one in own.items()}
-    most = any(shares[game] > 0.5 and one.gain.low > 0 for game, one in own.items())
+    much = any(shares[game] > 0.5 and one.gain.low > 0 for game, one in own.items())
     little = any(one.relative_gain.high < NEGLIGIBLE for one in own.values())
     everywhere = all(one.relative_gain.low > NEGLIGIBLE for one in own.values())
     each = (f"{game} {'never level' if pd.isna(share) else f'{share:.0%}'}" for game, share in shares.items())
-    yield Check(False if everywhere else (most and little) or None, f"samples saved: {', '.join(each)}")
+    yield Check(False if everywhere else (much and little) or None, f"samples saved: {', '.join(each)}")
 
 
-_FINDINGS: dict[str, Callable[[Grid], Iterator[Check]]] = {
-    "On Berzerk, its own frozen hidden layers bring no gain.": _berzerk_gains_nothing,
-    "On Berzerk, other games' frozen hidden layers end below Scratch.": _berzerk_is_harmed,
-    "On Krull, its own frozen hidden layers learn faster and end higher.": _krull_gains,
-    "On Krull, two frozen layers from Berzerk help, and those from River Raid do not.": _berzerk_helps_krull,
-    "On River Raid, all frozen hidden layers do harm, even its own.": _river_raid_is_harmed,
-    "Freezing fewer layers lessens that harm.": _shallow_cuts_harm_less,
-    "On Krull, fine-tuning beats Scratch from every parent.": _tuning_helps_krull,
-    "On Krull, its own parent is the best to fine-tune.": _krull_suits_krull,
-    "On River Raid, Scratch beats the fine-tuned children too.": _scratch_wins_river_raid,
-    "Fine-tuning mostly beats freezing.": _tuning_beats_freezing,
-    "Transfer is not symmetric.": _is_asymmetric,
-    "The representation's share of the samples ranges from none to most, by game.": _share_varies,
+_FINDINGS: dict[str, list[Callable[[Grid], Iterator[Check]]]] = {
+    "On Berzerk, its own frozen hidden layers bring no gain.": [_NoGain("relative_gain", [BERZERK], BERZERK)],
+    "On Berzerk, other games' frozen hidden layers end below Scratch.": [
+        _NoGain("final_gain", [KRULL, RIVER_RAID], BERZERK)
+    ],
+    "On Krull, its own frozen hidden layers learn faster and end higher.": [
+        _Gain("auc_ratio", [KRULL], KRULL),
+        _Gain("final_gain", [KRULL], KRULL),
+    ],
+    "On Krull, two frozen layers from Berzerk help, and those from River Raid do not.": [
+        _Gain("auc_ratio", [BERZERK], KRULL, SHALLOW),
+        _NoGain("relative_gain", [RIVER_RAID], KRULL, SHALLOW),
+    ],
+    "On River Raid, all frozen hidden layers do harm, even its own.": [
+        _NoGain("auc_ratio", GAMES, RIVER_RAID)
+    ],
+    "Freezing fewer layers lessens that harm.": [_shallow_cuts_harm_less],
+    "On Krull, fine-tuning beats Scratch from every parent.": [_Gain("auc_ratio", GAMES, KRULL, DEEP, TUNED)],
+    "On Krull, its own parent is the best to fine-tune.": [_krull_suits_krull],
+    "On River Raid, Scratch beats the fine-tuned children too.": [
+        _NoGain("auc_ratio", GAMES, RIVER_RAID, DEEP, TUNED)
+    ],
+    "Fine-tuning mostly beats freezing.": [_tuning_beats_freezing],
+    "Transfer is not symmetric.": [_is_asymmetric],
+    "The representation's share of the samples ranges from none to most, by game.": [_share_varies],
 }
 
 
@@ -193,10 +180,10 @@ def paper_table(lineage: Lineage) -> Table | None:
     grid = Grid(lineage)
     if not grid.cells:
         return None
-    found = {finding: verdict(checks(grid)) for finding, checks in _FINDINGS.items()}
     one_seed = any(len(one.runs) == len(one.scratch) == 1 for one in grid.cells.values())
     rows = []
-    for finding, (holds, evidence) in found.items():
+    for finding, parts in _FINDINGS.items():
+        holds, evidence = every(check for part in parts for check in part(grid))
         mark = " (descriptive)" if one_seed and holds is not None else ""
         rows.append((finding, _VERDICTS[holds] + mark, evidence))
     caption = (
@@ -207,38 +194,23 @@ def paper_table(lineage: Lineage) -> Table | None:
         caption += (
             " With one seed, a verdict is descriptive: it holds for these runs, and tests nothing more."
         )
-    return Table(
-        "paper",
-        "The findings of Tyo and Lipton",
-        caption,
-        pd.DataFrame(rows, columns=["finding", "verdict", "evidence"]),
-    )
-
-
-def _transplants(encoder: str, evidence: Evidence) -> Drawn | str:
-    drawn = children_curves(
-        evidence.lineage, lambda run: run["kind"] == "transplant" and run["adapter"] == encoder
-    )
-    return drawn or f"No child of `probe transplant` is {encoder}."
-
-
-# The paper's Figures 1 and 2.
-FIGURES = {
-    FROZEN: ("Frozen layers", partial(_transplants, FROZEN)),
-    TUNED: ("Fine-tuned layers", partial(_transplants, TUNED)),
-}
+    data = pd.DataFrame(rows, columns=["finding", "verdict", "evidence"])
+    return Table("paper", "The findings of Tyo and Lipton", caption, data)
 
 
 def section(evidence: Evidence) -> Section | None:
+    """The paper's Figures 1 and 2, and the verdicts on its findings."""
     if evidence.selection.experiment != RAINBOW:
         return None
-    figures = render_figures(evidence, FIGURES)
+    curves = {
+        one: (f"{one.capitalize()} layers", partial(children_curves, adapter=one)) for one in (FROZEN, TUNED)
+    }
+    figures = render_figures(evidence.lineage, curves)
     if not any(figure.files for figure in figures):
         return None
     found = Section("tyo-lipton", "How does this compare with Tyo and Lipton (2020)?", figures=figures)
-    found.shown = [FROZEN, TUNED]
-    table = paper_table(evidence.lineage)
-    if table:
+    found.shown = list(curves)
+    if table := paper_table(evidence.lineage):
         verdicts = [f"{row.verdict.capitalize()}: {row.finding}" for row in table.data.itertuples()]
         found.findings, found.tables = verdicts, [table]
     return found

@@ -1,6 +1,7 @@
 """The page's section on Rainbow's parents and children, each set against its Scratch."""
 
 from collections.abc import Iterator
+from functools import partial
 from math import isfinite
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from probe.constants import RAINBOW
 from probe.metrics import array_metrics
-from probe.report.figures import rainbow
+from probe.report.figures.rainbow import children_curves, matrix, scratch_curves
 from probe.report.figures.style import render_figures
 from probe.report.section import Section
 from probe.report.tables import Table
@@ -26,11 +27,11 @@ from probe.stats.outcomes import (
 from probe.store.text import counted, listed
 from probe.tasks.names import short_name
 
-_FIGURES = {
-    "matrix": ("AUC ratio by source and target", rainbow.ratio_matrix),
-    "gains": ("Relative gain by source and target", rainbow.gain_matrix),
-    "heads": ("New heads on frozen encoders", rainbow.new_head_curves),
-    "scratch": ("From scratch", rainbow.scratch_curves),
+_FIGURES: dict[str, Any] = {
+    "matrix": ("AUC ratio by source and target", partial(matrix, "auc_ratio")),
+    "gains": ("Relative gain by source and target", partial(matrix, "relative_gain")),
+    "heads": ("New heads on frozen encoders", partial(children_curves, kind="transfer")),
+    "scratch": ("From scratch", scratch_curves),
 }
 _LEGEND = (
     "Scratch is the same learner with nothing transplanted. The AUC ratio is the area under a child's curve "
@@ -48,8 +49,7 @@ _LONE_SEEDS = {
 def _cautions(lineage: Lineage) -> list[str]:
     lone, sentences = [(len(one.runs), len(one.scratch)).count(1) for one in lineage.comparisons], []
     for sides, consequence in _LONE_SEEDS.items():
-        found = lone.count(sides)
-        if found:
+        if found := lone.count(sides):
             which = "every comparison" if found == len(lone) else f"{found} of the {len(lone)} comparisons"
             sentences.append(f"In {which} there is a single seed {consequence}")
     return sentences
@@ -67,7 +67,7 @@ def _from_scratch(lineage: Lineage) -> Iterator[str]:
 
 
 def _named(comparison: Comparison) -> str:
-    run = comparison.runs.iloc[0]
+    run = comparison.run
     return f"{run['family']} to {short_name(run['env'])} ({run['treatment']})"
 
 
@@ -85,10 +85,13 @@ def _children(lineage: Lineage) -> Iterator[str]:
                 f" The furthest is {_named(most)}, with an AUC ratio of {with_interval(most.auc_ratio)}."
             )
         yield sentence
-    pairs = lineage.reversed_pairs
-    if pairs:
-        found = sum(is_asymmetric(*pair) for pair in pairs)
-        yield f"Transfer is clearly asymmetric in {found} of {counted(len(pairs), 'pairs')} of directions."
+    if pairs := lineage.reversed_pairs:
+        found = [_named(there) for there, back in pairs if is_asymmetric(there, back)]
+        yield (
+            f"Transfer is clearly asymmetric in {len(found)} of {counted(len(pairs), 'pairs')} of directions"
+            f"{': ' * bool(found)}{listed(found)}. That takes clear help one way and clear harm the other, "
+            "or relative gains whose intervals do not meet."
+        )
     for one in everyone:
         saved = one.savings()["samples_saved"]
         if isfinite(saved):
@@ -97,8 +100,7 @@ def _children(lineage: Lineage) -> Iterator[str]:
                 f"{_named(one)} took {share} samples than Scratch to reach Scratch's final level. "
                 "That figure has no interval, so it may be chance."
             )
-    unmatched = len(lineage.conditions) - len(everyone)
-    if unmatched:
+    if unmatched := len(lineage.conditions) - len(everyone):
         yield (
             f"No Scratch run has the settings of {counted(unmatched, 'conditions')}. "
             "Repeat `probe transplant` with --baselines."
@@ -121,18 +123,6 @@ def _child_row(runs: pd.DataFrame, comparison: Comparison | None) -> dict[str, A
             row |= spread_out(name, getattr(comparison, name))
         row |= comparison.savings()
     return row
-
-
-def _pair_row(there: Comparison, back: Comparison) -> dict[str, Any]:
-    run = there.runs.iloc[0]
-    row = {
-        "first": short_name(run["source"]),
-        "second": short_name(run["env"]),
-        "treatment": run["treatment"],
-    }
-    for way, one in (("there", there), ("back", back)):
-        row |= spread_out(f"ratio_{way}", one.auc_ratio) | spread_out(f"gain_{way}", one.relative_gain)
-    return row | {"asymmetric": "yes" if is_asymmetric(there, back) else "not clearly"}
 
 
 def _cuts(lineage: Lineage) -> pd.DataFrame:
@@ -159,13 +149,6 @@ def _tables(lineage: Lineage) -> list[Table]:
             "Scratch's whole run ends, if that is clearly above random. samples_saved sets that against "
             "Scratch's own steps to it.",
             pd.DataFrame([_child_row(runs, lineage.compare(runs)) for runs in lineage.conditions]),
-        ),
-        Table(
-            "asymmetry",
-            "There and back",
-            "AUC ratios and relative gains, from the first game to the second and back. A pair is asymmetric "
-            "if one way clearly helps and the other clearly harms, or if the gains' intervals do not meet.",
-            pd.DataFrame([_pair_row(*pair) for pair in lineage.reversed_pairs]),
         ),
         Table(
             "cuts",

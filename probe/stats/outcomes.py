@@ -102,9 +102,19 @@ class Comparison:
     runs: pd.DataFrame
     scratch: pd.DataFrame
 
+    @cached_property
+    def run(self) -> pd.Series:
+        """The first seed, for what they all share."""
+        return self.runs.iloc[0]
+
+    @property
+    def size(self) -> tuple[float, int]:
+        """Its steps and its seeds."""
+        return self.run["steps"], len(self.runs)
+
     @property
     def points(self) -> slice:
-        return slice(len(self.runs["curve"].iloc[0]))
+        return slice(len(self.run["curve"]))
 
     def as_share(self, gain: Estimate) -> Estimate:
         """Of Scratch's mean score, counted from 0, or from a random policy's score if that is negative."""
@@ -138,8 +148,7 @@ class Comparison:
     @property
     def jump_start(self) -> Estimate:
         """A child's output layer is new, so an evaluation before its first update would show nothing."""
-        run = self.runs.iloc[0]
-        first = min(int(run["learning_starts"] // run["evaluate_every"]), self.points.stop - 1)
+        first = min(int(self.run["learning_starts"] // self.run["evaluate_every"]), self.points.stop - 1)
         return difference(self.runs, self.scratch, slice(first, first + 1))
 
     @property
@@ -148,14 +157,11 @@ class Comparison:
 
     def savings(self) -> dict[str, float]:
         """The level is where Scratch's whole run ends. To mean anything, it must be clearly above random."""
-        run, usual = self.runs.iloc[0], mean_curve(self.scratch)
+        run, usual = self.run, mean_curve(self.scratch)
         level = usual[final_points(len(usual))].mean() if above_random(self.scratch).low > 0 else nan
         needed = _first_reaching(mean_curve(self.runs), level)
         saved = 1 - needed / _first_reaching(usual, level) if run["source"] == run["env"] else nan
         return {"steps_to_baseline": needed * run["evaluate_every"], "samples_saved": saved}
-
-    def outcomes(self) -> dict[str, float]:
-        return {name: getattr(self, name).value for name in ESTIMATES} | self.savings()
 
 
 def is_asymmetric(there: Comparison, back: Comparison) -> bool:
@@ -252,13 +258,10 @@ class Lineage:
         """From one game to another and back, under one treatment."""
         alike: dict[object, list[Comparison]] = {}
         for one in self.comparisons:
-            run = one.runs.iloc[0]
-            ends = frozenset([run["source"], run["env"]])
-            alike.setdefault((ends, run["treatment"], run["setup"], run["steps"]), []).append(one)
+            ends = frozenset(one.run[["source", "env"]])
+            alike.setdefault((ends, *one.run[["treatment", "setup", "steps"]]), []).append(one)
         pairs = (pair for some in alike.values() for pair in combinations(some, 2))
-        return [
-            (there, back) for there, back in pairs if there.runs["env"].iloc[0] != back.runs["env"].iloc[0]
-        ]
+        return [(there, back) for there, back in pairs if there.run["env"] != back.run["env"]]
 
 
 def outcomes_of(runs: pd.DataFrame) -> pd.DataFrame:
@@ -269,8 +272,7 @@ def outcomes_of(runs: pd.DataFrame) -> pd.DataFrame:
         for index, curve in lineage.finished["curve"].items()
     }
     for index in lineage.children.index:
-        comparison = lineage.compare(lineage.children.loc[[index]])
-        if comparison:
-            rows[index] |= comparison.outcomes()
+        if one := lineage.compare(lineage.children.loc[[index]]):
+            rows[index] |= {name: getattr(one, name).value for name in ESTIMATES} | one.savings()
     table = pd.DataFrame.from_dict(rows, orient="index", dtype=float)
     return table.reindex(index=runs.index, columns=["auc", "final", *OUTCOMES])

@@ -80,16 +80,12 @@ def study(level=as_in_the_thesis, unsolved=(), diverged=(), drift=0.0):
     )
 
 
-def by_number(tables):
-    return dict(enumerate(planned_verdicts(tables), 1))
-
-
 def numbers(check):
     return [float(one) for one in re.search(r"(\S+) \[(\S+), (\S+)\]", check.evidence).groups()]
 
 
 def test_a_study_that_agrees_with_the_thesis():
-    found = by_number(study())
+    found = planned_verdicts(study())
     # Nothing was planted for middling values.
     assert [number for number, check in found.items() if not check.holds] == [9]
 
@@ -98,7 +94,7 @@ def test_a_study_that_contradicts_it():
     def level(spec, rank):
         return 3 if "scratch" in spec else 12 - as_in_the_thesis(spec, rank)
 
-    found = by_number(study(level, drift=0.3))
+    found = planned_verdicts(study(level, drift=0.3))
     assert [number for number, check in found.items() if check.holds is not False] == [9, 10]
 
 
@@ -115,13 +111,13 @@ def test_an_interval_is_the_one_worked_by_hand():
     ends = stats.t.interval(
         0.95, (aug + plain) ** 2 / (aug**2 / 8 + plain**2 / 15), lead, (aug + plain) ** 0.5
     )
-    assert numbers(by_number(tables)[4]) == pytest.approx([lead, *ends], abs=0.006)
+    assert numbers(planned_verdicts(tables)[4]) == pytest.approx([lead, *ends], abs=0.006)
 
 
 def test_a_claim_waits_for_every_one_of_its_runs():
     tables = study()
     tables.runs.drop(tables.runs.index[tables.runs["name"] == "relu-aug-s5"][0], inplace=True)
-    found = by_number(tables)
+    found = planned_verdicts(tables)
     assert [number for number, check in found.items() if "waits" in check.evidence] == [4, 9, 10, 11]
     assert found[4].holds is None and "relu-aug" in found[4].evidence
 
@@ -129,12 +125,12 @@ def test_a_claim_waits_for_every_one_of_its_runs():
 def test_runs_of_another_length_decide_nothing():
     tables = study()
     tables.runs.loc[tables.runs["spec"] == "relu-aug", ["steps", "score"]] = 1000, 0
-    found = by_number(tables)[4]
+    found = planned_verdicts(tables)[4]
     assert found.holds is None and "waits" in found.evidence
 
 
 def test_unsolved_specs_decide_nothing_and_a_diverged_training_scores_0():
-    found = by_number(study(unsolved=["relu-l-cr-o"], diverged=["relu-aug-s3"]))
+    found = planned_verdicts(study(unsolved=["relu-l-cr-o"], diverged=["relu-aug-s3"]))
     assert found[17].holds is None and "did not solve" in found[17].evidence
     assert numbers(found[4])[0] == pytest.approx(8.5 * 4 / 5 - (8 - 86 / 40), abs=0.2)
     assert found[4].holds is None and "times the data" in found[4].evidence
@@ -147,7 +143,7 @@ def test_the_second_rule_has_its_own_agents_and_leaves_the_first_verdict():
         return 9.5 if spec.startswith("relu-l-cr-o-") else as_in_the_thesis(spec, rank)
 
     tables = study(level, unsolved=["fta-cr-o", "relu-l-cr-o"])
-    first, second = by_number(tables), second_verdicts(tables)
+    first, second = planned_verdicts(tables), second_verdicts(tables)
     assert (first[16].holds, first[17].holds) == (None, None)
     assert {number: check.holds for number, check in second.items()} == {16: True, 17: False}
     assert [numbers(check)[0] for check in second.values()] == pytest.approx([-1, 1], abs=0.3)

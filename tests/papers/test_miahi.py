@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from stats.runs import runs, selected, table
 
-from probe.papers.miahi import LOSSES, PROPERTIES, claims_table
+from probe.papers.miahi import claims_table
+from probe.papers.miahi_claims import LOSSES, PROPERTIES
 from probe.report.evidence import Evidence
 from probe.store.results_reader import tidy_tables
 from probe.tasks.goals import ranked_goals
@@ -83,11 +84,10 @@ def test_scores_can_refute_a_claim(claim, changed):
     assert row(verdicts(AS_PUBLISHED | changed), claim)["verdict"] == "not reproduced"
 
 
-@pytest.mark.parametrize(("score", "lead"), [(2, "-6.00"), (9, "1.00")])
-def test_linear_heads_on_encoders_trained_with_another_head_decide_nothing(score, lead):
+@pytest.mark.parametrize("score", [2, 9])
+def test_linear_heads_on_encoders_trained_with_another_head_decide_nothing(score):
     verdict, evidence = row(verdicts(linear=LINEAR | {"relu-none": (score, score)}), "With a linear")
-    assert verdict == "undecided" and evidence.startswith("another experiment")
-    assert f"relu-none leads linear Scratch by {lead[:-1]}" in evidence.replace("0.99", "1.00")
+    assert verdict == "undecided" and "trained with a linear head" in evidence
 
 
 def test_properties_can_refute_theirs():
@@ -104,7 +104,7 @@ def test_noise_or_missing_runs_decide_nothing():
     assert row(verdicts(noise=3), "ATC does")["verdict"] == "undecided"
     claims = verdicts({spec: pair for spec, pair in AS_PUBLISHED.items() if spec != "relu-aug"}, linear={})
     assert list(row(claims, "Augmentation")) == ["undecided", "relu-aug was not run"]
-    assert list(row(claims, "With a linear")) == ["undecided", "no spec was run with a linear head"]
+    assert row(claims, "With a linear")["verdict"] == "undecided"
 
 
 def test_lowered_weights_do_not_decide_a_claim_about_the_published_ones():

@@ -1,7 +1,7 @@
 """Figures of Rainbow's parents and children."""
 
-from collections.abc import Callable, Sequence
-from itertools import cycle
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
 from probe.report.figures import style
-from probe.report.figures.style import MOST_PANELS, Drawn
+from probe.report.figures.style import BASELINE_LINES, MOST_PANELS, Drawn
 from probe.stats.outcomes import OUTCOMES, Comparison, Lineage, mean_curve
 from probe.tasks.names import short_name
 
-_MOST_ON_AN_AXIS = 16
-_LOOKS = [("#0072B2", "o"), ("#D55E00", "^"), ("#009E73", "s"), ("#CC79A7", "D"), ("#E69F00", "v")]
-_SCRATCH: dict[str, Any] = {"color": "black", "marker": ""}
-_RANDOM: dict[str, Any] = {"color": "#777777", "linestyle": ":"}
+_MOST_ON_AN_AXIS, _MOST_KEYS = 16, 10
+_SCRATCH, _RANDOM = BASELINE_LINES["scratch"], BASELINE_LINES["untrained"]
 
 
 def _game_label(source: str, lineage: Lineage) -> str:
@@ -26,93 +24,77 @@ def _game_label(source: str, lineage: Lineage) -> str:
     return style.short(short_name(source) if source in known else source, 24)
 
 
-def _draw_runs(axes: Axes, runs: pd.DataFrame, **line: Any) -> None:
+def _draw_seeds(axes: Axes, runs: pd.DataFrame, line: dict[str, Any]) -> None:
     curves = np.array(list(runs["curve"]))
     steps = runs["evaluate_every"].iloc[0] * np.arange(1, curves.shape[1] + 1)
     axes.plot(steps, mean_curve(runs), markersize=2.5, markevery=max(len(steps) // 10, 1), **line)
-    if len(curves) > 1:
-        axes.fill_between(
-            steps, curves.min(axis=0), curves.max(axis=0), color=line["color"], alpha=0.15, lw=0
-        )
+    axes.fill_between(steps, curves.min(axis=0), curves.max(axis=0), color=line["color"], alpha=0.15, lw=0)
 
 
-def _draw_scratch(axes: Axes, scratch: pd.DataFrame) -> None:
-    _draw_runs(axes, scratch, **_SCRATCH)
-    axes.axhline(scratch["random"].iloc[0], **_RANDOM)
-
-
-def children_curves(lineage: Lineage, wanted: Callable[[pd.Series], bool]) -> Drawn | None:
-    """The evaluations of the Rainbow children that are `wanted`, beside their Scratch's."""
-    by_panel: dict[tuple[str, str], list[pd.DataFrame]] = {}
-    for runs in lineage.conditions:
-        run = runs.iloc[0]
-        if wanted(run):
-            by_panel.setdefault((run["treatment"], run["env"]), []).append(runs)
-    if not by_panel:
-        return None
-    order = sorted(sorted(by_panel), key=lambda panel: panel[0], reverse=True)[:MOST_PANELS]
-    looks = dict(zip(sorted(set(lineage.children["source"])), cycle(_LOOKS)))
+def _curves(
+    lineage: Lineage, panels: Mapping[tuple[str, str], Sequence[pd.DataFrame]], caption: str
+) -> Drawn:
+    """A panel for each treatment and game, with a line for each set of seeds that `panels` has there."""
+    order = sorted(sorted(panels), key=lambda panel: panel[0], reverse=True)[:MOST_PANELS]
     figure, all_axes = style.panels(len(order), height=2.3)
+    looks, keys = style.looks_of(lineage.children["source"]), {}
     for axes, (treatment, env) in zip(all_axes, order, strict=True):
-        comparisons = filter(None, map(lineage.compare, by_panel[treatment, env]))
-        for comparison in {tuple(one.scratch.index): one for one in comparisons}.values():
-            _draw_scratch(axes, comparison.scratch)
-        for runs in by_panel[treatment, env]:
-            colour, marker = looks[runs["source"].iloc[0]]
-            _draw_runs(axes, runs, color=colour, marker=marker)
-        axes.set(title=f"{_game_label(env, lineage)}\n{style.short(treatment)}", xlim=(0, None))
+        for runs in {tuple(runs.index): runs for runs in panels[treatment, env]}.values():
+            run = runs.iloc[0]
+            if run["kind"] == "scratch":
+                _draw_seeds(axes, runs, _SCRATCH)
+                axes.axhline(run["random"], **_RANDOM)
+            else:
+                _draw_seeds(axes, runs, looks[run["source"]])
+                keys[f"from {_game_label(run['source'], lineage)}"] = looks[run["source"]]
+        axes.set(title=f"{_game_label(env, lineage)}\n{style.short(treatment)}".strip(), xlim=(0, None))
         style.steps_axis(axes, "steps")
     figure.supylabel("score", fontsize="medium")
-    shown = sorted({runs["source"].iloc[0] for panel in order for runs in by_panel[panel]})
-    keys = [
-        style.key(f"from {_game_label(one, lineage)}", color=looks[one][0], marker=looks[one][1])
-        for one in shown[:10]
-    ]
-    style.add_legend(figure, [*keys, style.key("Scratch", **_SCRATCH), style.key("random policy", **_RANDOM)])
-    caption = (
-        "Each panel is a target, and each colour a parent. A line is the mean unclipped score of whole games."
+    keys = dict(sorted(keys.items())[:_MOST_KEYS]) | {"Scratch": _SCRATCH, "random policy": _RANDOM}
+    style.add_legend(figure, [style.key(label, **line) for label, line in keys.items()])
+    caption += " A line is the mean unclipped score of whole games, and a band spans the seeds."
+    return Drawn(
+        figure, caption + f" The first {MOST_PANELS} panels are shown." * (len(panels) > MOST_PANELS)
     )
-    if lineage.children["seed"].nunique() > 1:
-        caption += " A band spans the seeds."
-    if len(by_panel) > MOST_PANELS:
-        caption += f" The first {MOST_PANELS} panels are shown."
-    return Drawn(figure, caption)
 
 
-def new_head_curves(lineage: Lineage) -> Drawn | str:
-    drawn = children_curves(lineage, lambda run: run["kind"] == "transfer")
-    return drawn or "`probe transfer --env ID --learner rainbow` makes these."
+def children_curves(lineage: Lineage, kind: str = "transplant", adapter: str = "frozen") -> Drawn | str:
+    """The evaluations of the children of one kind, beside their Scratch's."""
+    panels = defaultdict[tuple[str, str], list[pd.DataFrame]](list)
+    for runs in lineage.conditions:
+        run, compared = runs.iloc[0], lineage.compare(runs)
+        if (run["kind"], run["adapter"]) == (kind, adapter):
+            panels[run["treatment"], run["env"]] += [compared.scratch, runs] if compared else [runs]
+    if not panels:
+        how = f"`probe transplant` is {adapter}" if kind == "transplant" else "`probe transfer` is Rainbow's"
+        return f"No run of {how}."
+    return _curves(lineage, panels, "Each panel is a target, and each colour a parent.")
 
 
 def scratch_curves(lineage: Lineage) -> Drawn | str:
-    by_env = list(lineage.scratch.groupby("env"))[:MOST_PANELS]
-    if not by_env:
-        return "No run is from scratch."
-    figure, all_axes = style.panels(len(by_env))
-    for axes, (env, runs) in zip(all_axes, by_env, strict=True):
-        for _, alike in runs.groupby(["setup", "steps"]):
-            _draw_scratch(axes, alike)
-        axes.set(title=_game_label(str(env), lineage), xlim=(0, None))
-        style.steps_axis(axes, "steps")
-    figure.supylabel("score", fontsize="medium")
-    style.add_legend(figure, [style.key("Scratch", **_SCRATCH), style.key("random policy", **_RANDOM)])
-    return Drawn(figure, "Parents and other runs from scratch, with the mean score of a random policy.")
+    panels = defaultdict(list)
+    for runs in lineage.scratch_groups:
+        panels["", runs["env"].iloc[0]].append(runs)
+    return (
+        _curves(lineage, panels, "Parents and other runs from scratch.")
+        if panels
+        else "No run is from scratch."
+    )
 
 
 def _draw_matrix(axes: Axes, cells: Sequence[Comparison], outcome: str, lineage: Lineage) -> None:
     sources, targets = (
-        sorted({one.runs[column].iloc[0] for one in cells})[:_MOST_ON_AN_AXIS] for column in ("source", "env")
+        sorted({one.run[end] for one in cells})[:_MOST_ON_AN_AXIS] for end in ("source", "env")
     )
+    by_size = sorted(cells, key=lambda one: one.size)
+    longest = {(one.run["source"], one.run["env"]): one for one in by_size}
     values, even = np.full((len(sources), len(targets)), np.nan), int(outcome == "auc_ratio")
-    for one in sorted(cells, key=lambda one: (-one.runs["steps"].iloc[0], -len(one.runs))):
-        source, target, found = one.runs["source"].iloc[0], one.runs["env"].iloc[0], getattr(one, outcome)
-        if source in sources and target in targets:
-            row, column = sources.index(source), targets.index(target)
-            if np.isnan(values[row, column]):
-                values[row, column] = found.value
-                star = "*" if found.significant else ""
-                ink = "white" if abs(found.value - even) > 0.65 else "black"
-                axes.text(column, row, f"{found.value:.2f}{star}", ha="center", va="center", color=ink)
+    for row, column in np.ndindex(values.shape):
+        if one := longest.get((sources[row], targets[column])):
+            found = getattr(one, outcome)
+            values[row, column], ink = found.value, "white" if abs(found.value - even) > 0.65 else "black"
+            text = f"{found.value:.2f}{'*' * found.significant}"
+            axes.text(column, row, text, ha="center", va="center", color=ink)
     axes.imshow(values, cmap="RdBu", norm=CenteredNorm(even, 1), aspect="auto")
     axes.set_xticks(
         range(len(targets)), [_game_label(one, lineage) for one in targets], rotation=30, ha="right"
@@ -123,11 +105,20 @@ def _draw_matrix(axes: Axes, cells: Sequence[Comparison], outcome: str, lineage:
     axes.spines[:].set_visible(False)
 
 
-def _matrix(outcome: str, caption: str, lineage: Lineage) -> Drawn | str:
-    by_treatment: dict[str, list[Comparison]] = {}
+_MEANINGS = {
+    "auc_ratio": "The area under a child's curve over that under Scratch's. Compare within a column only.",
+    "relative_gain": "At 0 a child learns as Scratch does, and at \N{MINUS SIGN}1 no better than a random "
+    "policy. Transfer is asymmetric where cells across the diagonal differ. "
+    "A target is left out if Scratch's curve there is not clearly above random.",
+}
+
+
+def matrix(outcome: str, lineage: Lineage) -> Drawn | str:
+    """One outcome by source and target, in a panel for each treatment."""
+    by_treatment = defaultdict(list)
     for one in lineage.comparisons:
         if np.isfinite(getattr(one, outcome).value):
-            by_treatment.setdefault(one.runs["treatment"].iloc[0], []).append(one)
+            by_treatment[one.run["treatment"]].append(one)
     if not lineage.comparisons:
         return "No child has a Scratch run with its settings. Run `probe transplant --baselines`."
     if not by_treatment:
@@ -140,20 +131,6 @@ def _matrix(outcome: str, caption: str, lineage: Lineage) -> Drawn | str:
         axes.set_title(style.short(treatment))
     return Drawn(
         figure,
-        f"{caption} Red is negative transfer, and a star marks a clear difference from Scratch. "
+        f"{_MEANINGS[outcome]} Red is negative transfer, and a star marks a clear difference from Scratch. "
         "Where a cell has several conditions, it shows the longest.",
     )
-
-
-def ratio_matrix(lineage: Lineage) -> Drawn | str:
-    caption = "The area under a child's curve over that under Scratch's. Compare within a column only."
-    return _matrix("auc_ratio", caption, lineage)
-
-
-def gain_matrix(lineage: Lineage) -> Drawn | str:
-    caption = (
-        "At 0 a child learns as Scratch does, and at \N{MINUS SIGN}1 no better than a random policy. "
-        "Transfer is asymmetric where cells across the diagonal differ. "
-        "A target is left out if Scratch's curve there is not clearly above random."
-    )
-    return _matrix("relative_gain", caption, lineage)
