@@ -17,11 +17,10 @@ from probe.runs.plan import Lineage, Plan
 from probe.runs.record import DONE
 from probe.runs.results import Results
 from probe.runs.run_set import RunSet
-from probe.runs.study_encoders import encoders_of, learner_experiments
-from probe.runs.study_file import MazeFile, Slurm, read_study
-from probe.runs.study_plan import entries_of, games_plan, maze_of, maze_plan
+from probe.runs.study_file import Slurm, StudyFile, read_study
+from probe.runs.study_plan import encoders_of, entries_of, games_plan, learner_experiments, maze_of, maze_plan
 from probe.runs.survey import Survey
-from probe.tasks.names import check_recorded_id, split_options
+from probe.tasks.names import split_options
 
 logger = logging.getLogger(__name__)
 
@@ -96,23 +95,26 @@ class Study:
         return survey, len(aside)
 
 
-def _announce_code(path: Path, references: list[str]) -> None:
-    names = dict.fromkeys(part.strip().rpartition(":")[0] for one in references for part in one.split("+"))
-    imported = ", ".join(filter(None, names))
-    if imported:
+def _announce_code(file: StudyFile, path: Path) -> None:
+    named = [aux for table in file.specs for aux in table.aux] + file.games
+    named += [split_options(env)[0] for table in file.transfer for env in table.env]
+    named += [table.model for table in file.encoders if table.model]
+    named += [env for table in file.children for env in (*table.sources, *table.targets)]
+    modules = dict.fromkeys(part.strip().rpartition(":")[0] for one in named for part in one.split("+"))
+    if imported := ", ".join(filter(None, modules)):
         logger.info(f"{path} names code, which is now run: {imported}.")
 
 
-def _open_maze_file(file: MazeFile, path: Path, results: Results, runs_code: bool, trust: bool) -> Study:
-    losses, trained = [aux for table in file.specs for aux in table.aux], None
-    envs = [split_options(env)[0] for table in file.transfer for env in table.env]
-    if runs_code:
-        _announce_code(path, [*losses, *envs, *(table.model for table in file.encoders if table.model)])
-    elif any(":" in aux for aux in losses):
+def _planned(file: StudyFile, home: Path, results: Results, runs_code: bool, trust: bool) -> Study:
+    """`home` is the file's folder."""
+    if file.games:
+        return Study(*games_plan(file, runs_code), file.slurm, results)
+    trained = None
+    if not runs_code and any(":" in aux for table in file.specs for aux in table.aux):
         trained = [Spec(**one.details["spec"]) for one in results.examples(MazeTraining.name).values()]
-    maze, encoders = maze_of(file, path.parent), encoders_of(file, path.parent, runs_code, trust)
-    plan, in_maze, settings = maze_plan(file, maze, entries_of(file, path.parent, trained), encoders)
-    elsewhere = learner_experiments(file, encoders, path.parent, runs_code)
+    maze, encoders = maze_of(file, home), encoders_of(file, home, runs_code, trust)
+    plan, in_maze, settings = maze_plan(file, maze, entries_of(file, home, trained), encoders)
+    elsewhere = list(learner_experiments(file, encoders, home, runs_code))
     runs = RunSet(run for one in elsewhere for run in one.runs())  # they may share baselines
     plan = [*plan, *([Lineage(others=runs, whole_records=True)] if runs else [])]
     if encoders:
@@ -126,14 +128,9 @@ def open_study(path: Path, folder: Path, runs_code: bool = True, trust: bool = F
     `trust` lets the checkpoints of its [[encoders]] run code too.
     """
     file, results = read_study(path), Results(folder)
+    if runs_code:
+        _announce_code(file, path)
     try:
-        if isinstance(file, MazeFile):
-            return _open_maze_file(file, path, results, runs_code, trust)
-        games = [*file.games, *(env for one in file.children for env in (*one.sources, *one.targets))]
-        if runs_code:
-            _announce_code(path, games)
-        for env in games:
-            check_recorded_id(env, trust=runs_code)
-        return Study(*games_plan(file), file.slurm, results)
+        return _planned(file, path.parent, results, runs_code, trust)
     except ProbeError as error:
         raise ProbeError(f"{path}: {error}") from error

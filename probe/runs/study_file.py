@@ -23,6 +23,7 @@ from probe.store.atomic import write_bytes
 PRESETS = Path(__file__).with_name("presets")
 _TEMPLATE = Path(__file__).with_name("template.toml")
 _MAX_FILE_BYTES = 1_000_000
+GAMES_KEYS = {"games", "network", "settings", "parents", "children"}
 
 Item = TypeVar("Item")
 _listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
@@ -122,24 +123,6 @@ class Slurm(_Table):
     options: dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")], Literal[True] | int | str] = {}
 
 
-class MazeFile(_Table):
-    seeds: Seeds = (0,)
-    maze: str | None = None
-    training: Training = Training()
-    specs: Several[Specs] = []
-    encoders: Several[EncoderTable] = []
-    transfer: Several[Transfer] = [Transfer()]
-    slurm: Slurm = Slurm.model_validate({})
-
-    @model_validator(mode="after")
-    def _has_encoders(self) -> Self:
-        if not (self.specs or self.encoders):
-            raise ValueError("A study needs [[specs]] to train, or [[encoders]] that are trained already")
-        if not self.encoders and not all(table.follows_thesis for table in self.transfer):
-            raise ValueError("A `learner` or an `env` runs on [[encoders]], and the study has none")
-        return self
-
-
 class Parents(_Table):
     steps: Steps | None = None
     seeds: Seeds = (0,)
@@ -164,29 +147,47 @@ class Children(_Table):
         return parse_seeds(given)
 
 
-class GamesFile(_Table):
-    games: Some[str]
+class StudyFile(_Table):
+    """A whole file. One with `games` has the `GAMES_KEYS`, any other has the rest, and both have `slurm`."""
+
+    seeds: Seeds = (0,)
+    maze: str | None = None
+    training: Training = Training()
+    specs: Several[Specs] = []
+    encoders: Several[EncoderTable] = []
+    transfer: Several[Transfer] = [Transfer()]
+    games: Some[str] = []
     network: str | None = None
     settings: dict[str, Any] = {}
     parents: Parents = Parents()
     children: Several[Children] = [Children()]
     slurm: Slurm = Slurm.model_validate({})
 
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        for key in sorted(self.model_fields_set - {"slurm"}):
+            if (key in GAMES_KEYS) != bool(self.games):
+                how = "does not go with" if self.games else "needs a list of"
+                raise ValueError(f"At the top, {key!r} {how} `games`.{_where_it_belongs(key, StudyFile)}")
+        if not (self.specs or self.encoders or self.games):
+            raise ValueError("A study needs [[specs]] to train, or [[encoders]] that are trained already")
+        if not self.encoders and not all(table.follows_thesis for table in self.transfer):
+            raise ValueError("A `learner` or an `env` runs on [[encoders]], and the study has none")
+        return self
+
 
 def _where_it_belongs(key: str, found_in: type[_Table]) -> str:
-    top = "at the top, before any [table]"
-    maze = {
-        top: MazeFile,
+    tables: dict[str, type[_Table]] = {
+        "at the top, before any [table]": StudyFile,
         "under [training]": Training,
         "under [[specs]]": Specs,
         "under [[encoders]]": EncoderTable,
         "under [[transfer]]": Transfer,
+        "under [parents]": Parents,
+        "under [[children]]": Children,
+        "under [slurm]": Slurm,
     }
-    games = {top: GamesFile, "under [parents]": Parents, "under [[children]]": Children}
-    tables: dict[str, Any] = {**(games if found_in in games.values() else maze), "under [slurm]": Slurm}
     places = [place for place, table in tables.items() if key in table.model_fields and table is not found_in]
-    if not places and key in GamesFile.model_fields:
-        return f" {key!r} belongs {top}, in a study that lists its `games` there."
     return f" {key!r} belongs {' or '.join(places)}." if places else ""
 
 
@@ -201,13 +202,11 @@ def find_study(name: str) -> Path:
     raise unknown("preset", name, presets)
 
 
-def read_study(path: Path) -> MazeFile | GamesFile:
+def read_study(path: Path) -> StudyFile:
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise ProbeError("it is over the limit of 1 MB for a study file.")
-        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        of_games = given.keys() & {"games", "parents", "children"}
-        return GamesFile.model_validate(given) if of_games else MazeFile.model_validate(given)
+        return StudyFile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except UnicodeDecodeError as error:
         raise ProbeError(f"{path} is not UTF-8 text. Save it as plain UTF-8.") from error
     except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:

@@ -56,6 +56,9 @@ def test_parts_merge_into_the_whole_and_nothing_is_done_twice(probe, study):
         ('"CartPole-v1"', '"CartPole-v1", "Acrobot-v1"', "shape"),
         ('"frozen"', '"froze"', "frozen"),
         ("hidden", "hiden", "hidden"),
+        ("parents =", "seeds = 1\nparents =", "'seeds' does not go with `games`"),
+        ('games = ["CartPole-v1"]', "", "'children' needs a list of `games`"),
+        ("layers =", "sources = 'Acrobot-v1'\nlayers =", "Unknown source"),
         ("layers =", "seeds = 'parnet'\nlayers =", "parnet"),
     ],
 )
