@@ -7,8 +7,7 @@ from torch import nn
 
 from probe.kernels.adam import BETA1, BETA2
 from probe.kernels.rainbow import project
-from probe.training.rainbow.affine import ONLINE, TARGET, Affine
-from probe.training.rainbow.convolutions import Convolutions, Fields
+from probe.training.rainbow.layers import ONLINE, TARGET, Affine, Convolutions, Fields
 from probe.training.rainbow.model import Model
 from probe.training.rainbow.replay import Batch
 from probe.training.rainbow.settings import Settings

@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from probe.errors import ProbeError
-from probe.memory import memory_limit
+from probe.memory import check_memory, memory_limit
 from probe.networks.threads import one_thread
 from probe.training.rainbow.settings import Settings
 
@@ -70,13 +70,8 @@ def replay_slots(settings: Settings, steps: int) -> int:
     return min(settings.capacity, 2 * steps + 500)
 
 
-def check_memory(state: np.ndarray, stacked: bool, settings: Settings, steps: int, runs: int = 1) -> None:
-    each = (state[0] if stacked else state).nbytes + _BOOKKEEPING_BYTES
-    needed, memory = runs * each * replay_slots(settings, steps), memory_limit()
-    if needed > 0.9 * memory:
-        together, fewer = (f", for {runs} runs at once,", ", or fewer --jobs") if runs > 1 else ("", "")
-        raise ProbeError(
-            f"The replay buffer{together} needs {needed / 1e9:,.1f} GB, "
-            f"and this machine has {memory / 1e9:,.1f}. "
-            f"Use a `capacity` of at most {int(0.75 * memory / (runs * each)):,}{fewer}."
-        )
+def check_replay_fits(state: np.ndarray, stacked: bool, settings: Settings, steps: int, runs: int) -> None:
+    slot = runs * ((state[0] if stacked else state).nbytes + _BOOKKEEPING_BYTES)
+    together, fewer = (f", for {runs} runs at once,", ", or fewer --jobs") if runs > 1 else ("", "")
+    advice = f"Use a `capacity` of at most {int(0.6 * memory_limit() / slot):,}{fewer}."
+    check_memory(slot * replay_slots(settings, steps), f"The replay buffer{together}", advice)

@@ -52,14 +52,10 @@ class Model:
         noisy = isinstance(self.stages[depth][0].affine, NoisyLinear)
         return noisy and (depth >= self.frozen or self.frozen_noise)
 
-    @property
-    def constant(self) -> int:
-        """How many of the first layers always compute the same function."""
-        return next((depth for depth in range(self.frozen) if self.is_noisy(depth)), self.frozen)
-
     def storing_features(self, observation: np.ndarray) -> "Model":
         """With as many constant layers `stored` as leave a state no larger than an Atari frame, or so."""
-        each = (replace(self, stored=depth) for depth in range(self.constant, 0, -1))
+        constant = next((depth for depth in range(self.frozen) if self.is_noisy(depth)), self.frozen)
+        each = (replace(self, stored=depth) for depth in range(constant, 0, -1))
         return next((one for one in each if one.state_of(observation).nbytes <= _MOST_STORED_BYTES), self)
 
     def state_of(self, observation: np.ndarray) -> np.ndarray:

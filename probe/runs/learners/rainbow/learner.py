@@ -1,7 +1,7 @@
 """`--learner rainbow`, which also trains parents and transplants their layers."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,14 +10,14 @@ from probe.constants import RAINBOW, SCRATCH
 from probe.encoders.adapter import Adapter
 from probe.encoders.encoder import Encoder, Representation
 from probe.encoders.labels import Label
-from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, as_run, check_record, read_rainbow
+from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, check_record, read_rainbow
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
-from probe.runs.learner import Demand, Options, Settings, Trainer, Work
+from probe.runs.learner import Demand, Options, Work
 from probe.runs.learners.rainbow import parents
 from probe.runs.learners.rainbow.running import RANDOM_GAMES, own_play, seconds_per_step, train
-from probe.runs.learners.rainbow.setup import Setup, spaces_of
-from probe.runs.record import RunRecord, from_flat
+from probe.runs.learners.rainbow.setup import Setup, Variant, record_of, spaces_of
+from probe.runs.record import RunRecord
 from probe.runs.run import Arm, Key, Outcome, Run, TrainedAgent
 from probe.tasks.task import Task
 from probe.training.rainbow.game import Diverged
@@ -31,22 +31,8 @@ _USUAL_ATARI_GAME, _USUAL_GAME = 1200, 300  # steps
 _STEPS_PER_GAME = 1000  # in a short Atari run, the steps that earn each evaluation one more game
 
 
-def _sorted(changes: Mapping[str, Any]) -> Settings:
-    return tuple(sorted(changes.items()))
-
-
-@dataclass(frozen=True)
-class Rainbow(Trainer):
-    """Rainbow with the defaults of `network`. Its `settings` are the user's changes to them.
-
-    Attributes:
-        head: Over a frozen encoder, `linear` or `nonlinear`.
-        episodes: The games of each evaluation, where a run is too short for the usual number.
-    """
-
-    network: str
-    head: str | None = None
-    episodes: int | None = None
+class Rainbow(Variant):
+    """Learns from scratch, over a frozen encoder, or from a parent's first layers."""
 
     name = RAINBOW
     takes = ("settings", "fine_tune", "moved", "head", "network")
@@ -76,7 +62,7 @@ class Rainbow(Trainer):
             network = one_of("network", options.network or spaces_of(task).usual_network, NETWORKS)
             head = one_of("head", options.head or "nonlinear", HEADS) if arm else None
             steps = USUAL_STEPS[network] if options.steps is None else options.steps
-            run = Run(arm, task, cls(network, head, settings=_sorted(changes)), steps, seed)
+            run = Run(arm, task, cls(network, head, settings=tuple(sorted(changes.items()))), steps, seed)
         Setup(run)  # refuses settings that do not go together
         return [run if options.in_full else _briefly_evaluated(run)]
 
@@ -90,7 +76,8 @@ class Rainbow(Trainer):
             raise ProbeError("A fine-tuned child has its parent's network. Leave out --head and --network.")
         steps = options.steps or USUAL_STEPS[network]
         moved = parents.layer_count(arm.adapter.moved, arm, not arm.adapter.fine_tune)
-        learner = cls(network, settings=_sorted(parents.parents_schedule(arm, steps) | inherited | own))
+        changes = parents.parents_schedule(arm, steps) | inherited | own
+        learner = cls(network, settings=tuple(sorted(changes.items())))
         return Run(replace(arm, adapter=replace(arm.adapter, moved=moved)), task, learner, steps, seed)
 
     def key(self, run: Run) -> Key:
@@ -100,12 +87,12 @@ class Rainbow(Trainer):
         return f"{Setup(run).spec}-s{run.seed}"
 
     def describe(self, run: Run) -> RunRecord:
-        return from_flat(as_run(Setup(run).description()))
+        return record_of(Setup(run).description())
 
     def inherited(self, run: Run) -> dict[str, RunRecord]:
         """A parent of ours brings its own record, which is its game's Scratch."""
         record = run.arm and run.arm.facts["record"]
-        return {record["key"]: from_flat(as_run(record))} if record else {}
+        return {record["key"]: record_of(record)} if record else {}
 
     @classmethod
     def check_record(cls, record: RunRecord) -> None:
@@ -186,7 +173,7 @@ class Rainbow(Trainer):
         assert isinstance(agent, RainbowCheckpoint)
         if agent.record["key"] != run.key.record:
             raise ValueError("is of a run with other steps or settings")
-        return from_flat(as_run(agent.record))
+        return record_of(agent.record)
 
 
 def _scratch_for(child: Run) -> Run:

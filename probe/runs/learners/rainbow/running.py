@@ -11,14 +11,13 @@ from probe.constants import SCRATCH
 from probe.encoders.encoding import encode
 from probe.encoders.formats import LoadOptions
 from probe.encoders.formats.own import own_rainbow
-from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, as_run
+from probe.encoders.rainbow_checkpoint import RainbowCheckpoint
 from probe.encoders.sampling import Sampling, sampled
 from probe.metrics import Sample, array_metrics, compute_metrics
 from probe.networks.network import OUTPUT, Agent
 from probe.networks.rainbow import weights_of
-from probe.runs.learners.rainbow.setup import TRANSFER, Setup
+from probe.runs.learners.rainbow.setup import TRANSFER, Setup, record_of
 from probe.runs.measurement import critic_notes
-from probe.runs.record import from_flat
 from probe.runs.run import Outcome, Run
 from probe.store.records import Document
 from probe.tracking import duration
@@ -45,13 +44,6 @@ def _properties_at_cut(setup: Setup, parent: Agent) -> Document:
     return {"layer": layer, "properties": values, "notes": notes}
 
 
-def _random_scores(setup: Setup) -> list[float]:
-    settings = setup.settings
-    with setup.run.task.make_env() as env:
-        scores = play(env, None, RANDOM_GAMES * settings.episodes, settings.longest_game, [setup.run.seed])
-    return scores
-
-
 def train(setup: Setup, snapshot: Path, device: str) -> Outcome:
     from probe.training.rainbow.trainer import RainbowLoop  # here, so that planning need not load Numba
 
@@ -72,13 +64,15 @@ def train(setup: Setup, snapshot: Path, device: str) -> Outcome:
         if parent and setup.kind != SCRATCH:
             record |= _properties_at_cut(setup, parent)
         else:
-            record["random_scores"] = _random_scores(setup)
+            with run.task.make_env() as env:
+                games, longest = RANDOM_GAMES * setup.settings.episodes, setup.settings.longest_game
+                record["random_scores"] = play(env, None, games, longest, [run.seed])
     message = f"{run.name} ended with a score of {np.mean(loop.curve[-1]):,.1f}."
     if setup.kind == TRANSFER:  # a head is no agent without its encoder
-        return Outcome(run, from_flat(as_run(record)), message=message)
+        return Outcome(run, record_of(record), message=message)
     agent = RainbowCheckpoint(setup.architecture(parent), weights_of(model.chain), record)
     record |= {"fingerprint": agent.fingerprint, "hidden_layers": agent.architecture.hidden_layers}
-    return Outcome(run, from_flat(as_run(record)), agent, message)
+    return Outcome(run, record_of(record), agent, message)
 
 
 def own_play(checkpoint: RainbowCheckpoint, run: Run) -> dict[str, np.ndarray]:

@@ -2,34 +2,52 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from probe.constants import SCRATCH
 from probe.encoders.adapter import Adapter
 from probe.encoders.formats.own import own_rainbow
-from probe.encoders.rainbow_checkpoint import RainbowCheckpoint
+from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, as_run
 from probe.errors import ProbeError
 from probe.networks.inputs import Example, shape_mismatch
 from probe.networks.network import Agent
 from probe.networks.rainbow import Architecture, build, weights_of
+from probe.runs.learner import Trainer
+from probe.runs.record import RunRecord, from_flat
 from probe.runs.run import Run
 from probe.store.provenance import digest
 from probe.store.records import Document
 from probe.tasks.names import short_name
 from probe.tasks.task import Task
 from probe.training.rainbow import design
-from probe.training.rainbow.game import Game, check_memory
+from probe.training.rainbow.game import Game, check_replay_fits
 from probe.training.rainbow.model import Model
 from probe.training.rainbow.settings import REPORTING, Settings, make_settings
-
-if TYPE_CHECKING:
-    from probe.runs.learners.rainbow.learner import Rainbow
 
 TRANSPLANT, TRANSFER = "transplant", "transfer"
 LONGEST_PARENT_NAME = 100
 _MOST_STATES, _MOST_ACTIONS = 100_000, 1000
+
+
+@dataclass(frozen=True)
+class Variant(Trainer):
+    """Rainbow with the defaults of `network`. Its `settings` are the user's changes to them.
+
+    Attributes:
+        head: Over a frozen encoder, `linear` or `nonlinear`.
+        episodes: The games of each evaluation, where a run is too short for the usual number.
+    """
+
+    network: str
+    head: str | None = None
+    episodes: int | None = None
+
+
+def record_of(details: Document) -> RunRecord:
+    """From Rainbow's own record of a run, which its agent's file holds too."""
+    return from_flat(as_run(details))
 
 
 @dataclass(frozen=True)
@@ -57,9 +75,7 @@ def spaces_of(task: Task) -> Spaces:
         if not isinstance(actions, spaces.Discrete):
             kind = "continuous" if isinstance(actions, spaces.Box) else type(actions).__name__
             raise ProbeError(f"{task.id} has {kind} actions, and Rainbow needs discrete ones.")
-        states = None
-        if isinstance(observations, spaces.Discrete):
-            states = int(observations.n)
+        states = int(observations.n) if isinstance(observations, spaces.Discrete) else None
         if actions.n > _MOST_ACTIONS or (states or 0) > _MOST_STATES:
             raise ProbeError(
                 f"{task.id} is past the limit of {_MOST_ACTIONS:,} actions and {_MOST_STATES:,} states."
@@ -87,9 +103,9 @@ class Setup:
     """
 
     def __init__(self, run: Run) -> None:
-        learner: Rainbow = run.learner  # type: ignore[assignment]
-        self.run, self.parent, self.learner = run, run.arm, learner
-        self.settings = _settings(learner.network, run.steps, learner.settings, learner.episodes)
+        assert isinstance(run.learner, Variant)
+        self.run, self.parent, self.learner = run, run.arm, run.learner
+        self.settings = _settings(run.learner.network, run.steps, run.learner.settings, run.learner.episodes)
         adapter = run.arm.adapter if run.arm and not run.is_training else Adapter()
         self.frames, self.layers, self.layer = frames_of(run.task), int(adapter.moved), adapter.layer
         self.frozen = not (run.is_training or adapter.fine_tune)
@@ -227,4 +243,4 @@ class Setup:
             takes = f"of {run.name} takes {self.architecture(parent).input_shape}"
             raise shape_mismatch(spaces.example, takes) from error
         stacked = self.game.stacked and model.keeps_observations
-        check_memory(state, stacked, self.settings, run.steps, at_once)
+        check_replay_fits(state, stacked, self.settings, run.steps, at_once)

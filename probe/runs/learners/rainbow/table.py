@@ -1,7 +1,7 @@
 """Rainbow's runs as rows: in runs.csv, and as `--json` prints them."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,50 +12,36 @@ from probe.encoders.labels import Label
 from probe.runs.learners.rainbow.setup import LONGEST_PARENT_NAME
 from probe.runs.record import RunRecord
 from probe.stats.outcomes import OUTCOMES, outcomes_of
-from probe.store.records import Document
 from probe.store.run_tables import RAINBOW_NUMBERS, RAINBOW_TEXT
 
 _WHOLE = ("layers", "hidden_layers", "frozen_noise", "random_games", "steps_to_baseline")
 _NO_BASELINE = "needs a Scratch run with the same settings: add --baselines"
 
 
-def _renamed(records: Iterable[Document], labels: Mapping[str, Label]) -> list[Document]:
-    """A run is named after its parent, whose name depends on the others in the folder.
-
-    A Scratch run that only has the shape of several parents is named after the first.
-    """
-    records = list(records)
-    namesakes: dict[object, str] = {}
-    for record in (one for one in records if one["parent"]):
-        name, setup = labels[record["parent"]["fingerprint"]].name, (record["env"], record["setup"])
-        namesakes[setup] = min(name, namesakes.get(setup, name))
-    renamed = []
-    for record in records:
-        parent, old, new = record["parent"], record.get("named_after"), None
-        if parent:
-            label = labels[parent["fingerprint"]]
-            old, new = parent["name"], label.name
-            record = record | {"parent": parent | {"name": label.name, "spec": label.spec}}
-        elif old:
-            old, new = f"-like-{old}", f"-like-{namesakes.get((record['env'], record['setup']), old)}"
-        if old and new:
-            old, new = old[:LONGEST_PARENT_NAME], new[:LONGEST_PARENT_NAME]
-            record = record | {key: record[key].replace(old, new, 1) for key in ("name", "spec")}
-        renamed.append(record)
-    return renamed
+def _renamed(run: RunRecord, old: str, new: str) -> Label:
+    """A run's label has its parent's name in it, which depends on the other encoders in the folder."""
+    mark = "-like-" if run.kind == SCRATCH else ""
+    old, new = ((mark + name)[:LONGEST_PARENT_NAME] for name in (old, new))
+    return Label(
+        run.label.name.replace(old, new, 1), run.label.spec.replace(old, new, 1), run.label.fingerprint
+    )
 
 
 def _spread(scores: list[float]) -> float:
     return float(np.std(scores, ddof=1)) if len(scores) > 1 else np.nan
 
 
-def _row(run: RunRecord, record: Document) -> dict[str, Any]:
-    """`record` is Rainbow's own, under its present name."""
-    parent, random = record["parent"] or {}, record.get("random_scores")
-    row = run.row(Label(record["name"], record["spec"], run.label.fingerprint))
+def _row(run: RunRecord, labels: Mapping[str, Label], namesake: str | None) -> dict[str, Any]:
+    """A Scratch run that only has the shape of a parent is named after its `namesake`."""
+    record, random = run.details, run.details.get("random_scores")
+    parent = record["parent"] and labels[record["parent"]["fingerprint"]]
+    old = record["parent"]["name"] if parent else record.get("named_after") or ""
+    row = run.row(_renamed(run, old, parent.name if parent else namesake or old) if old else run.label)
     row |= {name: (record | record["settings"]).get(name) for name in (*RAINBOW_TEXT, *RAINBOW_NUMBERS)}
-    row |= {"parent": parent.get("name"), "source": parent.get("env"), "layers": record["layers"] or None}
-    row |= {f"parent_{name}": parent.get(name) for name in ("spec", "fingerprint")}
+    row["layers"] = record["layers"] or None
+    if parent:
+        row |= {"parent": parent.name, "parent_spec": parent.spec, "parent_fingerprint": parent.fingerprint}
+        row["source"] = record["parent"]["env"]
     if random:
         row |= {"random": np.mean(random), "random_sd": _spread(random), "random_games": len(random)}
     row |= {"fingerprint": record.get("fingerprint"), "curve": np.array(run.curve or [])}
@@ -64,8 +50,11 @@ def _row(run: RunRecord, record: Document) -> dict[str, Any]:
 
 
 def rainbow_rows(runs: Sequence[RunRecord], labels: Mapping[str, Label]) -> pd.DataFrame:
-    """Each with its outcomes against Scratch. A name that several runs share gets their keys added."""
-    rows = list(map(_row, runs, _renamed((run.details for run in runs), labels)))
+    """A row for each run, with its outcomes against Scratch. A name that several share gets their keys."""
+    namesakes = defaultdict(list)
+    for run in (one for one in runs if one.details["parent"]):
+        namesakes[run.env, run.setup].append(labels[run.details["parent"]["fingerprint"]].name)
+    rows = [_row(run, labels, min(namesakes[run.env, run.setup], default=None)) for run in runs]
     counts = Counter(row["name"] for row in rows)
     for row in rows:
         if counts[row["name"]] > 1:
@@ -80,6 +69,7 @@ def rainbow_rows(runs: Sequence[RunRecord], labels: Mapping[str, Label]) -> pd.D
 
 
 def rainbow_document(row: dict[str, Any], record: RunRecord) -> dict[str, Any]:
+    """A row as `--json` prints it, with the reason for each outcome that it lacks."""
     notes = dict(record.details.get("notes", {}))
     if row["kind"] != SCRATCH and not row["error"]:
         unknown = [name for name in OUTCOMES if row[name] is None]
