@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 from probe.papers.tyo_lipton import paper_table
+from probe.report.rainbow import rainbow_section
 from probe.stats.outcomes import Comparison, Lineage, difference, is_asymmetric, outcomes_of
 from probe.store.run_tables import NUMBERS, RAINBOW_NUMBERS, TEXT
 
@@ -102,6 +103,8 @@ def test_help_one_way_and_harm_the_other_is_asymmetric_where_scratch_learned_not
     there = run([5] * 5), run([15] * 5, source=BERZERK)
     games = Lineage(pd.DataFrame([*there, run([25] * 5, BERZERK), run([15] * 5, BERZERK, KRULL)]))
     assert is_asymmetric(*games.reversed_pairs[0])
+    named = f"1 of 1 pair of directions: {BERZERK} to krull (k = 3, frozen)."
+    assert any(named in sentence for sentence in rainbow_section(games).findings)
 
 
 def test_the_relative_gain_is_covered_as_often_as_claimed():
