@@ -25,25 +25,37 @@ _FUTILE_SHARE = 0.2  # of a variance. Where runs make up less, more of them are 
 _AHEAD = 0.005  # at most, so that a race of a few rows allows for its looks too
 _STEPS = [(16, 4), (64, 8), (math.inf, 16)]  # below so many trials, so many are added at once
 _TOLERATED_SHARE, _TOLERATED_SPREAD = 0.05, 0.5
+_MAZE_CEILING = 10
 _ROUNDING = 1e-9  # of the scores' size
 _POWERED = 2.8  # standard errors, for an 80% chance of deciding at 5%
 
+Limits = tuple[float, float]
+NO_LIMITS = -math.inf, math.inf
+
 
 class Estimate(NamedTuple):
-    """A value, with the part of its variance that more trials would remove, and the part that needs seeds."""
+    """A value, with the part of its variance that more trials would remove, and the part that needs seeds.
+
+    Its intervals end at the `limits` of what is possible.
+    """
 
     value: float
     from_trials: float
     from_seeds: float
     degrees: float
+    limits: Limits = NO_LIMITS
 
     @property
     def variance(self) -> float:
         return self.from_trials + self.from_seeds
 
+    def reach(self, error: float = _PLANNED) -> float:
+        return float(stdtrit(self.degrees, 1 - error / 2)) * math.sqrt(self.variance)
+
     def interval(self, error: float = _PLANNED) -> tuple[float, float]:
-        half = float(stdtrit(self.degrees, 1 - error / 2)) * math.sqrt(self.variance)
-        return self.value - half, self.value + half
+        (lowest, highest), reach = self.limits, self.reach(error)
+        low, high = (min(max(end, lowest), highest) for end in (self.value - reach, self.value + reach))
+        return low, high
 
     def excludes_zero(self, error: float = _PLANNED) -> bool:
         low, high = self.interval(error)
@@ -79,12 +91,14 @@ class Standings:
         specs: The rows whose encoders are a sample of seeds, so that another seed might score otherwise.
         tasks: Each trial's task, if a score is meant for just those. Otherwise they are a sample.
         each_once: Whether each trial is another of those tasks, and no more will come.
+        limits: The lowest and the highest score that is possible.
     """
 
     trials: Mapping[str, np.ndarray]
     specs: Collection[str] = ()
     tasks: np.ndarray | None = None
     each_once: bool = False
+    limits: Limits = NO_LIMITS
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -164,7 +178,9 @@ class Standings:
         return np.stack([means, variances, seeds[:, None] + seeds, degrees], axis=-1)
 
     def difference(self, name: str, other: str) -> Estimate:
-        return Estimate(*self._differences[self._places[name], self._places[other]].tolist())
+        span = self.limits[1] - self.limits[0]
+        value, trials, seeds, degrees = self._differences[self._places[name], self._places[other]].tolist()
+        return Estimate(value, trials, seeds, degrees, (-span, span))
 
     @cached_property
     def scores(self) -> dict[str, Estimate]:
@@ -196,7 +212,7 @@ class Standings:
         combined = np.where(is_known & ~is_own, satterthwaite(own, shared), np.inf)
         combined = np.where(self._is_spec, np.minimum(combined, seed_degrees), combined)
         return {
-            name: Estimate(*one)
+            name: Estimate(*one)._replace(limits=self.limits)
             for name, one in zip(self.trials, np.c_[*fields, combined].tolist(), strict=True)
         }
 
@@ -301,18 +317,18 @@ def wanted_against(
     running = []
     for name in names:
         gap = standings.difference(name, other)
-        is_precise = gap.interval()[1] - gap.value <= tolerance
-        if not (is_precise or gap.needs_seeds or gap.excludes_zero(_OVERWHELMING)):
+        if not (gap.reach() <= tolerance or gap.needs_seeds or gap.excludes_zero(_OVERWHELMING)):
             running.append(name)
     return _one_more_step(standings, [other, *running]) if running else {}
 
 
 def difference_of_seeds(own: np.ndarray, other: np.ndarray, usual_variance: float) -> Estimate:
-    """Between two specs, from a score for each seed. Each variance is drawn toward the usual one."""
+    """Between two specs in the maze, from each seed's score. Each variance is drawn toward the usual one."""
     parts = []
     for scores in (own, other):
         degrees = len(scores) - 1 + _BORROWED_DEGREES
         variance = (len(scores) * scores.var() + _BORROWED_DEGREES * usual_variance) / degrees
         parts.append((np.array(variance / len(scores)), np.array(degrees)))
     variance = float(parts[0][0] + parts[1][0])
-    return Estimate(float(own.mean() - other.mean()), 0, variance, float(satterthwaite(*parts)))
+    limits = -_MAZE_CEILING, _MAZE_CEILING
+    return Estimate(float(own.mean() - other.mean()), 0, variance, float(satterthwaite(*parts)), limits)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from probe.constants import BASELINES, FROZEN, MAZE, RAINBOW, RANDOM_POLICY
 from probe.errors import ProbeError
-from probe.stats.race import Race, Standings, usual_tolerance
+from probe.stats.race import NO_LIMITS, Race, Standings, usual_tolerance
 from probe.stats.scores import at_best_step_size, score_limits
 
 MAZE_TOLERANCE = 0.25  # of a score that runs to 10
@@ -190,26 +190,38 @@ class Ranking:
     def specs(self) -> list[str]:
         return self.encoders if any(row.cells.shape[1] > 1 for row in self.rows.values()) else []
 
-    def standings_of(self, column: pd.Series, is_difference: bool = False) -> Standings:
-        """By any value for each run. Several environments are averaged, each on the scale of its scores."""
-        values, trials = self._values(column), self._placed.drop_duplicates("trial").sort_values("trial")
-        if len(self.envs) > 1:
-            low, gap = (one[:, None, None] for one in self._ranges)
-            low, gap, used = (
-                low * (not is_difference),
-                np.where(gap > 0, gap, 1),
-                self.telling | ~self.telling.any(),
-            )
-            values = {name: ((one - low) / gap)[used] for name, one in values.items()}
-        means = {name: one.mean(axis=0) for name, one in values.items()}
+    @cached_property
+    def _limits(self) -> np.ndarray:
+        """(environments, 2): the ends of each one's scale."""
+        runs = self._placed.filter(["env", "score", "train_score", "ceiling"])
+        return np.array([score_limits(runs[runs["env"] == env]) for env in self.envs], float)
+
+    def _over_envs(self, values: np.ndarray, is_difference: bool) -> np.ndarray:
+        """The mean along the first of three axes. Of several environments, each is rescaled first."""
+        if len(self.envs) == 1:
+            return values[0]
+        low, gap = (one[:, None, None] for one in self._ranges)
+        scaled = (values - low * (not is_difference)) / np.where(gap > 0, gap, 1)
+        return scaled[self.telling | ~self.telling.any()].mean(axis=0)
+
+    def standings_of(
+        self, column: pd.Series, is_difference: bool = False, limits: np.ndarray | None = None
+    ) -> Standings:
+        """By any value for each run, which in each environment lies within its `limits`."""
+        means = {name: self._over_envs(one, is_difference) for name, one in self._values(column).items()}
+        low, high = (
+            NO_LIMITS if limits is None else self._over_envs(limits[:, None], is_difference)[0].tolist()
+        )
+        trials = self._placed.drop_duplicates("trial").sort_values("trial")
         kept = np.isfinite([one[0] for one in means.values()]).any(axis=0) | (self.first is not None)
         tasks = None if self.sampled or len(self.envs) > 1 else _codes(trials["task"])[kept]
         each_once = self.first is None and tasks is not None and len(set(tasks)) == len(tasks)
-        return Standings({name: one[:, kept] for name, one in means.items()}, self.specs, tasks, each_once)
+        scores = {name: one[:, kept] for name, one in means.items()}
+        return Standings(scores, self.specs, tasks, each_once, (low, high))
 
     @cached_property
     def standings(self) -> Standings:
-        return self.standings_of(self._placed["score"])
+        return self.standings_of(self._placed["score"], limits=self._limits)
 
     @property
     def is_tested(self) -> bool:
@@ -218,7 +230,7 @@ class Ranking:
     @cached_property
     def gaps(self) -> Standings:
         """Of each run's return on its training task less that on its tests. A failed run has none to lose."""
-        return self.standings_of(self.runs["gap"].fillna(0), is_difference=True)
+        return self.standings_of(self.runs["gap"].fillna(0), True, self._limits - self._limits[:, ::-1])
 
     @cached_property
     def training(self) -> Standings:
@@ -226,10 +238,8 @@ class Ranking:
         return self.standings_of(self._placed["score"] + self.runs["gap"].fillna(0))
 
     def interval(self, name: str) -> list[float] | None:
-        """Of the row's score. It ends at the highest possible one, and at 0 if no run was beyond that."""
-        ends = np.array(self.standings.score_interval(name))
-        if len(self.envs) == 1:
-            ends = ends.clip(*score_limits(self._placed))
+        """Of the row's score, or None if its runs give none."""
+        ends = self.standings.score_interval(name)
         return list(map(float, ends)) if np.isfinite(ends).all() else None
 
     @cached_property

@@ -143,5 +143,10 @@ def returns_in_tests(runs: pd.DataFrame) -> pd.DataFrame:
 
 def score_limits(runs: pd.DataFrame) -> tuple[float, float]:
     """The ends of the scale: the highest possible score if that is known, and 0 if no run was beyond it."""
-    scores, ceiling = runs["score"], runs["ceiling"].fillna(np.inf).max()
-    return 0 if scores.min() >= 0 else -np.inf, 0 if scores.max() <= 0 else ceiling
+    scores = runs.filter(["score", "train_score"]).astype(float)
+    lowest, highest, ceiling = (
+        scores.min(axis=None),
+        scores.max(axis=None),
+        runs["ceiling"].fillna(np.inf).max(),
+    )
+    return 0 if lowest >= 0 else -np.inf, 0 if highest <= 0 else ceiling

@@ -16,7 +16,10 @@ from probe.report.figures import style
 from probe.report.figures.scores import by_shift
 from probe.report.gains import score_by_depth
 from probe.report.rankings import ranking_section, rankings_of
+from probe.report.verdict import Verdict
+from probe.stats.ranking import Ranking, by_test_return
 from probe.store.results_reader import read_tables
+from probe.store.run_tables import tidy_runs
 
 CARTPOLE = shlex.split("--env CartPole-v1 --steps 300 --jobs 1")
 FIRST_ROUND = [*CARTPOLE, "--minutes", 0.0001]
@@ -151,3 +154,27 @@ def test_an_explanation_shows_its_gains_and_adds_no_ranking_of_its_runs(probe):
     assert shown.T.to_dict("list") == {
         one["change"]: [one["gain"], *one["gain_interval"]] for one in found["changes"]
     }
+
+
+@pytest.mark.parametrize("envs", [["a"], ["a", "b"]])
+def test_no_interval_of_a_gap_or_a_difference_leaves_the_scale(envs):
+    """Returns run from 0 to 1, and four runs of each leave much in doubt."""
+    made = [
+        {"name": name, "spec": name, "env": env, "task": env, "seed": seed, "train_score": 1, "score": 1}
+        | {"tests": {"other": test}, "kind": "representation", "learner": "dqn", "adapter": "frozen"}
+        | {"setup": "s", "steps": 1, "ceiling": 1, "curve": [1]}
+        for name, returns in {"good": [1, 1, 1, 0], "bad": [0, 0, 0, 0]}.items()
+        for env in envs
+        for seed, test in enumerate(returns)
+    ]
+    found = Verdict(Ranking(by_test_return(tidy_runs(pd.DataFrame(made)))), "bad").document()
+    (good, bad), (difference,) = found["ranking"], found["differences"]
+    top = good["score"] / 0.75  # several environments are rescaled
+    assert good["score_interval"][1] == bad["gap_interval"][1] == pytest.approx(top)
+    assert difference["interval"][1] == pytest.approx(top) and -top < difference["interval"][0] < 0
+
+
+def test_runs_without_measurements_do_not_ask_which_properties_go_with_them(probe):
+    probe("transfer", save_network("net.pt", 0), *CARTPOLE, "--seeds", "0-1")
+    text = page_text(probe)
+    assert "Which properties" not in text and "How do the scores vary in CartPole-v1?" in text
