@@ -59,8 +59,7 @@ def score_by_depth(explanation: Explanation, limits: tuple[float, float] = (-np.
     axes, places, look = figure.subplots(), range(len(scores)), style.look("relu")
     axes.plot(places, scores[:, 0], **look)
     axes.vlines(places, scores[:, 1], scores[:, 2], color=look["color"], linewidth=0.9)
-    labels = [layer if len(layer) < 15 else f"…{layer[-13:]}" for layer in (*layers, explanation["layer"])]
-    axes.set_xticks(places, labels, rotation=30, ha="right")
+    axes.set_xticks(places, style.short_names([*layers, explanation["layer"]], 14), rotation=30, ha="right")
     axes.set(xlabel="layer, from input to output", ylabel="score")
     return Drawn(
         figure, "The score with a cut at each layer. A bar is the interval of its gain over the last."

@@ -40,30 +40,29 @@ MAZE_FIGURES = {
 _OPENING = ["checkpoints", "by-depth"]
 
 
-def properties_section(evidence: Evidence, draw: bool = True) -> Section:
-    """On one dataset's measurements, with any scores of one experiment."""
+def properties_section(evidence: Evidence, draw: bool = True) -> Section | None:
+    """On one dataset's measurements, with any scores of one experiment. None if it has nothing to show."""
     selection = evidence.selection
     name = selection.experiment or f"data-{selection.dataset}"
     if selection.experiment == RAINBOW:
         section = Section("rainbow-properties", "Which properties of a parent go with transfer?")
         section.scope = selection.origin.sentence
         _add_analysis(section, evidence.analysis)
-        return section
+        return section if section.tables else None
     board, measured = evidence.board, evidence.measured
+    where = "the maze" if evidence.in_maze or selection.runs.empty else place_of(selection.runs["env"][:1])
     if board.protocol is None and isinstance(evidence.analysis, str):
         section = Section(name, f"What stands out in the measurements on {selection.dataset or name}?")
         section.answer = [properties.NOT_MEASURED]
         if measured.properties:
             section.answer = [*measure_findings(measured), next_step(measured)]
         section.shown = ["meanings"]
-    else:
-        where = (
-            "the maze"
-            if evidence.in_maze or selection.runs.empty
-            else place_of([selection.runs["env"].iloc[0]])
-        )
+    elif measured.properties:
         section = Section(name, f"Which properties go with transfer in {where}?")
         _add_analysis(section, evidence.analysis)
+    else:
+        section = Section(name, f"How do the scores vary in {where}?", shown=list(SCORE_FIGURES))
+        section.notes = ["To see which properties go with these scores, run `probe measure`."]
     section.scope = f"{measured.scope} measured. " * bool(len(measured.table)) + selection.origin.sentence
     _add_measured(section, measured, draw)
     if selection.experiment:
@@ -73,7 +72,7 @@ def properties_section(evidence: Evidence, draw: bool = True) -> Section:
         section.notes += [*remarks, *_unsolved(board)]
     if not evidence.in_maze:  # what would supply a missing figure is a command for the maze
         section.figures = [figure for figure in section.figures if figure.files]
-    return section
+    return section if measured.properties or evidence.in_maze or section.figures else None
 
 
 def scores_section(measured: PropertyEvidence) -> Section:

@@ -6,6 +6,8 @@ import matplotlib.style
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from matplotlib.colors import to_hex
 from matplotlib.text import Text
 from report.simulated import write_study
@@ -13,8 +15,8 @@ from stats.runs import runs, selected, tables
 
 from probe.papers import miahi
 from probe.report.evidence import Evidence
-from probe.report.figures.scores import learning_curves
-from probe.report.figures.style import RC, colour
+from probe.report.figures.scores import learning_curves, ranking
+from probe.report.figures.style import RC, colour, short_names
 from probe.report.properties import MAZE_FIGURES, PROPERTY_FIGURES
 from probe.report.verdict import Verdict
 from probe.stats.ranking import Ranking
@@ -96,8 +98,8 @@ def test_the_heads_figure_has_a_bar_for_each_spec_and_scratch(evidence, results)
 
 def test_a_curve_is_the_mean_of_its_runs_in_a_band_that_stays_on_the_scale(scores):
     own = scores[scores["spec"] == "relu-none"]
-    ranking = Ranking(own)
-    axes = learning_curves(ranking, Verdict(ranking).document()["ranking"]).figure.axes[0]
+    ranked = Ranking(own)
+    axes = learning_curves(ranked, Verdict(ranked).document()["ranking"]).figure.axes[0]
     assert axes.lines[0].get_ydata() == pytest.approx(np.loadtxt(own["curve"]).mean(axis=0))
     band = axes.collections[0].get_paths()[0].vertices[:, 1]
     assert 0 <= band.min() < band.max() <= 1 and band.min() < axes.lines[0].get_ydata().min()
@@ -154,3 +156,15 @@ def test_the_map_keeps_one_agents_further_goals_out_of_the_means(results, scores
     axes = draw("transfer-map", gather(results, runs=pd.concat([results.runs, more], ignore_index=True))).axes
     painted = {one.get_title(): one.images[-1].get_array().count() for one in axes if one.images}
     assert painted == {"relu-none": 4, "relu-l-none": 4, NAME: 4, f"{first} alone": 5}
+
+
+def test_rows_whose_names_differ_in_the_middle_get_different_labels():
+    names = [f"untrained (like {algo}-breakout)" for algo in ("dqn", "ppo")]
+    rows = [{"name": name, "kind": "untrained", "score": 1, "score_interval": None} for name in names]
+    first, second = (one.get_text() for one in ranking(rows).figure.axes[0].get_yticklabels())
+    assert "dqn" in first and "ppo" in second and len(first) <= 22
+
+
+@given(st.sets(st.text("ab", min_size=10, max_size=16), max_size=8))
+def test_no_two_names_get_one_label(names):
+    assert len(set(short_names(sorted(names), 8))) == len(names)

@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.image import AxesImage
 
 from probe.report.evidence import Evidence
-from probe.report.figures.style import COLUMN, SCORE, Drawn, canvas, in_order, panels, short
+from probe.report.figures.style import COLUMN, SCORE, Drawn, canvas, in_order, panels, short_names
 
 WALL, NOT_RUN = "#4a4a4a", "#f0f0f0"
 LARGEST_SIDE = 128
@@ -63,11 +63,12 @@ def transfer_map(evidence: Evidence) -> Drawn | str:
     figure, all_axes = panels(len(maps), height=2.0 if len(maps) in (3, 5, 6) else 2.8)
     shown = pd.concat(cells for _, cells in maps)["score"]
     limits = {"vmin": shown.min(), "vmax": max(shown.max(), shown.min() + 0.1)}
-    for axes, (label, cells) in zip(all_axes, maps, strict=True):
+    titles = short_names([label for label, _ in maps])
+    for axes, title, (_, cells) in zip(all_axes, titles, maps, strict=True):
         image = _paint(axes, goals, cells, "score", **limits)
         trained = goals[goals["rank"] == 0]
         axes.plot(trained["col"], trained["row"], "o", color="white", markeredgecolor="black")
-        axes.set(title=short(label), xticks=[], yticks=[])
+        axes.set(title=title, xticks=[], yticks=[])
     figure.colorbar(image, ax=all_axes, label=SCORE, shrink=0.85, aspect=40 if len(maps) > 3 else 20)
     caption += " The dot is the training goal, and walls are hatched."
     if board.shared.shape[1] < len(goals):

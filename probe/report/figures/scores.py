@@ -86,7 +86,7 @@ def _draw_bands(axes: Axes, ranking: Ranking, rows: Rows, points: pd.DataFrame) 
     Each point is estimated as a score is, and so a failed run counts as the lowest.
     """
     points = points.fillna(points.groupby(ranking.runs["env"]).transform("min"))
-    standings, keys = [ranking.standings_of(points[point]) for point in points], []
+    standings, lines = [ranking.standings_of(points[point]) for point in points], {}
     looks = style.looks_of(row["name"] for row in rows if row["kind"] not in BASELINES)
     for row in rows:
         name, marks = row["name"], {"markevery": max(len(standings) // 5, 1), "markersize": 3}
@@ -96,12 +96,8 @@ def _draw_bands(axes: Axes, ranking: Ranking, rows: Rows, points: pd.DataFrame) 
             curve = curve.clip(points.min(axis=None), points.max(axis=None))
         axes.plot(points.columns, curve[:, 0], **line)
         axes.fill_between(points.columns, *curve[:, 1:].T, color=line["color"], alpha=0.15, linewidth=0)
-        keys.append(
-            style.key(
-                row["kind"] if row["kind"] in BASELINES else style.short(name, _LONGEST_NAME - 3), **line
-            )
-        )
-    return keys
+        lines[row["kind"] if row["kind"] in BASELINES else name] = line
+    return style.keys(lines, _LONGEST_NAME - 3)
 
 
 def _about_bands(rows: Rows) -> str:
@@ -203,31 +199,20 @@ def _spec_lines(axes: Axes, profiles: pd.DataFrame, activation: str) -> list[Lin
     """Every spec's line. Of many, only the best and the worst are named."""
     order = list(profiles.groupby("spec")["score"].mean().sort_values(ascending=False).index)
     named = order if len(order) <= len(_LINES) else [order[0], order[-1]]
-    looks = dict(zip(named, _LINES, strict=False))
-    keys = {}
-    for spec, points in profiles.groupby("spec"):
-        line: dict[str, Any] = {
-            "color": style.colour(activation),
-            "alpha": 0.35,
+    faint: dict[str, Any] = {"color": style.colour(activation), "alpha": 0.35}
+    by_spec, looks = profiles.groupby("spec"), {}
+    for spec, (dashes, marker) in zip(named, _LINES, strict=False):
+        marker *= len(by_spec.get_group(spec)) < 15
+        looks[spec] = faint | {"alpha": 1, "linewidth": 1.4, "linestyle": dashes, "marker": marker}
+    for spec, points in by_spec:
+        line: dict[str, Any] = looks.get(spec) or faint | {
             "linewidth": 0.7,
-            "marker": "." if len(points) < 2 else "",
+            "marker": "." * (len(points) < 2),
         }
-        if spec in looks:
-            dashes, marker = looks[spec]
-            line |= {
-                "alpha": 1,
-                "linewidth": 1.4,
-                "linestyle": dashes,
-                "marker": marker if len(points) < 15 else "",
-            }
-            keys[spec] = style.key(str(spec), **line)
         axes.plot(points["rank"], points["score"], **line)
-    legend = [keys[spec] for spec in named]
     if len(order) > len(named):
-        legend.append(
-            style.key(f"{len(order) - len(named)} between", color=style.colour(activation), alpha=0.35)
-        )
-    return legend
+        looks[f"{len(order) - len(named)} between"] = faint
+    return style.keys(looks)
 
 
 def spread_by_spec(evidence: Evidence) -> Drawn | str:

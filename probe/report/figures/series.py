@@ -41,7 +41,7 @@ def _draw_bands(rows: pd.DataFrame, along: str, names: Sequence[str]) -> tuple[F
                 axes.fill_between(band.index, band["min"], band["max"], color=shade, alpha=0.18, linewidth=0)
         axes.set_title(style.short(name))
     if is_named:
-        style.add_legend(figure, [style.key(spec, **looks[spec]) for spec in specs])
+        style.add_legend(figure, style.keys({spec: looks[spec] for spec in specs}))
     caption = "One line per spec."
     if (rows.groupby("spec")["series"].nunique() > 1).any():
         caption = "Each line is a spec's mean over its seeds."

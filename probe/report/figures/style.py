@@ -3,10 +3,11 @@
 import io
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import cycle
+from itertools import cycle, takewhile
 from math import ceil
 from typing import Any, TypeVar
 
@@ -48,8 +49,9 @@ RC: Any = {
 }
 
 # Okabe and Ito's palette, each colour with its own marker so that greyscale works too.
-_ACTIVATIONS = {"relu": ("#0072B2", "o"), "relu-l": ("#009E73", "s"), "fta": ("#D55E00", "^")}
-_SPARE = [("#CC79A7", "D"), ("#E69F00", "v"), ("#56B4E9", "P")]
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#000000"]
+_PALETTE = [{"color": shade, "marker": marker} for shade, marker in zip(_COLOURS, "o^sDvPX*", strict=True)]
+_ACTIVATIONS, _SPARE = {"relu": _PALETTE[0], "relu-l": _PALETTE[2], "fta": _PALETTE[1]}, _PALETTE[3:6]
 BASELINE_LINES: dict[str, dict[str, Any]] = {
     "scratch": {"color": "black", "linestyle": "--"},
     "untrained": {"color": "#777777", "linestyle": ":"},
@@ -66,8 +68,7 @@ class Drawn:
 
 def look(activation: str) -> dict[str, Any]:
     """An activation's colour and marker, the same in every figure and every report."""
-    colour, marker = _ACTIVATIONS.get(activation) or _SPARE[zlib.crc32(activation.encode()) % len(_SPARE)]
-    return {"color": colour, "marker": marker}
+    return _ACTIVATIONS.get(activation) or _SPARE[zlib.crc32(activation.encode()) % len(_SPARE)]
 
 
 def looks_of(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
@@ -75,18 +76,7 @@ def looks_of(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
     order = in_order(labels)
     if set(order) & set(_ACTIVATIONS) or order == [NO_STRATUM]:
         return {name: look(name) for name in order}
-    palette = cycle(
-        [
-            *map(_ACTIVATIONS.__getitem__, ("relu", "fta", "relu-l")),
-            *_SPARE,
-            ("#882255", "X"),
-            ("#000000", "*"),
-        ]
-    )
-    return {
-        name: {"color": shade, "marker": marker}
-        for name, (shade, marker) in zip(order, palette, strict=False)
-    }
+    return dict(zip(order, cycle(_PALETTE)))
 
 
 def colour(activation: str) -> str:
@@ -102,6 +92,20 @@ def short(name: str, most: int = 32) -> str:
     """A label that leaves room for the plot. The tables keep the whole name."""
     name = " ".join(name.split())
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
+
+
+def short_names(names: Collection[str], most: int = 32) -> list[str]:
+    """A `short` label for each. Those that would look alike keep the word in which they first differ."""
+    labels = {name: short(name, most) for name in names}
+    for label in set(labels.values()):
+        alike = [name for name in labels if labels[name] == label]
+        if len(alike) > 1:
+            same = sum(1 for _ in takewhile(lambda one: len(set(one)) == 1, zip(*alike, strict=False)))
+            start, head = max(same - 2, alike[0].rfind(" ", 0, same) + 1), most // 3
+            cut = [short(f"{name[:head]}…{name[start:]}" if start > head else name, most) for name in alike]
+            labels.update(zip(alike, cut, strict=True))
+    counts = Counter(labels.values())
+    return [labels[name] if counts[labels[name]] == 1 else name for name in names]
 
 
 def as_drawn(table: pd.DataFrame, names: Sequence[str]) -> tuple[pd.DataFrame, list[str], str]:
@@ -138,12 +142,18 @@ def key(label: str, **style: Any) -> Line2D:
     return Line2D([], [], label=short(label), **style)
 
 
+def keys(looks: Mapping[str, Mapping[str, Any]], most: int = 32) -> list[Line2D]:
+    """A legend's keys, from the style of each name."""
+    labels = short_names(looks, most)
+    return [Line2D([], [], label=label, **one) for label, one in zip(labels, looks.values(), strict=True)]
+
+
 def activation_keys(activations: Iterable[str], lines: bool = False) -> list[Line2D]:
-    if lines:
-        order = in_order(activations)
-        return [key(name, color=colour(name)) for name in order[:8] if order != [NO_STRATUM]]
-    looks = looks_of(activations)
-    return [key(name, linestyle="", **looks[name]) for name in looks if list(looks) != [NO_STRATUM]][:8]
+    looks = {
+        name: {"color": colour(name)} if lines else marks | {"linestyle": ""}
+        for name, marks in looks_of(activations).items()
+    }
+    return [] if list(looks) == [NO_STRATUM] else keys(looks)[:8]
 
 
 def add_legend(figure: Figure, keys: Sequence[Line2D]) -> None:
@@ -176,7 +186,7 @@ def scatter(axes: Axes, x: np.ndarray, y: np.ndarray, activations: np.ndarray, s
 
 def label_rows(axes: Axes, names: Sequence[str], most: int = 32) -> None:
     """Name the rows of a horizontal plot, from the top."""
-    axes.set_yticks(range(len(names)), [short(name, most) for name in names])
+    axes.set_yticks(range(len(names)), short_names(names, most))
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x", color="#e6e6e6")
