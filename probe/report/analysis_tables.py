@@ -73,6 +73,8 @@ def summary_table(analysis: Analysis) -> Table:
 def analysis_tables(analysis: Analysis) -> list[Table]:
     """The tables that have more to show than the names of their rows."""
     cases, relations = analysis.cases, analysis.relations.items()
+    # The empty header cannot collide with a property's name.
+    matrix = analysis.matrix.reset_index(names="") if len(relations) > 1 else pd.DataFrame()
     tables = [
         correlations_table(analysis),
         _table(
@@ -94,7 +96,7 @@ def analysis_tables(analysis: Analysis) -> list[Table]:
             _models(analysis),
         ),
         _table("importance", "Importance and overlap", "", _overlap(analysis)),
-        _matrix(analysis.collinearity.matrix),
+        Matrix("correlation-matrix", "Correlation matrix", "Pearson's r between properties.", matrix),
     ]
     return [table for table in tables if len(set(table.columns) - {"n"}) > 1]
 
@@ -168,14 +170,8 @@ def _models(analysis: Analysis) -> list[Row]:
 def _overlap(analysis: Analysis) -> list[Row]:
     if not analysis.tested:  # among so few, every property is a blend of the others
         return []
-    importance, vif = analysis.joint.importance, analysis.collinearity.vif
+    importance, vif = analysis.joint.importance, analysis.vif
     return [
         {"property": name, "importance": importance.get(name), "vif": vif.get(name)}
         for name in analysis.relations
     ]
-
-
-def _matrix(matrix: pd.DataFrame) -> Table:
-    # The empty header cannot collide with a property's name.
-    data = matrix.reset_index(names="") if len(matrix) > 1 else pd.DataFrame()
-    return Matrix("correlation-matrix", "Correlation matrix", "Pearson's r between properties.", data)

@@ -35,14 +35,11 @@ def gains(explanation: Explanation) -> Drawn | str:
     changes = _changes(explanation)
     if changes.empty:
         return ""
-    figure = style.canvas(0.19 * len(changes) + 0.7, style.COLUMN)
-    axes, places, look = figure.subplots(), range(len(changes)), style.look("relu")
+    figure, axes = style.row_plot(list(changes["change"]), "gain in score")
+    places, look = range(len(changes)), style.look("relu")
     axes.axvline(0, color=style.INK, linewidth=0.8)
     axes.hlines(places, changes["gain_low"], changes["gain_high"], color=look["color"])
     axes.plot(changes["gain"], places, linestyle="", **look)
-    style.label_rows(axes, list(changes["change"]), 22)
-    axes.set_xlabel("gain in score")
-    axes.locator_params(axis="x", nbins=4)
     return Drawn(figure, "What each change gains over the encoder as it is, with its 95% interval.")
 
 

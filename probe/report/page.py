@@ -28,7 +28,7 @@ from probe.report.section import Section, plain_name
 from probe.stats.selection import Choices, Selection
 from probe.store.atomic import prepare_folder, write_bytes
 from probe.store.results_reader import read_tables
-from probe.store.spreadsheet import csv_text
+from probe.store.spreadsheet import csv_bytes
 from probe.store.text import counted, listed
 
 PAGE = "report.html"
@@ -176,7 +176,7 @@ def _save_files(out: Path, sections: Sequence[Section]) -> None:
             stem = section.stem(table.slug)
             stems.add(("tables", stem))
             if len(table.data):
-                files[f"tables/{stem}.csv"] = csv_text(table.data).encode()
+                files[f"tables/{stem}.csv"] = csv_bytes(table.data)
                 files[f"tables/{stem}.tex"] = latex_table(table).encode()
         if section.methods:
             files[f"text/{section.stem('methods')}.tex"] = latex_paragraph(section.methods).encode()

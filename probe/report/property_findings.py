@@ -1,6 +1,7 @@
 """What the properties say about the target, in sentences no stronger than the numbers."""
 
 from collections.abc import Iterator
+from itertools import combinations
 from math import isfinite
 
 from numpy import nan_to_num
@@ -243,8 +244,10 @@ def _prediction(analysis: Analysis) -> Iterator[str]:
 
 
 def _duplicates(analysis: Analysis) -> Iterator[str]:
+    matrix = analysis.matrix
+    closest = sorted(combinations(matrix, 2), key=lambda pair: -abs(nan_to_num(matrix.loc[pair])))
     pairs = [
-        f"{a} with {b} (r = {fixed(r)})" for a, b, r in analysis.collinearity.pairs_above(NEAR_DUPLICATE)
+        f"{a} with {b} (r = {fixed(r)})" for a, b in closest if abs(r := matrix.loc[a, b]) >= NEAR_DUPLICATE
     ]
     if pairs:
         yield f"Some properties move together too closely to tell their effects apart: {listed(pairs, 4)}."

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from probe import migrations
 from probe.errors import ProbeError
 from probe.runs.learners.maze_transfer import check_one_maze
 from probe.runs.results import SHELVES, Results
@@ -41,17 +40,16 @@ def merge_folders(folders: Sequence[Path], into: Path) -> int:
     aside, shown = set[str](), set[str]()
     hidden, shown_runs = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     said: dict[str, object] = {"unfinished": []}
-    summaries = [summary_of(target), *(migrations.upgraded_summary(one.folder) for one in sources)]
+    summaries = [summary_of(one, repair=one is target) for one in everyone]
     for one, summary in zip(everyone, summaries, strict=True):
-        keys, left_out = {*one.records, *one.measured}, one.present_keys(summary.get("set_aside", ()))
-        aside, shown = aside | keys.intersection(left_out), shown | keys.difference(left_out)
-        if not summary.get("settings"):
+        keys, left_out = {*one.records, *one.measured}, set(summary["set_aside"])
+        aside, shown = aside | keys & left_out, shown | keys - left_out
+        if not summary["settings"]:
             summary["asked_for"] = sorted(keys)
-        slots = summary.get("runs_set_aside", {})
-        own = dict(zip(one.present_keys(slots), slots.values(), strict=True))
-        for key in one.records.keys() - set(left_out):
-            hidden[key].update(own.get(key, ()))
-            shown_runs[key].update(one.records[key].keys() - own.get(key, ()))
+        for key in one.records.keys() - left_out:
+            slots = summary["runs_set_aside"].get(key, ())
+            hidden[key].update(slots)
+            shown_runs[key].update(one.records[key].keys() - slots)
     said["runs_set_aside"] = {key: left for key in hidden if (left := sorted(hidden[key] - shown_runs[key]))}
     for name in ("failed", "asked_for", "rankings", "explanations"):
         items = [item for summary in summaries for item in summary.get(name, ())]

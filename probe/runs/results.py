@@ -245,12 +245,13 @@ class Results:
         for key in records.keys() - self.records.keys():
             self.shelf(RUNS).write(key, packed({"": records[key]}))
 
-    def agent_path(self, run: Run, record: RunRecord) -> Path:
+    def agent_path(self, run: Run, record: RunRecord | None) -> Path:
         """The `.pt` of a finished run. Under its fingerprint, no agent can replace another."""
+        assert record
         name = re.sub(r"[/\\:\0]", "-", record.label.name)
         return self.folder / "checkpoints" / checked_digest(record.label.fingerprint) / f"{name}.pt"
 
-    def agent_files(self, run: Run, record: RunRecord) -> list[Path]:
+    def agent_files(self, run: Run, record: RunRecord | None) -> list[Path]:
         return [self.agent_path(run, record).with_suffix(suffix) for suffix in AGENT_SUFFIXES]
 
     def usable_agent(self, run: Run, record: RunRecord) -> TrainedAgent | None:
@@ -354,13 +355,10 @@ class AgentFolder(Results):
     def agent_path(self, run: Run, record: RunRecord | None = None) -> Path:
         return self.folder / f"{run.name}.pt"
 
-    def _agent_files(self, run: Run) -> list[Path]:
-        return [self.agent_path(run).with_suffix(suffix) for suffix in AGENT_SUFFIXES]
-
     def found(self, run: Run) -> Sequence[RunRecord]:
         """Anything under the run's name that is not the identical run is an error."""
         record = None
-        for path in filter(Path.exists, self._agent_files(run)[::-1] if run.keeps_agent else []):
+        for path in filter(Path.exists, self.agent_files(run, None)[::-1] if run.keeps_agent else []):
             try:
                 agent = trainer_of(run).read_agent(path)
                 if agent is None:
@@ -377,7 +375,7 @@ class AgentFolder(Results):
         if not (agent and run.keeps_agent):
             super()._store_alone(outcome)
             return
-        for path in self._agent_files(run):
+        for path in self.agent_files(run, None):
             if not path.exists():
                 trainer_of(run).save_agent(run, agent, path)
 

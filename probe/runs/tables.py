@@ -273,13 +273,15 @@ def check_rebuildable(results: Results) -> None:
             )
 
 
-def summary_of(results: Results) -> dict[str, Any]:
-    """The folder's, with every key. A damaged one counts as empty, and so is written again."""
+def summary_of(results: Results, repair: bool = True) -> dict[str, Any]:
+    """The folder's, with every key. With `repair`, a damaged one counts as empty, and so is written again."""
     summary: dict[str, Any] = {name: {} for name in ("settings", "runs_set_aside", "tables")}
     summary |= {name: [] for name in ("unfinished", "failed", "set_aside", "asked_for", "rankings")}
     try:
         summary |= migrations.upgraded_summary(results.folder)
     except DamagedSummary:
+        if not repair:
+            raise
         keep_copy(results.folder / SUMMARY, "is damaged")
     hidden = summary["runs_set_aside"]
     summary["runs_set_aside"] = dict(zip(results.present_keys(hidden), hidden.values(), strict=True))

@@ -5,8 +5,10 @@ from functools import cached_property
 from math import isfinite, isinf, nan
 from typing import Any
 
+import pandas as pd
+
 from probe.stats.cases import Cases, Origin
-from probe.stats.correlation import Collinearity, correlation_matrix, variance_inflation
+from probe.stats.correlation import correlation_matrix, variance_inflation
 from probe.stats.intervals import MIN_GROUPS, Estimate, count
 from probe.stats.models import MODELS, YARDSTICK, JointFit, complete_cases, fit_jointly
 from probe.stats.reference import REFERENCE, Placed, place
@@ -18,7 +20,14 @@ class Analysis:
     cases: Cases
     relations: dict[str, Relation]
     joint: JointFit
-    collinearity: Collinearity
+
+    @cached_property
+    def matrix(self) -> pd.DataFrame:
+        return correlation_matrix(self.cases.properties)
+
+    @cached_property
+    def vif(self) -> pd.Series:
+        return variance_inflation(complete_cases(self.cases.properties))
 
     @property
     def origin(self) -> Origin:
@@ -59,9 +68,7 @@ class Analysis:
 
 
 def analyse(cases: Cases) -> Analysis:
-    matrix = correlation_matrix(cases.properties)
-    collinearity = Collinearity(matrix, variance_inflation(complete_cases(cases.properties)))
-    return Analysis(cases, relate_all(cases), fit_jointly(cases), collinearity)
+    return Analysis(cases, relate_all(cases), fit_jointly(cases))
 
 
 def to_json(analysis: Analysis) -> dict[str, Any]:
@@ -85,7 +92,7 @@ def to_json(analysis: Analysis) -> dict[str, Any]:
             name: _with_interval("r2_heldout", held.r2 if held else Estimate())
             for name, held in models.items()
         },
-        "correlation_matrix": analysis.collinearity.matrix.to_dict(),
+        "correlation_matrix": analysis.matrix.to_dict(),
         "published": analysis.placed and _placed_json(analysis.placed),
         "notes": analysis.notes,
     }
@@ -111,7 +118,7 @@ def _property_json(analysis: Analysis, name: str) -> dict[str, Any]:
         "quadratic": relation.quadratic.term,
         "optimum": relation.optimum or Estimate(),
     }
-    vif = float(analysis.collinearity.vif.get(name, nan))
+    vif = float(analysis.vif.get(name, nan))
     notes = list(relation.notes)
     if isinf(vif):
         notes.append("The other properties determine it: its VIF is infinite.")

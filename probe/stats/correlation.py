@@ -1,7 +1,6 @@
 """Correlations with the target, and among the properties."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from math import nan
 
 import numpy as np
@@ -39,17 +38,6 @@ def correlation(kind: str, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> 
     return Estimate(value, float(np.tanh(z.low)), float(np.tanh(z.high)))
 
 
-@dataclass(frozen=True)
-class Collinearity:
-    matrix: pd.DataFrame
-    vif: pd.Series  # infinite for a property that the others determine
-
-    def pairs_above(self, level: float) -> list[tuple[str, str, float]]:
-        names = list(self.matrix)
-        pairs = [(a, b, float(self.matrix.loc[a, b])) for i, a in enumerate(names) for b in names[i + 1 :]]
-        return sorted((pair for pair in pairs if abs(pair[2]) >= level), key=lambda pair: -abs(pair[2]))
-
-
 def correlation_matrix(properties: pd.DataFrame) -> pd.DataFrame:
     """Pearson's r for each pair, over the rows that have both. NaN for a property that is constant."""
     moving = [name for name in properties if varies(properties[name].dropna().to_numpy())]
@@ -58,7 +46,10 @@ def correlation_matrix(properties: pd.DataFrame) -> pd.DataFrame:
 
 
 def variance_inflation(properties: pd.DataFrame) -> pd.Series:
-    """1 / (1 − R²) of each column on the others. Empty unless rows outnumber columns by two."""
+    """1 / (1 − R²) of each column on the others. Empty unless rows outnumber columns by two.
+
+    It is infinite for a column that the others determine.
+    """
     if len(properties) < properties.shape[1] + 2:
         return pd.Series(dtype=float)
     matrix = properties.corr().to_numpy()

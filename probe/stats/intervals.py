@@ -100,6 +100,6 @@ def jackknife_interval(statistic: Callable[[np.ndarray], float], groups: np.ndar
     return t_interval(value, float(np.sqrt((n - 1) * left_out.var())), n - 1)
 
 
-def bootstrap_counts(n_groups: int, draws: int = 1000) -> np.ndarray:
-    """(draws, groups): how often each group is taken when the groups are drawn with replacement."""
-    return np.random.default_rng(0).multinomial(n_groups, np.full(n_groups, 1 / n_groups), draws)
+def bootstrap_counts(n_groups: int) -> np.ndarray:
+    """(1000, groups): how often each group is taken when the groups are drawn with replacement."""
+    return np.random.default_rng(0).multinomial(n_groups, np.full(n_groups, 1 / n_groups), 1000)

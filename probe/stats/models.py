@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from sklearn import config_context
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.linear_model import Ridge
 from sklearn.preprocessing import MinMaxScaler, SplineTransformer, StandardScaler
 
 from probe.stats.cases import THESIS_PROPERTIES, Cases
@@ -46,11 +45,11 @@ def fit_ridge(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Predictor:
     for fold in range(count(folds)):
         held = folds == fold
         errors += np.square(ridge_path(x[~held], y[~held], x[held]) - y[held, None]).sum(axis=0)
-    return Ridge(alpha=PENALTIES[errors.argmin()] * len(y)).fit(x, y).predict
+    return lambda new: ridge_path(x, y, new)[:, errors.argmin()]
 
 
 def ridge_path(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """(new rows, penalties): what `Ridge` would predict, for every penalty from one decomposition.
+    """(new rows, penalties): what scikit-learn's `Ridge` predicts, for all from one decomposition.
 
     It is of the Gram matrix, since an SVD of collinear columns, such as a spline basis, can fail to converge.
     """

@@ -184,21 +184,17 @@ class Scoreboard:
 
     @cached_property
     def targets(self) -> pd.DataFrame:
-        """Names by `TARGETS`."""
+        """Names by `TARGETS`. The gap is to the test tasks that all tested encoders took."""
         columns = {"auc": self.shared.mean(axis="columns")}
         for end, tasks in self.reach.items():
             columns[end] = self.shared.loc[:, self.shared.columns.isin(tasks)].mean(axis="columns")
         matched = self.learned.dropna(subset="scratch")
         matched = matched[matched["task"].isin(by_task(matched, "name").columns)]
         columns["relative_to_scratch"] = mean_ratio_to_scratch(matched, ["name"])
-        return pd.DataFrame(columns | {"gap": self._generalisation_gaps()}, dtype=float)
-
-    def _generalisation_gaps(self) -> pd.Series:
-        """By name, the return on the training task less that on the tests that all tested encoders took."""
         runs = self.runs[self.runs["protocol"].notna() & self.runs["task"].isin(self.shared.columns)]
-        tests = returns_in_tests(runs).dropna(how="all").dropna(axis="columns")
-        gaps = runs.get("train_score", np.nan) - tests.mean(axis="columns")
-        return gaps.groupby(runs["name"]).mean()
+        tested = returns_in_tests(runs).dropna(how="all").dropna(axis="columns").mean(axis="columns")
+        columns["gap"] = (runs.get("train_score", np.nan) - tested).groupby(runs["name"]).mean()
+        return pd.DataFrame(columns, dtype=float)
 
     @cached_property
     def representations(self) -> pd.DataFrame:
@@ -218,40 +214,26 @@ class Scoreboard:
 
 def step_size_choices(board: Scoreboard) -> pd.DataFrame:
     """Each swept spec's score at the best step sizes, and at those that its other seeds would choose."""
-    runs = board.runs.filter(["spec", "name", "series", "seed", "task", "step_size", "score"]).dropna(
-        subset="score"
+    goal, setting = ["spec", "task"], ["spec", "task", "step_size"]
+    runs = board.runs.filter([*setting, "name", "series", "seed", "score"]).dropna(subset="score")
+    runs = runs.assign(seed=replicates(runs).groupby(runs["spec"]).rank(method="dense"))
+    runs = runs[runs.groupby(goal)["step_size"].transform("nunique") > 1]
+    if runs.empty:
+        return pd.DataFrame()
+    held_out = pd.concat(
+        own.merge(at_best_step_size(runs.drop(own.index))[setting].drop_duplicates())
+        for _, own in runs.groupby("seed")
     )
-    runs = runs.assign(replicate=replicates(runs))
-    swept = runs.groupby(["spec", "task"])["step_size"].transform("nunique") > 1
-    rows = []
-    for spec, own in runs[swept].groupby("spec"):
-        table = own.groupby(["task", "step_size", "replicate"])["score"].mean().unstack()
-        finished = table.count(axis="columns")
-        # As for the scores, only the step sizes that the most seeds finished compete.
-        table = table[finished == finished.groupby("task").transform("max")]
-        merit = table.mean(axis="columns")
-        winners = merit.groupby("task").idxmax()
-        # On easy goals several step sizes score alike, and then the grid is wide enough.
-        outright = (merit == merit.groupby("task").transform("max")).groupby("task").sum() == 1
-        sizes = pd.Series([size for _, size in winners], index=winners.index)
-        grid = own.groupby("task")["step_size"]
-        rows.append(
-            {
-                "spec": spec,
-                "goals": len(winners),
-                "chosen_on_same_seeds": table.loc[list(winners)].mean(axis=None),
-                "chosen_on_other_seeds": _chosen_on_other_seeds(table),
-                "commonest_step_size": sizes.mode().iloc[0],
-                "share_at_grid_edge": (outright & ((sizes == grid.min()) | (sizes == grid.max()))).mean(),
-            }
-        )
-    return pd.DataFrame(rows)
-
-
-def _chosen_on_other_seeds(table: pd.DataFrame) -> float:
-    """`table` is (task, step size) by replicates."""
-    held_out = []
-    for replicate in table:
-        others = table.drop(columns=replicate).mean(axis="columns").dropna()
-        held_out += table.loc[list(others.groupby("task").idxmax()), replicate].tolist()
-    return float(pd.Series(held_out, dtype=float).mean())
+    best, merit = at_best_step_size(runs), runs.groupby(setting)["score"].mean()
+    sizes, grid = best.groupby(goal)["step_size"].first(), runs.groupby(goal)["step_size"]
+    # On easy goals several step sizes score alike, and then the grid is wide enough.
+    is_outright = (merit == merit.groupby(goal).transform("max")).groupby(goal).sum() == 1
+    at_edge = is_outright & ((sizes == grid.min()) | (sizes == grid.max()))
+    columns = {
+        "goals": sizes.groupby("spec").size(),
+        "chosen_on_same_seeds": best.groupby("spec")["score"].mean(),
+        "chosen_on_other_seeds": held_out.groupby("spec")["score"].mean(),
+        "commonest_step_size": sizes.groupby("spec").agg(lambda own: own.mode().iloc[0]),
+        "share_at_grid_edge": at_edge.groupby("spec").mean(),
+    }
+    return pd.DataFrame(columns).reset_index(names="spec")

@@ -8,14 +8,13 @@ from probe.report.measure_findings import measure_findings
 from probe.report.measured import PropertyEvidence
 from probe.report.property_findings import property_findings
 from probe.stats.analysis import Analysis
-from probe.stats.correlation import Collinearity
 from probe.stats.models import JointFit, fit_jointly
 from probe.stats.relations import relate_all
 
 
 def about_properties(sample, jointly=False):
     joint = fit_jointly(sample) if jointly else JointFit([], sample.groups[:0])
-    analysis = Analysis(sample, relate_all(sample), joint, Collinearity(sample.properties.corr(), None))
+    analysis = Analysis(sample, relate_all(sample), joint)
     return " ".join(property_findings(analysis))
 
 

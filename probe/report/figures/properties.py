@@ -164,22 +164,15 @@ def _specs_to_compare(evidence: PropertyEvidence) -> tuple[list[str], str]:
     ]
     if len(specs) <= MOST_COMPARED:
         return [spec for own in by_activation for spec in own.index], ""
-    if len(by_activation) == 1:
-        if specs["auc"].isna().all():
-            return list(specs.index[:MOST_COMPARED]), f" These are the first {MOST_COMPARED} specs.{_OTHERS}"
-        ranked, half = list(by_activation[0].dropna(subset="auc").index), MOST_COMPARED // 2
-        return list(
-            dict.fromkeys([*ranked[:half], *ranked[-half:]])
-        ), f" These are the best and the worst specs.{_OTHERS}"
-    picked = [
-        spec
-        for own in by_activation
-        for spec in [own.index[0], *own.index[own["aux"] == "none"][:1], own.index[-1]]
-    ]
-    which = "the best and the worst spec" if specs["auc"].notna().any() else "two specs"
-    return list(dict.fromkeys(picked))[:MOST_COMPARED], (
-        f" For each activation: {which}, and the one with no auxiliary loss.{_OTHERS}"
-    )
+    # Each activation has an equal share of the rows, one of them for its plain agent.
+    ends = max((MOST_COMPARED // len(by_activation) - (specs["aux"] == "none").any()) // 2, 1)
+    picked = []
+    for own in by_activation:
+        ranked = own.dropna(subset="auc").index if own["auc"].notna().any() else own.index
+        picked += [*ranked[:ends], *own.index[own["aux"] == "none"][:1], *ranked[-ends:]]
+    which = "the best and the worst specs" if specs["auc"].notna().any() else "the first and the last specs"
+    remark = f" For each activation, these are {which}, and any with no auxiliary loss.{_OTHERS}"
+    return list(dict.fromkeys(picked))[:MOST_COMPARED], remark
 
 
 def property_pairs(evidence: PropertyEvidence) -> Drawn | str:

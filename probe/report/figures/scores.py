@@ -20,7 +20,7 @@ from probe.tasks.names import split_shift
 
 NO_RUNS = "There are no transfer scores to compare. Run `probe transfer --goals all`."
 MOST_ROWS = 50
-_MOST_RANKED, _MOST_CURVES, _MOST_POINTS, _LONGEST_NAME = 16, 5, 35, 22
+_MOST_RANKED, _MOST_CURVES, _MOST_POINTS = 16, 5, 35
 _BASELINE_MARK: dict[str, Any] = {"color": "#777777", "marker": "D", "markerfacecolor": "white"}
 _LINES = [("-", "o"), ((0, (4, 1)), "s"), ((0, (1, 1)), "^"), ((0, (4, 1, 1, 1)), "D")]
 
@@ -45,15 +45,11 @@ def ranking(rows: Rows) -> Drawn | str:
     if not rows:
         return "No row has a score."
     rows, remark = (rows, "") if len(rows) <= _MOST_RANKED + 4 else _best(rows, _MOST_RANKED)
-    figure = style.canvas(0.19 * len(rows) + 0.7, style.COLUMN)
-    axes = figure.subplots()
+    figure, axes = style.row_plot([row["name"] for row in rows], "score")
     for place, row in enumerate(rows):
         marks = _BASELINE_MARK if row["kind"] in BASELINES else style.look("relu")
         axes.plot(row["score_interval"] or [np.nan] * 2, [place, place], color=marks["color"])
         axes.plot(row["score"], place, **marks)
-    style.label_rows(axes, [row["name"] for row in rows], _LONGEST_NAME)
-    axes.set_xlabel("score")
-    axes.locator_params(axis="x", nbins=4)
     caption = "Each row's score, best first."
     if any(row["kind"] in BASELINES for row in rows):
         caption += " Baselines are grey."
@@ -67,15 +63,12 @@ def train_and_test(rows: Rows) -> Drawn | str:
     if "train_score" not in rows[0]:
         return ""
     rows, remark = _best(rows, _MOST_RANKED)
-    figure = style.canvas(0.19 * len(rows) + 0.95, style.COLUMN)
-    axes, places = figure.subplots(), range(len(rows))
+    figure, axes = style.row_plot([row["name"] for row in rows], "return after learning", 0.95)
+    places = range(len(rows))
     trained, tested = ([row[key] for row in rows] for key in ("train_score", "score"))
     axes.hlines(places, trained, tested, color="#bbbbbb")
     marks = {"training": (trained, _BASELINE_MARK | {"marker": "s"}), "test": (tested, style.look("relu"))}
     keys = [axes.plot(x, places, linestyle="", label=label, **look)[0] for label, (x, look) in marks.items()]
-    style.label_rows(axes, [row["name"] for row in rows], _LONGEST_NAME)
-    axes.set_xlabel("return after learning")
-    axes.locator_params(axis="x", nbins=4)
     style.add_legend(figure, keys)
     return Drawn(figure, f"The line between the two is the gap, whose interval is in the table.{remark}")
 
@@ -97,7 +90,7 @@ def _draw_bands(axes: Axes, ranking: Ranking, rows: Rows, points: pd.DataFrame) 
         axes.plot(points.columns, curve[:, 0], **line)
         axes.fill_between(points.columns, *curve[:, 1:].T, color=line["color"], alpha=0.15, linewidth=0)
         lines[row["kind"] if row["kind"] in BASELINES else name] = line
-    return style.keys(lines, _LONGEST_NAME - 3)
+    return style.keys(lines, style.LONGEST_NAME - 3)
 
 
 def _about_bands(rows: Rows) -> str:
@@ -230,21 +223,19 @@ def spread_by_spec(evidence: Evidence) -> Drawn | str:
     if len(rows) > MOST_ROWS:
         rows = pd.concat([rows.head(MOST_ROWS // 2), rows.tail(MOST_ROWS // 2)])
         caption += f" Only the best and the worst {MOST_ROWS // 2} specs are shown."
-    figure = style.canvas(0.16 * len(rows) + 1, style.COLUMN)
-    axes = figure.subplots()
+    figure, axes = style.row_plot(list(rows.index), SCORE, 1)
     drawn = axes.boxplot(
         [by_spec.get_group(spec)["score"] for spec in rows.index],
         positions=range(len(rows)),
         orientation="horizontal",
         widths=0.65,
         patch_artist=True,
+        manage_ticks=False,
         medianprops={"color": INK},
         flierprops={"marker": ".", "markersize": 2, "markeredgecolor": "#777777"},
     )
     for box, kind, activation in zip(drawn["boxes"], rows["kind"], rows["activation"], strict=True):
         shade = style.colour(activation)
         box.set(facecolor="white" if kind == SCRATCH else (shade, 0.6), edgecolor=shade)
-    style.label_rows(axes, list(rows.index), _LONGEST_NAME)
-    axes.set_xlabel(SCORE)
     style.add_legend(figure, style.activation_keys(rows["activation"], lines=True))
     return Drawn(figure, caption)

@@ -142,16 +142,10 @@ def _histories(
     axes.add_collection(
         LineCollection(lines, colors=shades, alpha=alpha, linewidths=width, rasterized=len(lines) > 2000)
     )
-    saved = _at_save(logged, representations)
+    saved_at = representations.drop_duplicates("name").set_index("name").reindex(columns=["saved_at"])
+    saved = logged[logged["step"] == logged["name"].map(saved_at["saved_at"])]
     axes.plot(saved["step"], saved[column], **_SAVE)
     axes.autoscale()
     style.steps_axis(axes, "training steps")
     keys = style.activation_keys(history["activation"], lines=True)
     return [*keys, style.key("saved", **_SAVE)] if len(saved) else keys
-
-
-def _at_save(history: pd.DataFrame, representations: pd.DataFrame) -> pd.DataFrame:
-    if "saved_at" not in representations:
-        return history.iloc[:0]
-    saved_at = representations.drop_duplicates("name").set_index("name")["saved_at"]
-    return history[history["step"] == history["name"].map(saved_at)]

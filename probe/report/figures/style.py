@@ -26,7 +26,7 @@ DPI, FORMATS = 200, ["png", "pdf"]
 Shown = TypeVar("Shown")
 SCORE = "transfer score"
 INK = "#222222"
-MOST_PANELS = 24
+MOST_PANELS, LONGEST_NAME = 24, 22
 LOG_INTERFERENCE = "log₁₀ interference"
 
 RC: Any = {
@@ -191,6 +191,16 @@ def label_rows(axes: Axes, names: Sequence[str], most: int = 32) -> None:
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x", color="#e6e6e6")
     axes.set_axisbelow(True)
+
+
+def row_plot(names: Sequence[str], xlabel: str, margin: float = 0.7) -> tuple[Figure, Axes]:
+    """A figure for one column, whose rows are at 0, 1, ... from the top."""
+    figure = canvas(0.19 * len(names) + margin, COLUMN)
+    axes = figure.subplots()
+    label_rows(axes, names, LONGEST_NAME)
+    axes.set_xlabel(xlabel)
+    axes.locator_params(axis="x", nbins=4)
+    return figure, axes
 
 
 @dataclass(frozen=True)
