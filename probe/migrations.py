@@ -6,6 +6,7 @@ upgrade that is killed loses nothing.
 
 import json
 import logging
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,7 @@ def as_utf8(content: bytes) -> bytes:
     return encoded(json.loads(content)) if b"\\udc" in content else content
 
 
+@cache
 def _goal_id(row: Any, col: Any, rank: Any) -> str:
     return f"{_MAZE_ID}@{row:.0f},{col:.0f}" if rank else _MAZE_ID
 
@@ -50,13 +52,13 @@ def _maze_runs(key: str, old: Document) -> tuple[str, Document]:
     shared |= {"architecture": label["activation"] or "relu", "details": {"maze": maze}}
     shared["adapter"] = {"layer": subject["layer"], "fine_tune": protocol["encoder"] == "fine-tuned"}
     runs = {}
-    for rank, run in old["runs"].items():
-        runs[rank] = {
-            name: run[name] for name in ("row", "col", "curve", "error", "retry") if run.get(name) is not None
-        }
-        runs[rank] |= {"rank": int(rank), "task": _goal_id(run["row"], run["col"], int(rank))}
-        if run.get("curve"):
-            runs[rank] |= {"score": round(sum(run["curve"]), 10), "ceiling": len(run["curve"])}
+    for slot, old_run in old["runs"].items():
+        rank, row, col = int(slot), old_run["row"], old_run["col"]
+        run = runs[slot] = {"row": row, "col": col, "rank": rank, "task": _goal_id(row, col, rank)}
+        if curve := old_run.get("curve"):
+            run["curve"], run["score"], run["ceiling"] = curve, round(sum(curve), 10), len(curve)
+        else:
+            run["error"], run["retry"] = old_run.get("error"), bool(old_run.get("retry"))
     return key, {"shared": shared, "runs": runs}
 
 

@@ -86,10 +86,10 @@ def run_experiment(
     """Make those of its `runs` that the folder lacks, and give a JSON row for each."""
     results = complete([experiment], schedule_of(runs, results, jobs, device), lambda: runs)
     scratch = {
-        Key(key, slot): some[0]
+        Key(key, slot): record
         for key, example in results.examples(experiment.learner.name).items()
-        for slot, some in results.records[key].items()
         if example.kind == SCRATCH
+        for slot, record in results.records[key].items()
     }
     records = {run.key: results.found(run)[0] for run in runs}
     documents = documents_of(records, experiment.arms, scratch)

@@ -11,7 +11,7 @@ from probe.constants import COMPARING_STEPS, MAX_STEPS, RANDOM_POLICY, RAW, TRAN
 from probe.encoders.adapter import Adapter
 from probe.encoders.encoder import Encoder, Representation
 from probe.encoders.labels import Label
-from probe.runs.record import RunRecord
+from probe.runs.record import RunRecord, columns_of
 from probe.runs.run import Arm, Key, Outcome, Run, TrainedAgent, arm_of
 from probe.store.provenance import digest
 from probe.tasks.names import short_name
@@ -198,7 +198,7 @@ class Learner(ABC):
         """Their rows of runs.csv, in order. `labels` are what encoders are now called, by fingerprint."""
         import pandas as pd  # here, so that a study's status need not load it
 
-        return pd.DataFrame([one.row(labels[one.label.fingerprint]) for one in records], dtype=object)
+        return pd.DataFrame(columns_of(records, labels), dtype=object, copy=False)
 
     @classmethod
     def document(cls, row: dict[str, Any], record: RunRecord) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, reduce
+from itertools import chain
 from os import PathLike
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -20,7 +21,7 @@ from probe.runs.learner import trainer_of
 from probe.runs.learners import LEARNERS
 from probe.runs.learners.maze_transfer import stored_maze
 from probe.runs.measurement import Measurement, measure, measurement_key
-from probe.runs.record import DONE, LEFT, RunRecord, packed, unpacked
+from probe.runs.record import DONE, LEFT, RunFile, RunRecord, packed
 from probe.runs.run import Outcome, Run, TrainedAgent
 from probe.store.containers import looks_whole
 from probe.store.provenance import checked_digest
@@ -50,23 +51,20 @@ def _parsed(shelf: str, key: str, document: Document) -> Stored:
     if shelf == ENCODERS:
         return Stored(key, [Label(**one) for one in (document["label"], *document.get("others", ()))])
     key, document = migrations.upgraded_record(shelf, key, document)
-    runs = unpacked(document)
-    first = next(iter(runs.values()))
-    if first.learner in LEARNERS:
-        LEARNERS[first.learner].check_record(first)
+    runs = RunFile(document)
+    if runs.example.learner in LEARNERS:
+        LEARNERS[runs.example.learner].check_record(runs.example)
     return Stored(key, runs)
 
 
-def _by_slot(files: Iterable[Mapping[str, RunRecord]]) -> dict[str, list[RunRecord]]:
+def _records_in(files: Sequence[Mapping[str, RunRecord]], slot: str) -> list[RunRecord]:
     """The best first. Only a merge or a race gives one run several records."""
-    found = defaultdict(list)
-    for runs in files:
-        for slot, record in runs.items():
-            found[slot].append(record)
-    for some in found.values():
-        if len(some) > 1:
-            some.sort(key=lambda record: record.precedence)
-    return dict(found)
+    found = [runs[slot] for runs in files if slot in runs]
+    return sorted(found, key=lambda record: record.precedence) if len(found) > 1 else found
+
+
+def _best_of(files: Sequence[Mapping[str, RunRecord]]) -> dict[str, RunRecord]:
+    return {slot: _records_in(files, slot)[0] for slot in dict.fromkeys(chain(*files))}
 
 
 def _place(label: Label) -> tuple[str | None, int | None]:
@@ -158,13 +156,21 @@ class Results:
             logger.warning(f"{path} is damaged. What it held counts as not done, and is run when asked for.")
 
     @cached_property
-    def records(self) -> dict[str, dict[str, list[RunRecord]]]:
-        """Those of every run, by key and slot."""
-        return {key: _by_slot(files) for key, files in self._by_key(*RUN_SHELVES).items()}
+    def run_files(self) -> dict[str, list[RunFile]]:
+        """By key. Only a merge or a race leaves several."""
+        return dict(self._by_key(*RUN_SHELVES))
+
+    @cached_property
+    def records(self) -> dict[str, RunFile]:
+        """The best record of every run, by key and slot."""
+        return {
+            key: files[0] if len(files) == 1 else RunFile(packed(_best_of(files)))
+            for key, files in self.run_files.items()
+        }
 
     def examples(self, learner: str | None = None) -> dict[str, RunRecord]:
         """By key, one record of each file."""
-        firsts = {key: next(iter(slots.values()))[0] for key, slots in self.records.items()}
+        firsts = {key: runs.example for key, runs in self.records.items()}
         return {key: record for key, record in firsts.items() if learner in (None, record.learner)}
 
     @property
@@ -175,7 +181,7 @@ class Results:
     def found(self, run: Run) -> Sequence[RunRecord]:
         """The run's records, the best first."""
         key, slot = run.key
-        return self.records.get(key, {}).get(slot, ())
+        return _records_in(self.run_files.get(key, ()), slot)
 
     def record(self, run: Run) -> RunRecord | None:
         return next(iter(self.found(run)), None)
@@ -206,11 +212,11 @@ class Results:
         """Write the file anew, with all that its earlier ones held, and then remove those."""
         files = self._read(RUNS, key)
         earlier = list(filter(None, files.values()))
-        slots = _by_slot([new, *(one.content for one in earlier)])
-        if slots and "" not in slots:
-            best = {slot: some[0] for slot, some in slots.items()}
-            best |= {slot: one for slot, one in new.items() if one.tests}
-            best = {slot: reduce(RunRecord.with_tests_of, slots[slot], one) for slot, one in best.items()}
+        every = [new, *(one.content for one in earlier)]
+        best = _best_of(every) | {slot: one for slot, one in new.items() if one.tests}
+        if best and "" not in best:
+            for slot, one in best.items():
+                best[slot] = reduce(RunRecord.with_tests_of, _records_in(every, slot), one)
             self.shelf(RUNS).write(earlier[0].key if earlier else key, packed(best), files)
             for path in files:
                 self._files.pop(path, None)

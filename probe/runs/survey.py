@@ -90,20 +90,23 @@ class Survey:
         """A run whose agent should be kept, and is gone, is left too."""
         left = RunSet()
         for key, own in RunSet(runs).records.items():
-            found = self._found(key, own)
-            ended = {slot for slot, record in found.items() if self._has_ended(own, record)}
+            done, found = self._found(key, own)
+            ended = done | {slot for slot, record in found.items() if self._has_ended(own, record)}
             if ended:
                 own = {slot: own[slot] for slot in own if slot not in ended}
             left.add_record(key, own)
         return left
 
-    def _found(self, key: str, runs: RunsBySlot) -> dict[str, RunRecord]:
-        """The results of those of one record's runs that have one."""
+    def _found(self, key: str, runs: RunsBySlot) -> tuple[set[str], dict[str, RunRecord]]:
+        """Of one record's runs, the slots that are plainly done, and the results of any others."""
         if "" in runs:
             record = self.results.record(runs[""])
-            return {"": record} if record else {}
-        stored = self.results.records.get(key, {})
-        return {slot: some[0] for slot, some in stored.items() if slot in runs}
+            return set(), {"": record} if record else {}
+        if not (stored := self.results.records.get(key)):
+            return set(), {}
+        slots = set(stored).intersection(runs)
+        done = set() if example_of(runs).tests else slots & stored.done
+        return done, {slot: stored[slot] for slot in slots - done}
 
     def _has_ended(self, runs: RunsBySlot, record: RunRecord) -> bool:
         """A run that keeps its agent has a record to itself."""
@@ -133,9 +136,8 @@ class Survey:
         later = []
         for key, runs in self.runs.records.items():
             stage = "training" if example_of(runs).is_training else "transfer"
-            found = self._found(key, runs)
-            if len(found) < len(runs):
-                counts[stage, LEFT] += len(runs) - len(found)
+            done, found = self._found(key, runs)
+            counts += Counter({(stage, DONE): len(done), (stage, LEFT): len(runs) - len(done) - len(found)})
             for slot, record in found.items():
                 state = record.state
                 counts[stage, state] += 1

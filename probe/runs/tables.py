@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
@@ -19,13 +20,13 @@ from probe.runs.learners import LEARNERS
 from probe.runs.learners.maze_training import MazeTraining
 from probe.runs.learners.maze_transfer import stored_maze
 from probe.runs.measurement import Measurement, apart_by_labels, normalize
-from probe.runs.record import RunRecord
+from probe.runs.record import RunFile, RunRecord
 from probe.runs.results import SHELVES, Results
 from probe.stats.outcomes import OUTCOMES
 from probe.stats.scores import own_scores
 from probe.store.results_reader import METRICS_FILE
 from probe.store.rewriting import has_rows, keep_copy, rewrite_table
-from probe.store.run_tables import CURVES, RUNS_FILE, tidy_runs
+from probe.store.run_tables import CURVES, RUNS_FILE, TEXT, tidy_runs
 from probe.store.summary import SUMMARY, DamagedSummary, write_summary
 from probe.tasks.goals import goal_rows
 
@@ -102,8 +103,9 @@ def _whole_numbers(rows: list[dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(rows, dtype=object) if rows else pd.DataFrame(columns=_NAMES)
 
 
-def _as_text(curve: object) -> str | None:
-    return ("%.7g " * len(curve) % tuple(curve))[:-1] if isinstance(curve, list) else None
+def _as_text(curves: pd.Series) -> pd.Series:
+    texts = [("%.7g " * len(one) % tuple(one))[:-1] if isinstance(one, list) else None for one in curves]
+    return pd.Series(texts, curves.index, object)
 
 
 def _one_default_each(measurements: list[Measurement]) -> list[Measurement]:
@@ -133,14 +135,14 @@ class Tables:
     histories: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
 
     @cached_property
-    def _records(self) -> list[RunRecord]:
-        return [
-            some[0]
-            for key, slots in sorted(self.results.records.items())
+    def _files(self) -> dict[str, RunFile]:
+        return {
+            key: runs
+            for key, runs in sorted(self.results.records.items())
             if key not in self.set_aside
-            for slot, some in slots.items()
-            if slot not in self.hidden.get(key, ()) and some[0].learner != MazeTraining.name
-        ]
+            and runs.example.learner != MazeTraining.name
+            and set(runs).difference(self.hidden.get(key, ()))
+        }
 
     @cached_property
     def _measured(self) -> list[Measurement]:
@@ -150,10 +152,8 @@ class Tables:
     def labels(self) -> dict[str, list[Label]]:
         """By fingerprint, of every encoder that is shown."""
         latest = self.results.labels | {key: [label] for key, label in self.named.items()}
-        shown = {
-            one.fingerprint: one
-            for one in [*encoders_in(dict(enumerate(self._records))), *(m.label for m in self._measured)]
-        }
+        ran = encoders_in({key: runs.example for key, runs in self._files.items()})
+        shown = {one.fingerprint: one for one in [*ran, *(one.label for one in self._measured)]}
         every = [(key, one) for key, label in shown.items() for one in latest.get(key, [label])]
         apart = told_apart(
             replace(one, fingerprint=f"{key}{place}") for place, (key, one) in enumerate(every)
@@ -177,7 +177,8 @@ class Tables:
     @cached_property
     def _runs(self) -> pd.DataFrame:
         labels = {key: some[0] for key, some in self.labels.items()}
-        table = runs_table(dict(enumerate(self._records)), labels)
+        records = (runs.all_but(set(self.hidden.get(key, ()))) for key, runs in self._files.items())
+        table = runs_table(dict(enumerate(chain.from_iterable(records))), labels)
         return table.sort_values([name for name in _ORDER if name in table], ignore_index=True)
 
     def runs(self) -> pd.DataFrame:
@@ -187,23 +188,22 @@ class Tables:
         table = table.drop(columns="tests").join(tests.sort_index(axis="columns").add_prefix(TEST_PREFIX))
         if "train_score" in table:
             table["gap"] = table["train_score"].astype(float) - tests.mean(axis="columns")
-        table = table.assign(**{name: table[name].map(_as_text) for name in CURVES if name in table})
+        table = table.assign(**{name: _as_text(table[name]) for name in CURVES if name in table})
         further = [name for name in table if name not in (*_FIRST, *_LAST)] + [n for n in _LAST if n in table]
         further = [name for name in further if name == "curve" or table[name].notna().any()]
-        return table[[*_FIRST, *further]].convert_dtypes()
+        table = table[[*_FIRST, *further]]
+        return table.assign(**{name: table[name].convert_dtypes() for name in table if name not in TEXT})
 
     def representations(self) -> pd.DataFrame:
         # Only a study stores its trainings. Its agents of one spec are scored together.
-        trainings = (
-            some for key in self.results.examples(MazeTraining.name) for some in self.results.records[key][""]
-        )
-        trained = {record.label.fingerprint for record in trainings}
+        trainings = (self.results.run_files[key] for key in self.results.examples(MazeTraining.name))
+        trained = {runs.example.label.fingerprint for runs in chain(*trainings)}
         in_study = [some[0].name for key, some in self.labels.items() if key in trained]
         scores = own_scores(tidy_runs(self._runs[self._runs["learner"] == MAZE_LEARNER]), in_study).round(10)
         transferred = {
             (record.label.fingerprint, record.adapter.layer, maze_identity(stored_maze(record)))
-            for key, record in self.results.examples(MAZE_LEARNER).items()
-            if key not in self.set_aside
+            for record in (runs.example for runs in self._files.values())
+            if record.learner == MAZE_LEARNER
         }
         rows = []
         for one in self.measurements:

@@ -5,7 +5,7 @@ protocol        Runs that may be averaged together. It is empty for a baseline, 
 encoder_id      The fingerprint of the encoder that was transferred.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -50,12 +50,24 @@ def with_columns(rows: pd.DataFrame | None, text: list[str], numbers: list[str])
     return rows.assign(**missing)
 
 
-def _labels(rows: pd.DataFrame, template: str, *columns: str) -> pd.Series:
-    """`template`, filled in from each row. Rows that are alike are formatted once, as there are millions."""
+def _labels(rows: pd.DataFrame, label: Callable[..., str], *columns: str) -> pd.Series:
+    """The `label` of each row's cells. Rows that are alike are labelled once, as there are millions."""
     codes = rows.groupby(list(columns), sort=False, dropna=False).ngroup()
     firsts = rows.loc[~codes.duplicated(), list(columns)].itertuples(index=False)
-    labels = np.array([template.format(*values) for values in firsts], dtype=object)
+    labels = np.array([label(*values) for values in firsts], dtype=object)
     return pd.Series(labels[codes.to_numpy(int)], index=rows.index, dtype=object)
+
+
+def _experiment(learner: str, env: str) -> str:
+    return {MAZE_LEARNER: MAZE, RAINBOW: RAINBOW}.get(learner, f"{learner}-{env}")
+
+
+def _protocol(learner: str, env: str, steps: float, setup: str, adapter: str) -> str:
+    if learner == MAZE_LEARNER:
+        return MAZE_PROTOCOL.format(adapter, setup, steps)
+    if learner == RAINBOW:  # a child meets only the Scratch with its own settings
+        return RAINBOW
+    return f"{learner}-{env}-{steps:.0f}-{setup:.6}-{adapter}".removesuffix(f"-{FROZEN}")
 
 
 def tidy_runs(table: pd.DataFrame) -> pd.DataFrame:
@@ -63,19 +75,13 @@ def tidy_runs(table: pd.DataFrame) -> pd.DataFrame:
     rows = with_columns(table, TEXT, NUMBERS).astype(dict.fromkeys(NUMBERS, float))
     in_maze, is_rainbow = rows["learner"] == MAZE_LEARNER, rows["learner"] == RAINBOW
     rows = with_columns(rows, [], list(RAINBOW_NUMBERS) if is_rainbow.any() else [])
-    protocol = _labels(rows, "{}-{}-{:.0f}-{:.6}-{}", "learner", "env", "steps", "setup", "adapter")
-    protocol = protocol.map({name: name.removesuffix(f"-{FROZEN}") for name in protocol.unique()}).astype(
-        object
-    )
-    protocol = protocol.mask(in_maze, _labels(rows, MAZE_PROTOCOL, "adapter", "setup", "steps"))
+    protocol = _labels(rows, _protocol, "learner", "env", "steps", "setup", "adapter")
+    by_rank = _labels(rows, "rank:{:05.0f}".format, "rank")  # so that the maze's goals sort by rank
     return rows.assign(
-        experiment=_labels(rows, "{}-{}", "learner", "env").mask(in_maze, MAZE).mask(is_rainbow, RAINBOW),
-        # A child meets only the Scratch with its own settings, so all children are one protocol.
-        protocol=protocol.mask(is_rainbow, RAINBOW).mask(rows["kind"].isin(BASELINES)),
+        experiment=_labels(rows, _experiment, "learner", "env"),
+        protocol=protocol.mask(rows["kind"].isin(BASELINES)),
         encoder_id=rows["fingerprint"].astype(object).mask(is_rainbow, rows["parent_fingerprint"]),
-        task=rows["task"]
-        .astype(object)
-        .mask(in_maze, _labels(rows, "rank:{:05.0f}", "rank")),  # sorts by rank
+        task=rows["task"].astype(object).mask(in_maze, by_rank),
     )
 
 

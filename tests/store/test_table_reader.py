@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from probe.errors import ProbeError
 from probe.store import table_reader
-from probe.store.spreadsheet import write_csv
+from probe.store.spreadsheet import csv_text, write_csv
 from probe.store.table_numbers import parse
 from probe.store.table_reader import read_table
 
@@ -162,3 +162,22 @@ def test_too_many_rows_are_refused_before_any_cell_is_parsed(path, monkeypatch):
     monkeypatch.setattr(pd, "read_csv", None)
     with pytest.raises(ProbeError, match="over 2 rows"):
         read_table(path, most_rows=2)
+
+
+CELLS = st.text('ab ,"\né', min_size=1), st.floats(), st.integers(-9, 9), st.booleans()
+
+
+@given(st.lists(st.tuples(*(one | st.none() for one in CELLS)), max_size=4), st.booleans())
+def test_a_table_is_written_as_pandas_writes_it(rows, nullable):
+    table = pd.DataFrame(rows, columns=["a,b", "x", "n", "flag"])
+    table["x"] = table["x"].astype(float) + 0.0  # −0.0 and 0.0 are one value
+    table = table.astype({"n": "Int64", "flag": "boolean"}) if nullable else table
+    assert csv_text(table) == table.to_csv(index=False, lineterminator="\n")
+
+
+def test_a_column_may_hold_any_objects():
+    table = pd.DataFrame(
+        {"a": [1, True, -1.0, None, {"b": 2}], "path": ["caf\udce9", "caf\udce8", None, "x", "x"]},
+        dtype=object,
+    )
+    assert csv_text(table) == "a,path\n1,caf\\xe9\nTrue,caf\\xe8\n-1.0,\n,x\n{'b': 2},x\n"
