@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import chdtri, stdtrit
 
 from probe.stats.intervals import satterthwaite
 
@@ -70,12 +70,14 @@ class Estimate(NamedTuple):
         return _POWERED**2 * self.variance / gap**2
 
 
-def _shrunk(squares: np.ndarray, degrees: np.ndarray, borrowed: float) -> tuple[np.ndarray, np.ndarray]:
+def _shrunk(
+    squares: np.ndarray, degrees: np.ndarray, borrowed: float, most_common: float = math.inf
+) -> tuple[np.ndarray, np.ndarray]:
     """Each sum of squares as a variance that is raised toward the common one, and its degrees of freedom.
 
-    The common one is worth `borrowed` degrees, up to a limit.
+    The common one is the pooled variance, up to `most_common`. It is worth `borrowed` degrees, up to a limit.
     """
-    common = squares.sum() / max(degrees.sum(), 1e-12)
+    common = min(squares.sum() / max(degrees.sum(), 1e-12), most_common)
     borrowed = np.clip(borrowed, 0, _BORROWED_DEGREES) if degrees.any() else 0
     drawn = (squares + borrowed * common) / np.maximum(degrees + borrowed, 1e-12)
     # Never down: rows that hardly vary, as baselines often do, say nothing of those that vary more.
@@ -137,7 +139,10 @@ class Standings:
             )
             squares[place] = max(np.square(means - means.mean()).sum() - noise / count, 0)
             degrees[place], sizes[place] = len(means) - 1, 1 / len(means)
-        variances, shrunk = _shrunk(squares, degrees, self._pooled_degrees)
+        # A few specs whose seeds sometimes collapse would rule a pooled variance, and widen all the others.
+        unbiased = squares[degrees > 0] / chdtri(degrees[degrees > 0], 0.5)
+        typical = float(np.median(unbiased)) if len(unbiased) else math.inf
+        variances, shrunk = _shrunk(squares, degrees, self._pooled_degrees, typical)
         return variances * sizes, np.minimum(shrunk, self._pooled_degrees)
 
     @cached_property

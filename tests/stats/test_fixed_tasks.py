@@ -33,3 +33,19 @@ def test_the_intervals_cover_although_specs_and_seeds_differ():
         scores.append(np.prod(standings.score_interval("a")) < 0)
         gaps.append(not standings.difference("a", "b").excludes_zero())
     assert min(np.mean(scores), np.mean(gaps)) >= 0.95
+
+
+def test_a_few_specs_whose_seeds_collapse_do_not_widen_the_others():
+    random, spreads = np.random.default_rng(0), [0.2] * 15 + [0.6] * 3 + [2.5] * 2
+    holds, reaches = [], []
+    for _ in range(100):
+        trials = {
+            str(place): random.normal(0, spread, (12, 1)) + random.normal(0, 0.3, (12, 8))
+            for place, spread in enumerate(spreads)
+        }
+        standings = Standings(trials, list(trials), np.arange(8), each_once=True)
+        holds.append([np.prod(standings.score_interval(name)) < 0 for name in trials])
+        reaches.append(np.ptp(standings.score_interval("0")) / 2)
+    known = 1.96 * np.sqrt((0.2**2 + 0.3**2 / 8) / 12)  # if its variance were known
+    assert np.mean(reaches) < 1.6 * known
+    assert min(np.mean(holds), np.mean(np.array(holds)[:, -5:])) >= 0.95
