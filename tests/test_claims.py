@@ -11,10 +11,9 @@ import pytest
 
 import probe
 from analysis.claims.page import write_page
-from analysis.claims.transfer import main, opened, scratch_runs
+from analysis.claims.transfer import drawn_goals, main, opened, scratch_runs
 from probe.encoders.stored_agents import FOLDER, read_agents
 from probe.store.summary import read_summary
-from probe.tasks.goals import drawn_goals
 from probe.tasks.maze import thesis_maze
 
 PUBLISHED = Path(__file__).parents[1] / FOLDER

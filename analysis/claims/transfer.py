@@ -4,6 +4,7 @@ It goes on from the records in the folder, so it can be stopped and repeated in 
 README.md describes the study.
 """
 
+import hashlib
 import logging
 import shutil
 import zipfile
@@ -34,9 +35,16 @@ from probe.runs.run import Arm, Run
 from probe.runs.tables import Tables, check_rebuildable, write_tables
 from probe.store.atomic import replacing
 from probe.store.records import ARCHIVE
-from probe.tasks.goals import Goal, drawn_goals, ranked_goals
-from probe.tasks.maze import thesis_maze
+from probe.tasks.goals import Goal, ranked_goals
+from probe.tasks.maze import Maze, thesis_maze
 from probe.training.engines.choice import COMPILED
+
+
+def drawn_goals(maze: Maze, name: str, count: int) -> list[Goal]:
+    """Evenly spaced goals, from an offset that follows from `name`. Every goal is equally likely."""
+    goals = ranked_goals(maze)
+    offset = int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) / 2**32
+    return [goals[int(len(goals) * (place + offset) / count)] for place in range(count)]
 
 
 def _transfer_head(trained_with: str) -> str:

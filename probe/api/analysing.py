@@ -18,10 +18,12 @@ from probe.report.measured import PropertyEvidence, with_labels
 from probe.report.property_findings import property_answer, property_findings
 from probe.stats.analysis import Analysis, analyse, to_json
 from probe.stats.cases import MOST_ROWS, Cases, Columns, one_layer_each
-from probe.stats.selection import STORED_SCORES, Choices, cases_of_table
+from probe.stats.joining import STORED_SCORES, cases_of_selection, cases_of_table
+from probe.stats.selection import Choices
 from probe.stats.user_scores import TEXT_HEADERS, join_scores
 from probe.store.results_reader import METRICS_TEXT, read_metrics, read_runs, read_tables, tidy_tables
-from probe.store.table_reader import Sheet, column_key, read_table
+from probe.store.table_reader import Sheet, column_key
+from probe.store.training_logs import read_table_or_logs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -185,7 +187,7 @@ def _is_folder(path: Path) -> bool:
 def _sheet(table: Table, text: Sequence[str]) -> Sheet:
     if isinstance(table, pd.DataFrame):
         return Sheet(_as_if_read(table))
-    return read_table(Path(table), text, MOST_ROWS)
+    return read_table_or_logs(Path(table), text, MOST_ROWS)
 
 
 def _with_scores(source: Table, scores: Table, choice: _Choice) -> tuple[Cases, pd.DataFrame]:
@@ -222,12 +224,12 @@ def _cases(source: Table, choice: _Choice) -> Cases:
         return cases_of_table(_as_if_read(source), data, columns)
     path = Path(source)
     if _is_folder(path):
-        return Choices(read_tables(path)).choose(protocol, data, columns).cases(columns)
+        return cases_of_selection(Choices(read_tables(path)).choose(protocol, data, columns), columns)
     labels = ["name", "fingerprint", "series", columns.group or "spec", columns.within]
-    sheet = read_table(path, [name for name in labels if name and name != columns.target], MOST_ROWS)
+    sheet = read_table_or_logs(path, [name for name in labels if name and name != columns.target], MOST_ROWS)
     if {"kind", "setup", "steps", "curve"} <= set(sheet.rows):  # a table of runs
         choices = Choices(tidy_tables(read_metrics(path.parent), read_runs(path)))
-        return choices.choose(protocol, data, columns).cases(columns)
+        return cases_of_selection(choices.choose(protocol, data, columns), columns)
     _refuse_protocol(protocol)
     cases = cases_of_table(sheet.rows, data, columns, sheet.unreadable)
     return replace(cases, notes=[*sheet.notes, *cases.notes])

@@ -9,6 +9,7 @@ from probe.errors import ProbeError
 from probe.report.measured import PropertyEvidence, with_labels
 from probe.stats.analysis import Analysis, analyse
 from probe.stats.cases import Columns
+from probe.stats.joining import cases_of_selection
 from probe.stats.outcomes import Lineage
 from probe.stats.scoreboard import Scoreboard
 from probe.stats.selection import Selection
@@ -44,6 +45,6 @@ class Evidence:
     def analysis(self) -> Analysis | str:
         """How the properties go with the scores, or why that is not known. Half a study still gets a page."""
         try:
-            return analyse(self.selection.cases(Columns()))
+            return analyse(cases_of_selection(self.selection, Columns()))
         except ProbeError as error:
             return str(error)

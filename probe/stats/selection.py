@@ -1,22 +1,19 @@
-"""Choosing one protocol's scores and one dataset's metrics, and joining them as the cases of an analysis."""
+"""Choosing one protocol's scores and one dataset's metrics among all that a folder holds."""
 
-import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
 
 from probe.constants import FROZEN, MAZE, RAINBOW, TRANSFER_STEPS
-from probe.errors import ProbeError, unknown
-from probe.metrics import array_metrics
-from probe.stats.cases import Cases, Columns, Origin, choose_cases, one_layer_each, property_columns
-from probe.stats.outcomes import OUTCOMES, Lineage, outcomes_of
+from probe.errors import unknown
+from probe.stats.cases import Columns, Origin, one_layer_each
+from probe.stats.outcomes import OUTCOMES, Lineage
 from probe.stats.scoreboard import TARGETS, Scoreboard
 from probe.stats.scores import ranked_protocols, returns_in_tests
-from probe.store.results_reader import FEATURES, TidyTables, dataset_names, default_layers, env_of
+from probe.store.results_reader import TidyTables
 from probe.store.run_tables import MAZE_PROTOCOL, with_curve_arrays
-from probe.store.text import listed
 from probe.tasks.goals import ranked_goals
 from probe.tasks.maze import thesis_maze
 
@@ -25,11 +22,6 @@ CUT = "cut"
 _RAINBOW_TARGETS = ["auc", "final", *OUTCOMES]
 THESIS_PROTOCOL = MAZE_PROTOCOL.format(FROZEN, "nonlinear", TRANSFER_STEPS)
 _FEWEST_GOALS, _MOST_OFF_CENTRE = 4, 0.1
-_MOST_PATHS_NAMED = 8
-STORED_SCORES = (
-    "Each stored auc is from that representation's own goals and protocol, which may differ among them. "
-    "With runs.csv in the folder, they are compared on the goals that they share."
-)
 
 
 @dataclass(frozen=True)
@@ -62,7 +54,7 @@ class Selection:
             ranks += list(self.tables.goals["rank"])
         ran = self.runs.drop_duplicates(["protocol", "name"])
         ran = ran[ran["protocol"] == self.protocol]
-        found = _measurements_of(ran, self.metrics, any_layer=ran["layer"].isna()).dropna()
+        found = measurements_of(ran, self.metrics, any_layer=ran["layer"].isna()).dropna()
         scored = self.metrics.loc[found].assign(
             **{key: ran.loc[found.index, key].to_numpy() for key in ("name", "spec")}
         )
@@ -109,115 +101,6 @@ class Selection:
         """Whether the scores come from the thesis's maze and protocol."""
         return self.protocol == THESIS_PROTOCOL and self.is_in_thesis_maze
 
-    def cases(self, columns: Columns) -> Cases:
-        cases = self._children(columns) if self.experiment == RAINBOW else self._encoders(columns)
-        # The columns that are not used are probe's own bookkeeping.
-        return replace(cases, ignored=[], origin=self.origin)
-
-    def _encoders(self, columns: Columns) -> Cases:
-        board, table = self.board, self.board.representations
-        target = "auc" if columns.target in (None, "all") else str(columns.target)
-        if not board.properties:
-            raise ProbeError("No representation has been measured. Run `probe measure` first.")
-        if target not in table:
-            raise unknown("target", target, [*TARGETS, *board.properties])
-        scored = [name for name in self.choices.protocols if self.choices.coverage(name, self.dataset)]
-        if target in TARGETS and scored and not self.protocol:
-            options = shlex.join(["--data", str(self.dataset), "--protocol", scored[0]])
-            raise ProbeError(f"To relate these measurements to transfer, run `probe correlate {options}`.")
-        if target in TARGETS and table[target].isna().all():
-            raise ProbeError(self._why_unscored(target))
-        unused = [name for name in TARGETS if name != target]
-        cases = choose_cases(table.drop(columns=unused), columns._replace(target=target))
-        notes = [
-            *board.gaps,
-            *cases.notes,
-            *self._unmeasured(set(board.learned["name"]) - set(table["name"])),
-        ]
-        if target == "auc" and board.protocol is None:
-            notes.append(STORED_SCORES)
-        return replace(cases, notes=notes)
-
-    def _children(self, columns: Columns) -> Cases:
-        """A row for each child, with its parent's metrics. Siblings are one group."""
-        lineage, target = self.lineage, columns.target or "auc_ratio"
-        table = lineage.distinct.assign(**outcomes_of(lineage.table).loc[lineage.distinct.index])
-        if table.empty:
-            raise ProbeError("No Rainbow child has finished. `probe transplant` trains one from a parent.")
-        if target in OUTCOMES and not lineage.comparisons:
-            raise ProbeError(
-                "No child has a Scratch run to be compared with. Run `probe transplant --baselines`."
-            )
-        if target in OUTCOMES and table[target].isna().all():
-            raise ProbeError(
-                f"No child has a value for {target}: {OUTCOMES[target]}. "
-                "Use --target final_gain, or run for more --steps."
-            )
-        table = table.drop(columns=["curve", "curve_sd", "score"]).dropna(axis="columns", how="all")
-        table = table.assign(task=table["env"] + ", " + table["adapter"])
-        names, notes = [one.name for one in array_metrics() if one.name in table], []
-        if self.dataset != CUT:
-            found = _measurements_of(table, self.metrics)
-            if found.isna().all():
-                raise ProbeError(f"No parent has been measured on {self.dataset}. Choose other --data.")
-            notes = self._unmeasured(set(table.loc[found.isna(), "parent"]))
-            table = table[found.notna()].drop(columns=names)
-            measured = self.metrics.loc[found.dropna()].set_axis(table.index)
-            if (measured["layer"] != table["layer"]).any():
-                notes.append(
-                    "Where a parent was not measured at the layer of the cut, its default layer stands in."
-                )
-            table = table.join(measured[[name for name in measured if name not in table]])
-            names = property_columns(measured)
-        names = [name for name in names if name != target]
-        cases = choose_cases(
-            table,
-            Columns(target, columns.group or "parent", columns.within or "task", columns.properties or names),
-        )
-        return replace(cases, notes=[*cases.notes, *notes])
-
-    def _unmeasured(self, names: set[str]) -> list[str]:
-        if not names:
-            return []
-        some = listed(sorted(names), 4)
-        return [f"Transferred but not measured on {self.dataset}, so left out: {some}. Run `probe measure`."]
-
-    def _why_unscored(self, target: str) -> str:
-        board = self.board
-        if board.representations["auc"].isna().all():
-            if len(board.learned) and board.shared.empty:
-                return "The representations share no finished task. Run `probe transfer` on all at once."
-            return (
-                f"No representation measured on {self.dataset} has a transfer score. {self._how_to_score()}"
-            )
-        if target == "gap":
-            return "The encoders share no test task, so they have no gap. Run them all with one `--test ID`."
-        if target == "relative_to_scratch":
-            if board.shared_scores["scratch"].notna().any():
-                return "Scratch scored 0 or less, so there is no ratio to it. Use --target auc."
-            return "Scratch ran on no task that all share. Repeat `probe transfer` with --baseline scratch."
-        if board.protocol and not board.ranks:
-            return f"These tasks have no ranks, so none is {target}. Use --target auc."
-        return f"No goal that all share is {target}. Repeat `probe transfer` with --goals spread:12."
-
-    def _how_to_score(self) -> str:
-        if str(self.dataset).partition("@")[0] == FEATURES:
-            return (
-                "Of features files, only a table with a row for each cell of a maze can be transferred. "
-                "For others, give your own scores with --scores FILE.csv."
-            )
-        paths = list(self.metrics["path"].dropna().unique())
-        if len(paths) > _MOST_PATHS_NAMED:
-            paths = ["PATH"]
-        if is_maze(str(self.dataset)):
-            arguments = ["transfer", *paths, "--goals", "all"]
-        else:
-            arguments = ["compare", *(paths or ["PATH"]), "--env", env_of(self.metrics.iloc[0])]
-        return (
-            f"Run `probe {shlex.join(arguments)}`, with this folder as --out, "
-            "or give your own scores with --scores FILE.csv."
-        )
-
 
 def is_maze(dataset: str) -> bool:
     return dataset.partition("@")[0] == MAZE
@@ -231,7 +114,7 @@ def describe_dataset(dataset: str, metrics: pd.DataFrame) -> str:
     return f"Data: {dataset} ({', '.join(details)})." if details else f"Data: {dataset}."
 
 
-def _measurements_of(
+def measurements_of(
     runs: pd.DataFrame, metrics: pd.DataFrame, any_layer: pd.Series | bool = True
 ) -> pd.Series:
     """For each run, the index of its encoder's `metrics` at its layer, or with `any_layer` the usual one."""
@@ -345,33 +228,3 @@ class Choices:
             found.append(Selection(self, experiment, chosen, dataset))
         shown = {CUT, *(one.dataset for one in found if one.experiment != RAINBOW)}
         return found + [Selection(self, None, None, name) for name in self.datasets if name not in shown]
-
-
-def cases_of_table(
-    table: pd.DataFrame, data: str | None, columns: Columns, unreadable: dict[str, str] | None = None
-) -> Cases:
-    """From a user's table. If its rows are probe's own measurements, they too count one dataset at a time.
-
-    The exception is a table in which each row has its own, as when each agent is measured on its own play.
-    """
-    if not {"name", "default_layer", "transitions"} <= set(table):
-        if data:
-            raise ProbeError("--data chooses among probe's measurements, and this table has none.")
-        return choose_cases(table, columns, unreadable)
-    names = dataset_names(table)
-    if "layer" in table:
-        table = table.assign(default_layer=default_layers(table))
-    sizes = names[one_layer_each(table.assign(dataset=names)).index].value_counts()
-    datasets = list(sizes.index)
-    if data is not None and data not in datasets:
-        raise unknown("--data", data, datasets)
-    if table.empty or (data is None and len(sizes) > 1 and sizes.max() == 1):
-        cases = choose_cases(table, columns, unreadable)
-        return replace(cases, notes=["Each row was measured on other transitions.", *cases.notes])
-    rows = table[names == (data or datasets[0])]
-    origin = Origin(None, data or datasets[0], [], datasets, describe_dataset(data or datasets[0], rows))
-    cases = choose_cases(rows, columns, unreadable)
-    notes = (
-        [*cases.notes, STORED_SCORES] if cases.target == "auc" and "normalization" in table else cases.notes
-    )
-    return replace(cases, origin=origin, notes=notes)

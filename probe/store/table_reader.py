@@ -1,4 +1,4 @@
-"""Any CSV table, clean or as a spreadsheet saved it, and the logs of trainings."""
+"""Any CSV table, clean or as a spreadsheet saved it."""
 
 import csv
 import logging
@@ -14,7 +14,6 @@ import pandas as pd
 from probe.errors import ProbeError
 from probe.store.spreadsheet import from_text
 from probe.store.table_numbers import marks_in, parse
-from probe.store.training_logs import USUAL_SCORES, is_log, read_log, read_logs
 
 MOST_BYTES = 2**30
 MOST_COLUMNS = 2000
@@ -37,26 +36,7 @@ def column_key(header: str) -> str:
 
 
 def read_table(path: Path, text: Collection[str] = (), most_rows: int | None = None) -> Sheet:
-    """Headers become `column_key`s. Columns of numbers become floats, unless named in `text`.
-
-    A training's log, or a folder of them, gives a row for each step that was logged, however many those are.
-    """
-    if path.is_dir():
-        return Sheet(read_logs(path, _read_log_csv))
-    if path.is_file() and (path.suffix == ".npz" or "tfevents" in path.name):
-        return Sheet(read_log(path, _read_log_csv))
-    sheet = _read_csv(path, text, None if path.name.endswith(("progress.csv", "monitor.csv")) else most_rows)
-    return Sheet(read_log(path, _read_log_csv)) if is_log(sheet.rows, text) else sheet
-
-
-def _read_log_csv(path: Path) -> pd.DataFrame:
-    sheet = _read_csv(path, (), None)
-    for name in sheet.unreadable.keys() & {"r", "l", "time/total_timesteps", *USUAL_SCORES}:
-        raise ProbeError(sheet.unreadable[name])
-    return sheet.rows
-
-
-def _read_csv(path: Path, text: Collection[str], most_rows: int | None) -> Sheet:
+    """Headers become `column_key`s. Columns of numbers become floats, unless named in `text`."""
     cells, delimiter = _read_cells(path, most_rows)
     # Each distinct cell is read once, which keeps a table of a million runs quick.
     columns = {name: _distinct(cells.pop(name)) for name in list(cells)}

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 
 from probe.errors import ProbeError
 from probe.store.containers import reading
+from probe.store.table_reader import Sheet, column_key, read_table
 
 LOG = "log_folder"  # the column that says which log a row is from
 USUAL_SCORES = ("eval/mean_reward", "rollout/ep_rew_mean", "charts/episodic_return")
@@ -18,19 +19,24 @@ _EPISODES_AVERAGED = 100  # as in Stable-Baselines3's rollout/ep_rew_mean
 _OF_ONE_COPY = re.compile(r"\d+\.monitor\.csv")
 _PATTERNS = ("progress.csv", "*monitor.csv", "evaluations.npz", "*tfevents*")
 
-ReadCsv = Callable[[Path], pd.DataFrame]
+
+def _read_csv(path: Path) -> pd.DataFrame:
+    sheet = read_table(path)
+    for name in sheet.unreadable.keys() & {"r", "l", _STEP, *USUAL_SCORES}:
+        raise ProbeError(sheet.unreadable[name])
+    return sheet.rows
 
 
 def _recent_mean(values: pd.Series) -> pd.Series:
     return values.rolling(_EPISODES_AVERAGED, min_periods=1).mean()
 
 
-def _monitors(path: Path, read_csv: ReadCsv) -> pd.DataFrame:
+def _monitors(path: Path) -> pd.DataFrame:
     """The copies of a vector environment write a file each, and each takes its share of the steps."""
     files = [path]
     if _OF_ONE_COPY.fullmatch(path.name):
         files = sorted(one for one in path.parent.iterdir() if _OF_ONE_COPY.fullmatch(one.name))
-    parts = [read_csv(one) for one in files]
+    parts = [_read_csv(one) for one in files]
     if not all({"r", "l"} <= set(part) for part in parts):
         raise ProbeError(f"{path} is no log of Stable-Baselines3, which has the columns r and l, or {_STEP}.")
     episodes = pd.concat([part.assign(step=len(files) * part["l"].cumsum()) for part in parts])
@@ -69,33 +75,28 @@ def _events(path: Path) -> pd.DataFrame:
             for value in event.summary.value:
                 number = make_ndarray(value.tensor) if not value.tensor.tensor_shape.dim else None
                 if number is not None and number.dtype.kind in "iuf":
-                    rows.append((event.step, "_".join(value.tag.lower().split()), float(number)))
+                    rows.append((event.step, column_key(value.tag), float(number)))
     values = pd.DataFrame(rows, columns=["step", "tag", "value"])
     of_episodes = values["tag"].str.startswith("charts/episodic_")  # CleanRL logs each episode
     values.loc[of_episodes, "value"] = values[of_episodes].groupby("tag")["value"].transform(_recent_mean)
     return values.groupby(["step", "tag"])["value"].last().unstack().reset_index()
 
 
-def is_log(table: pd.DataFrame, labels: Collection[str]) -> bool:
-    """Whether a CSV file is one training's, and not several that a user has joined, with some of `labels`."""
-    return (_STEP in table or {"r", "l"} <= set(table)) and {"seed", *labels}.isdisjoint(table)
-
-
-def read_log(path: Path, read_csv: ReadCsv) -> pd.DataFrame:
+def _read_log(path: Path) -> pd.DataFrame:
     """Rows of numbers by `step`, under the folder that holds them."""
     if "tfevents" in path.name:
         table = _events(path)
     elif path.suffix == ".npz":
         table = _evaluations(path)
-    elif _STEP in (table := read_csv(path)):
+    elif _STEP in (table := _read_csv(path)):
         table = table.drop(columns="step", errors="ignore").rename(columns={_STEP: "step"})
     else:
-        table = _monitors(path, read_csv)
+        table = _monitors(path)
     numbers = table.select_dtypes("number").replace([np.inf, -np.inf], np.nan)
     return numbers.assign(**{LOG: str(path.resolve().parent)})
 
 
-def read_logs(folder: Path, read_csv: ReadCsv) -> pd.DataFrame:
+def _read_logs(folder: Path) -> pd.DataFrame:
     """Every log below `folder`. Where several in one folder have a column, it comes from one kind of log."""
     found: dict[Path, list[pd.DataFrame]] = defaultdict(list)
     for pattern in _PATTERNS:
@@ -107,8 +108,23 @@ def read_logs(folder: Path, read_csv: ReadCsv) -> pd.DataFrame:
                     continue
                 copies_read.add(path.parent)
             if path.is_file() and path.stat().st_size:
-                log = read_log(path, read_csv)
+                log = _read_log(path)
                 found[path.parent].append(log.drop(columns=[*taken.get(path.parent, ())], errors="ignore"))
     if not found:
         raise ProbeError(f"{folder} has no log: no {', '.join(_PATTERNS[:-1])} or event file.")
     return pd.concat([log for logs in found.values() for log in logs], ignore_index=True)
+
+
+def read_table_or_logs(path: Path, text: Collection[str] = (), most_rows: int | None = None) -> Sheet:
+    """As `read_table`. A training's log, or a folder of them, gives a row for every step that was logged."""
+    if path.is_dir():
+        return Sheet(_read_logs(path))
+    if not (path.is_file() and (path.suffix == ".npz" or "tfevents" in path.name)):
+        sheet = read_table(
+            path, text, None if path.name.endswith(("progress.csv", "monitor.csv")) else most_rows
+        )
+        columns = set(sheet.rows)
+        # Logs that a user has joined have labels, and are a table like any other.
+        if not (_STEP in columns or {"r", "l"} <= columns) or columns & {"seed", *text}:
+            return sheet
+    return Sheet(_read_log(path))

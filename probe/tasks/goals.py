@@ -1,6 +1,5 @@
 """The maze's tasks: every free cell as a goal, ranked by similarity to the training goal."""
 
-import hashlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -161,13 +160,6 @@ def select_goals(maze: Maze, selectors: Sequence[str]) -> list[Goal]:
         return next(goal.rank for goal in goals if (goal.row, goal.col) == (row, col))
 
     return [goals[rank] for rank in select_ranks(selectors, len(goals), rank_of)]
-
-
-def drawn_goals(maze: Maze, name: str, count: int) -> list[Goal]:
-    """Evenly spaced goals, from an offset that follows from `name`. Every goal is equally likely."""
-    goals = ranked_goals(maze)
-    offset = int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) / 2**32
-    return [goals[int(len(goals) * (place + offset) / count)] for place in range(count)]
 
 
 def select_ranks(selectors: Sequence[str], count: int, rank_of: Callable[[int, int], int]) -> list[int]:

@@ -9,9 +9,9 @@ from scipy import stats
 
 from analysis.claims.population import families, family_of
 from analysis.claims.rules import LOSSES, STUDY, planned_verdicts, second_verdicts
+from analysis.claims.transfer import drawn_goals
 from probe.papers.miahi_claims import PROPERTIES
 from probe.store.results_reader import TidyTables
-from probe.tasks.goals import drawn_goals
 from probe.tasks.maze import thesis_maze
 
 SPECS = [

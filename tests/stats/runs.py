@@ -4,6 +4,7 @@ import pandas as pd
 from report.simulated import in_maze
 
 from probe.stats.cases import Columns
+from probe.stats.joining import cases_of_selection
 from probe.stats.selection import Choices
 from probe.store.results_reader import tidy_tables
 from probe.store.run_tables import tidy_runs
@@ -55,4 +56,4 @@ def board(*parts, **options):
 
 
 def cases(*parts, target=None):
-    return Choices(tables(*parts)).choose(None, None, Columns(target)).cases(Columns(target))
+    return cases_of_selection(Choices(tables(*parts)).choose(None, None, Columns(target)), Columns(target))

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from report.simulated import in_maze
 
+from analysis.claims.transfer import drawn_goals
 from probe.stats.scoreboard import Scoreboard, is_even_draw
 from probe.store.run_tables import tidy_runs
-from probe.tasks.goals import drawn_goals
 from probe.tasks.maze import thesis_maze
 
 

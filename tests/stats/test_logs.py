@@ -9,8 +9,7 @@ from stats.trainings import joined, measured, train
 
 from probe.errors import ProbeError
 from probe.stats.user_scores import TEXT_HEADERS, join_scores
-from probe.store.table_reader import read_table
-from probe.store.training_logs import LOG
+from probe.store.training_logs import LOG, read_table_or_logs
 
 
 @pytest.fixture(scope="module")
@@ -94,10 +93,10 @@ def test_a_log_that_could_be_anothers_is_refused(checkpoints, logs):
 def test_a_faulty_log(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     with pytest.raises(ProbeError, match=cause):
-        read_table(tmp_path)
+        read_table_or_logs(tmp_path)
 
 
 def test_a_log_with_a_note_is_still_one_and_labelled_logs_are_a_table(tmp_path):
     for column, is_log in ("note", True), ("method", False):
         (path := tmp_path / "a.csv").write_text(f"time/total_timesteps,reward,{column}\n5,1,ppo\n")
-        assert (LOG in read_table(path, TEXT_HEADERS).rows) == is_log
+        assert (LOG in read_table_or_logs(path, TEXT_HEADERS).rows) == is_log

@@ -8,7 +8,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
 
 from probe.stats.user_scores import join_scores
-from probe.store.table_reader import read_table
+from probe.store.training_logs import read_table_or_logs
 
 STEPS = range(256, 1537, 256)
 
@@ -36,5 +36,5 @@ def measured(folder, steps):
 
 
 def joined(folder, log, target=None):
-    found = join_scores(measured(folder, STEPS), read_table(log).rows, target, {})
+    found = join_scores(measured(folder, STEPS), read_table_or_logs(log).rows, target, {})
     return found.rows[found.target].tolist()
