@@ -10,7 +10,7 @@ from probe.api.keywords import with_keywords
 from probe.api.measuring import sampling_of
 from probe.api.offline import default_count, rank_offline
 from probe.api.run_options import RunOptions
-from probe.api.running import keep_answer, run_race
+from probe.api.running import asked_of, keep_answer, run_race
 from probe.api.views import Comparison
 from probe.constants import COMPARING_MINUTES, ENCODER_KIND, TRANSFER_STEPS
 from probe.errors import ProbeError
@@ -129,5 +129,5 @@ def compare(
         for row in found["ranking"]:
             arms = [arm for some in race.rows[row["name"]] for arm in some if arm.kind == ENCODER_KIND]
             row["warnings"] = list(dict.fromkeys(doubt for arm in arms for doubt in arm.doubts))
-        keep_answer(results, "rankings", found, race)
+        keep_answer(results, "rankings", found, asked_of(race.experiments, against=against, seed=seed))
         return Comparison(found)

@@ -23,7 +23,7 @@ from probe.api.arguments import (
 )
 from probe.api.keywords import with_keywords
 from probe.api.run_options import RunOptions
-from probe.api.running import keep_answer, run_race
+from probe.api.running import asked_of, keep_answer, run_race
 from probe.constants import BASELINES, COMPARING_MINUTES, ENCODER_KIND
 from probe.encoders.adapter import Adapter
 from probe.encoders.encoder import read_encoder
@@ -208,7 +208,8 @@ def explain(
                     inquiry = Inquiry(subject, True, tolerance, seed, run, deadline)
                 entry = _entry(subject, inquiry, score)
             entries.append(entry | ({"against": {"name": against, "score": score}} if against else {}))
-            keep_answer(Results(folder), "explanations", entries[-1], inquiry.race)
+            asked = asked_of(inquiry.race.experiments, against=None, seed=seed)
+            keep_answer(Results(folder), "explanations", entries[-1], asked)
     if save:
         _save(subject, inquiry.adapters[inquiry.remedy or inquiry.found.base], Path(save))
     names = [f"{entry['name']}: " * (len(entries) > 1) for entry in entries]

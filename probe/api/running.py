@@ -118,20 +118,20 @@ def run_race(race: Race, results: Results, jobs: int | None, device: str, deadli
     return race.ranking
 
 
-def keep_answer(results: Results, kind: str, answer: Result, race: Race) -> None:
-    """For the folder's page, among its `rankings` or its `explanations`."""
-    kept, summary = answer | {"asked": asked_of(race), "command": COMMAND.get()}, summary_of(results.reread())
+def keep_answer(results: Results, kind: str, answer: Result, asked: Result) -> None:
+    """For the folder's page, among its `rankings`, `explanations` or `transfers`."""
+    kept, summary = answer | {"asked": asked, "command": COMMAND.get()}, summary_of(results.reread())
     others = [one for one in summary.get(kind, ()) if one["asked"] != kept["asked"]]
     write_summary(results.folder, summary | {kind: [kept, *others][:_MOST_RANKINGS]})
 
 
-def asked_of(race: Race) -> dict[str, Any]:
-    """What a stored ranking is of, so that the page can place it and say how it was made."""
-    runs = [next(iter(one.on(one.tasks[0], 0).runs(one.arms[:1]))) for one in race.experiments]
-    arms = [arm for one in race.experiments for arm in one.fitted]
+def asked_of(experiments: Sequence[Experiment], **further: object) -> Result:
+    """What a stored answer is of, so that the page can place it and say how it was made."""
+    runs = [next(iter(one.on(one.tasks[0], 0).runs(one.arms[:1]))) for one in experiments]
+    arms = [arm for one in experiments for arm in one.fitted]
     return {
         "envs": [run.task.base.id for run in runs],
-        "tasks": [[task.id for task in one.tasks] for one in race.experiments],
+        "tasks": [[task.id for task in one.tasks] for one in experiments],
         "learners": [
             {"name": run.learner.name, "setup": run.learner.setup, **dict(run.learner.settings)}
             for run in runs
@@ -143,7 +143,6 @@ def asked_of(race: Race) -> dict[str, Any]:
                 {(arm.label.fingerprint, str(arm.adapter.layer), arm.adapter.name) for arm in arms}
             )
         ],
-        "tests": list(race.experiments[0].tests),
-        "against": race.against,
-        "seed": race.seed,
+        "tests": list(experiments[0].tests),
+        **further,
     }

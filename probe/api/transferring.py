@@ -7,7 +7,7 @@ from probe.api import arguments
 from probe.api.arguments import EncoderLike, Encoders, File, Names, Seeds, env_id, folder_or_scratch, whole
 from probe.api.keywords import with_keywords
 from probe.api.run_options import RunOptions
-from probe.api.running import run_experiment, schedule_of
+from probe.api.running import asked_of, keep_answer, run_experiment, schedule_of
 from probe.api.views import Runs
 from probe.encoders.adapter import Adapter
 from probe.errors import ProbeError
@@ -18,6 +18,7 @@ from probe.runs.learners.rainbow.learner import Rainbow
 from probe.runs.results import Results
 from probe.runs.run_set import RunSet
 from probe.seeds import parse_seeds
+from probe.store.provenance import COMMAND
 from probe.training.engines.choice import COMPILED
 
 
@@ -70,9 +71,13 @@ def transfer(
     )
     runs = experiment.runs()
     with folder_or_scratch(options.out) as folder:
+        results = Results(folder)
         if dry_run:
-            return schedule_of(runs, Results(folder), options.jobs, options.device).estimate()
-        return Runs(run_experiment(experiment, runs, Results(folder), options.jobs, options.device))
+            return schedule_of(runs, results, options.jobs, options.device).estimate()
+        found = run_experiment(experiment, runs, results, options.jobs, options.device)
+        if COMMAND.get():
+            keep_answer(results, "transfers", {"runs": len(found)}, asked_of([experiment]))
+        return Runs(found)
 
 
 def transplant(

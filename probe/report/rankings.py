@@ -130,7 +130,16 @@ def _ways_to_score(runs: pd.DataFrame) -> Iterator[tuple[list[str], pd.DataFrame
         yield tests, runs[taken[keys].all(axis="columns") | failed]
 
 
-def _computed(runs: pd.DataFrame, n_ranks: int) -> Ranked:
+def _command_of(runs: pd.DataFrame, tests: Sequence[str], transfers: Sequence[Document]) -> str | None:
+    """The `probe transfer` that makes all of these runs and no other, if there was one."""
+    for one in transfers:
+        has_tests = set(map(column_key, one["asked"]["tests"])) == set(map(column_key, tests))
+        if has_tests and one["runs"] == len(runs) == len(_runs_asked_for(one["asked"], 0, runs)):
+            return one["command"]
+    return None
+
+
+def _computed(runs: pd.DataFrame, n_ranks: int, command: str | None) -> Ranked:
     bands = band_count(_encoders(runs), n_ranks) if runs["experiment"].iloc[0] == MAZE else 0
     ranking = Ranking(in_bands(runs, n_ranks, bands) if bands else runs)
     try:
@@ -139,7 +148,7 @@ def _computed(runs: pd.DataFrame, n_ranks: int) -> Ranked:
         return Ranked({"answer": str(error), "ranking": []}, ranking)
     if bands:
         document["meaning"] += f" Each encoder has its own draw, within {bands} bands of goals."
-    return Ranked(document, ranking)
+    return Ranked(document | {"command": command}, ranking)
 
 
 def rankings_of(tables: TidyTables, protocols: Sequence[str]) -> list[Ranked]:
@@ -158,9 +167,10 @@ def rankings_of(tables: TidyTables, protocols: Sequence[str]) -> list[Ranked]:
         for tests, runs in _ways_to_score(alike):
             if not (shown[True] | (set() if tests else shown[False])).issuperset(_encoders(runs).index):
                 place = min(places.get(one, len(places)) for one in runs["protocol"].unique())
-                others.append((place, _by_tests(runs, tests)))
-    others.sort(key=lambda pair: pair[0])
-    return stored + [_computed(runs, len(tables.goals)) for _, runs in others]
+                command = _command_of(runs, tests, tables.summary.get("transfers", ()))
+                others.append((place, _by_tests(runs, tests), command))
+    others.sort(key=lambda one: one[0])
+    return stored + [_computed(runs, len(tables.goals), command) for _, runs, command in others]
 
 
 def _specs_table(document: Document) -> Table:

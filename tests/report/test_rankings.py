@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from brief import save_table
 from report.simulated import write_study
 from stats.runs import runs, tables
 from torch import nn
@@ -178,3 +179,23 @@ def test_runs_without_measurements_do_not_ask_which_properties_go_with_them(prob
     probe("transfer", save_network("net.pt", 0), *CARTPOLE, "--seeds", "0-1")
     text = page_text(probe)
     assert "Which properties" not in text and "How do the scores vary in CartPole-v1?" in text
+
+
+@pytest.mark.parametrize(
+    "task",
+    [["--goals", "spread:2", "--steps", 100], CARTPOLE, [*CARTPOLE, "--test", "CartPole-v1+shift=noise:0.1"]],
+)
+def test_the_methods_give_the_transfer_command_that_repeats_the_whole_ranking(probe, task):
+    def methods():
+        found = read_tables(Path("analysis"))
+        (ranked,) = rankings_of(found, [])
+        return ranking_section(ranked, [], found.summary, {}).methods
+
+    encoder = save_network("q.pt", 0) if "--env" in task else save_table("t.npz", 0)
+    command = ["transfer", encoder, *map(str, task), "--baseline", "raw", "--jobs", "1", "--seeds"]
+    assert probe(*command, "0").code == 0
+    assert f"`{shlex.join(['probe', *command, '0'])}` repeats the result" in methods()
+    probe(*command, "1")
+    assert "repeats the result" not in methods()
+    probe(*command, "0-1")
+    assert "--seeds 0-1` repeats the result" in methods()
