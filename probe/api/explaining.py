@@ -4,11 +4,8 @@ import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from probe.api.arguments import (
     EncoderLike,
@@ -27,9 +24,7 @@ from probe.api.running import asked_of, keep_answer, run_race
 from probe.constants import BASELINES, COMPARING_MINUTES, ENCODER_KIND
 from probe.encoders.adapter import Adapter
 from probe.encoders.encoder import read_encoder
-from probe.encoders.formats import loader
 from probe.encoders.modules import EncoderModule
-from probe.encoders.repaired import Repaired
 from probe.encoders.sources import Source
 from probe.errors import ProbeError, unknown
 from probe.networks.network import ALL_LAYERS
@@ -109,37 +104,6 @@ def _check_savable(sources: Sequence[Source], path: Path) -> None:
     prepare_folder(path.parent)
 
 
-def _save(subject: Subject, adapter: Adapter, path: Path) -> None:
-    source, layer, agent = subject.source, str(adapter.layer), subject.agent
-    origin, trust, model = source.origin, source.options.trust, source.options.model
-    paths = [] if not isinstance(origin, Path) else sorted(origin.rglob("*")) if origin.is_dir() else [origin]
-    paths += [Path(f"{origin}.data")] * bool(paths)  # where PyTorch's ONNX export puts the weights
-    files = {
-        one.relative_to(Path(str(origin)).parent).as_posix(): one.read_bytes()
-        for one in paths
-        if one.is_file()
-    }
-    name, model = origin if isinstance(origin, str) else None, model and str(Path(model).absolute())
-    repaired = Repaired(
-        name, files, dict(agent.conventions.given), model, subject.example, layer, subject.change(adapter)
-    )
-    # What was read from the files beside the checkpoint, such as its normalisation, goes with the copy.
-    alone = repaired.original(loader(trust)).conventions
-    beside = {
-        key: one.value
-        for key, one in agent.conventions.listed().items()
-        if one.value not in (None, alone[key])
-    }
-    repaired = replace(repaired, assume={**repaired.assume, **beside})
-    copied, given = (
-        one.run(subject.example.observations, [layer])[layer]
-        for one in (repaired.original(loader(trust)), agent)
-    )
-    if not np.allclose(copied, given, rtol=1e-4, atol=1e-6):
-        raise ProbeError(f"A copy of {source.name} gives other features, so it is not saved.")
-    repaired.save(path)
-
-
 @with_keywords(RunOptions)
 def explain(
     encoders: Encoders,
@@ -211,7 +175,7 @@ def explain(
             asked = asked_of(inquiry.race.experiments, against=None, seed=seed)
             keep_answer(Results(folder), "explanations", entries[-1], asked)
     if save:
-        _save(subject, inquiry.adapters[inquiry.remedy or inquiry.found.base], Path(save))
+        subject.repaired(inquiry.adapters[inquiry.remedy or inquiry.found.base]).save(Path(save))
     names = [f"{entry['name']}: " * (len(entries) > 1) for entry in entries]
     answer = "\n".join(name + entry["answer"] for name, entry in zip(names, entries, strict=True))
     runs = len({run.key for race in races for run in race.runs})

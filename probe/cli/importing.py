@@ -7,8 +7,6 @@ from typing import Annotated
 
 from typer import Option
 
-from probe.errors import ProbeError
-
 NETWORKS, TRANSITIONS = "Other people's networks", "Transitions"
 ENV_HELP = "A Gymnasium, MiniGrid, MinAtar or Atari environment, or FILE.py:make_env."
 _of_networks, of_transitions = (partial(Option, rich_help_panel=panel) for panel in (NETWORKS, TRANSITIONS))
@@ -109,17 +107,3 @@ class Observing:
         list[str] | None,
         of_transitions(metavar="NAME=VALUE", help="A keyword argument of the environment. May repeat."),
     ] = None
-
-
-def named_values(flag: str, example: str, given: list[str] | None) -> dict[str, str]:
-    """The values of an option that is repeated as NAME=VALUE, by name."""
-    values = {}
-    for text in given or ():
-        name, equals, value = text.partition("=")
-        if not equals:
-            raise ProbeError(f"{flag} takes NAME=VALUE, such as {example}, and not {text!r}.")
-        values[name.strip()] = value.strip()
-    return values
-
-
-assumed = partial(named_values, "--assume", "scale=255")

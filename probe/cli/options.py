@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from probe.cli.importing import Networks, Observing, Policy, Recorded, assumed, named_values, of_transitions
+from probe.cli.importing import Networks, Observing, Policy, Recorded, of_transitions
 from probe.errors import ProbeError
 from probe.tasks.names import read_value, with_flavour, with_options
 
@@ -101,16 +101,25 @@ class Running(Networks, Observing, Recorded):
     device: Device = "cpu"
 
 
-parse_settings = partial(named_values, "--set", "weight=0.1 or n_step=3")
+def _named_values(given: list[str] | None, flag: str, example: str) -> dict[str, str]:
+    """The values of an option that is repeated as NAME=VALUE, by name."""
+    values = {}
+    for text in given or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise ProbeError(f"{flag} takes NAME=VALUE, such as {example}, and not {text!r}.")
+        values[name.strip()] = value.strip()
+    return values
 
 
 def keywords(options: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords of a command's function in the Python API, from the command's `locals()` as it starts."""
     found = {name: value for name, value in options.items() if name not in _ONLY_OF_COMMANDS}
     found |= found.pop("shared", {})
-    for name, parse in (("assume", assumed), ("settings", parse_settings)):
-        if name in found:
-            found[name] = parse(found[name])
+    if "assume" in found:
+        found["assume"] = _named_values(found["assume"], "--assume", "scale=255")
+    if "settings" in found:
+        found["settings"] = _named_values(found["settings"], "--set", "weight=0.1 or n_step=3")
     if "mode" in found:
         mode, difficulty = found.pop("mode"), found.pop("difficulty")
         found["env"] = found["env"] and with_flavour(found["env"], mode, difficulty)
@@ -119,7 +128,7 @@ def keywords(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _with_whole_ids(found: dict[str, Any]) -> dict[str, Any]:
     """The options of `Observing` go into the IDs of --env and --test. A dataset still takes its own."""
-    arguments = named_values("--env-arg", "max_steps=200", found.pop("env_arg"))
+    arguments = _named_values(found.pop("env_arg"), "--env-arg", "max_steps=200")
     seen = {name: value for name in ("observation_key", "frame_stack") if (value := found.pop(name))}
     if env := found["env"]:
         own = {name: read_value(text) for name, text in arguments.items()} | seen

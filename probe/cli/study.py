@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from probe.cli.options import ANALYSIS, Device, DryRun, Jobs, Json, Out
+import probe
+from probe.cli.options import ANALYSIS, Device, DryRun, Jobs, Json, Out, keywords
 from probe.cli.output import print_estimate, print_json, print_table, stdout
 from probe.errors import ProbeError
 from probe.store.text import counted
@@ -57,7 +58,8 @@ def study(
     as_json: Json = False,
 ) -> None:
     """Train, measure, transfer and report. Repeat the command to resume."""
-    if init:
+    given = keywords(locals())
+    if given.pop("init"):
         from probe.runs.study_file import write_template
 
         stdout.print(f"Wrote {write_template(Path(name or 'study.toml'))}")
@@ -68,20 +70,7 @@ def study(
     if status:  # it makes a million objects and then ends, so searching them for cycles only costs time
         gc.set_threshold(0)
 
-    from probe.api.studies import study as run_study
-
-    found = run_study(
-        name,
-        out=out,
-        status=status,
-        dry_run=dry_run,
-        stage=stage,
-        shard=shard,
-        executor=executor,
-        jobs=jobs,
-        device=device,
-        trust=trust,
-    )
+    found = probe.study(**given)
     if as_json:
         print_json(found)
     elif dry_run:

@@ -3,12 +3,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import probe
 from probe.cli import rainbow
-from probe.cli.importing import Assume, RequiredEnv, Trust, assumed
-from probe.cli.options import ANALYSIS, Device, Jobs, Json, Out, Seed, Settings, parse_settings
+from probe.cli.importing import Assume, RequiredEnv, Trust
+from probe.cli.options import ANALYSIS, Device, Jobs, Json, Out, Seed, Settings, keywords
 from probe.cli.output import print_json, refuse_failures, stdout
 from probe.errors import ProbeError
-from probe.tasks.names import with_flavour
 
 
 def transplant(
@@ -38,26 +38,10 @@ def transplant(
     as_json: Json = False,
 ) -> None:
     """Train a Rainbow child whose first layers are its parent's. Repeat the command to resume."""
-    if frozen == fine_tune:
+    given = keywords(locals())
+    if given.pop("frozen") == fine_tune:
         raise ProbeError("Say what becomes of the transplanted layers: give one of --frozen and --fine-tune.")
-
-    from probe.api.transferring import transplant as train_child
-
-    runs = train_child(
-        parent,
-        with_flavour(env, mode, difficulty),
-        layers=layers,
-        fine_tune=fine_tune,
-        steps=steps,
-        baselines=baselines,
-        settings=parse_settings(settings),
-        assume=assumed(assume),
-        seed=seed,
-        jobs=jobs,
-        device=device,
-        out=out,
-        trust=trust,
-    )
+    runs = probe.transplant(**given)
     if as_json:
         print_json(runs[0])
     else:

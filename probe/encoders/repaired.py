@@ -20,6 +20,13 @@ _FILE, _CHANGE, _EXAMPLE = "file:", "change:", "example"
 Loader = Callable[[Path | str | None, Mapping[str, Any], str | None, Example], Agent]
 
 
+def _files_of(checkpoint: Path) -> dict[str, bytes]:
+    """The bytes of a file or a folder, and of the NAME.data that holds an ONNX export's weights."""
+    paths = sorted(checkpoint.rglob("*")) if checkpoint.is_dir() else [checkpoint]
+    found = filter(Path.is_file, [*paths, Path(f"{checkpoint}.data")])
+    return {path.relative_to(checkpoint.parent).as_posix(): path.read_bytes() for path in found}
+
+
 @dataclass(frozen=True)
 class Repaired:
     """All that it takes to build the encoder again.
@@ -38,6 +45,31 @@ class Repaired:
     example: Example
     layer: str
     change: Change
+
+    @classmethod
+    def of(
+        cls,
+        origin: object,
+        model: str | None,
+        agent: Agent,
+        example: Example,
+        layer: str,
+        change: Change,
+        load: Loader,
+    ) -> "Repaired":
+        """Copies the checkpoint that `agent` was loaded from, and checks that the copy gives its features."""
+        name = origin if isinstance(origin, str) else None
+        files = _files_of(origin) if isinstance(origin, Path) else {}
+        given = dict(agent.conventions.given)
+        copy = cls(name, files, given, model and str(Path(model).absolute()), example, layer, change)
+        # What was read from the files beside the checkpoint, such as its normalisation, goes with the copy.
+        alone, known = copy.original(load).conventions, agent.conventions.listed()
+        beside = {key: one.value for key, one in known.items() if one.value not in (None, alone[key])}
+        copy = replace(copy, assume=given | beside)
+        copied, own = (one.run(example.observations, [layer])[layer] for one in (copy.original(load), agent))
+        if not np.allclose(copied, own, rtol=1e-4, atol=1e-6):
+            raise ProbeError(f"A copy of {origin or model} gives other features, so it is not saved.")
+        return copy
 
     def original(self, load: Loader) -> Agent:
         with tempfile.TemporaryDirectory() as folder:

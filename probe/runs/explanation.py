@@ -10,6 +10,8 @@ import numpy as np
 from probe.constants import ENCODER_KIND, RANDOM_POLICY, SPARSE, WHITENED, WITH_RAW
 from probe.encoders.adapter import Adapter
 from probe.encoders.encoder import open_encoder, read_encoder
+from probe.encoders.formats import loader
+from probe.encoders.repaired import Repaired
 from probe.encoders.sampling import Sampling, sampled
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
@@ -108,6 +110,12 @@ class Subject:
         from probe.tasks.registry import with_frames
 
         return change_of(replace(self.arm, adapter=adapter), with_frames(task.base, self.arm.frames))
+
+    def repaired(self, adapter: Adapter) -> Repaired:
+        """A copy of its checkpoint behind `adapter`, to be saved."""
+        origin, options = self.source.origin, self.source.options
+        where = self.example, str(adapter.layer), self.change(adapter)
+        return Repaired.of(origin, options.model, self.agent, *where, loader(options.trust))
 
     def measured(self) -> tuple[dict[Adapter, Values], list[str]]:
         """Each frozen adapter's properties, and the state variables that only the raw observation gives."""
