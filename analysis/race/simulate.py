@@ -71,11 +71,12 @@ def is_given_a_remedy(copies: np.ndarray) -> bool:
     causes = {str(row): diagnosis.CAUSES[row % 3] for row in range(1, len(copies))}
     tolerance, most = diagnosis.usual_tolerance(copies[:, :FIRST_TRIALS].mean(axis=1).max()), MOST_SLOW_TRIALS
     ended = finish(copies, lambda standings: Diagnosis(standings, "0", causes, tolerance).wanted(most))
-    if not (remedy := Diagnosis(ended, "0", causes, tolerance).remedy):
-        return False
-    trials = diagnosis.confirming_trials(ended.count(remedy), most)
-    fresh = Standings({name: copies[None, int(name), -trials:] for name in ("0", remedy)})
-    return diagnosis.is_confirmed(fresh.difference(remedy, "0"))
+    for remedy in Diagnosis(ended, "0", causes, tolerance).remedies():
+        trials = diagnosis.confirming_trials(ended.count(remedy), most)
+        fresh = Standings({name: copies[None, int(name), -trials:] for name in ("0", remedy)})
+        if diagnosis.is_confirmed(fresh.difference(remedy, "0")):
+            return True
+    return False
 
 
 def _rates(

@@ -177,17 +177,15 @@ class Inquiry:
         self.race = Race([searched], by_spec=False, seed=seed, rule=self._wanted)
         arms = {name: some[0][0] for name, some in self.race.rows.items()}
         self.adapters = {name: arm.adapter for name, arm in arms.items() if arm.kind == ENCODER_KIND}
-        self.found = untried = self._diagnosis(run(self.race, deadline))
+        self.found = self._diagnosis(run(self.race, deadline))
         self.fresh: dict[str, Standings] = {}
-        while remedy := untried.remedy:
+        self.remedy: str | None = None
+        for remedy in self.found.remedies():
             fresh = self.fresh[remedy] = run(self._check_of(remedy), math.inf).standings
             base, changed = fresh.trials
             if is_confirmed(fresh.difference(changed, base)):
+                self.remedy = remedy
                 break
-            untried = replace(
-                untried, causes={name: one for name, one in untried.causes.items() if name != remedy}
-            )
-        self.remedy = remedy
 
     def _diagnosis(self, ranking: Ranking) -> Diagnosis:
         (base, own), *changes = self.adapters.items()

@@ -1,7 +1,7 @@
 """Which change of an encoder repairs it, from each change's paired gain over the encoder as it is."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from probe.stats.race import FIRST_TRIALS, Estimate, Standings
@@ -54,6 +54,13 @@ class Diagnosis:
     def remedy(self) -> str | None:
         """The first change, in the order of the causes, that gets most of the best gain."""
         return next((name for name, gain in self._clear.items() if gain > self._bar), None)
+
+    def remedies(self) -> Iterator[str]:
+        """The remedy, and then each change that would be it if those before had not been tried."""
+        if remedy := self.remedy:
+            yield remedy
+            others = {name: cause for name, cause in self.causes.items() if name != remedy}
+            yield from replace(self, causes=others).remedies()
 
     @property
     def is_sound(self) -> bool:
