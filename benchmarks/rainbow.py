@@ -13,7 +13,7 @@ from probe.runs.learners.rainbow.setup import Setup
 from probe.tasks.registry import find_task
 from probe.training.rainbow.compiled import CompiledUpdater
 from probe.training.rainbow.game import on_one_core
-from probe.training.rainbow.model import Model, Updater
+from probe.training.rainbow.model import Model
 from probe.training.rainbow.plain import PlainUpdater
 from probe.training.rainbow.replay import Replay
 from probe.training.rainbow.settings import CANONICAL, DATA_EFFICIENT
@@ -21,7 +21,7 @@ from probe.training.rainbow.settings import CANONICAL, DATA_EFFICIENT
 TRANSITIONS, ROUNDS, UPDATES = 1000, 7, 10
 
 
-def _updates(setup: Setup, model: Model, learner: Updater) -> Callable[[], None]:
+def _updates(setup: Setup, model: Model, learner: PlainUpdater | CompiledUpdater) -> Callable[[], None]:
     """With sampling, and with the encoding of each new state. The emulator is left out."""
     random = np.random.default_rng(0)
     with setup.game.open() as env:

@@ -159,6 +159,13 @@ def upgraded_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
+def is_old_snapshot(path: Path, start: bytes) -> bool:
+    """Whether a Rainbow run's snapshot has HDF5's signature at its `start`, where a checksum now stands."""
+    if is_old := start.startswith(b"\x89HDF"):
+        logger.warning(f"{path} has no checksum, so damage would go unseen. Delete it to start afresh.")
+    return is_old
+
+
 def check_old_tables(folder: Path) -> None:
     """Refuse to write runs.csv in place of an old table whose records are gone."""
     for name, shelf in {} if (folder / "runs.csv").exists() else OLD_TABLES.items():

@@ -44,6 +44,8 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
 
 
 class CompiledUpdater:
+    """It does what `PlainUpdater` does, under the same names."""
+
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model, self.settings = model, settings
         assert model.chain.readout.support is not None

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
@@ -14,9 +13,6 @@ from probe.networks.chain import Chain
 from probe.networks.conventions import Conventions
 from probe.networks.inputs import prepare
 from probe.networks.rainbow import Stage, stages, through
-
-if TYPE_CHECKING:  # so that planning need not load Numba
-    from probe.training.rainbow.replay import Batch
 
 Featuriser = Callable[[np.ndarray], np.ndarray]  # from observations to rows of features
 _MOST_STORED_BYTES = 8192
@@ -78,23 +74,3 @@ def draw_noise(random: np.random.Generator, outputs: int, inputs: int) -> tuple[
     normal = random.standard_normal(outputs + inputs, np.float32)
     noise = np.copysign(np.sqrt(np.abs(normal)), normal)
     return noise[:outputs], noise[outputs:]
-
-
-class Updater(Protocol):
-    """It trains its model's chain. Noise is drawn by depth, the value stream's before the advantage's."""
-
-    def set_noise(self, random: np.random.Generator | None) -> None:
-        """For acting and for the next update. None leaves μ alone."""
-
-    def act(self, state: np.ndarray) -> int: ...
-
-    def update(self, batch: "Batch", random: np.random.Generator) -> np.ndarray:
-        """Draws the target network's noise, and returns each transition's loss."""
-
-    def refresh_target(self) -> None: ...
-
-    def arrays(self) -> dict[str, Any]:
-        """All that it has learned, as arrays or tensors that can be written to."""
-
-    def finish(self) -> None:
-        """Leave the weights in the model's chain, on the CPU."""

@@ -24,6 +24,8 @@ def project(probabilities: Tensor, returns: Tensor, discounts: Tensor, support: 
 
 
 class PlainUpdater:
+    """Trains its model's chain. Noise is drawn by depth, the value stream's before the advantage's."""
+
     def __init__(self, model: Model, settings: Settings, device: str = "cpu") -> None:
         self.model, self.settings, self.device = model, settings, device
         for depth, stage in enumerate(model.stages):
@@ -53,6 +55,7 @@ class PlainUpdater:
                     affine.weight_epsilon, affine.bias_epsilon = torch.outer(outputs, inputs), outputs
 
     def set_noise(self, random: np.random.Generator | None) -> None:
+        """For acting and for the next update. None leaves μ alone."""
         self._set_noise(self.online, random)
 
     def _logits(self, chain: Chain, states: np.ndarray) -> Tensor:
@@ -70,6 +73,7 @@ class PlainUpdater:
         return int(self._greedy(state[None]))
 
     def update(self, batch: Batch, random: np.random.Generator) -> np.ndarray:
+        """Draws the target network's noise, and returns each transition's loss."""
         rows = torch.arange(len(batch.actions), device=self.device)
         self._set_noise(self.target, random)
         with torch.no_grad():  # double Q-learning: the online network chooses, and the target one values
@@ -88,11 +92,13 @@ class PlainUpdater:
         self.target.load_state_dict(self.online.state_dict())
 
     def arrays(self) -> dict[str, Any]:
+        """All that it has learned, as tensors that can be written to."""
         moments = [moment for weights in self.trained for moment in self.adam.state[weights].values()]
         everything = [*self.online.parameters(), *self.target.parameters(), *moments]
         return {str(number): tensor.detach() for number, tensor in enumerate(everything)}
 
     def finish(self) -> None:
+        """Leave the weights in the model's chain, on the CPU."""
         with torch.no_grad():
             for kept, learned in zip(self.model.chain.parameters(), self.online.parameters(), strict=True):
                 kept.copy_(learned)

@@ -10,16 +10,18 @@ from typing import Any
 import h5py
 import torch
 
+from probe import migrations
 from probe.errors import ProbeError
 from probe.store.atomic import replacing
 from probe.store.containers import reading
 from probe.store.hdf5 import new_hdf5
 from probe.store.provenance import FORMAT_VERSION, check_version
-from probe.training.rainbow.model import Updater
+from probe.training.rainbow.compiled import CompiledUpdater
 from probe.training.rainbow.plain import PlainUpdater
 from probe.training.rainbow.replay import Replay
 
 logger = logging.getLogger(__name__)
+Updater = CompiledUpdater | PlainUpdater
 _PREFIX_BYTES = 512  # which HDF5 leaves to us. They start with a checksum of the rest.
 
 
@@ -55,11 +57,8 @@ def can_resume(path: Path) -> bool:
         return False
     with reading(path), path.open("rb") as file:
         start = file.read(hashlib.sha256().digest_size)
-        if start == _checksum(file):
+        if start == _checksum(file) or migrations.is_old_snapshot(path, start):
             return True
-    if start.startswith(b"\x89HDF"):
-        logger.warning(f"{path} has no checksum, so damage would go unseen. Delete it to start afresh.")
-        return True
     logger.warning(f"{path} is damaged, so its run starts again.")
     path.unlink(missing_ok=True)
     return False

@@ -14,7 +14,7 @@ import numpy as np
 from probe.training.engines.choice import COMPILED
 from probe.training.rainbow.compiled import CompiledUpdater, can_compile
 from probe.training.rainbow.game import Diverged, Game, play, replay_slots
-from probe.training.rainbow.model import Model, Updater
+from probe.training.rainbow.model import Model
 from probe.training.rainbow.plain import PlainUpdater
 from probe.training.rainbow.replay import Replay
 from probe.training.rainbow.settings import Settings
@@ -33,7 +33,7 @@ class RainbowLoop:
         self.model, self.task, self.settings, self.steps, self.seed = model, task, settings, steps, seed
         self.env, self.evaluation_env = task.open(), task.open()
         state = model.state_of(self.env.reset(seed=0)[0])
-        self.learner: Updater = (
+        self.learner = (
             CompiledUpdater(model, settings)
             if device == COMPILED and can_compile(model, state)
             else PlainUpdater(model, settings, device.removesuffix("-stacked"))
