@@ -14,7 +14,7 @@ from analysis.predictors.trunk import conventions
 from analysis.predictors.weights import POLICY, encoder_file, policy_file
 from probe.api.arguments import sources_of
 from probe.constants import COLLECTING_EPSILON, OFFLINE_TRANSITIONS
-from probe.data.dataset import Transitions
+from probe.data.transitions import Transitions
 from probe.encoders.encoder import open_encoder
 from probe.encoders.sampling import Sampling, sampled
 from probe.metrics import METRICS, OFFLINE_METRICS, Metric

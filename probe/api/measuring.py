@@ -13,8 +13,8 @@ from probe.api.arguments import Array, Encoders, File, Names, as_columns, env_id
 from probe.api.keywords import with_keywords
 from probe.api.views import Measured, Measurements
 from probe.constants import COLLECTING_EPSILON
-from probe.data.dataset import Transitions
 from probe.data.formats.sb3_buffer import buffer_columns, is_sb3_buffer
+from probe.data.transitions import Transitions
 from probe.encoders.features import LabelledFeatures, features_in
 from probe.encoders.formats import LoadOptions
 from probe.encoders.sampling import TRANSITIONS, Sampling, sampled

@@ -51,8 +51,8 @@ def _text(value: object) -> str:
 
 
 def _print_network(found: dict[str, Any]) -> None:
-    from probe.encoders.formats.keys import some
     from probe.networks.conventions import Convention
+    from probe.store.text import listed
 
     stdout.print(f"Format: {found['format']}\nInput: {_text(found['input_shape'])}")
     by_source = defaultdict(list)
@@ -61,7 +61,7 @@ def _print_network(found: dict[str, Any]) -> None:
     for source, conventions in sorted(by_source.items(), reverse=True):
         stdout.print(f"{source.capitalize()}: {' '.join(conventions)}")
     if found["set_aside"]:
-        stdout.print(f"Set aside: {some(found['set_aside'])}")
+        stdout.print(f"Set aside: {listed(found['set_aside'])}")
     stdout.print()
     layers = (
         (one["name"], _text(one["shape"]), one["activation"] or "", "default" if one["default"] else "")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from probe.data.dataset import Transitions
+from probe.data.transitions import Transitions
 from probe.errors import ProbeError
 from probe.networks.inputs import check_observations
 from probe.store.columns import LazyColumn, take

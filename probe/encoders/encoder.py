@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from probe.data.dataset import Transitions, held_out_transitions, maze_transitions
+from probe.data.transitions import Transitions, held_out_transitions, maze_transitions
 from probe.encoders.encoding import Encoded, encode
 from probe.encoders.features import Features, LabelledFeatures, read_features
 from probe.encoders.formats import load_agent

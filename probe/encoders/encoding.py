@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probe.data.dataset import Transitions
+from probe.data.transitions import Transitions
 from probe.encoders.features import Features, check_size
 from probe.errors import ProbeError
 from probe.networks.network import CRITIC, Agent

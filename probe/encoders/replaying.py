@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from probe.data.collecting import Step
-from probe.data.dataset import Transitions
+from probe.data.transitions import Transitions
 from probe.encoders.playing import Actor, acting, policy_of, walk
 from probe.errors import ProbeError
 from probe.tasks.held_out import tests_of

@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from probe.data.dataset import Dataset, ReadOptions, Transitions, maze_transitions
+from probe.data.dataset import Dataset, ReadOptions
 from probe.data.formats import dataset_in, open_dataset
 from probe.data.stacks import stacked
+from probe.data.transitions import Transitions, maze_transitions
 from probe.encoders.encoder import Encoder, FeatureTable
 from probe.encoders.formats import LoadOptions, recorded_keys
 from probe.errors import ProbeError

@@ -15,7 +15,6 @@ from uuid import UUID, uuid4
 
 from probe.encoders.features import LabelledFeatures
 from probe.encoders.formats import LoadOptions, checkpoint_in, holds_network, is_model_name
-from probe.encoders.formats.keys import natural
 from probe.encoders.formats.own import read_own
 from probe.encoders.labels import Label, names_by_path, specs_apart, without_extension
 from probe.encoders.maze_checkpoint import Checkpoint
@@ -23,6 +22,7 @@ from probe.encoders.rainbow_checkpoint import RainbowCheckpoint
 from probe.encoders.series import PATTERN, PATTERN_EXAMPLE, PathPattern, TrainingFacts, read_facts
 from probe.errors import ProbeError
 from probe.networks.network import Agent
+from probe.networks.roles import natural
 from probe.networks.traced import Function
 from probe.store.arrays import open_arrays
 from probe.store.containers import container_of, reading

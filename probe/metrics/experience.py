@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from probe.data.dataset import ACTIONS, REWARDS, TERMINATED
 from probe.data.returns import HORIZON, discounted_returns, time_limit_of
+from probe.data.transitions import ACTIONS, REWARDS, TERMINATED
 from probe.metrics.held_out import FOLDS
 from probe.metrics.linear_probe import MOST_CLASSES
 from probe.metrics.sample import Sample, Undefined

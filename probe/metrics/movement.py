@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from probe.data.dataset import Transitions
+from probe.data.transitions import Transitions
 from probe.encoders.encoding import encode
 from probe.metrics.sample import Metric, Sample, Undefined
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from probe.constants import BATCH, TARGET_PERIOD
-from probe.data.dataset import ACTIONS, REWARDS, TERMINATED, Transitions
+from probe.data.transitions import ACTIONS, REWARDS, TERMINATED, Transitions
 from probe.metrics.interference import update_interference, worst_periods
 from probe.metrics.sample import Metric, Sample, Undefined
 from probe.networks.inputs import prepare

@@ -1,8 +1,9 @@
-"""What the name of a layer says about its job."""
+"""The dotted names of tensors and layers, and what a layer's name says about its job."""
 
 import re
 from collections.abc import Sequence
 
+_WRAPPERS = ("module", "_orig_mod")
 POLICY, ADVANTAGE, VALUE, ACTION_VALUE, SPREAD = "policy", "advantage", "value", "action value", "spread"
 MEANS = {"mu", "mean", "means", "loc"}
 _WORDS = {
@@ -13,6 +14,28 @@ _WORDS = {
     SPREAD: "std logstd stddev sigma logsigma var logvar",
 }
 _ROLES = {word: role for role, listed in _WORDS.items() for word in listed.split()}
+
+
+def natural(name: str) -> list[str]:
+    """A sort key that puts `layer2` before `layer10`."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def container(name: str) -> str:
+    """The module that holds a tensor or a layer."""
+    return name.rpartition(".")[0]
+
+
+def position(name: str) -> int | None:
+    """A module's place in an `nn.Sequential` or a list."""
+    leaf = name.rpartition(".")[2]
+    return int(leaf) if leaf.isdecimal() else None
+
+
+def unwrapped(name: str) -> str:
+    """Without what DataParallel and torch.compile add, at any depth."""
+    *path, leaf = name.split(".")
+    return ".".join([*(part for part in path if part not in _WRAPPERS), leaf])
 
 
 def words(name: str) -> list[str]:

@@ -18,7 +18,7 @@ from probe.errors import ProbeError, unknown
 from probe.runs.learner import Learner, Options
 from probe.runs.learners import LEARNERS
 from probe.runs.learners.cloning import Cloning
-from probe.runs.learners.maze_transfer import MazeTransfer, maze_of
+from probe.runs.learners.maze_transfer import MazeTransfer, shared_maze
 from probe.runs.run import Arm
 from probe.runs.run_set import OnTasks, RunSet
 from probe.store.text import listed
@@ -168,7 +168,7 @@ def experiment_of(
         if env or tests or layouts is not None:
             flag = "--env" if env else "--test" if tests else "--layouts"
             raise ProbeError(f"{flag} does not go with the thesis's protocol in the maze. Use --learner dqn.")
-        tasks: Sequence[Task] = select_goals(maze or maze_of(encoders), goals or ["all"])
+        tasks: Sequence[Task] = select_goals(maze or shared_maze(encoders), goals or ["all"])
         return Experiment(MazeTransfer, tasks, encoders, baselines=baselines, **fields)
     if learner == Cloning.name and not env:
         if tests or goals or maze or layouts is not None:

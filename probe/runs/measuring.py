@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from probe.data.dataset import Transitions
+from probe.data.transitions import Transitions
 from probe.encoders.encoder import Encoder, FeatureTable, Representation, read_encoder
 from probe.encoders.encoding import encode
 from probe.encoders.labels import told_apart

@@ -30,7 +30,7 @@ class OnTasks(RunsBySlot):
         return len(self.tasks)
 
 
-def example_of(runs: RunsBySlot) -> Run:
+def first_run(runs: RunsBySlot) -> Run:
     return next(iter(runs.values()))
 
 
@@ -48,7 +48,7 @@ class RunSet(Collection[Run]):
     @property
     def examples(self) -> list[Run]:
         """One run of each record."""
-        return [example_of(runs) for runs in self.records.values()]
+        return [first_run(runs) for runs in self.records.values()]
 
     def add_record(self, record: str, runs: RunsBySlot) -> None:
         if record in self.records:

@@ -14,7 +14,7 @@ from probe.runs.plan import Lineage, Plan
 from probe.runs.record import DONE, FAILED, LEFT, STATES, RunRecord
 from probe.runs.results import Results
 from probe.runs.run import Arm, Run
-from probe.runs.run_set import RunsBySlot, RunSet, example_of
+from probe.runs.run_set import RunsBySlot, RunSet, first_run
 from probe.store.containers import looks_whole
 
 logger = logging.getLogger(__name__)
@@ -105,14 +105,14 @@ class Survey:
         if not (stored := self.results.records.get(key)):
             return set(), {}
         slots = set(stored).intersection(runs)
-        done = set() if example_of(runs).tests else slots & stored.done
+        done = set() if first_run(runs).tests else slots & stored.done
         return done, {slot: stored[slot] for slot in slots - done}
 
     def _has_ended(self, runs: RunsBySlot, record: RunRecord) -> bool:
         """A run that keeps its agent has a record to itself."""
         if "" in runs and runs[""].keeps_agent and record.state == DONE:
             return bool(self.results.usable_agent(runs[""], record))
-        return example_of(runs).is_ended_by(record)
+        return first_run(runs).is_ended_by(record)
 
     @cached_property
     def all_trainings(self) -> list[tuple[Lineage, Training]]:
@@ -135,7 +135,7 @@ class Survey:
         errors = [(f"{one.name}: {one.error}", one.state) for _, one in self.all_trainings if one.error]
         later = []
         for key, runs in self.runs.records.items():
-            stage = "training" if example_of(runs).is_training else "transfer"
+            stage = "training" if first_run(runs).is_training else "transfer"
             done, found = self._found(key, runs)
             counts += Counter({(stage, DONE): len(done), (stage, LEFT): len(runs) - len(done) - len(found)})
             for slot, record in found.items():

@@ -12,7 +12,7 @@ import pandas as pd
 
 from probe import migrations
 from probe.constants import MAZE_LEARNER
-from probe.data.dataset import maze_identity
+from probe.data.transitions import maze_identity
 from probe.encoders.labels import Label, told_apart
 from probe.errors import ProbeError
 from probe.runs.learner import Learner

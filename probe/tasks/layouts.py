@@ -13,13 +13,12 @@ import numpy as np
 
 from probe.errors import ProbeError
 from probe.seeds import parse_seeds
-from probe.tasks.derived import DerivedTask
 from probe.tasks.goals import Goal
 from probe.tasks.identity import responses_from
 from probe.tasks.minigrid import MiniGridTask, list_layout
 from probe.tasks.minigrid_tables import Listing
 from probe.tasks.names import split_options, with_options
-from probe.tasks.task import Task, TaskTable
+from probe.tasks.task import DerivedTask, Task, TaskTable
 
 MOST_STATES, _MOST_BYTES = 1_000_000, 1 << 29
 _WALKS = 4

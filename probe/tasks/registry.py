@@ -5,7 +5,6 @@ from dataclasses import replace
 import gymnasium
 
 from probe.tasks.atari import AtariGame
-from probe.tasks.derived import DerivedTask
 from probe.tasks.goals import Goal
 from probe.tasks.gymnasium_ids import GymnasiumTask
 from probe.tasks.layouts import LayoutSet
@@ -14,7 +13,7 @@ from probe.tasks.minigrid import MiniGridTask
 from probe.tasks.names import split_layouts, split_shift, with_options
 from probe.tasks.shifts import Shift, Shifted
 from probe.tasks.table_file import TableFile
-from probe.tasks.task import Task
+from probe.tasks.task import DerivedTask, Task
 from probe.tasks.toy_text import ToyText
 from probe.tasks.user_envs import EnvFactory, GivenEnv, PackageEnv
 

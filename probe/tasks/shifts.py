@@ -12,11 +12,10 @@ from gymnasium import spaces
 from PIL import Image
 
 from probe.errors import ProbeError, unknown
-from probe.tasks.derived import DerivedTask
 from probe.tasks.layouts import LayoutSet
 from probe.tasks.minigrid import MiniGridTask
 from probe.tasks.names import split_options, with_options
-from probe.tasks.task import Task, TaskTable
+from probe.tasks.task import DerivedTask, Task, TaskTable
 
 _SURVEYED_STEPS, _MOST_SURVEYED_VALUES = 1000, 1 << 22
 _LEAST_SIDE = 5

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probe.constants import BATCH, GAMMA, RECENT_EPISODES, TARGET_PERIOD, TRAINING_STEPS
-from probe.data.dataset import held_out_transitions
+from probe.data.transitions import held_out_transitions
 from probe.encoders.encoder import maze_features
 from probe.encoders.maze_checkpoint import Checkpoint, Spec, Training, tabulate
 from probe.metrics import THESIS_METRICS, Sample, compute_metrics

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from brief import CARTPOLE
 
-from probe.data.dataset import maze_transitions
+from probe.data.transitions import maze_transitions
 from probe.encoders import playing
 from probe.encoders.formats import LoadOptions
 from probe.encoders.sampling import Sampling, sampled

@@ -219,7 +219,7 @@ def test_refusals_name_what_blocked_them(tmp_path):
     (tmp_path / "buffer.pkl").write_bytes(pickle.dumps(OrderedDict()))
     with pytest.raises(ProbeError, match="no network's weights"):
         load(tmp_path / "buffer.pkl", VECTORS, trust=True)
-    with pytest.raises(ProbeError, match=r"no network's weights\. It holds: steps, rewards"):
+    with pytest.raises(ProbeError, match=r"no network's weights\. It holds: steps and rewards"):
         load(saved(tmp_path, {"steps": [1], "rewards": [[0.5]]}), VECTORS, trust=True)
 
 

@@ -10,7 +10,7 @@ import torch
 from brief import BRIEF, CARTPOLE, q_network, save_table
 
 from probe import train
-from probe.data.dataset import maze_transitions
+from probe.data.transitions import maze_transitions
 from probe.encoders.encoder import Encoder, open_encoder
 from probe.encoders.sampling import Sampling, sampled
 from probe.encoders.sources import Source

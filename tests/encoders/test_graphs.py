@@ -282,4 +282,4 @@ def test_statistics_in_the_checkpoint_are_used_and_named(tmp_path, wrap):
 
 def test_statistics_that_cannot_be_used_are_named(tmp_path):
     content = {"policy": mlp(4, 8, 2).state_dict(), "obs_min": MEAN, "obs_max": MEAN + STD}
-    assert "obs_min, obs_max may standardise" in load(saved(tmp_path, content), VECTORS).doubts["mean"]
+    assert "obs_min and obs_max may standardise" in load(saved(tmp_path, content), VECTORS).doubts["mean"]

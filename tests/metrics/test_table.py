@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import special_ortho_group
 
-from probe.data.dataset import maze_transitions
+from probe.data.transitions import maze_transitions
 from probe.encoders.encoder import Representation
 from probe.encoders.features import Features
 from probe.encoders.labels import Label

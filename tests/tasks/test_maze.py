@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from probe.data.dataset import held_out_transitions
+from probe.data.transitions import held_out_transitions
 from probe.tasks.maze import network_input, parse_maze, thesis_maze
 
 MAP = "..#\n.#G\n..."

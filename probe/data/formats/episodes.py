@@ -12,11 +12,8 @@ import numpy as np
 from PIL import Image
 
 from probe.data.dataset import (
-    ACTIONS,
     MAX_EPISODES,
     MAX_ROWS,
-    REWARDS,
-    TERMINATED,
     Dataset,
     ReadOptions,
     check_count,
@@ -24,6 +21,7 @@ from probe.data.dataset import (
     side_by_side,
     whole_episodes,
 )
+from probe.data.transitions import ACTIONS, REWARDS, TERMINATED
 from probe.errors import ProbeError
 from probe.store.arrays import checked_dataset, hdf5_columns
 from probe.store.columns import Column, LazyColumn, joined, starts_of

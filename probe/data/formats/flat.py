@@ -6,17 +6,15 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from probe.data.dataset import (
-    ACTIONS,
     MAX_EPISODES,
     MAX_ROWS,
-    REWARDS,
-    TERMINATED,
     Dataset,
     ReadOptions,
     check_count,
     observation_paths,
     side_by_side,
 )
+from probe.data.transitions import ACTIONS, REWARDS, TERMINATED
 from probe.data.vectorised import head_rows, matching_lag, nearest_lag, spends_steps_on_resets
 from probe.errors import ProbeError
 from probe.store.columns import Column, LazyColumn, joined, listing, take

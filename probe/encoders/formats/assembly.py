@@ -26,7 +26,6 @@ from probe.encoders.formats import (
 from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint, follows
 from probe.encoders.formats.configs import Config, read_activation
 from probe.encoders.formats.input_fitting import fit_input
-from probe.encoders.formats.keys import some
 from probe.encoders.formats.layers import accessories_of, build_layers
 from probe.encoders.formats.layouts import cleanrl, kaixhin, pfrl, tianshou, torch_ac
 from probe.encoders.formats.normalisation import are_declined, use_stored
@@ -38,6 +37,7 @@ from probe.networks.conventions import ACTIONS, ACTIVATIONS, EMBEDDING, LOGITS, 
 from probe.networks.inputs import Example, check_observations
 from probe.networks.network import OUTPUT, Agent, fingerprint_of, last_line
 from probe.networks.roles import ADVANTAGE, VALUE
+from probe.store.text import listed
 
 _MOST_ACTIVATIONS = 100_000_000
 _LAYOUTS = (kaixhin, sb3.recognise, tianshou, pfrl, torch_ac, cleanrl)
@@ -126,7 +126,7 @@ def assemble(
     left = [name for name in weights.left_over() if name not in placed]
     if left:
         raise ProbeError(
-            f"Read as {blueprint.format}, it has tensors left over: {some(left)}. {USE_A_FACTORY} "
+            f"Read as {blueprint.format}, it has tensors left over: {listed(left)}. {USE_A_FACTORY} "
             "Or, if it holds several networks, choose one with --assume part=PREFIX."
         )
     shapes = [weights.shape(name) for name in paths[0]]

@@ -5,7 +5,6 @@ from contextlib import redirect_stdout
 
 from torch import nn
 
-from probe.encoders.formats.keys import some, unwrapped
 from probe.encoders.formats.normalisation import use_stored
 from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
@@ -13,8 +12,9 @@ from probe.networks.agent import seeded
 from probe.networks.conventions import Conventions
 from probe.networks.inputs import Example
 from probe.networks.network import failing_as
-from probe.networks.roles import shared_depth
+from probe.networks.roles import shared_depth, unwrapped
 from probe.networks.traced import Function, module_of
+from probe.store.text import listed
 from probe.user_code import Program, split_reference
 
 
@@ -61,7 +61,7 @@ def fill(
     if apart and len(matched) == len(slots):
         weights.discard(apart)
         doubts["part"] = (
-            f"it holds several networks. The model is filled from {home}, and not from {some(apart, 2)}"
+            f"it holds several networks. The model is filled from {home}, and not from {listed(apart, 2)}"
         )
     problems = {
         "the model's tensors that it lacks": [name for name in slots if name not in matched],
@@ -72,7 +72,7 @@ def fill(
             if name in state and not nn.parameter.is_lazy(slot) and state[name].shape != slot.shape
         ],
     }
-    if found := [f"{kind}: {some(names)}" for kind, names in problems.items() if names]:
+    if found := [f"{kind}: {listed(names)}" for kind, names in problems.items() if names]:
         raise ProbeError(f"It does not fit the factory's model. There are {'; '.join(found)}.")
     module.load_state_dict(state)
     return doubts

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from probe.encoders.formats.blueprint import Blueprint, forked
-from probe.encoders.formats.keys import container
 from probe.encoders.formats.layers import FRONT, find_accessories
 from probe.encoders.formats.weights import Weights
 from probe.networks.conventions import (
@@ -21,7 +20,17 @@ from probe.networks.conventions import (
 )
 from probe.networks.inputs import Example
 from probe.networks.network import Spread
-from probe.networks.roles import ACTION_VALUE, ADVANTAGE, POLICY, SPREAD, VALUE, distinguishing, role, words
+from probe.networks.roles import (
+    ACTION_VALUE,
+    ADVANTAGE,
+    POLICY,
+    SPREAD,
+    VALUE,
+    container,
+    distinguishing,
+    role,
+    words,
+)
 
 C51_ATOMS = 51
 MOST_ACTIONS = 18  # Atari's

@@ -4,11 +4,11 @@ import math
 
 from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.geometry import Convolutions, Geometry, Pool, published
-from probe.encoders.formats.keys import some
 from probe.errors import ProbeError
 from probe.networks.conventions import SAME, Conventions
 from probe.networks.inputs import Example, ShapeMismatch, prepare, settle_inputs, shape_mismatch
 from probe.networks.network import Shape
+from probe.store.text import listed
 
 _ATARI = (4, 84, 84)
 
@@ -55,7 +55,7 @@ def layout_guess(layout: str) -> str:
 
 
 def _guess_doubt(fits: list[Geometry]) -> str:
-    others = f", as do {some([f'[{one}]' for one in fits[1:]], 3)}" if len(fits) > 1 else ""
+    others = f", as do {listed([f'[{one}]' for one in fits[1:]], 3)}" if len(fits) > 1 else ""
     return (
         f"[{fits[0]}] is a guess that fits the sizes{others}. Pooling leaves no trace in weights either. "
         "Set strides, padding and pooling with --assume, or use --model"

@@ -21,7 +21,6 @@ from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint
 from probe.encoders.formats.configs import activation_named
 from probe.encoders.formats.geometry import Pool
 from probe.encoders.formats.heads import MOST_ACTIONS
-from probe.encoders.formats.keys import container, natural
 from probe.encoders.formats.layers import BATCH_NORM, LAYER_NORM, Accessory
 from probe.encoders.formats.pickles import walk
 from probe.encoders.formats.weights import Weights, check_weight_count
@@ -38,6 +37,7 @@ from probe.networks.conventions import (
 )
 from probe.networks.initialising import GLOROT
 from probe.networks.inputs import Example
+from probe.networks.roles import container, natural
 from probe.store.arrays import hdf5_columns
 from probe.store.columns import Column
 

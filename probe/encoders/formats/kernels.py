@@ -9,11 +9,10 @@ from itertools import islice
 
 from torch import Tensor
 
-from probe.encoders.formats.keys import container, natural
 from probe.encoders.formats.pickles import walk
 from probe.encoders.formats.weights import MAX_TENSORS, Weights, as_tensor
 from probe.networks.conventions import Conventions
-from probe.networks.roles import shared_depth
+from probe.networks.roles import container, natural, shared_depth
 
 _MOST_NODES = 20 * MAX_TENSORS
 _COLLECTIONS = ("params", "batch_stats")

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from probe.encoders.formats.blueprint import Blueprint
-from probe.encoders.formats.keys import container, position, some
 from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.blocks import ChannelNorm, Memory, NoisyLinear, SamePadding
 from probe.networks.chain import Layer
 from probe.networks.conventions import ACTIVATIONS, FEATURES, SAME, Conventions
 from probe.networks.network import ALL_LAYERS, JOINED, OUTPUT, Shape
-from probe.networks.roles import shared_depth, words
+from probe.networks.roles import container, position, shared_depth, words
+from probe.store.text import listed
 
 FRONT, BEFORE, AFTER = "front", "before", "after"  # of the linear map; of the activation; of the activation
 LAYER_NORM, BATCH_NORM, PRELU = "LayerNorm", "BatchNorm", "PReLU"
@@ -209,7 +209,7 @@ def accessories_of(weights: Weights, blueprint: Blueprint, conventions: Conventi
         found += [Accessory(shared.name, PRELU, shared.tensors, name) for name in fitting]
     guesses = [one for one in found if not (one.layer_is_sure and one.place_is_sure)]
     if guesses:
-        places = some(
+        places = listed(
             [f"{one.name} {'before' if one.place == FRONT else 'after'} {one.layer}" for one in guesses], 4
         )
         doubt = f"it is a guess that it applies {places}"

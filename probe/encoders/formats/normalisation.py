@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from probe.encoders.formats.keys import container, some
 from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.conventions import Conventions
 from probe.networks.inputs import Example, stored_layout
-from probe.networks.roles import words
+from probe.networks.roles import container, words
+from probe.store.text import listed
 
 _MEANS = {"mean", "means", "mu", "avg", "shift", "offset"}
 _SPREADS = {"std", "stds", "stddev", "sigma", "scale"}
@@ -135,7 +135,7 @@ def use_stored(
         if not suspects:
             return {}
         return {
-            "mean": f"{some(suspects, 3)} may standardise its observations, but could not be used. "
+            "mean": f"{listed(suspects, 3)} may standardise its observations, but could not be used. "
             "If so, give them with --assume mean=... --assume std=..."
         }
     mean = max(usable, key=lambda name: bool(set(words(name)) & _OF_OBSERVATIONS))

@@ -7,7 +7,6 @@ from torch import nn
 
 from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint
 from probe.encoders.formats.heads import C51_ATOMS, Head, action_sizes, describe_head
-from probe.encoders.formats.keys import container, some
 from probe.encoders.formats.layers import affine, find_accessories
 from probe.encoders.formats.weights import Weights
 from probe.encoders.formats.wiring import Wiring, wire
@@ -19,7 +18,8 @@ from probe.networks.conventions import (
     Conventions,
 )
 from probe.networks.inputs import Example
-from probe.networks.roles import ADVANTAGE, POLICY, SPREAD, VALUE, distinguishing, role, words
+from probe.networks.roles import ADVANTAGE, POLICY, SPREAD, VALUE, container, distinguishing, role, words
+from probe.store.text import listed
 
 MOST_LAYERS = 200
 _AUXILIARY = {"decoder", "predictor", "reward", "inverse", "forward", "dynamics", "aux", "projection"}
@@ -106,7 +106,7 @@ def _choice_doubt(chosen: Head, others: list[Head], tied: bool, targets: list[st
     apart = [head.name for head in others if tied or not head.shares_trunk(chosen)]
     if not apart and not targets:
         return None
-    left = some(apart, 4) if apart else "its target or averaged copy"
+    left = listed(apart, 4) if apart else "its target or averaged copy"
     doubt = f"it holds several networks or heads. The one that ends in {chosen.name} is used, and not {left}"
     if any(container(head.path[0]) != container(chosen.path[0]) for head in others if head.name in apart):
         doubt += ". Choose another network with --assume part=PREFIX"
@@ -146,7 +146,7 @@ def describe(
     if not 0 < len(names) <= MOST_LAYERS:
         raise ProbeError(
             f"It is no network of 1 to {MOST_LAYERS} convolutions and linear layers: it holds "
-            f"{some(list(weights.tensors))}. Describe it in Python, and pass it with --model FILE.py:FACTORY."
+            f"{listed(list(weights.tensors))}. {USE_A_FACTORY}"
         )
     shapes = {name: weights.shape(name) for name in names}
     wiring = Wiring(paths, set()) if paths else wire(shapes, math.prod(example.shape) if example else None)
@@ -165,7 +165,7 @@ def describe(
     weights.discard(constants := _constants(weights))
     if unexplained := [name for name in constants if not set(words(name)) & _DESCRIPTIVE]:
         blueprint.doubts["constants"] = (
-            f"it holds the number(s) {some(unexplained, 3)}, which are not used. If the network computes "
+            f"it holds the number(s) {listed(unexplained, 3)}, which are not used. If the network computes "
             "with them, use --model"
         )
     choice = _choice_doubt(chosen, others, merits.count(max(merits)) > 1, weights.targets)

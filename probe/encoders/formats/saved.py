@@ -17,12 +17,12 @@ import numpy as np
 import torch
 
 from probe.encoders.formats.kernels import is_optimiser_state
-from probe.encoders.formats.keys import some
 from probe.encoders.formats.pickles import HARMLESS, read_inert
 from probe.encoders.formats.weights import MAX_TENSORS, check_weight_count
 from probe.errors import ProbeError
 from probe.networks.network import last_line
 from probe.store.containers import Container
+from probe.store.text import listed
 from probe.store.weights import MAX_CHECKPOINT_BYTES
 
 SAFE_TORCH = "2.10"
@@ -73,7 +73,7 @@ def _refusal(file: IO[bytes], error: pickle.UnpicklingError) -> Exception:
         blockers = re.findall(r"GLOBAL (\S+)", str(error))[:1]
     if not blockers and "Unsupported operand" not in str(error):
         return ValueError(str(error).rpartition("WeightsUnpickler error:")[2].partition("Check the doc")[0])
-    named = some(blockers) or "a newer pickle protocol (unless it is damaged)"
+    named = listed(blockers) or "a newer pickle protocol (unless it is damaged)"
     return ProbeError(
         f"It cannot be read without unpickling {named}, which can run any code. "
         f"{_TRUST} Or save the weights alone, with torch.save(model.state_dict(), path)."

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint
-from probe.encoders.formats.keys import container
 from probe.encoders.formats.saved import check_file, load_pickled
 from probe.encoders.formats.sb3_observations import (
     NATURE_STRIDES,
@@ -34,7 +33,7 @@ from probe.networks.conventions import (
 from probe.networks.initialising import ORTHOGONAL, PYTORCH
 from probe.networks.inputs import Example
 from probe.networks.network import EXTRACTOR, OUTPUT, Agent, Spread
-from probe.networks.roles import POLICY, VALUE
+from probe.networks.roles import POLICY, VALUE, container
 from probe.networks.traced import FEATURES_KEY, Traced
 from probe.store.provenance import digest
 

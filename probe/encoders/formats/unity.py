@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from probe.encoders.formats.blueprint import Blueprint
-from probe.encoders.formats.keys import natural
 from probe.encoders.formats.normalisation import Statistics, are_declined
 from probe.encoders.formats.weights import Weights
 from probe.networks.conventions import ACTIONS, LOGITS, OTHER_HEAD, TANH, UNSQUASHED, Conventions
 from probe.networks.network import Spread
+from probe.networks.roles import natural
 
 _GAUSSIAN = "action_model._continuous_distribution"
 _BODY = (r"network_body\.(_body_endoder|linear_encoder)\.seq_layers\.\d+", r"network_body\.lstm\.lstm")

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from probe.encoders.formats.keys import container, natural, some, unwrapped
 from probe.encoders.formats.pickles import Inert, as_data
 from probe.errors import ProbeError
 from probe.networks.blocks import GRU_GATES, LSTM_GATES
 from probe.networks.conventions import Conventions
+from probe.networks.roles import container, natural, unwrapped
+from probe.store.text import listed
 
 MAX_WEIGHTS = 1_000_000_000
 MAX_TENSORS = 10_000
@@ -112,7 +113,7 @@ class Weights:
                     self.loose |= beside
         if not self.tensors:
             held = (
-                f" It holds: {some(list(map(str, saved)))}." if isinstance(saved, Mapping) and saved else ""
+                f" It holds: {listed(list(map(str, saved)))}." if isinstance(saved, Mapping) and saved else ""
             )
             raise ProbeError(f"It holds no network's weights.{held}")
         check_weight_count(tensor.shape for tensor in self.tensors.values())
@@ -133,7 +134,7 @@ class Weights:
         starts = tuple(f"{wrapper}{unwrapped(part.rstrip('.') + '.')}" for wrapper in ["", *self._wrappers])
         if not any(name.startswith(starts) for name in self.tensors):
             parts = list(dict.fromkeys(name.rpartition(".")[0] for name in self.tensors))
-            raise ProbeError(f"No key starts with {part!r}. It holds: {some(parts, 20)}.")
+            raise ProbeError(f"No key starts with {part!r}. It holds: {listed(parts, 20)}.")
         self.discard([name for name in self.tensors if not name.startswith(starts)])
 
     def discard(self, names: list[str]) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from probe.encoders.formats.blueprint import follows
-from probe.encoders.formats.keys import container, natural, position
 from probe.networks.network import Shape
 from probe.networks.roles import (
     ACTION_VALUE,
@@ -15,7 +14,10 @@ from probe.networks.roles import (
     POLICY,
     SPREAD,
     VALUE,
+    container,
     distinguishing,
+    natural,
+    position,
     roles,
     shared_depth,
     words,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probe.data.dataset import held_out_transitions, maze_identity
+from probe.data.transitions import held_out_transitions, maze_identity
 from probe.encoders.adapter import Adapter
 from probe.encoders.formats.own import REPRESENTATION
 from probe.encoders.labels import Label

@@ -89,7 +89,7 @@ def stored_maze(record: RunRecord) -> Maze:
     return _parsed_maze(record.details["maze"])
 
 
-def maze_of(sources: Sequence[Source]) -> Maze:
+def shared_maze(sources: Sequence[Source]) -> Maze:
     """The one that these encoders were trained in, or else the thesis's."""
     mazes = [open_encoder(source).maze or thesis_maze() for source in sources]
     check_one_maze(Path("one folder"), mazes)

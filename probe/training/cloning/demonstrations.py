@@ -10,9 +10,10 @@ from typing import Self
 import numpy as np
 from gymnasium import spaces
 
-from probe.data.dataset import ACTIONS, REWARDS, Dataset, ReadOptions, Transitions
+from probe.data.dataset import Dataset, ReadOptions
 from probe.data.formats import dataset_in, open_dataset
 from probe.data.stacks import stacked
+from probe.data.transitions import ACTIONS, REWARDS, Transitions
 from probe.errors import ProbeError
 from probe.networks.inputs import Example
 from probe.store.columns import Column, starts_of, take

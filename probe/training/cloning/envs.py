@@ -23,8 +23,7 @@ from probe.encoders.sources import Source
 from probe.errors import ProbeError
 from probe.networks.inputs import Example
 from probe.store.provenance import digest
-from probe.tasks.derived import DerivedTask
-from probe.tasks.task import Task
+from probe.tasks.task import DerivedTask, Task
 from probe.tracking import meter
 from probe.training.cloning.demonstrations import USUAL_EPISODES, Recording, are_enough
 from probe.training.heads.inputs import survey

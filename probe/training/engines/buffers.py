@@ -31,7 +31,7 @@ from probe.training.run import DqnRun
 MAX_SHIFTED = 16 * BATCH  # images in one update
 
 
-def weights_of(network: QNetwork) -> dict[str, np.ndarray]:
+def named_arrays(network: QNetwork) -> dict[str, np.ndarray]:
     return {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
 
 
@@ -133,7 +133,7 @@ def new_network(maze: Maze, source: QNetwork) -> Network:
         z=aligned(slots, units),
         layers=layers(slots, encoder.width),
     )
-    fill(network_views(network, encoder.width), weights_of(source))
+    fill(network_views(network, encoder.width), named_arrays(source))
     restart(network)
     return network
 

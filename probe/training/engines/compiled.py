@@ -39,7 +39,7 @@ class CompiledHead(_Compiled):
     def __init__(self, run: DqnRun) -> None:
         super().__init__(run)
         assert run.table is not None
-        self._first_weights = buffers.weights_of(run.network)
+        self._first_weights = buffers.named_arrays(run.network)
         self._alive = np.flatnonzero(run.table.any(axis=0))
         n_states, width = run.maze.n_states, len(self._alive)
         shapes = head_shapes(width, linear=len(run.network.head) == 1)
