@@ -21,7 +21,7 @@ from probe import correlate
 from probe.report.tables import Table
 from probe.report.wording import fixed, with_interval
 from probe.stats import published_specs
-from probe.stats.intervals import Estimate
+from probe.stats.intervals import Estimate, with_ties
 from probe.stats.reference import ENDS, REFERENCE
 from probe.store.summary import read_summary
 
@@ -134,7 +134,8 @@ def links() -> str:
 
 
 def _rank_correlation(values: pd.Series, scores: pd.Series) -> str:
-    return fixed(values.corr(scores, method="spearman")) if values.nunique() > 1 else "–"
+    tied = pd.Series(with_ties(values.to_numpy()), values.index)
+    return fixed(tied.corr(scores, method="spearman")) if values.nunique() > 1 else "–"
 
 
 def candidates() -> str:

@@ -66,7 +66,8 @@ def documents_of(
     records: dict[Key, RunRecord], arms: Sequence[Arm], beside: dict[Key, RunRecord]
 ) -> list[Result]:
     """One JSON row for each of `records`. They are set against the Scratch runs `beside` them."""
-    table = table_as_asked(beside | records, arms).loc[list(records)].astype(object)
+    table = table_as_asked(beside | records, arms)
+    table = table.loc[pd.Index(list(records), tupleize_cols=False)].astype(object)
     rows: list[Any] = table.where(pd.notna(table), None).drop(columns="replaced").to_dict("records")
     return [LEARNERS[one.learner].document(row, one) for row, one in zip(rows, records.values(), strict=True)]
 

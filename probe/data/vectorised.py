@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft
+import scipy
 
 from probe.store.columns import Column, row_bytes, take
 
@@ -59,10 +59,10 @@ def nearest_lag(rows: np.ndarray, ends: np.ndarray) -> tuple[int, bool]:
     """
     if len(rows) < _FEWEST_ROWS or not (values := _standardised(rows)).size:
         return 1, True
-    count, size = len(values), next_fast_len(2 * len(values))
-    power = sum(np.abs(rfft(one, size)) ** 2 for one in values.T)
+    count, size = len(values), scipy.fft.next_fast_len(2 * len(values))
+    power = sum(np.abs(scipy.fft.rfft(one, size)) ** 2 for one in values.T)
     lags = np.arange(1, count // 4)
-    likeness = irfft(power, size)[lags] / (count - lags) / values.shape[1]
+    likeness = scipy.fft.irfft(power, size)[lags] / (count - lags) / values.shape[1]
     unlike = np.maximum(1 - likeness, 0)
     falls = (unlike[1:] < 0.85 * np.minimum.accumulate(unlike)[:-1]) & (likeness[1:] > 5 / math.sqrt(count))
     if not falls.any():

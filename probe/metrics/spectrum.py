@@ -1,7 +1,6 @@
 """The singular values of the feature matrix, and its rows' leverages."""
 
 import numpy as np
-import scipy
 
 from probe.metrics.pairs import BLOCK
 
@@ -18,9 +17,7 @@ class Spectrum:
         self.counts = counts
         rows = features[np.ix_(distinct, features.any(axis=0))] * np.sqrt(counts)[:, None]
         tall = rows.shape[0] > rows.shape[1]
-        squares, vectors = scipy.linalg.eigh(
-            rows.T @ rows if tall else rows @ rows.T, driver="evd", overwrite_a=True, check_finite=False
-        )
+        squares, vectors = np.linalg.eigh(rows.T @ rows if tall else rows @ rows.T)
         kept = np.flatnonzero(squares > squares[-1] * RESOLUTION**2)[::-1]
         self.values: np.ndarray = np.sqrt(squares[kept])
         vectors = vectors[:, kept]

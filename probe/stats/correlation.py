@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from probe.stats.intervals import MIN_GROUPS, Estimate, count, jackknife_interval, varies
+from probe.stats.intervals import MIN_GROUPS, Estimate, count, jackknife_interval, varies, with_ties
 
 # Two points always lie on a line, so their correlation of ±1 says nothing.
 MIN_POINTS = 3
@@ -26,6 +26,7 @@ COEFFICIENTS: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
 
 def correlation(kind: str, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Estimate:
     """The coefficient over all rows. Its interval is a jackknife over groups, on Fisher's z scale."""
+    x, y = with_ties(x), with_ties(y)
 
     def coefficient(keep: np.ndarray) -> float:
         defined = keep.sum() >= MIN_POINTS and varies(x[keep]) and varies(y[keep])

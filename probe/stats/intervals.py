@@ -10,6 +10,7 @@ from scipy.special import stdtr, stdtrit
 ALPHA = 0.05
 
 # With fewer independent groups than this, results are descriptions: no intervals, tests or predictions.
+_ROUNDING = 1e-10  # of a value's size
 MIN_GROUPS = 5
 
 
@@ -34,7 +35,14 @@ def spread_out(name: str, estimate: Estimate) -> dict[str, float]:
 
 def varies(values: np.ndarray) -> bool:
     """Whether the values differ by more than rounding."""
-    return len(values) > 1 and bool(np.ptp(values) > 1e-10 * np.abs(values).max())
+    return len(values) > 1 and bool(np.ptp(values) > _ROUNDING * np.abs(values).max())
+
+
+def with_ties(values: np.ndarray) -> np.ndarray:
+    """`values`, with those that differ only by rounding made equal. Ranks would otherwise follow that noise."""
+    distinct, places = np.unique(values, return_inverse=True)
+    is_new = ~(np.diff(distinct, prepend=-np.inf) <= _ROUNDING * np.abs(distinct))
+    return distinct[is_new][np.cumsum(is_new) - 1][places]
 
 
 def standardised(values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from statsmodels.stats.multitest import multipletests
 from probe.stats.cases import MOST_STRATA, Cases
 from probe.stats.correlation import COEFFICIENTS, MIN_POINTS, correlation
 from probe.stats.curves import Curve, find_peak, fit_curve
-from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate, count, varies
+from probe.stats.intervals import ALPHA, MIN_GROUPS, Estimate, count, varies, with_ties
 from probe.stats.regression import Fit, polynomial, slope_within_groups
 
 # A bend or a slope within strata, with no trend or peak behind it, is a second look at the same data.
@@ -111,7 +111,7 @@ def _exceptions(cases: Cases, name: str, direction: float) -> dict[str, float]:
     Each is put to Kendall's test on its independent units: a stratum's group means, or a group's runs.
     Bonferroni's correction allows for the number of strata, or of groups.
     """
-    rows = pd.DataFrame({"x": cases.properties[name], "y": cases.y}).dropna()
+    rows = pd.DataFrame({"x": cases.properties[name], "y": cases.y}).dropna().apply(with_ties, raw=True)
     runs = np.arange(len(cases.y)) if cases.series is None else cases.series
     found = {}
     for labels, units in ((cases.strata, cases.groups), (cases.group_labels, runs)):
@@ -124,7 +124,7 @@ def _exceptions(cases: Cases, name: str, direction: float) -> dict[str, float]:
             x, y = part.groupby(units[part.index]).mean().to_numpy().T
             if len(x) < MIN_GROUPS or not (varies(x) and varies(y)):
                 continue
-            tau, p = stats.kendalltau(x, y)
+            tau, p = stats.kendalltau(with_ties(x), with_ties(y))
             if tau * direction < 0 and p * parts.ngroups < ALPHA:
                 found[str(label)] = float(COEFFICIENTS["spearman"](*part.to_numpy().T))
     return found

@@ -71,6 +71,8 @@ def test_transformers_pools_only_with_trained_weights(tmp_path, has_pooler):
 def tiny(folder, family, **processing):
     import transformers
 
+    if not hasattr(transformers, f"{family}Config"):
+        pytest.skip(f"This release of transformers has no {family}.")
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = getattr(transformers, f"{family}Config")(image_size=32, patch_size=8, **sizes)
     model = getattr(transformers, f"{family}Model")(config).eval()

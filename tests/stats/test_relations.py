@@ -10,7 +10,7 @@ from scipy import stats
 from stats.planted import cases_of, inverted_u, planted_table
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
-from probe.stats.correlation import variance_inflation
+from probe.stats.correlation import correlation, variance_inflation
 from probe.stats.relations import relate
 
 TABLE = planted_table(1, lambda x: x + inverted_u(x), n_specs=12, n_seeds=3).iloc[1:]
@@ -96,3 +96,12 @@ def test_variance_inflation_matches_statsmodels():
     expected = [variance_inflation_factor(x.assign(one=1).to_numpy(), column) for column in range(3)]
     assert variance_inflation(x).tolist() == pytest.approx(expected)
     assert np.isinf(variance_inflation(x.eval("p2 = p0 - p1"))).all()
+
+
+@pytest.mark.parametrize("kind", ["spearman", "kendall"])
+def test_rounding_breaks_no_tie(kind):
+    """In each half, the property is the same but for its last digits, and those rise with the score."""
+    scores = np.arange(8.0)
+    noisy = np.repeat([1000 / 56, 1e-14], 4) * (1 + 1e-15 * scores)
+    worked = {"spearman": -8 / np.sqrt(84), "kendall": -16 / np.sqrt(16 * 28)}
+    assert correlation(kind, noisy, scores, np.arange(8)).value == pytest.approx(worked[kind])

@@ -92,16 +92,9 @@ class Joined(DerivedTask):
     keys: tuple[str, ...]
     count: int
 
-    @classmethod
-    def parse(cls, text: str) -> None:
-        return None
-
     @property
     def id(self) -> str:
         return self.task.id
-
-    def listed(self) -> None:
-        return None
 
     def make_env(self) -> gymnasium.Env:
         env = self.task.make_env()
@@ -160,10 +153,6 @@ class Recorded(Task):
     @classmethod
     def of(cls, recording: Recording) -> Self:
         return cls(recording.name, digest("frames", {"": _sample(recording).observations}), recording)
-
-    @classmethod
-    def parse(cls, text: str) -> None:
-        return None
 
     @property
     def id(self) -> str:

@@ -53,7 +53,8 @@ MODULES = [
     *(nn.AvgPool2d(3, 2, 1), nn.AvgPool2d(3, 1, 1, count_include_pad=False)),
     *(nn.AdaptiveAvgPool2d(1), nn.AdaptiveAvgPool2d((7, 3)), nn.ConstantPad2d((1, 2, 0, 3), 0.5)),
     *(nn.LayerNorm([7, 9]), nn.LayerNorm(9, elementwise_affine=False), nn.RMSNorm(9)),
-    *(nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.GroupNorm(4, 4, affine=False), nn.Dropout()),
+    *(nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.GroupNorm(4, 4, affine=False)),
+    nn.Sequential(nn.Dropout(), nn.Tanh()),
     *(nn.Tanh(), nn.Sigmoid(), nn.ELU(0.7), nn.SELU(), nn.LeakyReLU(0.2), nn.PReLU(4), nn.ReLU6()),
     *(nn.GELU(), nn.GELU("tanh"), nn.SiLU(), nn.Mish(), nn.Softplus(2), nn.Softmax(1)),
 ]
