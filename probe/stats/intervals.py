@@ -39,7 +39,7 @@ def varies(values: np.ndarray) -> bool:
 
 
 def with_ties(values: np.ndarray) -> np.ndarray:
-    """`values`, with those that differ only by rounding made equal. Ranks would otherwise follow that noise."""
+    """`values`, with those that differ only by rounding made equal, so that no rank follows noise."""
     distinct, places = np.unique(values, return_inverse=True)
     is_new = ~(np.diff(distinct, prepend=-np.inf) <= _ROUNDING * np.abs(distinct))
     return distinct[is_new][np.cumsum(is_new) - 1][places]
