@@ -4,13 +4,16 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from itertools import islice
+from unittest.mock import patch
 
+import cloudpickle
 import numpy  # noqa: F401  (before PyTorch, as in the command: conda's PyTorch would lend it another BLAS)
 import pytest
 import torch
 from hypothesis import settings
 
 from probe.cli import main
+from probe.runs.jobs import Job
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -49,11 +52,18 @@ def _pickles_on_old_torch(request, monkeypatch):
 def probe(tmp_path, monkeypatch):
     """Run the command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    do_job = Job.__call__
+
+    def do_if_sendable(job):
+        """Most tests use one process, but a command sends its jobs to workers by default."""
+        cloudpickle.dumps(job)
+        return do_job(job)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["probe", *map(str, arguments)])
         out, err = io.StringIO(), io.StringIO()
-        with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stop:
+        sendable = patch.object(Job, "__call__", do_if_sendable)
+        with sendable, redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stop:
             main()
         return Outcome(stop.value.code or 0, out.getvalue(), err.getvalue())
 

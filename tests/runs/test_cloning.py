@@ -225,6 +225,14 @@ def test_the_command_gives_a_score_for_each_number_of_demonstrations(probe):
     assert probe("report").code == 0
 
 
+def test_workers_clone_from_a_file_as_one_process_does(probe):
+    np.savez("demos.npz", **lines())
+    torch.save(torch.nn.Linear(2, 8).state_dict(), "net.pt")
+    command = ["transfer", "net.pt", "--learner", "clone", "--data", "demos.npz", "--baselines", "--json"]
+    one, two = (probe(*command, "--steps", 50, "--trust", "--jobs", n, "--out", n).json for n in (1, 2))
+    assert [run["score"] for run in one] == [run["score"] for run in two] and len(one) == 4
+
+
 @pytest.mark.parametrize(("kept", "cause"), [(1e-4, "conditioning"), (0, "information")])
 def test_explain_tells_what_a_clone_lacks(kept, cause):
     def faint(x):

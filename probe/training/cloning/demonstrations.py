@@ -173,7 +173,7 @@ def read_demonstrations(recording: Recording, wanted: int | None, keys: tuple[st
         direct = np.hstack([np.empty((len(actions), 0)), *(one.reshape(len(one), -1) for one in parts)])
         digests = [one for rows in in_batches(steps.rows) for one in steps.digests(rows, steps.read(rows))]
         places = {one: place for place, one in enumerate(dict.fromkeys(digests))}
-        frames, example = np.array([places[one] for one in digests]), steps.example
+        frames, example = np.array([places[one] for one in digests]), Example(steps.example.observations)
         rows = steps.rows[np.unique(frames, return_index=True)[1]]
     seen = digest([example.shape, example.observations.dtype.str, b"".join(places).hex()])
     identity = digest(seen, {"frames": frames, "lengths": lengths, ACTIONS: actions, "direct": direct})
