@@ -92,7 +92,7 @@ def test_a_new_property_is_tested_on_the_published_agents_as_the_readme_shows(mo
     agents = found["agents"].set_index("name")
     published = pd.read_csv(PUBLISHED / "representations.csv").set_index("name")["auc"]
     np.testing.assert_allclose(agents["auc"], published[agents.index], atol=0.5)
-    expected = agents["mine"].corr(agents["auc"], method="spearman")
+    expected = agents["mine"].corr(agents["auc"].round(9), method="spearman")
     assert found["analysis"].relations["mine"].correlations["spearman"].value == pytest.approx(expected)
 
 

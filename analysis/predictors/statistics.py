@@ -10,14 +10,14 @@ import pandas as pd
 from analysis.predictors.ledger import REAL_RUNS, Entries
 from analysis.predictors.study_file import AGENT
 from probe.stats.correlation import COEFFICIENTS, correlation
-from probe.stats.intervals import MIN_GROUPS, Estimate, jackknife_interval, spread_out, varies
+from probe.stats.intervals import MIN_GROUPS, Estimate, jackknife_interval, spread_out, varies, with_ties
 from probe.store.text import listed
 
 SMALLEST_PART = 5  # encoders
 
 
 def spearman(x: np.ndarray, y: np.ndarray) -> float:
-    return float(COEFFICIENTS["spearman"](x, y)) if varies(x) and varies(y) else nan
+    return float(COEFFICIENTS["spearman"](with_ties(x), with_ties(y))) if varies(x) and varies(y) else nan
 
 
 def split_half_reliability(runs: pd.DataFrame) -> float:
