@@ -48,22 +48,21 @@ def _pickles_on_old_torch(request, monkeypatch):
         monkeypatch.setattr("probe.encoders.formats.saved._require_trust_for_old_torch", lambda trust: None)
 
 
+def jobs_sendable():
+    """Most tests use one process, but a command sends its jobs to workers by default."""
+    do_job = Job.__call__
+    return patch.object(Job, "__call__", lambda job: cloudpickle.dumps(job) and do_job(job))
+
+
 @pytest.fixture
 def probe(tmp_path, monkeypatch):
     """Run the command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    do_job = Job.__call__
-
-    def do_if_sendable(job):
-        """Most tests use one process, but a command sends its jobs to workers by default."""
-        cloudpickle.dumps(job)
-        return do_job(job)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["probe", *map(str, arguments)])
         out, err = io.StringIO(), io.StringIO()
-        sendable = patch.object(Job, "__call__", do_if_sendable)
-        with sendable, redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stop:
+        with jobs_sendable(), redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stop:
             main()
         return Outcome(stop.value.code or 0, out.getvalue(), err.getvalue())
 

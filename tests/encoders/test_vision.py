@@ -92,6 +92,13 @@ def test_every_edge_of_a_frame_reaches_the_model(tmp_path):
         assert (np.abs(marked - blank).max(axis=1) > 1e-5).all()
 
 
+def test_reading_a_model_prints_nothing(tmp_path, capsys):
+    tiny(tmp_path, "Dinov2")
+    capsys.readouterr()
+    load(f"hf:{tmp_path}", SCREENS)
+    assert not capsys.readouterr().err
+
+
 def test_a_model_without_a_class_token_gives_the_mean_of_its_patches(tmp_path):
     model, pixels = tiny(tmp_path, "IJepa")
     assert_close(

@@ -4,7 +4,8 @@ import inspect
 import math
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -118,13 +119,25 @@ def _whole_images(processor: Any) -> Preprocess:
     return preprocess
 
 
+@contextmanager
+def _only_download_bars(settings: Any) -> Iterator[None]:
+    """transformers also draws a bar for reading a model's files, which each worker would print again."""
+    with ExitStack() as restore:
+        if settings.is_progress_bar_enabled():
+            settings.disable_progress_bar()
+            restore.callback(settings.enable_progress_bar)
+            import_module("huggingface_hub.utils").enable_progress_bars()
+        yield
+
+
 def _from_transformers(name: str) -> Model:
     import transformers
 
     processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    model, loading = transformers.AutoModel.from_pretrained(
-        name, trust_remote_code=False, output_loading_info=True
-    )
+    with _only_download_bars(transformers.logging):
+        model, loading = transformers.AutoModel.from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True
+        )
     untrained = sorted(
         key for key in loading["missing_keys"] if "pooler" not in key and "mask_token" not in key
     )
