@@ -14,7 +14,7 @@ from probe.report.figures.style import render_figures
 from probe.report.section import Section
 from probe.report.tables import Table
 from probe.stats.intervals import Estimate
-from probe.stats.outcomes import Comparison, Lineage, above_random, difference, is_asymmetric
+from probe.stats.outcomes import Comparison, RainbowRuns, above_random, difference, is_asymmetric
 from probe.store.text import listed
 from probe.tasks.names import short_name
 
@@ -35,13 +35,13 @@ def _game(env: str) -> str:
 class Grid:
     """The children that belong to the paper's experiment."""
 
-    lineage: Lineage
+    rainbow_runs: RainbowRuns
 
     @cached_property
     def cells(self) -> dict[Cell, Comparison]:
         """Of several conditions in one cell, the longest."""
         found = {}
-        for one in sorted(self.lineage.comparisons, key=lambda one: one.size):
+        for one in sorted(self.rainbow_runs.comparisons, key=lambda one: one.size):
             run = one.run
             cut = {2: SHALLOW, run["hidden_layers"]: DEEP}.get(run["layers"])
             if cut and run["kind"] == "transplant":
@@ -50,7 +50,7 @@ class Grid:
 
     def weakness(self, one: Comparison) -> str | None:
         """The paper's parents and baselines play well."""
-        run, parents = one.run, self.lineage.parents(one.runs)
+        run, parents = one.run, self.rainbow_runs.parents(one.runs)
         if parents.empty or parents["random"].isna().any() or not above_random(parents).low > 0:
             return f"The {_game(run['source'])} parent is not clearly above random"
         if not above_random(one.scratch).low > 0:
@@ -126,7 +126,7 @@ def _tuning_beats_freezing(grid: Grid) -> Iterator[Check]:
 def _is_asymmetric(grid: Grid) -> Iterator[Check]:
     pairs = [
         pair
-        for pair in grid.lineage.reversed_pairs
+        for pair in grid.rainbow_runs.reversed_pairs
         if all(_game(one.run["env"]) in GAMES and not grid.weakness(one) for one in pair)
     ]
     if not pairs:
@@ -175,9 +175,9 @@ _FINDINGS: dict[str, list[Callable[[Grid], Iterator[Check]]]] = {
 }
 
 
-def paper_table(lineage: Lineage) -> Table | None:
+def paper_table(rainbow_runs: RainbowRuns) -> Table | None:
     """None unless some child is from one of the paper's games to one of them."""
-    grid = Grid(lineage)
+    grid = Grid(rainbow_runs)
     if not grid.cells:
         return None
     one_seed = any(len(one.runs) == len(one.scratch) == 1 for one in grid.cells.values())
@@ -205,12 +205,12 @@ def section(evidence: Evidence) -> Section | None:
     curves = {
         one: (f"{one.capitalize()} layers", partial(children_curves, adapter=one)) for one in (FROZEN, TUNED)
     }
-    figures = render_figures(evidence.lineage, curves)
+    figures = render_figures(evidence.rainbow_runs, curves)
     if not any(figure.files for figure in figures):
         return None
     found = Section("tyo-lipton", "How does this compare with Tyo and Lipton (2020)?", figures=figures)
     found.shown = list(curves)
-    if table := paper_table(evidence.lineage):
+    if table := paper_table(evidence.rainbow_runs):
         verdicts = [f"{row.verdict.capitalize()}: {row.finding}" for row in table.data.itertuples()]
         found.findings, found.tables = verdicts, [table]
     return found

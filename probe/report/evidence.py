@@ -10,7 +10,7 @@ from probe.report.measured import PropertyEvidence, with_labels
 from probe.stats.analysis import Analysis, analyse
 from probe.stats.cases import Columns
 from probe.stats.joining import cases_of_selection
-from probe.stats.outcomes import Lineage
+from probe.stats.outcomes import RainbowRuns
 from probe.stats.scoreboard import Scoreboard
 from probe.stats.selection import Selection
 
@@ -27,8 +27,8 @@ class Evidence:
         return self.selection.board
 
     @property
-    def lineage(self) -> Lineage:
-        return self.selection.lineage
+    def rainbow_runs(self) -> RainbowRuns:
+        return self.selection.rainbow_runs
 
     @property
     def in_maze(self) -> bool:

@@ -97,7 +97,7 @@ def write_report(
         for place, (selection, prefix) in enumerate(zip(selections, prefixes, strict=True)):
             evidence = Evidence(selection, compare)
             sections = [
-                rainbow_section(selection.lineage) if selection.experiment == RAINBOW else None,
+                rainbow_section(selection.rainbow_runs) if selection.experiment == RAINBOW else None,
                 properties_section(evidence, draw=place < MOST_DRAWN or bool(selection.experiment)),
                 *(paper(evidence) for paper in papers),
             ]

@@ -18,7 +18,7 @@ from probe.stats.intervals import spread_out
 from probe.stats.outcomes import (
     ESTIMATES,
     Comparison,
-    Lineage,
+    RainbowRuns,
     above_random,
     final_score,
     is_asymmetric,
@@ -46,8 +46,8 @@ _LONE_SEEDS = {
 }
 
 
-def _cautions(lineage: Lineage) -> list[str]:
-    lone, sentences = [(len(one.runs), len(one.scratch)).count(1) for one in lineage.comparisons], []
+def _cautions(rainbow_runs: RainbowRuns) -> list[str]:
+    lone, sentences = [(len(one.runs), len(one.scratch)).count(1) for one in rainbow_runs.comparisons], []
     for sides, consequence in _LONE_SEEDS.items():
         if found := lone.count(sides):
             which = "every comparison" if found == len(lone) else f"{found} of the {len(lone)} comparisons"
@@ -55,8 +55,8 @@ def _cautions(lineage: Lineage) -> list[str]:
     return sentences
 
 
-def _from_scratch(lineage: Lineage) -> Iterator[str]:
-    for runs in lineage.scratch_groups:
+def _from_scratch(rainbow_runs: RainbowRuns) -> Iterator[str]:
+    for runs in rainbow_runs.scratch_groups:
         run, lead, verdict = runs.iloc[0], above_random(runs), "not clearly above"
         if lead.significant:
             verdict = "clearly above" if lead.value > 0 else "clearly below"
@@ -71,8 +71,8 @@ def _named(comparison: Comparison) -> str:
     return f"{run['family']} to {short_name(run['env'])} ({run['treatment']})"
 
 
-def _children(lineage: Lineage) -> Iterator[str]:
-    everyone = lineage.comparisons
+def _children(rainbow_runs: RainbowRuns) -> Iterator[str]:
+    everyone = rainbow_runs.comparisons
     for word, sign in (("better", 1), ("worse", -1)) if everyone else ():
         clear = [one for one in everyone if one.gain.significant and sign * one.gain.value > 0]
         sentence = (
@@ -85,7 +85,7 @@ def _children(lineage: Lineage) -> Iterator[str]:
                 f" The furthest is {_named(most)}, with an AUC ratio of {with_interval(most.auc_ratio)}."
             )
         yield sentence
-    if pairs := lineage.reversed_pairs:
+    if pairs := rainbow_runs.reversed_pairs:
         found = [_named(there) for there, back in pairs if is_asymmetric(there, back)]
         yield (
             f"Transfer is clearly asymmetric in {len(found)} of {counted(len(pairs), 'pairs')} of directions"
@@ -100,7 +100,7 @@ def _children(lineage: Lineage) -> Iterator[str]:
                 f"{_named(one)} took {share} samples than Scratch to reach Scratch's final level. "
                 "That figure has no interval, so it may be chance."
             )
-    if unmatched := len(lineage.conditions) - len(everyone):
+    if unmatched := len(rainbow_runs.conditions) - len(everyone):
         yield (
             f"No Scratch run has the settings of {counted(unmatched, 'conditions')}. "
             "Repeat `probe transplant` with --baselines."
@@ -125,21 +125,21 @@ def _child_row(runs: pd.DataFrame, comparison: Comparison | None) -> dict[str, A
     return row
 
 
-def _cuts(lineage: Lineage) -> pd.DataFrame:
-    if lineage.children.empty:
+def _cuts(rainbow_runs: RainbowRuns) -> pd.DataFrame:
+    if rainbow_runs.children.empty:
         return pd.DataFrame()
-    names = [one.name for one in array_metrics() if one.name in lineage.children]
-    cuts = lineage.children.drop_duplicates(["parent", "env", "layer"])
+    names = [one.name for one in array_metrics() if one.name in rainbow_runs.children]
+    cuts = rainbow_runs.children.drop_duplicates(["parent", "env", "layer"])
     return cuts[["parent", "env", "layer", *names]].sort_values(["parent", "env", "layer"])
 
 
-def _tables(lineage: Lineage) -> list[Table]:
+def _tables(rainbow_runs: RainbowRuns) -> list[Table]:
     return [
         Table(
             "scratch",
             "From scratch",
             "The final score is the mean of the last fifth of the evaluations.",
-            pd.DataFrame(map(_scratch_row, lineage.scratch_groups)),
+            pd.DataFrame(map(_scratch_row, rainbow_runs.scratch_groups)),
         ),
         Table(
             "children",
@@ -148,33 +148,33 @@ def _tables(lineage: Lineage) -> list[Table]:
             "the child's last fifth. steps_to_baseline is when the child reached the level at which "
             "Scratch's whole run ends, if that is clearly above random. samples_saved sets that against "
             "Scratch's own steps to it.",
-            pd.DataFrame([_child_row(runs, lineage.compare(runs)) for runs in lineage.conditions]),
+            pd.DataFrame([_child_row(runs, rainbow_runs.compare(runs)) for runs in rainbow_runs.conditions]),
         ),
         Table(
             "cuts",
             "Properties at the cut",
             "Of each parent's last transplanted layer, on a random policy's transitions in the target.",
-            _cuts(lineage),
+            _cuts(rainbow_runs),
         ),
     ]
 
 
-def rainbow_section(lineage: Lineage) -> Section:
+def rainbow_section(rainbow_runs: RainbowRuns) -> Section:
     sizes = []
-    for runs, plural in ((lineage.scratch, "Scratch runs"), (lineage.children, "transfer runs")):
+    for runs, plural in ((rainbow_runs.scratch, "Scratch runs"), (rainbow_runs.children, "transfer runs")):
         if len(runs):
             steps = listed([f"{steps:,.0f}" for steps in sorted(set(runs["steps"]))])
             sizes.append(f"{counted(len(runs), plural)} of {steps} steps")
-    networks, envs = (listed(sorted(set(lineage.table[name].dropna()))) for name in ("network", "env"))
+    networks, envs = (listed(sorted(set(rainbow_runs.table[name].dropna()))) for name in ("network", "env"))
     return Section(
         RAINBOW,
         "Does Rainbow learn faster with a parent's layers?"
-        if len(lineage.children)
+        if len(rainbow_runs.children)
         else "How well did Rainbow learn?",
-        findings=[*_children(lineage), *_from_scratch(lineage)],
-        cautions=_cautions(lineage),
+        findings=[*_children(rainbow_runs), *_from_scratch(rainbow_runs)],
+        cautions=_cautions(rainbow_runs),
         scope=f"{listed(sizes) or 'No finished run'}, with {networks} Rainbow, in {envs}. {_LEGEND}",
-        figures=render_figures(lineage, _FIGURES),
-        tables=_tables(lineage),
-        shown=["matrix", "children"] if len(lineage.children) else ["scratch"],
+        figures=render_figures(rainbow_runs, _FIGURES),
+        tables=_tables(rainbow_runs),
+        shown=["matrix", "children"] if len(rainbow_runs.children) else ["scratch"],
     )

@@ -12,7 +12,7 @@ from probe.constants import CLONE, RAINBOW, RANDOM_POLICY
 from probe.errors import ProbeError
 from probe.report import cloning
 from probe.stats import published_specs
-from probe.stats.race import LEVEL, MOST_TRIALS, Estimate, difference_of_seeds
+from probe.stats.race import LEVEL, MOST_TRIALS, RaceEstimate, difference_of_seeds
 from probe.stats.ranking import Ranking
 from probe.store.text import counted, listed
 
@@ -109,7 +109,7 @@ class Verdict:
                     ),
                 )
 
-    def _needed(self, gap: Estimate, size: float, names: Sequence[str]) -> dict[str, int]:
+    def _needed(self, gap: RaceEstimate, size: float, names: Sequence[str]) -> dict[str, int]:
         """The seeds of each spec, or the runs of each encoder, that would show a difference of `size`."""
         growth, rows = max(gap.growth_to_decide(size), 1.2) if size else math.inf, self.ranking.rows
         if not math.isfinite(growth):
@@ -191,7 +191,7 @@ class Verdict:
             return leader, f"{sentence} On these runs, {rest}"
         return leader, f"{sentence} It is {'clearly ' if is_clear else ''}ahead of the others."
 
-    def _published_difference(self, name: str) -> Estimate:
+    def _published_difference(self, name: str) -> RaceEstimate:
         """Seeds are taken to vary about as they do in the published specs of that activation."""
         population = published_specs.agents()
         theirs = population[population["spec"] == self.against]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from probe.stats.race import FIRST_TRIALS, Estimate, Standings
+from probe.stats.race import FIRST_TRIALS, RaceEstimate, Standings
 
 CONDITIONING, LAYER, INFORMATION, FROZEN_WEIGHTS = CAUSES = ("conditioning", "layer", "information", "frozen")
 NO_CAUSE = "none"
@@ -36,7 +36,7 @@ class Diagnosis:
     tolerance: float
 
     @cached_property
-    def gains(self) -> dict[str, Estimate]:
+    def gains(self) -> dict[str, RaceEstimate]:
         """The likeliest cause first, and within a cause the largest gain."""
         gains = {name: self.standings.difference(name, self.base) for name in self.causes}
         order = sorted(gains, key=lambda name: (CAUSES.index(self.causes[name]), -gains[name].value))
@@ -85,6 +85,6 @@ def confirming_trials(chosen_from: int, most: int) -> int:
     return max(chosen_from, _CONFIRMING_TRIALS, most // 2)
 
 
-def is_confirmed(gain: Estimate) -> bool:
+def is_confirmed(gain: RaceEstimate) -> bool:
     """Of a remedy's gain on fresh seeds."""
     return gain.interval()[0] > 0

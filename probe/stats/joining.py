@@ -56,11 +56,11 @@ def _encoders(chosen: Selection, columns: Columns) -> Cases:
 
 def _children(chosen: Selection, columns: Columns) -> Cases:
     """A row for each child, with its parent's metrics. Siblings are one group."""
-    lineage, target = chosen.lineage, columns.target or "auc_ratio"
-    table = lineage.distinct.assign(**outcomes_of(lineage.table).loc[lineage.distinct.index])
+    rainbow_runs, target = chosen.rainbow_runs, columns.target or "auc_ratio"
+    table = rainbow_runs.distinct.assign(**outcomes_of(rainbow_runs.table).loc[rainbow_runs.distinct.index])
     if table.empty:
         raise ProbeError("No Rainbow child has finished. `probe transplant` trains one from a parent.")
-    if target in OUTCOMES and not lineage.comparisons:
+    if target in OUTCOMES and not rainbow_runs.comparisons:
         raise ProbeError(
             "No child has a Scratch run to be compared with. Run `probe transplant --baselines`."
         )

@@ -186,7 +186,7 @@ def _told_apart(names: pd.Series, identities: pd.Series, marks: pd.Series) -> pd
 
 
 @dataclass(frozen=True)
-class Lineage:
+class RainbowRuns:
     """Parents, their children, and the Scratch of each. `table` has Rainbow runs, with curves as arrays."""
 
     table: pd.DataFrame
@@ -266,13 +266,13 @@ class Lineage:
 
 def outcomes_of(runs: pd.DataFrame) -> pd.DataFrame:
     """For each Rainbow run by itself, its `auc` and `final` score, and for a child the `OUTCOMES`."""
-    lineage = Lineage(runs)
+    rainbow_runs = RainbowRuns(runs)
     rows = {
         index: {"auc": curve.sum(), "final": curve[final_points(len(curve))].mean()}
-        for index, curve in lineage.finished["curve"].items()
+        for index, curve in rainbow_runs.finished["curve"].items()
     }
-    for index in lineage.children.index:
-        if one := lineage.compare(lineage.children.loc[[index]]):
+    for index in rainbow_runs.children.index:
+        if one := rainbow_runs.compare(rainbow_runs.children.loc[[index]]):
             rows[index] |= {name: getattr(one, name).value for name in ESTIMATES} | one.savings()
     table = pd.DataFrame.from_dict(rows, orient="index", dtype=float)
     return table.reindex(index=runs.index, columns=["auc", "final", *OUTCOMES])

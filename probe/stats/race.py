@@ -33,7 +33,7 @@ Limits = tuple[float, float]
 NO_LIMITS = -math.inf, math.inf
 
 
-class Estimate(NamedTuple):
+class RaceEstimate(NamedTuple):
     """A value, with the part of its variance that more trials would remove, and the part that needs seeds.
 
     Its intervals end at the `limits` of what is possible.
@@ -161,7 +161,7 @@ class Standings:
 
     @cached_property
     def _differences(self) -> np.ndarray:
-        """(rows, rows, 4): the fields of each row's `Estimate` less each other's."""
+        """(rows, rows, 4): the fields of each row's `RaceEstimate` less each other's."""
         table, has = self._table
         table = has * (table - table.sum() / has.sum())  # so that the sums of squares do not cancel
         shared, sums, squares = has @ has.T, table @ has.T, np.square(table) @ has.T
@@ -182,13 +182,13 @@ class Standings:
         variances, degrees = np.where(is_own, noise, variances / counts), np.where(is_own, of_seeds, degrees)
         return np.stack([means, variances, seeds[:, None] + seeds, degrees], axis=-1)
 
-    def difference(self, name: str, other: str) -> Estimate:
+    def difference(self, name: str, other: str) -> RaceEstimate:
         span = self.limits[1] - self.limits[0]
         value, trials, seeds, degrees = self._differences[self._places[name], self._places[other]].tolist()
-        return Estimate(value, trials, seeds, degrees, (-span, span))
+        return RaceEstimate(value, trials, seeds, degrees, (-span, span))
 
     @cached_property
-    def scores(self) -> dict[str, Estimate]:
+    def scores(self) -> dict[str, RaceEstimate]:
         """By least squares with an effect for each trial, so that a row gains nothing by easy trials."""
         table, has = self._table
         counts, rows = has.sum(axis=1), has.sum(axis=0)
@@ -217,7 +217,7 @@ class Standings:
         combined = np.where(is_known & ~is_own, satterthwaite(own, shared), np.inf)
         combined = np.where(self._is_spec, np.minimum(combined, seed_degrees), combined)
         return {
-            name: Estimate(*one)._replace(limits=self.limits)
+            name: RaceEstimate(*one)._replace(limits=self.limits)
             for name, one in zip(self.trials, np.c_[*fields, combined].tolist(), strict=True)
         }
 
@@ -287,7 +287,7 @@ class Race:
         return next(name for name in self.standings.order if name in self.candidates)
 
     @cached_property
-    def rivals(self) -> dict[str, Estimate]:
+    def rivals(self) -> dict[str, RaceEstimate]:
         """Those that might yet be better by more than the tolerance, and how far each is from the leader."""
         leader = self.leader
         gaps = {
@@ -327,7 +327,7 @@ def wanted_against(
     return _one_more_step(standings, [other, *running]) if running else {}
 
 
-def difference_of_seeds(own: np.ndarray, other: np.ndarray, usual_variance: float) -> Estimate:
+def difference_of_seeds(own: np.ndarray, other: np.ndarray, usual_variance: float) -> RaceEstimate:
     """Between two specs in the maze, from each seed's score. Each variance is drawn toward the usual one."""
     parts = []
     for scores in (own, other):
@@ -336,4 +336,4 @@ def difference_of_seeds(own: np.ndarray, other: np.ndarray, usual_variance: floa
         parts.append((np.array(variance / len(scores)), np.array(degrees)))
     variance = float(parts[0][0] + parts[1][0])
     limits = -_MAZE_CEILING, _MAZE_CEILING
-    return Estimate(float(own.mean() - other.mean()), 0, variance, float(satterthwaite(*parts)), limits)
+    return RaceEstimate(float(own.mean() - other.mean()), 0, variance, float(satterthwaite(*parts)), limits)

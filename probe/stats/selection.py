@@ -9,7 +9,7 @@ import pandas as pd
 from probe.constants import FROZEN, MAZE, RAINBOW, TRANSFER_STEPS
 from probe.errors import unknown
 from probe.stats.cases import Columns, Origin, one_layer_each
-from probe.stats.outcomes import OUTCOMES, Lineage
+from probe.stats.outcomes import OUTCOMES, RainbowRuns
 from probe.stats.scoreboard import TARGETS, Scoreboard
 from probe.stats.scores import ranked_protocols, returns_in_tests
 from probe.store.results_reader import TidyTables
@@ -63,8 +63,8 @@ class Selection:
         return Scoreboard(measured, self.runs, self.protocol, range(int(max(ranks, default=-1)) + 1))
 
     @cached_property
-    def lineage(self) -> Lineage:
-        return Lineage(with_curve_arrays(self.runs))
+    def rainbow_runs(self) -> RainbowRuns:
+        return RainbowRuns(with_curve_arrays(self.runs))
 
     @property
     def origin(self) -> Origin:

@@ -5,7 +5,7 @@ from scipy import stats
 
 from probe.papers.tyo_lipton import paper_table
 from probe.report.rainbow import rainbow_section
-from probe.stats.outcomes import Comparison, Lineage, difference, is_asymmetric, outcomes_of
+from probe.stats.outcomes import Comparison, RainbowRuns, difference, is_asymmetric, outcomes_of
 from probe.store.run_tables import NUMBERS, RAINBOW_NUMBERS, TEXT
 
 KRULL, BERZERK = "ALE/Krull-v5", "ALE/Berzerk-v5"
@@ -85,7 +85,9 @@ def test_only_other_seeds_of_one_experiment_count_as_its_seeds(other, seeds):
         run(SCRATCH, seed=1, fingerprint="sibling"),
         run(SCRATCH * 2, fingerprint="longer"),
     )
-    games = Lineage(pd.DataFrame([*parents, run(SCRATCH, source=KRULL), run(SCRATCH, source=KRULL, **other)]))
+    games = RainbowRuns(
+        pd.DataFrame([*parents, run(SCRATCH, source=KRULL), run(SCRATCH, source=KRULL, **other)])
+    )
     assert [len(runs) for runs in games.conditions] == seeds
     assert games.children["parent"].nunique() == 1 + ("parent_fingerprint" in other)
 
@@ -94,14 +96,14 @@ def test_only_other_seeds_of_one_experiment_count_as_its_seeds(other, seeds):
 def test_points_that_a_game_gives_away_make_no_asymmetry(back, asymmetric):
     """With 15, each child makes half of Scratch's progress, although the AUC ratios are 0.6 and 0.99."""
     there = run([1025] * 5, random=1005), run([1015] * 5, source=BERZERK)
-    games = Lineage(pd.DataFrame([*there, run([25] * 5, BERZERK), run([back] * 5, BERZERK, KRULL)]))
+    games = RainbowRuns(pd.DataFrame([*there, run([25] * 5, BERZERK), run([back] * 5, BERZERK, KRULL)]))
     (pair,) = games.reversed_pairs
     assert is_asymmetric(*pair) == asymmetric
 
 
 def test_help_one_way_and_harm_the_other_is_asymmetric_where_scratch_learned_nothing():
     there = run([5] * 5), run([15] * 5, source=BERZERK)
-    games = Lineage(pd.DataFrame([*there, run([25] * 5, BERZERK), run([15] * 5, BERZERK, KRULL)]))
+    games = RainbowRuns(pd.DataFrame([*there, run([25] * 5, BERZERK), run([15] * 5, BERZERK, KRULL)]))
     assert is_asymmetric(*games.reversed_pairs[0])
     named = f"1 of 1 pair of directions: {BERZERK} to krull (k = 3, frozen)."
     assert any(named in sentence for sentence in rainbow_section(games).findings)
@@ -127,7 +129,7 @@ def test_a_lone_seed_borrows_the_other_sides_spread():
 def test_a_finding_needs_the_childs_own_parent_to_play_well():
     weak = run([5] * 2, fingerprint="weak")
     child = run([30, 40, 50, 60, 70], source=KRULL, parent_fingerprint="weak")
-    assert set(paper_table(Lineage(pd.DataFrame([run(SCRATCH), weak, child]))).data["verdict"]) == {
+    assert set(paper_table(RainbowRuns(pd.DataFrame([run(SCRATCH), weak, child]))).data["verdict"]) == {
         "undecidable"
     }
 
@@ -157,7 +159,7 @@ def test_intervals_are_those_of_the_t_test(seeds):
     ],
 )
 def test_a_finding_of_the_paper_follows_its_intervals(parent, child, verdict):
-    table = paper_table(Lineage(pd.DataFrame([run(parent), run(child, source=KRULL)]))).data
+    table = paper_table(RainbowRuns(pd.DataFrame([run(parent), run(child, source=KRULL)]))).data
     tested = table["finding"].str.startswith("On Krull, its own frozen")
     assert list(table.loc[tested, "verdict"]) == [verdict]
     assert set(table.loc[~tested, "verdict"]) == {"undecidable"}
@@ -166,7 +168,7 @@ def test_a_finding_of_the_paper_follows_its_intervals(parent, child, verdict):
 def test_only_several_seeds_make_a_verdict_more_than_descriptive():
     scratch = [run(np.add(SCRATCH, seed), seed=seed) for seed in range(3)]
     children = [run(np.add(SCRATCH, 20 + seed), source=KRULL, seed=seed) for seed in range(3)]
-    assert set(paper_table(Lineage(pd.DataFrame(scratch + children))).data["verdict"]) == {
+    assert set(paper_table(RainbowRuns(pd.DataFrame(scratch + children))).data["verdict"]) == {
         "seen",
         "undecidable",
     }
