@@ -128,7 +128,9 @@ class Subject:
         properties, probes = {}, list[Values]()
         with sampled(sampling) as transitions:
             for adapter in self.adapters(fine_tune=False):
-                agent = adapted(self.agent, str(adapter.layer), self.change(adapter))
+                layer = str(adapter.layer)
+                as_run = replace(self.agent, network=self.agent.network.for_runs(layer, frozen=True))
+                agent = adapted(as_run, layer, self.change(adapter))
                 found = next(read_encoder(Source("", agent)).represent(transitions))
                 sample = Sample.of(found)
                 properties[adapter] = compute_metrics(sample, metrics)[0]
