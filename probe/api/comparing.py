@@ -1,5 +1,6 @@
 """`probe.compare`."""
 
+import math
 import time
 from dataclasses import replace
 from typing import Any
@@ -59,6 +60,7 @@ def compare(
     *,
     against: str | None = None,
     minutes: float = COMPARING_MINUTES,
+    rounds: int | None = None,
     tolerance: float | None = None,
     by: str | None = None,
     layer: Names | None = None,
@@ -80,6 +82,7 @@ def compare(
         against: A row's name, or in the thesis's maze a published spec. The runs then go to measuring each
             other row's difference from it, and not to finding the best.
         minutes: No round starts that would end later than this. The first always runs.
+        rounds: A limit on the rounds in place of `minutes`, which gives the same result at any speed.
         tolerance: The difference in score that is too small to matter.
         by: "encoder" or "spec". By default, specs are ranked if there are several and one of them has seeds.
         test: One or several tasks on which each head is played after learning, or "shifts".
@@ -104,7 +107,13 @@ def compare(
     envs: list[str | None] = [*arguments.env_ids(env)] or [None]
     if offline:
         asked = {name: shared.get(name) for name in _OF_RUNS} | {"layouts": options.layouts is not None}
-        asked |= {"against": against, "tolerance": tolerance, "by": by, "fine_tune": fine_tune}
+        asked |= {
+            "against": against,
+            "tolerance": tolerance,
+            "by": by,
+            "fine_tune": fine_tune,
+            "rounds": rounds,
+        }
         refuse_unused("is for real runs, and does not go with `offline`", **asked, baselines=baselines)
         if len(envs) > 1 or len(adapters) > 1:
             raise ProbeError("An offline ranking takes one environment, and one layer or all.")
@@ -120,14 +129,19 @@ def compare(
     baselines = None if baselines is None else arguments.listed(baselines)
     experiments = [for_racing(options.experiment(sources, one, adapters=adapters), baselines) for one in envs]
     by_spec = None if by is None else one_of("value of --by", by, ("encoder", "spec")) == "spec"
-    race = _checked(Race(experiments, by_spec, tolerance, against, seed))
+    race = _checked(
+        Race(experiments, by_spec, tolerance, against, seed, most_rounds=whole("rounds", rounds, 1))
+    )
     with arguments.folder_or_scratch(options.out) as folder:
         results = Results(folder)
-        ranking = run_race(race, results, options.jobs, options.device, started + 60 * minutes)
+        ranking = run_race(
+            race, results, options.jobs, options.device, math.inf if rounds else started + 60 * minutes
+        )
         task_count = max(len(one.tasks) for one in race.experiments)
         found = Verdict(ranking, against, list(race.wanted()), task_count).document()
         for row in found["ranking"]:
             arms = [arm for some in race.rows[row["name"]] for arm in some if arm.kind == ENCODER_KIND]
             row["warnings"] = list(dict.fromkeys(doubt for arm in arms for doubt in arm.doubts))
-        keep_answer(results, "rankings", found, asked_of(race.experiments, against=against, seed=seed))
+        asked = asked_of(race.experiments, against=against, seed=seed)
+        keep_answer(results, "rankings", found, asked, race.rounds if race.wanted() and not rounds else None)
         return Comparison(found)

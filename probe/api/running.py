@@ -119,9 +119,15 @@ def run_race(race: Race, results: Results, jobs: int | None, device: str, deadli
     return race.ranking
 
 
-def keep_answer(results: Results, kind: str, answer: Result, asked: Result) -> None:
-    """For the folder's page, among its `rankings`, `explanations` or `transfers`."""
-    kept, summary = answer | {"asked": asked, "command": COMMAND.get()}, summary_of(results.reread())
+def keep_answer(
+    results: Results, kind: str, answer: Result, asked: Result, rounds: int | None = None
+) -> None:
+    """For the folder's page, among its `rankings`, `explanations` or `transfers`.
+
+    If the clock stopped a race after so many `rounds`, the command that is kept stops there on any machine.
+    """
+    command = f"{COMMAND.get()} --rounds {rounds}" if COMMAND.get() and rounds else COMMAND.get()
+    kept, summary = answer | {"asked": asked, "command": command}, summary_of(results.reread())
     others = [one for one in summary.get(kind, ()) if one["asked"] != kept["asked"]]
     write_summary(results.folder, summary | {kind: [kept, *others][:_MOST_RANKINGS]})
 

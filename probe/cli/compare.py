@@ -37,6 +37,9 @@ def compare(
     minutes: Annotated[
         float, Option(metavar="M", help="Stop after about this long. Repeat the command to go on.")
     ] = constants.COMPARING_MINUTES,
+    rounds: Annotated[
+        int | None, Option(min=1, metavar="N", help="Stop after this many rounds, in place of --minutes.")
+    ] = None,
     tolerance: Annotated[
         float | None,
         Option(

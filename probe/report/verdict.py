@@ -12,7 +12,7 @@ from probe.constants import CLONE, RAINBOW, RANDOM_POLICY
 from probe.errors import ProbeError
 from probe.report import cloning
 from probe.stats import published_specs
-from probe.stats.race import LEVEL, MOST_TRIALS, RaceEstimate, difference_of_seeds
+from probe.stats.race import LEVEL, MOST_TRIALS, RaceEstimate, Standings, difference_of_seeds
 from probe.stats.ranking import Ranking
 from probe.store.text import counted, listed
 
@@ -26,6 +26,11 @@ def _some(names: Sequence[str]) -> str:
 
 def _baselines(names: list[str]) -> str:
     return f"the {'baseline' if len(names) == 1 else 'baselines'} {_some(names)}"
+
+
+def _saw_reward(runs: pd.DataFrame) -> pd.Series:
+    """For each run, whether it met one in learning or afterwards."""
+    return runs.reindex(columns=["score", "train_score", "rewarded_steps"]).fillna(0).any(axis="columns")
 
 
 def _fifths(runs: pd.DataFrame) -> pd.DataFrame:
@@ -120,7 +125,7 @@ class Verdict:
 
     def _what_it_takes(self, needed: dict[str, int]) -> str:
         ranking = self.ranking
-        if (ranking.rows[ranking.race.leader].runs["score"] != 0).mean() < _FEW_REWARDED:
+        if _saw_reward(ranking.rows[ranking.race.leader].runs).mean() < _FEW_REWARDED:
             return "Most runs never saw a reward, so raise --steps, or try an easier task."
         if not needed or needed.get("runs", 0) > MOST_TRIALS * len(ranking.envs):
             return "They are too close to tell apart in reasonable time. Raise --tolerance."
@@ -147,9 +152,9 @@ class Verdict:
         baselines = (name for name in standings.order if name not in (*self.ranking.encoders, leader))
         return [name for name in baselines if standings.difference(name, leader).interval()[0] > 0]
 
-    def _beats_chance(self, name: str) -> bool:
+    def _beats_chance(self, name: str, standings: Standings) -> bool:
         chance = (other for other, row in self.ranking.rows.items() if row.kind == RANDOM_POLICY)
-        return all(self.ranking.standings.difference(name, other).value > 0 for other in chance)
+        return all(standings.difference(name, other).value > 0 for other in chance)
 
     def _choice(self) -> tuple[str | None, str]:
         """The row to use, if that is known, and the sentence that says so."""
@@ -162,20 +167,29 @@ class Verdict:
                 f"{first} scores {standings.scores[first].value:.3g}. --baselines sets that beside others.",
             )
         if not ranking.telling.any():
-            rewarded = ranking.runs.reindex(columns=["score", "rewarded_steps"]).fillna(0).any(axis=None)
-            cause = "Every run scored the same" if rewarded else "No run ever saw a reward"
+            cause = (
+                "Every run scored the same" if _saw_reward(ranking.runs).any() else "No run ever saw a reward"
+            )
             return None, f"{cause}, so nothing is ranked. Try more --steps, or an easier task."
-        if not self._beats_chance(first):
+        if not self._beats_chance(first, standings):
+            if ranking.is_tested and any(
+                self._beats_chance(one, ranking.training) for one in ranking.encoders
+            ):
+                return None, (
+                    "On the tests, no encoder did better than random actions, although heads learned their "
+                    "training task. Train on a more varied task, such as more layouts, or try other encoders."
+                )
             return None, "No encoder did better than random actions. Try more --steps, or other encoders."
         others = [name for name in standings.order if name in race.candidates and name != leader]
         is_clear = all(standings.is_ahead(leader, name) for name in others)
+        leads = f"{leader} leads{' the encoders' * (standings.rank(leader) > 1)}"
         if ranking.first is None and not is_clear:
-            return None, f"{leader} leads, but not clearly. `probe compare` runs until that is decided."
+            return None, f"{leads}, but not clearly. `probe compare` runs until that is decided."
         if race.rivals:
             closest, gap = max(race.rivals.items(), key=lambda pair: pair[1].interval()[1])
             needed = self._needed(gap, race.tolerance + max(-gap.value, 0), [leader, closest])
             return None, (
-                f"It is undecided. {leader} leads, but {_some(list(race.rivals))} could be better by "
+                f"It is undecided. {leads}, but {_some(list(race.rivals))} could be better by "
                 f"more than {tolerance}. {self._what_it_takes(needed)}"
             )
         if leader not in ranking.encoders and is_clear:
@@ -186,7 +200,7 @@ class Verdict:
         if ahead:
             sentence = f"No encoder is as good as {_baselines(ahead)}. Of the encoders, use {leader}."
         close = [name for name in others if not standings.difference(leader, name).excludes_zero()]
-        if close := list(filter(self._beats_chance, close)):
+        if close := [name for name in close if self._beats_chance(name, standings)]:
             rest = f"{_some(close)} may be as good, but not better by more than the tolerance of {tolerance}."
             return leader, f"{sentence} On these runs, {rest}"
         return leader, f"{sentence} It is {'clearly ' if is_clear else ''}ahead of the others."

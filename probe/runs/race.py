@@ -76,6 +76,8 @@ class Race:
         against: The row that the others are set against. Without one, the race is for the best.
         seed: Another value gives fresh runs.
         rule: From a ranking, the trials that each row should have next, in place of the race's own rule.
+        most_rounds: It stops after so many, even if rows want more runs.
+        rounds: How many have ended.
         counts: By row, the trials that it has in the latest round.
         ranking: As of the last round that has ended.
     """
@@ -86,6 +88,8 @@ class Race:
     against: str | None = None
     seed: int = 0
     rule: Callable[[Ranking], dict[str, int]] | None = None
+    most_rounds: int | None = None
+    rounds: int = field(default=0, init=False)
     counts: dict[str, int] = field(default_factory=dict, init=False)
     ranking: Ranking | None = field(default=None, init=False)
     _trials: dict[tuple[str, int], list[list[Run]]] = field(default_factory=dict, init=False)
@@ -158,7 +162,7 @@ class Race:
 
     def next_round(self, results: Results) -> list[Run]:
         """Go through every round that `results` has whole. Returns what the first unfinished one lacks."""
-        while wanted := self.wanted():
+        while self.rounds != self.most_rounds and (wanted := self.wanted()):
             self.counts |= {name: self._in_whole_turns(count) for name, count in wanted.items()}
             if left := [run for run in self.runs if not results.ended(run)]:
                 return left
@@ -173,6 +177,7 @@ class Race:
                 sampled,
                 self.tolerance,
             )
+            self.rounds += 1
         return []
 
 

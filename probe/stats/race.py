@@ -213,6 +213,7 @@ class Standings:
         is_known, (seeds, seed_degrees) = degrees + repeats > 0, self._seeds
         is_own = np.isfinite(self._run_noise) & (counts == len(rows))
         from_trials = np.where(is_own, self._run_noise, own[0] + shared[0])
+        from_trials = np.where(from_trials < self._rounding**2, 0, from_trials)
         fields = values, np.where(is_known | self._is_spec, from_trials, np.nan), seeds
         combined = np.where(is_known & ~is_own, satterthwaite(own, shared), np.inf)
         combined = np.where(self._is_spec, np.minimum(combined, seed_degrees), combined)

@@ -1,5 +1,6 @@
 """`probe compare`. Most tests plant each run's curve, so that the right answer is known."""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from probe.runs.learners.heads import HeadLearner
 from probe.runs.learners.maze_transfer import MazeTransfer
 from probe.runs.race import spread_order
 from probe.runs.run import Outcome
+from probe.store.summary import read_summary
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
 FLAT = np.ones(10)
@@ -98,6 +100,14 @@ def test_a_repeated_command_goes_on_to_the_same_answer(plant, in_maze):
     assert "Repeat the command" in first["answer"]
     assert in_maze(*options).json == straight
     assert len(made) == straight["runs"]
+
+
+def test_the_kept_command_repeats_a_race_that_the_clock_stopped(plant, in_maze, probe):
+    plant(levels(a=0.8, b=0.79, c=0.3))
+    _, second = (in_maze("--tolerance", 0.02, "--minutes", 1e-9, "--json").json for _ in range(2))
+    _, *kept = shlex.split(read_summary(Path("analysis"))["rankings"][0]["command"])
+    assert probe(*kept, "--out", "elsewhere").json == second
+    assert probe(*kept, "--minutes", 100, "--out", "faster").json == second
 
 
 def test_a_race_that_is_stopped_within_a_round_resumes_to_the_same_answer(plant, in_maze):

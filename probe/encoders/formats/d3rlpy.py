@@ -116,7 +116,9 @@ def describe(
     blueprint = _blueprint(weights, example)
     if blueprint is None:
         if settings:
-            raise ProbeError(f"This d3rlpy agent, {settings['config']['type']}, is no chain. {USE_A_FACTORY}")
+            raise ProbeError(
+                f"The layers of a d3rlpy {settings['config']['type']} agent cannot be read. {USE_A_FACTORY}"
+            )
         return None
     actions = example.action_count if example else None
     if settings:

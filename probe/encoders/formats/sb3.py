@@ -193,7 +193,10 @@ def _own_extractor(weights: Weights, blueprint: Blueprint, conventions: Conventi
         inside = [name for name in weights.layers() if name in names and "features_extractor." in name]
         paths = wire({name: weights.shape(name) for name in inside}).paths if inside else [[]]
         if len(paths) > 1:
-            raise ProbeError(f"Its features extractor is the author's own, and is no chain. {USE_A_FACTORY}")
+            raise ProbeError(
+                f"Its features extractor is a custom one, whose weights do not show how its layers connect. "
+                f"{USE_A_FACTORY}"
+            )
         return paths[0] + [name for name in names if name not in inside]
 
     blueprint.trunk = ordered(blueprint.trunk)
