@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from importlib.metadata import version
 from typing import Any
 
 import pandas as pd
@@ -27,6 +28,7 @@ from probe.store.text import counted
 
 logger = logging.getLogger(__name__)
 _MOST_RANKINGS = 8  # that a folder keeps for its page
+_VISION_LIBRARIES = {"timm": "timm", "hf": "transformers"}  # by what a model's name begins with
 
 
 def schedule_of(runs: Iterable[Run], results: Results, jobs: int | None, device: str) -> Schedule:
@@ -132,10 +134,27 @@ def keep_answer(
     write_summary(results.folder, summary | {kind: [kept, *others][:_MOST_RANKINGS]})
 
 
+def _layouts_left_out(experiment: Experiment) -> dict[str, int]:
+    """Of each test, the most layouts that equal those of one training task."""
+    if not experiment.tests:
+        return {}
+    from probe.tasks.held_out import without_trained_layouts  # here, as the maze needs no Gymnasium
+
+    return {
+        name: max(without_trained_layouts(test, [task])[1] for task in experiment.tasks)
+        for name, test in experiment.tests.items()
+    }
+
+
 def asked_of(experiments: Sequence[Experiment], **further: object) -> Result:
     """What a stored answer is of, so that the page can place it and say how it was made."""
     runs = [next(iter(one.on(one.tasks[0], 0).runs(one.arms[:1]))) for one in experiments]
     arms = [arm for one in experiments for arm in one.fitted]
+    origins = {
+        source.origin.partition(":")[0]
+        for source in experiments[0].encoders
+        if isinstance(source.origin, str)
+    }
     return {
         "envs": [run.task.base.id for run in runs],
         "tasks": [[task.id for task in one.tasks] for one in experiments],
@@ -151,5 +170,7 @@ def asked_of(experiments: Sequence[Experiment], **further: object) -> Result:
             )
         ],
         "tests": list(experiments[0].tests),
+        "left_out": _layouts_left_out(experiments[0]),
+        "versions": {name: version(name) for mark, name in _VISION_LIBRARIES.items() if mark in origins},
         **further,
     }

@@ -9,6 +9,7 @@ import pandas as pd
 
 from probe.constants import MAZE
 from probe.report.figures import style
+from probe.report.figures.scores import score_label
 from probe.report.figures.style import Drawn, render_figures
 from probe.report.methods import length_of
 from probe.report.section import Section
@@ -23,19 +24,35 @@ Explanation = Mapping[str, Any]  # an entry of the command's `encoders`
 def _changes(explanation: Explanation) -> pd.DataFrame:
     """A row for each change, the largest gain first."""
     rows = [
-        {key: one[key] for key in ("change", "cause", "layer", "score")}
+        {key: one[key] for key in ("change", "score")}
         | spread_out("gain", Estimate(one["gain"], *(one["gain_interval"] or ())))
         | {"runs": one["runs"], "confirmed": "on fresh seeds" if one["confirmed"] else None}
+        | {key: one[key] for key in ("cause", "layer")}
         for one in sorted(explanation["changes"], key=lambda one: -one["gain"])
     ]
     return pd.DataFrame(rows)
 
 
-def gains(explanation: Explanation) -> Drawn | str:
+def _changes_table(explanation: Explanation) -> Table:
+    scores = {"as it is": explanation["score"], "as it is, on fresh seeds": explanation["fresh_score"]}
+    own = [
+        {"change": name, "score": score, "layer": explanation["layer"]}
+        for name, score in scores.items()
+        if score is not None
+    ]
+    changes = _changes(explanation)
+    data = pd.DataFrame(
+        [*own, *changes.to_dict("records")], columns=changes.columns if len(changes) else None
+    )
+    caption = "The score after each change, and its gain over the encoder as it is."
+    return Table("explain-changes", "Changes", caption, data, ("layer", "cause"))
+
+
+def gains(explanation: Explanation, label: str = "score") -> Drawn | str:
     changes = _changes(explanation)
     if changes.empty:
         return ""
-    figure, axes = style.row_plot(list(changes["change"]), "gain in score")
+    figure, axes = style.row_plot(list(changes["change"]), f"gain in {label}")
     places, look = range(len(changes)), style.look("relu")
     axes.axvline(0, color=style.INK, linewidth=0.8)
     axes.hlines(places, changes["gain_low"], changes["gain_high"], color=look["color"])
@@ -43,7 +60,9 @@ def gains(explanation: Explanation) -> Drawn | str:
     return Drawn(figure, "What each change gains over the encoder as it is, with its 95% interval.")
 
 
-def score_by_depth(explanation: Explanation, limits: tuple[float, float] = (-np.inf, np.inf)) -> Drawn | str:
+def score_by_depth(
+    explanation: Explanation, label: str = "score", limits: tuple[float, float] = (-np.inf, np.inf)
+) -> Drawn | str:
     """The encoder's score, plus what a cut at each earlier layer gains, within the `limits` of a score."""
     cuts = {one["layer"]: one for one in explanation["changes"] if one["cause"] == "layer"}
     layers = [layer for layer in explanation["layers"] if layer in cuts]
@@ -52,12 +71,13 @@ def score_by_depth(explanation: Explanation, limits: tuple[float, float] = (-np.
     found = [[cuts[layer]["gain"], *(cuts[layer]["gain_interval"] or [np.nan] * 2)] for layer in layers]
     scores = explanation["score"] + np.array([*found, [0, 0, 0]])
     scores = scores.clip(*limits)
-    figure = style.canvas(2.2, style.COLUMN)
+    labels = style.short_names([*layers, explanation["layer"]], 28)
+    figure = style.canvas(2.1 + 0.035 * max(map(len, labels)), style.COLUMN)
     axes, places, look = figure.subplots(), range(len(scores)), style.look("relu")
     axes.plot(places, scores[:, 0], **look)
     axes.vlines(places, scores[:, 1], scores[:, 2], color=look["color"], linewidth=0.9)
-    axes.set_xticks(places, style.short_names([*layers, explanation["layer"]], 14), rotation=30, ha="right")
-    axes.set(xlabel="layer, from input to output", ylabel="score")
+    axes.set_xticks(places, labels, rotation=40, ha="right")
+    axes.set(xlabel="layer, from input to output", ylabel=label)
     return Drawn(
         figure, "The score with a cut at each layer. A bar is the interval of its gain over the last."
     )
@@ -81,11 +101,11 @@ def gains_section(explanation: Explanation, runs: pd.DataFrame) -> Section:
     if explanation.get("command"):
         scope += f" It was found by `{explanation['command']}`."
     notes = [*explanation["notes"].values(), *explanation.get("warnings", ())]
+    label = score_label(runs, bool(explanation["asked"].get("tests")))
     figures: dict[str, tuple[str, Callable[[Explanation], Drawn | str]]] = {
-        "explain-gains": ("Gains", gains),
-        "explain-depth": ("Score by depth", partial(score_by_depth, limits=limits)),
+        "explain-gains": ("Gains", partial(gains, label=label)),
+        "explain-depth": ("Score by depth", partial(score_by_depth, label=label, limits=limits)),
     }
-    caption = "The score after each change, and its gain over the encoder as it is."
     return Section(
         "explain",
         f"Why does {explanation['name']} score as it does in {where}?",
@@ -93,6 +113,6 @@ def gains_section(explanation: Explanation, runs: pd.DataFrame) -> Section:
         cautions=[note for note in notes if note != explanation["answer"]],
         scope=scope,
         figures=render_figures(explanation, figures),
-        tables=[Table("explain-changes", "Changes", caption, _changes(explanation))],
+        tables=[_changes_table(explanation)],
         shown=[*figures, "explain-changes"],
     )

@@ -1,6 +1,7 @@
 """A paragraph for a paper, on how a ranking was made."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -18,9 +19,11 @@ from probe.constants import (
     SCRATCH,
     UNTRAINED,
 )
+from probe.report.cloning import _AGREEMENT
 from probe.report.wording import place_of
 from probe.stats.ranking import Ranking
 from probe.store.text import counted, listed
+from probe.tasks.names import split_shift
 
 _BASELINES = {
     UNTRAINED: "the same network with its weights drawn anew and frozen",
@@ -29,6 +32,7 @@ _BASELINES = {
     SCRATCH: "the same network learning from new weights",
 }
 _MOST_NAMED = 12
+EPISODES = 32  # that a head plays once it has learned
 
 Settings = Mapping[str, Any]
 
@@ -71,9 +75,26 @@ def _learner(runs: pd.DataFrame, settings: Settings) -> str:
             + " Each goal counts at the step size that did best on it."
             * int(is_swept)
         )
-    told = ", ".join(f"{name}={value}" for name, value in settings.items())
+    told = ", ".join(f"{name}={value}" for name, value in settings.items() if value != "")
     name = {CLONE: "behaviour cloning", RAINBOW: "Rainbow"}.get(run["learner"], run["learner"].upper())
-    return f"In {place_of([run['env']])} the learner was {name}" + (f", with {told}." if told else ".")
+    sentence = f"In {place_of([run['env']])} the learner was {name}" + (f", with {told}." if told else ".")
+    if run["learner"] == CLONE and len(demos := runs["demos"].dropna()):
+        counts = [f"{float(count):.0f}" for count in str(demos.iloc[0]).split()]
+        sentence += (
+            f" A head learned from four fifths of {listed(counts, _MOST_NAMED, 'or')} demonstrations, "
+            "and a fifth of all demonstrations were held out to decide when it stopped."
+        )
+    return sentence
+
+
+def _tests(tests: Sequence[str], trained: Sequence[str], left_out: Mapping[str, int]) -> Iterator[str]:
+    yield f"Each head was then tested on {place_of(tests)}."
+    if any(left_out.values()):
+        most = "up to " * (len(trained) > 1)
+        counts = [f"{most}{count} of {place_of([test])}" for test, count in left_out.items() if count]
+        yield f"Test layouts that equal a training layout were left out: {listed(counts, _MOST_NAMED)}."
+    elif not left_out and any("@" in test and split_shift(test)[0] not in trained for test in tests):
+        yield "Any test layout that equals a training layout was left out."
 
 
 def methods_paragraph(
@@ -91,8 +112,10 @@ def methods_paragraph(
     tasks = own.drop_duplicates(["name", *(["row", "col"] if ranking.in_maze else ["task"])])[
         "name"
     ].value_counts()
-    where = "a maze" if ranking.in_maze else place_of(ranking.envs)
+    asked, trained = document.get("asked") or document.get("transfer", {}), list(own["task"].unique())
+    where = place_of(trained)
     if ranking.in_maze or tasks.max() > len(ranking.envs):
+        where = "a maze" if ranking.in_maze else place_of(ranking.envs)
         where = f"{_span(tasks, 'goals' if ranking.in_maze else 'tasks')} of {where}"
     states = [word for word in (FROZEN, FINE_TUNED) if own["adapter"].str.contains(word).any()] or [FROZEN]
     sentences = [
@@ -112,8 +135,17 @@ def methods_paragraph(
             f"The {'baselines were' if len(baselines) > 1 else 'baseline was'} {listed(baselines)}."
         )
     if tests := list(document["ranking"][0].get("tests", ())):
-        sentences.append(f"Each head was then tested on {place_of(tests)}.")
-    sentences.append(document["meaning"])
+        sentences += _tests(tests, trained, asked.get("left_out", {}))
+    if re.search(r"@\d", " ".join([where, *tests])):
+        sentences.append("The numbers after @ are the seeds of the layouts.")
+    # The terminal's advice has no place in a paper, whose readers do not know "the thesis".
+    meaning = document["meaning"].replace(f" {_AGREEMENT}", "")
+    sentences.append(meaning.replace("in the thesis", "in Miahi (2022)"))
+    if tests or "return" in set(own.get("scored_by", ())):
+        sentences.append(
+            f"A return after learning is the mean of {EPISODES} episodes, "
+            "or the exact expectation where a task's states can be listed."
+        )
     if rows["score_interval"].notna().any():
         over = "runs and training seeds" if document["unit"] == "spec" else "runs"
         sentences.append(
@@ -122,7 +154,7 @@ def methods_paragraph(
         )
     if failed := rows["failed"].sum():
         sentences.append(f"{counted(failed, 'runs')} failed, and counted as the lowest score.")
-    if versions:
+    if versions := {**versions, **asked.get("versions", {})}:
         sentences.append(f"We used {listed([' '.join(pair) for pair in versions.items()], _MOST_NAMED)}.")
     if document.get("command"):
         sentences.append(f"The command `{document['command']}` repeats the result.")

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,14 +19,16 @@ from probe.errors import unknown
 from probe.report.evidence import Evidence
 from probe.report.figures.style import FORMATS
 from probe.report.gains import gains_section
-from probe.report.latex import latex_paragraph, latex_table
+from probe.report.latex import latex_lines, latex_paragraph, latex_table
 from probe.report.measured import PropertyEvidence
 from probe.report.properties import properties_section, scores_section
 from probe.report.rainbow import rainbow_section
 from probe.report.rankings import explanations_of, ranking_section, rankings_of
 from probe.report.section import Section, plain_name
+from probe.report.wording import without_folders
 from probe.stats.selection import Choices, Selection
 from probe.store.atomic import prepare_folder, write_bytes
+from probe.store.provenance import digest
 from probe.store.results_reader import read_tables
 from probe.store.spreadsheet import csv_bytes
 from probe.store.text import counted, listed
@@ -79,20 +81,24 @@ def write_report(
         rankings.sort(key=lambda one: not (one.ranking.runs["protocol"] == protocol).any())  # if it is given
         settings = settings_of() if any(not one.ranking.in_maze for one in rankings) else {}
         stored, main, further = (list[Section]() for _ in range(3))
-        counts = Counter[str]()
+        led = {RAINBOW}  # the experiments whose next ranking goes to the page's end
 
-        def named(section: Section, run: pd.Series) -> Section:
-            """A second one of its kind and experiment gets a number."""
-            section.prefix = by_experiment[run["experiment"]]
-            counts[kind := section.stem(section.anchor)] += 1
-            section.suffix = f"-{counts[kind]}" * (counts[kind] > 1)
-            return replace(section, anchor=section.stem(section.anchor))
+        def named(section: Section, run: pd.Series, subject: object) -> Section:
+            mark = digest([section.anchor, subject]) if subject else ""
+            return replace(section, prefix=by_experiment[run["experiment"]], subject=mark)
 
         for ranked in rankings:
-            section = named(ranking_section(ranked, compare, tables.summary, settings), ranked.first_run)
-            is_main = not section.suffix and ranked.first_run["experiment"] != RAINBOW
-            (stored if "asked" in ranked.document else main if is_main else further).append(section)
-        stored += [named(gains_section(one, runs), runs.iloc[0]) for one, runs in explanations_of(tables)]
+            run, asked = ranked.first_run, ranked.document.get("asked")
+            # Among the others, that of a given `protocol` comes first, whatever an earlier report called it.
+            subject = asked or (not protocol and ranked.subject)
+            section = named(ranking_section(ranked, compare, tables.summary, settings), run, subject)
+            (stored if asked else further if run["experiment"] in led else main).append(section)
+            led.add(run["experiment"])
+        stored += [
+            named(gains_section(one, runs), runs.iloc[0], one["asked"])
+            for one, runs in explanations_of(tables)
+        ]
+        _number(stored[::-1] + main + further, _earlier_page(out))
         leading += stored + main
         for place, (selection, prefix) in enumerate(zip(selections, prefixes, strict=True)):
             evidence = Evidence(selection, compare)
@@ -111,6 +117,25 @@ def write_table_report(scored: PropertyEvidence, out: Path) -> Path:
     prepare_folder(out)
     with threadpool_limits(1):
         return _write_page(out, [scores_section(scored)], {})
+
+
+def _earlier_page(out: Path) -> str:
+    return (out / PAGE).read_text(encoding="utf-8", errors="replace") if (out / PAGE).is_file() else ""
+
+
+def _number(sections: Sequence[Section], earlier_page: str) -> None:
+    """Number those of one kind and prefix. Each keeps its earlier number, as a paper may use its files."""
+    found = re.findall(r'data-subject="(\w+)" data-suffix="-?(\d*)"', earlier_page)
+    earlier = {subject: int(number or 1) for subject, number in found}
+    taken = defaultdict[str, set[int]](set)
+    for section in sorted(sections, key=lambda one: one.subject not in earlier):
+        numbers = taken[section.stem(section.anchor)]
+        number = earlier.get(section.subject)
+        if not number or number in numbers:
+            number = max(numbers, default=0) + 1
+        numbers.add(number)
+        section.suffix = f"-{number}" * (number > 1)
+        section.anchor = section.stem(section.anchor)
 
 
 def _check_compared(compare: Sequence[str], specs: Iterable[str]) -> None:
@@ -135,6 +160,7 @@ def _write_page(
     _save_files(out, sections)
     text = _template().render(
         sections=sections,
+        folder=out.resolve().name,
         unfinished=[*summary.get("unfinished", []), *(one for some in sections for one in some.unfinished)],
         failed=summary.get("failed") or failed,  # a study's summary has the failures of its training too
         settings=_settings(summary),
@@ -153,7 +179,7 @@ def _prefixes(selections: Sequence[Selection]) -> list[str]:
         elif selection.experiment in (MAZE, None) and "" not in prefixes:
             prefix = ""
         else:
-            prefix = plain_name(selection.experiment or f"data-{selection.dataset}") + "-"
+            prefix = plain_name(without_folders(selection.experiment or f"data-{selection.dataset}")) + "-"
         if prefix in prefixes:
             prefix += f"{len(prefixes)}-"
         prefixes.append(prefix)
@@ -162,10 +188,7 @@ def _prefixes(selections: Sequence[Selection]) -> list[str]:
 
 def _save_files(out: Path, sections: Sequence[Section]) -> None:
     """Write the figures, tables and methods, and remove any others of an earlier report."""
-    stems = set()
-    if (out / PAGE).is_file():
-        text = (out / PAGE).read_text(encoding="utf-8", errors="replace")
-        stems |= set(re.findall(r'class="file">(figures|tables|text)/([a-z0-9-]+)\.', text))
+    stems = set(re.findall(r'class="file">(figures|tables|text)/([a-z0-9-]+)\.', _earlier_page(out)))
     files: dict[str, bytes] = {}
     for section in sections:
         for figure in section.figures:
@@ -197,6 +220,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     environment.filters["commands"] = _mark_commands
+    environment.filters["latex_lines"] = latex_lines
     environment.filters["plain"] = plain_name
     return environment.get_template("report.html")
 

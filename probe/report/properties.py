@@ -12,7 +12,7 @@ from probe.report.measured import PropertyEvidence
 from probe.report.property_findings import property_answer, property_findings
 from probe.report.section import Section
 from probe.report.tables import Table
-from probe.report.wording import number, place_of
+from probe.report.wording import number, place_of, without_folders
 from probe.stats.analysis import Analysis
 from probe.stats.models import compare_families
 from probe.stats.scoreboard import TARGETS, Scoreboard, step_size_choices
@@ -63,7 +63,8 @@ def properties_section(evidence: Evidence, draw: bool = True) -> Section | None:
     else:
         section = Section(name, f"How do the scores vary in {where}?", shown=list(SCORE_FIGURES))
         section.notes = ["To see which properties go with these scores, run `probe measure`."]
-    section.scope = f"{measured.scope} measured. " * bool(len(measured.table)) + selection.origin.sentence
+    section.scope = f"{measured.scope} measured. " * bool(len(measured.table))
+    section.scope += without_folders(selection.origin.sentence)
     _add_measured(section, measured, draw)
     if selection.experiment:
         section.figures += render_figures(evidence, MAZE_FIGURES if evidence.in_maze else SCORE_FIGURES)
@@ -80,7 +81,7 @@ def scores_section(measured: PropertyEvidence) -> Section:
     assert not isinstance(measured.analysis, str)
     cases = measured.analysis.cases
     section = Section("scores", f"Which properties go with {cases.target}?")
-    section.scope = f"{measured.scope}. {cases.origin.sentence}"
+    section.scope = f"{measured.scope}. {without_folders(cases.origin.sentence)}"
     _add_analysis(section, measured.analysis)
     if len(measured.over_training):
         section.findings += measure_findings(measured)

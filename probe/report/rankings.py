@@ -51,6 +51,12 @@ class Ranked:
     def first_run(self) -> pd.Series:
         return self.ranking.runs.iloc[0]
 
+    @property
+    def subject(self) -> list[object]:
+        """What its runs share, which stays the same as more come in."""
+        tests = sorted(self.first_run.get("tests") or ())
+        return [*map(str, self.first_run[_ALIKE]), tests]
+
 
 def _encoders(runs: pd.DataFrame) -> pd.DataFrame:
     return runs[~runs["kind"].isin(BASELINES)]
@@ -130,16 +136,16 @@ def _ways_to_score(runs: pd.DataFrame) -> Iterator[tuple[list[str], pd.DataFrame
         yield tests, runs[taken[keys].all(axis="columns") | failed]
 
 
-def _command_of(runs: pd.DataFrame, tests: Sequence[str], transfers: Sequence[Document]) -> str | None:
+def _transfer_of(runs: pd.DataFrame, tests: Sequence[str], transfers: Sequence[Document]) -> Document:
     """The `probe transfer` that makes all of these runs and no other, if there was one."""
     for one in transfers:
         has_tests = set(map(column_key, one["asked"]["tests"])) == set(map(column_key, tests))
         if has_tests and one["runs"] == len(runs) == len(_runs_asked_for(one["asked"], 0, runs)):
-            return one["command"]
-    return None
+            return {"command": one["command"], "transfer": one["asked"]}
+    return {}
 
 
-def _computed(runs: pd.DataFrame, n_ranks: int, command: str | None) -> Ranked:
+def _computed(runs: pd.DataFrame, n_ranks: int, transfer: Document) -> Ranked:
     bands = band_count(_encoders(runs), n_ranks) if runs["experiment"].iloc[0] == MAZE else 0
     ranking = Ranking(in_bands(runs, n_ranks, bands) if bands else runs)
     try:
@@ -148,7 +154,7 @@ def _computed(runs: pd.DataFrame, n_ranks: int, command: str | None) -> Ranked:
         return Ranked({"answer": str(error), "ranking": []}, ranking)
     if bands:
         document["meaning"] += f" Each encoder has its own draw, within {bands} bands of goals."
-    return Ranked(document | {"command": command}, ranking)
+    return Ranked({**document, **transfer}, ranking)
 
 
 def rankings_of(tables: TidyTables, protocols: Sequence[str]) -> list[Ranked]:
@@ -167,26 +173,32 @@ def rankings_of(tables: TidyTables, protocols: Sequence[str]) -> list[Ranked]:
         for tests, runs in _ways_to_score(alike):
             if not (shown[True] | (set() if tests else shown[False])).issuperset(_encoders(runs).index):
                 place = min(places.get(one, len(places)) for one in runs["protocol"].unique())
-                command = _command_of(runs, tests, tables.summary.get("transfers", ()))
-                others.append((place, _by_tests(runs, tests), command))
+                transfer = _transfer_of(runs, tests, tables.summary.get("transfers", ()))
+                others.append((place, _by_tests(runs, tests), transfer))
     others.sort(key=lambda one: one[0])
-    return stored + [_computed(runs, len(tables.goals), command) for _, runs, command in others]
+    return stored + [_computed(runs, len(tables.goals), transfer) for _, runs, transfer in others]
 
 
 def _specs_table(document: Document) -> Table:
     rows = []
     for row in document["ranking"]:
-        cells = {"spec": row["name"], "layer": row["layer"]}
-        for name, key in {"rank": "rank", "mean": "score", "train": "train_score", "gap": "gap"}.items():
+        cells = {"spec": row["name"]}
+        for name, key in {"mean": "score", "rank": "rank", "train": "train_score", "gap": "gap"}.items():
             if key in row:
                 cells |= spread_out(name, Estimate(row[key], *row.get(f"{key}_interval") or ()))
         cells |= {"encoders": len(row["encoders"]) if document["unit"] == "spec" else None}
-        cells |= {"runs": row["runs"], "failed": row["failed"] or None}
-        rows.append(cells | (row["by_env"] if len(row["by_env"]) > 1 else {}))
-    caption = "Each row's rank and mean score, with the ranges in which they could lie."
+        rows.append(cells | {"runs": row["runs"], "failed": row["failed"] or None, "layer": row["layer"]})
+    caption = "Each row's mean score and rank, with the ranges in which they could lie."
     if "gap" in rows[0]:
         caption += " The gap is the return on the training task less the score."
-    return Table("specs", "Ranking", caption, pd.DataFrame(rows))
+    return Table(
+        "specs", "Ranking", caption, pd.DataFrame(rows), ("layer", "encoders", "runs", "train", "failed")
+    )
+
+
+def _envs_table(rows: Sequence[Document]) -> Table:
+    data = pd.DataFrame([{"spec": row["name"], **row["by_env"]} for row in rows if len(row["by_env"]) > 1])
+    return Table("environments", "Scores by environment", "Each row's own score in each.", data)
 
 
 def _pairs(ranking: Ranking, compared: Sequence[str]) -> dict[str, list[tuple[str, str]]]:
@@ -279,21 +291,23 @@ def ranking_section(
     learner = f"a {run['setup']} head" if run["experiment"] == MAZE else run["learner"]
     size = f"{counted(document['runs'], 'runs')} of {length_of(run)}"
     section.scope = f"{size}, with {learner}. {document['meaning']}"
+    label = scores.score_label(ranking.runs, ranking.is_tested)
     section.figures = render_figures(
         ranking,
         {
-            "ranking": ("Scores", lambda _: scores.ranking(rows)),
+            "ranking": ("Scores", lambda _: scores.ranking(rows, label)),
             "generalisation": ("Training against test return", lambda _: scores.train_and_test(rows)),
             "by-shift": ("Return by the amount of shift", partial(scores.by_shift, rows=rows)),
             "transfer-curves": ("Learning curves", partial(scores.learning_curves, rows=rows)),
         },
     )
-    section.tables = [_specs_table(document)]
+    section.tables = [_specs_table(document), _envs_table(rows)]
     if run["experiment"] != RAINBOW:  # its children meet their Scratch in a section of their own
         _add_differences(section, ranked, compared)
     section.shown = [
         *(figure.slug for figure in section.figures),
         "specs",
+        "environments",
         *["differences"] * bool(compared or "differences" in document),
     ]
     section.methods = methods_paragraph(document, ranking, summary.get("versions", {}), settings)

@@ -14,6 +14,7 @@ class Section:
     Attributes:
         anchor, title: Its name in links, and its heading.
         prefix, suffix: What the files of its figures and tables begin and end with.
+        subject: What tells it from others of its kind, from one report to the next.
         answer: The sentences that stand first.
         findings: Further sentences.
         cautions: What may mislead.
@@ -28,6 +29,7 @@ class Section:
     title: str
     prefix: str = ""
     suffix: str = ""
+    subject: str = ""
     answer: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)

@@ -14,12 +14,17 @@ _BOUNDED = ("pearson", "spearman", "kendall", "r2", "gain_", "importance", "shar
 
 @dataclass(frozen=True)
 class Table:
-    """A data frame with its words. `slug` names its files."""
+    """A data frame with its words. `slug` names its files.
+
+    Attributes:
+        spare: Columns that LaTeX leaves out, in this order, rather than split the table.
+    """
 
     slug: str
     title: str
     caption: str
     data: pd.DataFrame
+    spare: tuple[str, ...] = ()
 
     @cached_property
     def columns(self) -> list[str]:

@@ -62,6 +62,11 @@ def why_apart(shown: Estimate, p_raw: float, p_corrected: float) -> str | None:
     return ONLY_ALONE if excludes_zero and not p_corrected < ALPHA else None
 
 
+def without_folders(text: str) -> str:
+    """A protocol or a sentence, in which each environment's file goes without its absolute folder."""
+    return re.sub(r"(\b[A-Z]:)?[/\\]([^:]*[/\\])?(?=[^/\\:]+\.py:)", "", text)
+
+
 def place_of(envs: Sequence[str]) -> str:
     """Environments as a sentence names them. One from a file goes without its folder."""
     return listed([re.sub(r"^.*[/\\](?=[^/\\]+\.py:)", "", env) for env in envs])

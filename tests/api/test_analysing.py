@@ -173,7 +173,7 @@ def test_one_page_has_a_section_for_each_thing_in_the_folder(probe, tmp_path, mo
     page = (folder / "report.html").read_text()
     expected = ["dqn-cartpole-v1-ranking", "ranking", "maze", "miahi", "dqn-cartpole-v1", "rainbow"]
     expected += ["rainbow-properties", "tyo-lipton", "data-b-npz", "games-ranking"]
-    assert re.findall('<section id="(.*)">', page) == expected
+    assert re.findall('<section id="(.*?)"', page) == expected
     assert "measurements on ../../&lt;b&gt;.npz" in page and "--data ../../" not in page
     assert pd.read_csv(folder / "tables/dqn-cartpole-v1-specs.csv")["mean"].tolist() == [150, -100]
     assert {"specs.csv", "games-children.csv", "data-b-npz-representations.csv"} < {

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from importlib.metadata import version
 
 import gymnasium
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from encoders.references import FRAMES, VECTORS, assert_close, load, outputs
 from PIL import Image
 
-from probe import ProbeError, transfer
+from probe import ProbeError, report, transfer
 from probe.encoders.formats import LoadOptions, vision
 from probe.encoders.formats.vision_libraries import import_torchvision
 from probe.encoders.sources import Source
@@ -217,3 +218,10 @@ def test_cloning_takes_a_grid_by_default_and_says_how_it_ran():
     ranking = transfer(f"timm:{RESNET}", learner="clone", data=data, steps=10).ranking()
     assert [(row["name"], row["layer"]) for row in ranking["ranking"]] == [(RESNET, "stage3")]
     assert "112 × 112" in ranking["meaning"]
+
+
+def test_the_methods_give_the_version_of_the_models_library(tmp_path):
+    data = {"observations": SCREENS.repeat(2, 0), "actions": np.arange(6) % 2, "episodes": np.arange(6) // 2}
+    transfer(f"timm:{RESNET}", learner="clone", data=data, steps=10, out=tmp_path)
+    page = report(tmp_path).read_text(encoding="utf-8")
+    assert f"timm {version('timm')}" in page and "transformers" not in page

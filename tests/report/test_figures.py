@@ -15,7 +15,7 @@ from stats.runs import runs, selected, tables
 
 from probe.papers import miahi
 from probe.report.evidence import Evidence
-from probe.report.figures.scores import learning_curves, ranking
+from probe.report.figures.scores import learning_curves, ranking, score_label, train_and_test
 from probe.report.figures.style import RC, colour, short_names
 from probe.report.properties import MAZE_FIGURES, PROPERTY_FIGURES
 from probe.report.verdict import Verdict
@@ -158,11 +158,31 @@ def test_the_map_keeps_one_agents_further_goals_out_of_the_means(results, scores
     assert painted == {"relu-none": 4, "relu-l-none": 4, NAME: 4, f"{first} alone": 5}
 
 
-def test_rows_whose_names_differ_in_the_middle_get_different_labels():
+def test_rows_whose_names_are_long_get_whole_labels():
     names = [f"untrained (like {algo}-breakout)" for algo in ("dqn", "ppo")]
     rows = [{"name": name, "kind": "untrained", "score": 1, "score_interval": None} for name in names]
     first, second = (one.get_text() for one in ranking(rows).figure.axes[0].get_yticklabels())
-    assert "dqn" in first and "ppo" in second and len(first) <= 22
+    assert (first, second) == ("untrained\n(like dqn-breakout)", "untrained\n(like ppo-breakout)")
+
+
+def test_the_generalisation_figure_has_every_baseline():
+    kinds = {"a": "representation", "untrained (like b)": "untrained", "untrained (like a)": "untrained"}
+    rows = [{"name": name, "kind": kind, "score": 1, "train_score": 2} for name, kind in kinds.items()]
+    assert [one.get_text() for one in train_and_test(rows).figure.axes[0].get_yticklabels()] == list(kinds)
+
+
+@pytest.mark.parametrize(
+    ("learner", "scored_by", "is_tested", "label"),
+    [
+        ("dqn", None, False, "return while learning"),
+        ("dqn", None, True, "test return"),
+        ("clone", "likelihood", False, "held-out log-likelihood"),
+        ("clone", "return", False, "return of the clone"),
+    ],
+)
+def test_an_axis_says_what_the_score_is(learner, scored_by, is_tested, label):
+    made = pd.DataFrame([{"experiment": "e", "env": "e", "learner": learner, "scored_by": scored_by}])
+    assert score_label(made, is_tested) == label
 
 
 @given(st.sets(st.text("ab", min_size=10, max_size=16), max_size=8))

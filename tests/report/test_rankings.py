@@ -151,7 +151,9 @@ def test_the_score_by_depth_goes_in_the_order_of_the_layers():
 def test_an_explanation_shows_its_gains_and_adds_no_ranking_of_its_runs(probe):
     (found,) = probe("explain", save_network("net.pt", 0), *FIRST_ROUND, "--json").json["encoders"]
     assert found["answer"] in page_text(probe) and not list(Path("analysis/tables").glob("*specs.csv"))
-    shown = table("explain-changes").set_index("change")[["gain", "gain_low", "gain_high"]]
+    shown = table("explain-changes").set_index("change")
+    assert shown.index[0] == "as it is" and shown["score"].iloc[0] == found["score"]
+    shown = shown[["gain", "gain_low", "gain_high"]].dropna()
     assert shown.T.to_dict("list") == {
         one["change"]: [one["gain"], *one["gain_interval"]] for one in found["changes"]
     }

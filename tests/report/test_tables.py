@@ -49,6 +49,15 @@ def test_names_stay_text_in_latex(name, escaped):
     assert f"\n{escaped} & 1 \\\\\n" in latex_table(table_of(spec=[name], seeds=[1]))
 
 
+def test_a_long_name_breaks_only_between_its_parts():
+    text = latex_paragraph("mlp_extractor.policy_net.0.weights and learning_starts=500, step_size=0.0003")
+    assert text.replace("\\_", "_").split(r"\allowbreak{}") == [
+        r"{\sloppy\hyphenpenalty=10000 mlp_extractor.",
+        "policy_net.0.",
+        "weights and learning_starts=500, step_size=0.0003\\par}\n",
+    ]
+
+
 def test_numbers_keep_three_digits():
     values = [0, 0.01234, 9.996, 99.96, 1234.5, 2e-9, nan]
     assert list(map(number, values)) == ["0", "0.0123", "10.0", "100", "1,234", "2.00e-09", "–"]

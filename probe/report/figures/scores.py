@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from probe.constants import BASELINES, CLONE, SCRATCH
+from probe.constants import BASELINES, CLONE, MAZE, RAINBOW, SCRATCH
 from probe.report.evidence import Evidence
 from probe.report.figures import style
 from probe.report.figures.style import BASELINE_LINES, INK, MOST_PANELS, SCORE, Drawn
@@ -22,10 +22,21 @@ NO_RUNS = "There are no transfer scores to compare. Run `probe transfer --goals 
 MOST_ROWS = 50
 _MOST_RANKED, _MOST_CURVES, _MOST_POINTS = 16, 5, 35
 _BASELINE_MARK: dict[str, Any] = {"color": "#777777", "marker": "D", "markerfacecolor": "white"}
+_HELD_OUT = {"likelihood": "held-out log-likelihood", "error": "−held-out squared error"}
 _LINES = [("-", "o"), ((0, (4, 1)), "s"), ((0, (1, 1)), "^"), ((0, (4, 1, 1, 1)), "D")]
 
 
 Rows = Sequence[Mapping[str, Any]]  # of a ranking, as `--json` gives them
+
+
+def score_label(runs: pd.DataFrame, is_tested: bool = False) -> str:
+    """What the score of these runs is, in few enough words for an axis."""
+    if runs["experiment"].iloc[0] in (MAZE, RAINBOW):
+        return SCORE
+    label = "return while learning"
+    if runs["learner"].iloc[0] == CLONE:
+        label = _HELD_OUT.get(next(iter(runs["scored_by"].dropna()), ""), "return of the clone")
+    return "scaled " * (runs["env"].nunique() > 1) + ("test return" if is_tested else label)
 
 
 def _best(rows: Rows, most: int) -> tuple[Rows, str]:
@@ -39,13 +50,17 @@ def _best(rows: Rows, most: int) -> tuple[Rows, str]:
     )
 
 
-def ranking(rows: Rows) -> Drawn | str:
+def _ranked(rows: Rows) -> tuple[Rows, str]:
+    return (rows, "") if len(rows) <= _MOST_RANKED + 4 else _best(rows, _MOST_RANKED)
+
+
+def ranking(rows: Rows, label: str = "score") -> Drawn | str:
     """Each row's score, with its interval."""
     rows = [row for row in rows if row["score"] is not None]
     if not rows:
         return "No row has a score."
-    rows, remark = (rows, "") if len(rows) <= _MOST_RANKED + 4 else _best(rows, _MOST_RANKED)
-    figure, axes = style.row_plot([row["name"] for row in rows], "score")
+    rows, remark = _ranked(rows)
+    figure, axes = style.row_plot([row["name"] for row in rows], label)
     for place, row in enumerate(rows):
         marks = _BASELINE_MARK if row["kind"] in BASELINES else style.look("relu")
         axes.plot(row["score_interval"] or [np.nan] * 2, [place, place], color=marks["color"])
@@ -62,7 +77,7 @@ def train_and_test(rows: Rows) -> Drawn | str:
     """Each row's return on its training task, joined to that on its tests."""
     if "train_score" not in rows[0]:
         return ""
-    rows, remark = _best(rows, _MOST_RANKED)
+    rows, remark = _ranked(rows)
     figure, axes = style.row_plot([row["name"] for row in rows], "return after learning", 0.95)
     places = range(len(rows))
     trained, tested = ([row[key] for row in rows] for key in ("train_score", "score"))
@@ -90,7 +105,7 @@ def _draw_bands(axes: Axes, ranking: Ranking, rows: Rows, points: pd.DataFrame) 
         axes.plot(points.columns, curve[:, 0], **line)
         axes.fill_between(points.columns, *curve[:, 1:].T, color=line["color"], alpha=0.15, linewidth=0)
         lines[row["kind"] if row["kind"] in BASELINES else name] = line
-    return style.keys(lines, style.LONGEST_NAME - 3)
+    return style.keys(lines, 2 * style.LONGEST_NAME - 4)
 
 
 def _about_bands(rows: Rows) -> str:
@@ -135,7 +150,7 @@ def learning_curves(ranking: Ranking, rows: Rows) -> Drawn | str:
         [np.array(one.split() if isinstance(one, str) else one, float) for one in curves], curves.index
     )
     points.columns = np.linspace(0, runs["steps"].iloc[0], points.shape[1] + 1)[1:]
-    figure = style.canvas(2.3 + 0.09 * len(rows), style.COLUMN)
+    figure = style.canvas(2.2 + 0.13 * len(rows), style.COLUMN)
     axes = figure.subplots()
     style.add_legend(figure, _draw_bands(axes, ranking, rows, points.reindex(runs.index)))
     style.steps_axis(axes, "steps")
@@ -223,7 +238,7 @@ def spread_by_spec(evidence: Evidence) -> Drawn | str:
     if len(rows) > MOST_ROWS:
         rows = pd.concat([rows.head(MOST_ROWS // 2), rows.tail(MOST_ROWS // 2)])
         caption += f" Only the best and the worst {MOST_ROWS // 2} specs are shown."
-    figure, axes = style.row_plot(list(rows.index), SCORE, 1)
+    figure, axes = style.row_plot(list(rows.index), score_label(evidence.board.runs), 1)
     drawn = axes.boxplot(
         [by_spec.get_group(spec)["score"] for spec in rows.index],
         positions=range(len(rows)),

@@ -1,6 +1,8 @@
 """What every figure shares: sizes, colours, legends, and the way to its files."""
 
 import io
+import re
+import textwrap
 import warnings
 import zlib
 from collections import Counter
@@ -184,20 +186,28 @@ def scatter(axes: Axes, x: np.ndarray, y: np.ndarray, activations: np.ndarray, s
         )
 
 
-def label_rows(axes: Axes, names: Sequence[str], most: int = 32) -> None:
+def label_rows(axes: Axes, names: Sequence[str], labels: Sequence[str] = ()) -> None:
     """Name the rows of a horizontal plot, from the top."""
-    axes.set_yticks(range(len(names)), short_names(names, most))
+    axes.set_yticks(range(len(names)), labels or short_names(names))
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x", color="#e6e6e6")
     axes.set_axisbelow(True)
 
 
+def _wrapped(label: str) -> str:
+    """A long one takes further lines, with any layer or remark in brackets on its own."""
+    parts = re.split(r" (?=\()|(?<=:)", label, maxsplit=1) if len(label) > LONGEST_NAME else [label]
+    return "\n".join(textwrap.fill(part, LONGEST_NAME + 4) for part in parts)
+
+
 def row_plot(names: Sequence[str], xlabel: str, margin: float = 0.7) -> tuple[Figure, Axes]:
     """A figure for one column, whose rows are at 0, 1, ... from the top."""
-    figure = canvas(0.19 * len(names) + margin, COLUMN)
+    labels = list(map(_wrapped, short_names(names, 2 * LONGEST_NAME)))
+    breaks = max((label.count("\n") for label in labels), default=0)
+    figure = canvas((0.19 + 0.11 * breaks) * len(names) + margin, COLUMN)
     axes = figure.subplots()
-    label_rows(axes, names, LONGEST_NAME)
+    label_rows(axes, names, labels)
     axes.set_xlabel(xlabel)
     axes.locator_params(axis="x", nbins=4)
     return figure, axes
