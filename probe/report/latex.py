@@ -157,5 +157,5 @@ def latex_lines(section: Section, folder: str) -> list[str]:
     for table in (one for one in section.tables if one.data.size and one.slug in section.shown):
         line = rf"\input{{{folder}/tables/{section.stem(table.slug)}}}"
         is_whole = latex_table(table).count(r"\toprule") == 1  # a float cannot go on to the next page
-        lines.append(rf"\begin{{table*}} {line} \end{{table*}}" if is_whole else line)
+        lines.append(rf"\begin{{table*}} {line} \end{{table*}}" if is_whole else rf"\clearpage {line}")
     return lines

@@ -165,6 +165,15 @@ def test_rows_whose_names_are_long_get_whole_labels():
     assert (first, second) == ("untrained\n(like dqn-breakout)", "untrained\n(like ppo-breakout)")
 
 
+def test_a_ranking_of_very_long_names_fits_the_height_of_a_page():
+    names = [f"rainbow-riverraid-s{n}-to-krull-k3-fine-tuned (fine-tuned)" for n in range(20)]
+    figure = ranking(
+        [{"name": name, "kind": "raw", "score": 1, "score_interval": None} for name in names]
+    ).figure
+    assert figure.get_figheight() < 7.5
+    assert {one.get_text().count("\n") for one in figure.axes[0].get_yticklabels()} == {1}
+
+
 def test_the_generalisation_figure_has_every_baseline():
     kinds = {"a": "representation", "untrained (like b)": "untrained", "untrained (like a)": "untrained"}
     rows = [{"name": name, "kind": kind, "score": 1, "train_score": 2} for name, kind in kinds.items()]

@@ -2,7 +2,6 @@
 
 import io
 import re
-import textwrap
 import warnings
 import zlib
 from collections import Counter
@@ -29,6 +28,7 @@ Shown = TypeVar("Shown")
 SCORE = "transfer score"
 INK = "#222222"
 MOST_PANELS, LONGEST_NAME = 24, 22
+_MOST_WRAPPED = 20  # rows of two lines that fit a page
 LOG_INTERFERENCE = "log₁₀ interference"
 
 RC: Any = {
@@ -196,16 +196,19 @@ def label_rows(axes: Axes, names: Sequence[str], labels: Sequence[str] = ()) -> 
 
 
 def _wrapped(label: str) -> str:
-    """A long one takes further lines, with any layer or remark in brackets on its own."""
-    parts = re.split(r" (?=\()|(?<=:)", label, maxsplit=1) if len(label) > LONGEST_NAME else [label]
-    return "\n".join(textwrap.fill(part, LONGEST_NAME + 4) for part in parts)
+    """A long one takes two lines, which part at the best place that lets both fit."""
+    for mark in (r" (?=\()", ":", "[-_./ ]", ".") if len(label) > LONGEST_NAME else ():
+        for cut in (found.end() for found in re.finditer(mark, label)):
+            if max(cut, len(label) - cut) <= LONGEST_NAME + 4:
+                return f"{label[:cut].rstrip()}\n{label[cut:]}".rstrip()
+    return label
 
 
 def row_plot(names: Sequence[str], xlabel: str, margin: float = 0.7) -> tuple[Figure, Axes]:
     """A figure for one column, whose rows are at 0, 1, ... from the top."""
-    labels = list(map(_wrapped, short_names(names, 2 * LONGEST_NAME)))
-    breaks = max((label.count("\n") for label in labels), default=0)
-    figure = canvas((0.19 + 0.11 * breaks) * len(names) + margin, COLUMN)
+    lines = 2 if len(names) <= _MOST_WRAPPED else 1
+    labels = list(map(_wrapped, short_names(names, lines * LONGEST_NAME)))
+    figure = canvas((0.3 if "\n" in "".join(labels) else 0.19) * len(names) + margin, COLUMN)
     axes = figure.subplots()
     label_rows(axes, names, labels)
     axes.set_xlabel(xlabel)
