@@ -21,6 +21,7 @@ COMPARING_STEPS = 40_000  # outside the maze
 LAYOUT_SET_STEPS = 200_000  # for DQN on a table of several MiniGrid layouts
 COMPARING_SAC_STEPS = 10_000
 CLONING_UPDATES = 10_000  # at most
+PLAYED_EPISODES = 32  # by a head that has learned
 COMPARING_MINUTES = 5
 OFFLINE_TRANSITIONS = 5000
 VISION_TRANSITIONS = 750  # in an offline ranking with a pretrained vision model

@@ -130,7 +130,8 @@ def keep_answer(
     """
     command = f"{COMMAND.get()} --rounds {rounds}" if COMMAND.get() and rounds else COMMAND.get()
     kept, summary = answer | {"asked": asked, "command": command}, summary_of(results.reread())
-    others = [one for one in summary.get(kind, ()) if one["asked"] != kept["asked"]]
+    no_part = {"versions": None, "left_out": None}  # of the question
+    others = [one for one in summary.get(kind, ()) if one["asked"] | no_part != asked | no_part]
     write_summary(results.folder, summary | {kind: [kept, *others][:_MOST_RANKINGS]})
 
 

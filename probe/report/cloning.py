@@ -37,9 +37,13 @@ def meaning(runs: pd.DataFrame, usual: list[str]) -> list[str]:
     """From the `usual` sentences on what a score is."""
     sentences = [usual[0].replace("while learning", "of the cloned policy"), *usual[1:]]
     if held_out := _HELD_OUT.get(_first(runs, "scored_by")):
-        sentences = [f"A score is {held_out}.", _AGREEMENT]
+        sentences = [f"A score is {held_out}."]
     if len(counts := str(_first(runs, "demos")).split()) > 1:
         sentences.insert(1, f"It is averaged over {listed(counts)} demonstrations.")
     if _first(runs, "demonstrator") is not None and runs["env"].nunique() == 1:
         sentences.append(f"The demonstrator's mean return is {runs['demonstrator'].mean():.3g}.")
     return sentences
+
+
+def cautions(runs: pd.DataFrame) -> dict[str, str]:
+    return {"held out": _AGREEMENT} if _first(runs, "scored_by") in _HELD_OUT else {}

@@ -13,13 +13,13 @@ from probe.constants import (
     FINE_TUNED,
     FROZEN,
     MAZE_LEARNER,
+    PLAYED_EPISODES,
     RAINBOW,
     RANDOM_POLICY,
     RAW,
     SCRATCH,
     UNTRAINED,
 )
-from probe.report.cloning import _AGREEMENT
 from probe.report.wording import place_of
 from probe.stats.ranking import Ranking
 from probe.store.text import counted, listed
@@ -32,7 +32,6 @@ _BASELINES = {
     SCRATCH: "the same network learning from new weights",
 }
 _MOST_NAMED = 12
-EPISODES = 32  # that a head plays once it has learned
 
 Settings = Mapping[str, Any]
 
@@ -138,12 +137,11 @@ def methods_paragraph(
         sentences += _tests(tests, trained, asked.get("left_out", {}))
     if re.search(r"@\d", " ".join([where, *tests])):
         sentences.append("The numbers after @ are the seeds of the layouts.")
-    # The terminal's advice has no place in a paper, whose readers do not know "the thesis".
-    meaning = document["meaning"].replace(f" {_AGREEMENT}", "")
-    sentences.append(meaning.replace("in the thesis", "in Miahi (2022)"))
+    # A paper's readers do not know "the thesis".
+    sentences.append(document["meaning"].replace("in the thesis", "in Miahi (2022)"))
     if tests or "return" in set(own.get("scored_by", ())):
         sentences.append(
-            f"A return after learning is the mean of {EPISODES} episodes, "
+            f"A return after learning is the mean of {PLAYED_EPISODES} episodes, "
             "or the exact expectation where a task's states can be listed."
         )
     if rows["score_interval"].notna().any():

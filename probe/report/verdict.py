@@ -274,6 +274,8 @@ class Verdict:
             yield from self._unlearned()
         elif ranking.first and not self._is_cloned:
             yield from self._curve_cautions()
+        if self._is_cloned:
+            yield from cloning.cautions(ranking.runs).items()
         if silent := [env for env, tells in zip(ranking.envs, ranking.telling, strict=True) if not tells]:
             yield (
                 "left out",

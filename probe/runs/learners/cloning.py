@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probe.constants import CLONE, CLONING_UPDATES, RANDOM_POLICY, RAW, UNTRAINED
+from probe.constants import CLONE, CLONING_UPDATES, PLAYED_EPISODES, RANDOM_POLICY, RAW, UNTRAINED
 from probe.encoders.adapter import Adapter
 from probe.encoders.encoder import Encoder, Representation
 from probe.encoders.sources import Source
@@ -215,7 +215,7 @@ class Cloning(Learner):
     def _seconds_per_run(self, run: Run, share_encoded: float, device: str) -> float:
         """From the time of a few frames. Its episodes are taken to be as long as the demonstrations."""
         from probe.training.cloning.envs import Recorded
-        from probe.training.heads.playing import EPISODES_PER_LANE, LANES
+        from probe.training.heads.playing import LANES
 
         arm, shown = arm_of(run), self.demonstrations
         if arm.kind == RANDOM_POLICY:
@@ -227,5 +227,5 @@ class Cloning(Learner):
             encode(frames)
             per_frame = (process_time() - start) / len(frames)
         tasks = 0 if isinstance(run.task, Recorded) else 1 + len(run.tests)
-        per_head = _HEAD_SECONDS + tasks * LANES * EPISODES_PER_LANE * shown.lengths.mean() * per_frame
+        per_head = _HEAD_SECONDS + tasks * PLAYED_EPISODES * shown.lengths.mean() * per_frame
         return float(share_encoded * len(shown.rows) * per_frame + len(self.counts) * per_head)

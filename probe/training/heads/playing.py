@@ -5,13 +5,15 @@ from functools import lru_cache
 
 import numpy as np
 
+from probe.constants import PLAYED_EPISODES
 from probe.networks.threads import one_thread
 from probe.tasks.task import LONGEST_EPISODE, Task, TaskTable
 from probe.training.heads.inputs import survey
 from probe.training.heads.policies import Policy
 from probe.training.heads.returns import BAD_REWARD, RunFailure
 
-LANES, EPISODES_PER_LANE = 8, 4
+LANES = 8
+EPISODES_PER_LANE = PLAYED_EPISODES // LANES
 _LEAST_CAP = 1000  # steps of an episode. A longer run allows an eighth of its own
 _ROWS_AT_ONCE = 32
 _NEGLIGIBLE = 1e-9  # the chance that an episode is still running
@@ -74,4 +76,4 @@ def _played(policy: Policy | None, task: Task, seed: int, longest: int) -> float
                     del lengths[lane]
                     if episodes[lane]:
                         seen[lane], lengths[lane] = envs[lane].reset(seed=episodes[lane].pop())[0], 0
-    return total / (LANES * EPISODES_PER_LANE)
+    return total / PLAYED_EPISODES
