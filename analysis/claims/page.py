@@ -111,7 +111,10 @@ def _verdict_table(checks: dict[int, Check]) -> str:
 def write_page(folder: Path, unfinished: list[str]) -> None:
     """Write results.md, and keep the verdicts in the summary, from where `probe report` takes them."""
     tables = read_tables(folder)
-    verdicts = [vars(one) | {"data": one.data.to_dict("records")} for one in verdict_tables(tables)]
+    verdicts = [
+        {"slug": one.slug, "title": one.title, "caption": one.caption, "data": one.data.to_dict("records")}
+        for one in verdict_tables(tables)
+    ]
     write_summary(folder, tables.summary | {"verdicts": verdicts})
     parts = [
         "# Results",

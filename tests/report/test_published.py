@@ -1,5 +1,6 @@
 """The published studies, the package's copies of them, and the docs that quote them agree."""
 
+import re
 import shutil
 
 import pandas as pd
@@ -12,6 +13,8 @@ from probe import report
 from probe.stats import published_specs
 from probe.stats.reference import REFERENCE
 
+NUMBER = re.compile(r"\d+\.\d+")
+
 
 def test_the_tables_alone_give_the_published_verdicts_and_the_docs_figures(tmp_path, monkeypatch):
     for path in [*CLAIMS.glob("*.csv"), CLAIMS / "summary.json"]:
@@ -20,7 +23,12 @@ def test_the_tables_alone_give_the_published_verdicts_and_the_docs_figures(tmp_p
     assert 'id="gaps"' not in page and "ran only under another protocol" in page
     monkeypatch.setattr(blocks, "CLAIMS", tmp_path)
     for page in PAGES:
-        assert page.read_text(encoding="utf-8") == filled(page), "Run `make docs-figures`."
+        text, wanted = page.read_text(encoding="utf-8"), filled(page)
+        assert NUMBER.split(text) == NUMBER.split(wanted), "Run `make docs-figures`."
+        shown, found = (list(map(float, NUMBER.findall(one))) for one in (text, wanted))
+        # Another release of scikit-learn grows another forest, which can move a last digit.
+        last_digit = 0.011 if "<!-- families -->" in text else 0
+        assert shown == pytest.approx(found, abs=last_digit), "Run `make docs-figures`."
 
 
 @pytest.mark.parametrize("study", ["thesis", "atari"])
