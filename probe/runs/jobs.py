@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing import resource_tracker
 from typing import NamedTuple
@@ -103,12 +104,13 @@ def _follow_parent(parent: int, log_level: int) -> None:
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Slurm's warning of the time limit
     # A worker that opens a large encoder has no leak. If it were replaced, the next would open it again.
     process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
-    started_by = os.getppid()
 
     def watch() -> None:
-        # POSIX gives an orphan a new parent at once. On Windows it keeps the old number.
-        while os.getppid() == started_by and psutil.pid_exists(parent):
-            time.sleep(0.1)
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            # A parent that was killed keeps its number until its own parent has waited for it.
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.1)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
