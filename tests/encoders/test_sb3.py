@@ -1,6 +1,7 @@
 """Against Stable-Baselines3 itself."""
 
 import os
+import re
 import runpy
 import warnings
 from collections import OrderedDict
@@ -19,10 +20,14 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
+import probe as api
 from probe import ProbeError
-from probe.encoders.formats import LoadOptions, load_agent, recorded_keys
+from probe.encoders.formats import LoadOptions, load_agent, loader, recorded_keys
 from probe.encoders.playing import env_example
 from probe.encoders.policies import Greedy
+from probe.encoders.repaired import Repaired
+from probe.networks.adapted import fit_change
+from probe.networks.inputs import Example
 from probe.tasks.wrappers import FrameStack, with_array_observations
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 40, 40, 3), np.uint8)
@@ -420,3 +425,37 @@ def test_an_assumption_that_overrides_what_the_file_says_is_warned_of(probe):
     command = ["measure", "ppo.zip", "--env", "CartPole-v1", "--transitions", 10, "--assume"]
     assert "its file says activation=tanh" in probe(*command, "activation=relu").err
     assert "its file says" not in probe(*command, "activation=tanh").err
+
+
+@pytest.mark.parametrize("algorithm", [PPO, DQN])
+@pytest.mark.parametrize("change", [None, "whitened", "with-raw"])
+def test_an_agent_on_a_loaded_encoder_is_told_how_to_be_read(probe, algorithm, change):
+    """Its pixels are scaled once, and its features are those of its own, fine-tuned, weights."""
+    pixels, env = np.random.default_rng(0).integers(0, 256, (32, 3, 6, 6), np.uint8), Pictures()
+    env.observation_space = spaces.Box(0, 255, pixels.shape[1:], np.uint8)
+    np.savez("data.npz", observations=pixels)
+    example, file = Example(pixels), Path("repaired.pt")
+    network = torch.nn.Sequential(
+        torch.nn.Flatten(), torch.nn.Linear(108, 8), torch.nn.ReLU(), torch.nn.Linear(8, 3)
+    )
+    torch.save(network.state_dict(), "own.pt")
+    agent = load_agent(Path("own.pt"), LoadOptions({"activation": "relu", "scale": 255}), example)
+    fitted = fit_change(change, agent, "1", pixels, is_sample=False)
+    Repaired.of(Path("own.pt"), None, agent, example, "1", fitted, loader(False)).save(file)
+
+    class Extractor:
+        def __new__(cls, space):
+            return api.load(file)
+
+    options = {"features_extractor_class": Extractor, "normalize_images": False}
+    model = algorithm("MlpPolicy", env, policy_kwargs=options)
+    extractor = getattr(model.policy, "q_net", model.policy).features_extractor
+    next(extractor.parameters()).mul_(2)
+    model.save("agent.zip")
+
+    refusal = " ".join(probe("measure", "agent.zip", "--data", "data.npz").err.split())
+    code, name, flags = re.search(r"`(import .*)` as (\S+), and add (.*)\.", refusal).groups()
+    Path(name).write_text(code.replace("FILE", str(file)))
+    _, factory, _, assumed = flags.split()
+    read = load_agent(Path("agent.zip"), LoadOptions(dict([assumed.split("=")]), model=factory), example)
+    assert_close(read.run(pixels)["output"], extractor(pixels))

@@ -38,6 +38,7 @@ from probe.networks.traced import FEATURES_KEY, Traced
 from probe.store.provenance import digest
 
 _EXTRACTOR = r"features_extractor\..+"
+_LOADED_BY_PROBE = r"features_extractor\.weights\.(.+\.affine\.|1\.centre)"  # a `Chain`, or a `Change`
 NAME = "Stable-Baselines3"
 _OFF_POLICY_NAMES = {"sac": "SAC", "tqc": "TQC", "crossq": "CrossQ", "td3": "TD3 or DDPG"}
 # BatchRenorm1d computes what BatchNorm1d does, once it is trained.
@@ -241,6 +242,13 @@ def describe(
 ) -> Blueprint:
     options, module = settings.get("policy_kwargs") or {}, settings["policy_class"].get("__module__", "")
     algorithm = module.removesuffix(".policies").rpartition(".")[2]
+    if any(re.search(_LOADED_BY_PROBE, name) for name in weights.tensors):
+        raise ProbeError(
+            "Its features extractor is from probe.load(FILE), and the zip holds only its weights. "
+            "If those stayed frozen, name FILE in place of the zip. If they were fine-tuned, save the line "
+            "`import probe; make = lambda: probe.load('FILE')` as extractor.py, "
+            "and add --model extractor.py:make --assume scale=1."
+        )
     blueprint = _by_keys(weights) or _lone_actor(weights, algorithm, options)
     if blueprint is None:
         raise ProbeError(f"Its policy ({module}) is not one of Stable-Baselines3's own. {USE_A_FACTORY}")
