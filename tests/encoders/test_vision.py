@@ -12,9 +12,10 @@ from encoders.references import FRAMES, VECTORS, assert_close, load, outputs
 from PIL import Image
 
 from probe import ProbeError, report, transfer
-from probe.encoders.formats import LoadOptions, vision
+from probe.encoders.formats import LoadOptions, load_agent, vision
 from probe.encoders.formats.vision_libraries import import_torchvision
 from probe.encoders.sources import Source
+from probe.networks.conventions import assumptions
 from probe.runs.experiment import Experiment
 from probe.runs.learners import LEARNERS
 from probe.tasks.user_envs import GivenEnv
@@ -225,3 +226,9 @@ def test_the_methods_give_the_version_of_the_models_library(tmp_path):
     transfer(f"timm:{RESNET}", learner="clone", data=data, steps=10, out=tmp_path)
     page = report(tmp_path).read_text(encoding="utf-8")
     assert f"timm {version('timm')}" in page and "transformers" not in page
+
+
+def test_atari_frames_are_not_among_a_vision_models_guesses():
+    assert assumptions(load(f"timm:{RESNET}", SCREENS).conventions.document()) == ""
+    given = load_agent(f"timm:{RESNET}", LoadOptions({"atari": "sb3"}))
+    assert (given.conventions["atari"], given.doubts) == ("sb3", {})

@@ -182,7 +182,8 @@ def load_pretrained(text: str, conventions: Conventions, example: Example | None
         advice = "Leave out --assume size" if side else "Use --model"
         raise ProbeError(f"{text} does not encode an image alone ({last_line(error)}). {advice}.") from error
     conventions.read("output", FEATURES)
-    conventions.assume("atari", "rgb")
+    if not conventions["atari"]:  # no guess: it was trained on colour images, and on no library's frames
+        conventions.read("atari", "rgb")
     weights = module.state_dict().values()
     fingerprint = fingerprint_of([text, digest(settings)], weights, conventions)
     network = Pretrained(traced, preprocess, untrained, tuple(images.shape[1:]), grids, side, precision)
