@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probe.report.wording import number
 from probe.store.text import listed
 
 _HELD_OUT = {
@@ -41,7 +42,7 @@ def meaning(runs: pd.DataFrame, usual: list[str]) -> list[str]:
     if len(counts := str(_first(runs, "demos")).split()) > 1:
         sentences.insert(1, f"It is averaged over {listed(counts)} demonstrations.")
     if _first(runs, "demonstrator") is not None and runs["env"].nunique() == 1:
-        sentences.append(f"The demonstrator's mean return is {runs['demonstrator'].mean():.3g}.")
+        sentences.append(f"The demonstrator's mean return is {number(runs['demonstrator'].mean())}.")
     return sentences
 
 

@@ -77,6 +77,11 @@ def _learner(runs: pd.DataFrame, settings: Settings) -> str:
     told = ", ".join(f"{name}={value}" for name, value in settings.items() if value != "")
     name = {CLONE: "behaviour cloning", RAINBOW: "Rainbow"}.get(run["learner"], run["learner"].upper())
     sentence = f"In {place_of([run['env']])} the learner was {name}" + (f", with {told}." if told else ".")
+    if run["learner"] in ("dqn", "sac"):
+        sentence += f" Its networks had two hidden layers of {constants.HIDDEN} units, and learned by Adam"
+        sentence += (
+            f" with a Huber loss and batches of {constants.BATCH}." if run["learner"] == "dqn" else "."
+        )
     if run["learner"] == CLONE and len(demos := runs["demos"].dropna()):
         counts = [f"{float(count):.0f}" for count in str(demos.iloc[0]).split()]
         sentence += (

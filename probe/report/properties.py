@@ -14,6 +14,7 @@ from probe.report.section import Section
 from probe.report.tables import Table
 from probe.report.wording import number, place_of, without_folders
 from probe.stats.analysis import Analysis
+from probe.stats.cases import NO_STRATUM
 from probe.stats.models import compare_families
 from probe.stats.scoreboard import TARGETS, Scoreboard, step_size_choices
 from probe.store.text import listed
@@ -103,7 +104,7 @@ def _add_measured(section: Section, measured: PropertyEvidence, draw: bool = Tru
         meanings.data.insert(1, "value", meanings.data["property"].map(measured.table.iloc[0]).astype(float))
     columns = ["name", "activation", *measured.properties, measured.score, *TARGETS]
     columns += ["spec", "seed", "step"] * bool(len(measured.over_training))
-    rows = measured.table.filter(list(dict.fromkeys(columns)))
+    rows = measured.table.filter(list(dict.fromkeys(columns))).replace({"activation": {NO_STRATUM: None}})
     section.figures += render_figures(measured, figures)
     section.tables += [
         meanings,

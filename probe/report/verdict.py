@@ -11,6 +11,7 @@ import pandas as pd
 from probe.constants import CLONE, RAINBOW, RANDOM_POLICY
 from probe.errors import ProbeError
 from probe.report import cloning
+from probe.report.wording import number, signed
 from probe.stats import published_specs
 from probe.stats.race import LEVEL, MOST_TRIALS, RaceEstimate, Standings, difference_of_seeds
 from probe.stats.ranking import Ranking
@@ -162,10 +163,8 @@ class Verdict:
         race, standings, leader = ranking.race, ranking.standings, ranking.race.leader
         first = next((name for name in standings.order if name in ranking.encoders), leader)
         if len(ranking.rows) == 1:
-            return (
-                None,
-                f"{first} scores {standings.scores[first].value:.3g}. --baselines sets that beside others.",
-            )
+            score = number(standings.scores[first].value)
+            return None, f"{first} scores {score}. --baselines sets that beside others."
         if not ranking.telling.any():
             cause = (
                 "Every run scored the same" if _saw_reward(ranking.runs).any() else "No run ever saw a reward"
@@ -220,10 +219,10 @@ class Verdict:
         else:
             gap, names = self.ranking.standings.difference(name, against), [name, against]
         (low, high), tolerance = gap.interval(), self.ranking.race.tolerance
-        span, needed = f"{LEVEL:.0%} interval {low:+.3g} to {high:+.3g}", {}
+        span, needed = f"{LEVEL:.0%} interval {signed(low)} to {signed(high)}", {}
         if gap.excludes_zero():
             side = "better" if low > 0 else "worse"
-            sentence = f"{name} is {side} than {against}, by {abs(gap.value):.3g} ({span})."
+            sentence = f"{name} is {side} than {against}, by {number(abs(gap.value))} ({span})."
             if name in self.wanted:
                 sentence = f"So far, {sentence} That could still change: repeat the command to go on."
         elif max(-low, high) <= tolerance:
@@ -231,7 +230,7 @@ class Verdict:
         else:
             needed = self._needed(gap, max(abs(gap.value), tolerance), names)
             sentence = f"It is undecided whether {name} is better than {against}. "
-            sentence += f"The difference is {gap.value:+.3g} ({span}). {self._what_it_takes(needed)}"
+            sentence += f"The difference is {signed(gap.value)} ({span}). {self._what_it_takes(needed)}"
         found = {"name": name, "against": against, "difference": gap.value, "interval": [low, high]}
         return found | {
             "seeds_needed": needed.get("seeds"),
@@ -283,9 +282,10 @@ class Verdict:
             )
         if self.is_published:
             scores = published_specs.agents().query("spec == @self.against")["auc"]
+            mean = number(scores.mean())
             yield (
                 "published",
-                f"The {len(scores)} published agents of {self.against} score {scores.mean():.3g} on average.",
+                f"The {len(scores)} published agents of {self.against} score {mean} on average.",
             )
 
     def _failures(self) -> Iterator[tuple[str, str]]:

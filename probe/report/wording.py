@@ -35,6 +35,10 @@ def number(value: float) -> str:
     return f"{value:#.3g}" if value else "0"
 
 
+def signed(value: float) -> str:
+    return "+" * bool(value > 0) + number(value)
+
+
 def fixed(value: float) -> str:
     """For a correlation or an R², whose scale is known."""
     return f"{round(_settled(value), 2) + 0.0:.2f}" if isfinite(value) else UNDEFINED

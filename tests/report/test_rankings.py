@@ -201,3 +201,22 @@ def test_the_methods_give_the_transfer_command_that_repeats_the_whole_ranking(pr
     assert "repeats the result" not in methods()
     probe(*command, "0-1")
     assert "--seeds 0-1` repeats the result" in methods()
+
+
+@pytest.mark.parametrize(("score", "text"), [(7.895 + 1e-15, "7.89"), (7.9, "7.90"), (1234.0, "1,234")])
+def test_a_score_reads_the_same_in_a_sentence_and_in_the_table(score, text):
+    def section(*parts):
+        return ranking_section(rankings_of(tables(*parts), [])[0], (), {}, {})
+
+    alone = section(runs("relu-none-s0", [score]))
+    assert f"scores {text}. " in alone.answer[0] and alone.tables[0].cells[0][1] == text
+    pair = tables(runs("a-s0", [score, 2 * score, 3 * score]), runs("b-s0", [0, score, 2 * score]))
+    assert f"by {text} (" in Verdict(Ranking(pair.runs), "b-s0").difference("a-s0")["answer"]
+
+
+def test_the_page_gives_a_heads_network_and_no_activation_that_it_does_not_know(probe):
+    paths = [save_network(f"{name}.pt", seed) for seed, name in enumerate("ab")]
+    assert probe("transfer", *paths, *CARTPOLE).code == probe("measure", *paths, *CARTPOLE[:2]).code == 0
+    text = page_text(probe)
+    assert "two hidden layers of 64 units, and learned by Adam with a Huber loss and batches of 32." in text
+    assert table("representations")["activation"].isna().all() and ">other<" not in text
