@@ -169,3 +169,9 @@ def test_stable_baselines_buffers():
     with pytest.raises(ProbeError, match="Train first, or pass the environment"):
         measured(dqn.replay_buffer)
     assert measured(dqn.learn(30).replay_buffer) == measured(gymnasium.make("CartPole-v1")) == 20
+
+
+def test_an_axis_of_episodes():
+    arrays = {"observations": ROWS.reshape(3, 4, 2), "dones": LAST.reshape(3, 4)}
+    code = advice(npz(**arrays), r"\(episodes, steps, ...\), that is (.*)\.")[1]
+    assert count(npz(**{name: eval(code, {"x": one}) for name, one in arrays.items()})) == 9

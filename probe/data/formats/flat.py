@@ -156,7 +156,8 @@ def read_flat(columns: Mapping[str, Column], options: ReadOptions) -> Dataset:
         if column.shape[:1] != (rows,) or (fits and column.shape not in fits):
             raise ProbeError(
                 f"`{roles[role]}` has shape {column.shape}, but `{roles['observations']}` has "
-                f"{observations.shape}. Each needs one row per step, with the environments one after another."
+                f"{observations.shape}. Each needs one row per step, with the episodes or environments one "
+                "after another. If x is (episodes, steps, ...), that is x.reshape(-1, *x.shape[2:])."
             )
     marks = {role: known[role] for role in _MARKS if role in known}
     if set(marks) == {TERMINATED} and "next" not in known and options.episode_cap is None:
