@@ -18,9 +18,10 @@ from probe.papers.verdicts import every
 from probe.report.evidence import Evidence
 from probe.report.figures import style
 from probe.report.figures.scores import MOST_ROWS
-from probe.report.figures.style import INK, SCORE, Drawn, render_figures
+from probe.report.figures.style import INK, Drawn, render_figures
 from probe.report.section import Section
 from probe.report.tables import Table
+from probe.report.wording import SCORE
 from probe.stats.intervals import MIN_GROUPS
 from probe.stats.ranking import Ranking
 from probe.stats.reference import REFERENCE

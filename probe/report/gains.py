@@ -9,12 +9,11 @@ import pandas as pd
 
 from probe.constants import MAZE
 from probe.report.figures import style
-from probe.report.figures.scores import score_label
 from probe.report.figures.style import Drawn, render_figures
 from probe.report.methods import length_of
 from probe.report.section import Section
 from probe.report.tables import Table
-from probe.report.wording import number, place_of
+from probe.report.wording import number, place_of, score_label
 from probe.stats.intervals import Estimate, spread_out
 from probe.stats.scores import score_limits
 

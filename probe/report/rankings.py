@@ -17,7 +17,7 @@ from probe.report.methods import length_of, methods_paragraph
 from probe.report.section import Section
 from probe.report.tables import Table
 from probe.report.verdict import Verdict
-from probe.report.wording import place_of
+from probe.report.wording import place_of, score_label
 from probe.stats.intervals import Estimate, spread_out
 from probe.stats.race import MOST_TRIALS
 from probe.stats.ranking import Ranking, by_test_return
@@ -291,7 +291,7 @@ def ranking_section(
     learner = f"a {run['setup']} head" if run["experiment"] == MAZE else run["learner"]
     size = f"{counted(document['runs'], 'runs')} of {length_of(run)}"
     section.scope = f"{size}, with {learner}. {document['meaning']}"
-    label = scores.score_label(ranking.runs, ranking.is_tested)
+    label = score_label(ranking.runs, ranking.is_tested)
     section.figures = render_figures(
         ranking,
         {

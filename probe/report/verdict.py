@@ -11,7 +11,7 @@ import pandas as pd
 from probe.constants import CLONE, RAINBOW, RANDOM_POLICY
 from probe.errors import ProbeError
 from probe.report import cloning
-from probe.report.wording import number, signed
+from probe.report.wording import number, score_label, signed
 from probe.stats import published_specs
 from probe.stats.race import LEVEL, MOST_TRIALS, RaceEstimate, Standings, difference_of_seeds
 from probe.stats.ranking import Ranking
@@ -340,6 +340,7 @@ class Verdict:
         found = {"best": best, "answer": answer, "runs": sum(row["runs"] for row in rows)}
         found |= {"unit": "spec" if ranking.specs else "encoder", "meaning": self._meaning(), "level": LEVEL}
         found |= {"tolerance": ranking.race.tolerance, "ranking": rows, "notes": notes}
+        found["score_label"] = score_label(ranking.runs, ranking.is_tested)
         if self.against is not None:
             differences = [
                 self.difference(name) for name in ranking.encoders if name != self.against and is_ranked

@@ -4,10 +4,14 @@ import re
 from collections.abc import Sequence
 from math import isfinite
 
+import pandas as pd
+
+from probe.constants import CLONE, MAZE, RAINBOW
 from probe.stats.intervals import ALPHA, Estimate
 from probe.store.text import listed
 
 UNDEFINED = "–"
+SCORE = "transfer score"
 ONLY_ALONE = "clear only if tested alone"
 OTHER_METHOD = "unsure, as the p-value tests the slope instead"
 TARGET_NAMES = {
@@ -18,6 +22,7 @@ TARGET_NAMES = {
     "far": "transfer to far goals",
     "relative_to_scratch": "transfer relative to Scratch",
 }
+_HELD_OUT = {"likelihood": "held-out log-likelihood", "error": "−held-out squared error"}
 
 
 def _settled(value: float) -> float:
@@ -54,6 +59,16 @@ def with_interval(estimate: Estimate, bounded: bool = False) -> str:
     show = fixed if bounded else number
     interval = f" [{show(estimate.low)}, {show(estimate.high)}]" if isfinite(estimate.low) else ""
     return show(estimate.value) + interval
+
+
+def score_label(runs: pd.DataFrame, is_tested: bool = False) -> str:
+    """What the score of these runs is, in few enough words for an axis."""
+    if runs["experiment"].iloc[0] in (MAZE, RAINBOW):
+        return SCORE
+    label = "return while learning"
+    if runs["learner"].iloc[0] == CLONE:
+        label = _HELD_OUT.get(next(iter(runs["scored_by"].dropna()), ""), "return of the clone")
+    return "scaled " * (runs["env"].nunique() > 1) + ("test return" if is_tested else label)
 
 
 def why_apart(shown: Estimate, p_raw: float, p_corrected: float) -> str | None:

@@ -15,10 +15,11 @@ from stats.runs import runs, selected, tables
 
 from probe.papers import miahi
 from probe.report.evidence import Evidence
-from probe.report.figures.scores import learning_curves, ranking, score_label, train_and_test
+from probe.report.figures.scores import learning_curves, ranking, train_and_test
 from probe.report.figures.style import RC, colour, short_names
 from probe.report.properties import MAZE_FIGURES, PROPERTY_FIGURES
 from probe.report.verdict import Verdict
+from probe.report.wording import score_label
 from probe.stats.ranking import Ranking
 from probe.store.results_reader import read_tables, tidy_tables
 

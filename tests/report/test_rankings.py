@@ -220,3 +220,7 @@ def test_the_page_gives_a_heads_network_and_no_activation_that_it_does_not_know(
     text = page_text(probe)
     assert "two hidden layers of 64 units, and learned by Adam with a Huber loss and batches of 32." in text
     assert table("representations")["activation"].isna().all() and ">other<" not in text
+
+
+def test_a_ranking_says_what_its_score_is():
+    assert Verdict(Ranking(tables(runs("a-s0", [1, 2])).runs)).document()["score_label"] == "transfer score"

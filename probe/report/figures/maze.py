@@ -9,7 +9,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.image import AxesImage
 
 from probe.report.evidence import Evidence
-from probe.report.figures.style import COLUMN, SCORE, Drawn, canvas, in_order, panels, short_names
+from probe.report.figures.style import COLUMN, Drawn, canvas, in_order, panels, short_names
+from probe.report.wording import SCORE
 
 WALL, NOT_RUN = "#4a4a4a", "#f0f0f0"
 LARGEST_SIDE = 128

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from probe.report.figures import style
-from probe.report.figures.style import INK, LOG_INTERFERENCE, MOST_PANELS, SCORE, Drawn
+from probe.report.figures.style import INK, LOG_INTERFERENCE, MOST_PANELS, Drawn
 from probe.report.measured import PropertyEvidence
-from probe.report.wording import fixed, with_interval
+from probe.report.wording import SCORE, fixed, with_interval
 from probe.stats.cases import Cases, strata_of
 from probe.stats.correlation import MIN_POINTS, correlation_matrix
 from probe.stats.intervals import MIN_GROUPS, varies

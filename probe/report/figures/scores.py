@@ -9,10 +9,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from probe.constants import BASELINES, CLONE, MAZE, RAINBOW, SCRATCH
+from probe.constants import BASELINES, CLONE, SCRATCH
 from probe.report.evidence import Evidence
 from probe.report.figures import style
-from probe.report.figures.style import BASELINE_LINES, INK, MOST_PANELS, SCORE, Drawn
+from probe.report.figures.style import BASELINE_LINES, INK, MOST_PANELS, Drawn
+from probe.report.wording import SCORE, score_label
 from probe.stats.ranking import Ranking
 from probe.stats.scoreboard import Scoreboard
 from probe.store.table_reader import column_key
@@ -22,21 +23,10 @@ NO_RUNS = "There are no transfer scores to compare. Run `probe transfer --goals 
 MOST_ROWS = 50
 _MOST_RANKED, _MOST_CURVES, _MOST_POINTS = 16, 5, 35
 _BASELINE_MARK: dict[str, Any] = {"color": "#777777", "marker": "D", "markerfacecolor": "white"}
-_HELD_OUT = {"likelihood": "held-out log-likelihood", "error": "−held-out squared error"}
 _LINES = [("-", "o"), ((0, (4, 1)), "s"), ((0, (1, 1)), "^"), ((0, (4, 1, 1, 1)), "D")]
 
 
 Rows = Sequence[Mapping[str, Any]]  # of a ranking, as `--json` gives them
-
-
-def score_label(runs: pd.DataFrame, is_tested: bool = False) -> str:
-    """What the score of these runs is, in few enough words for an axis."""
-    if runs["experiment"].iloc[0] in (MAZE, RAINBOW):
-        return SCORE
-    label = "return while learning"
-    if runs["learner"].iloc[0] == CLONE:
-        label = _HELD_OUT.get(next(iter(runs["scored_by"].dropna()), ""), "return of the clone")
-    return "scaled " * (runs["env"].nunique() > 1) + ("test return" if is_tested else label)
 
 
 def _best(rows: Rows, most: int) -> tuple[Rows, str]:

@@ -25,7 +25,6 @@ from probe.stats.cases import NO_STRATUM
 COLUMN, WIDTH = 3.25, 6.75  # inches: one column of a two-column paper, and both
 DPI, FORMATS = 200, ["png", "pdf"]
 Shown = TypeVar("Shown")
-SCORE = "transfer score"
 INK = "#222222"
 MOST_PANELS, LONGEST_NAME = 24, 22
 _MOST_WRAPPED = 20  # rows of two lines that fit a page
