@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 
 import gymnasium
@@ -276,3 +277,21 @@ def test_in_minatar_a_clone_nears_its_agent_and_one_without_features_is_a_fixed_
     own, blind = api.transfer([AGENT, constant], env=game, learner="clone", policy=AGENT, trust=True)
     fixed = [mean_return(lambda seen, a=a: np.full(len(seen), a), find_task(game), 0, 0) for a in range(3)]
     assert own["score"] > 0.8 * own["demonstrator"] and blind["score"] <= max(fixed)
+
+
+@pytest.mark.parametrize("env", [None, Cues()])
+def test_one_hot_actions_are_the_choices_that_they_mark(env):
+    data = recorded()
+    assert score(constant, data | {"actions": np.eye(3)[data["actions"]]}, env) == score(constant, data, env)
+
+
+@pytest.mark.parametrize("final", [0, 1])
+def test_arrays_with_an_axis_of_episodes_are_told_how_to_be_read(final):
+    flat = {name: recorded()[name] for name in ("observations", "actions")}
+    data = {name: one.reshape(-1, LENGTH, *one.shape[1:]) for name, one in flat.items()}
+    data["observations"] = np.pad(data["observations"], [(0, 0), (0, final), (0, 0)])
+    with pytest.raises(ProbeError, match=r"\(episodes, steps, ...\)") as refusal:
+        score(same, data, Cues())
+    code, cap = re.search(r"as (x.*), and add --episode-cap (\d+)", str(refusal.value)).groups()
+    advised = {name: eval(code, {"x": one}) for name, one in data.items()}
+    assert score(same, advised, Cues(), episode_cap=int(cap)) == LENGTH

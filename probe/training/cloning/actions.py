@@ -51,9 +51,17 @@ class Numbers:
         return np.asarray(outputs.numpy() * self._spread + self._mean)
 
 
+def without_one_hot(actions: np.ndarray, space: spaces.Space | None) -> np.ndarray:
+    """Rows (N, k) that each mark one of k choices, as its number. Any other actions stay as they are."""
+    width = actions[0].size if actions.ndim == 2 else 0
+    may_be = width > 1 and (space is None or (isinstance(space, spaces.Discrete) and space.n == width))
+    is_one_hot = may_be and np.isin(actions, (0, 1)).all() and (actions.sum(axis=1) == 1).all()
+    return actions.argmax(axis=1) if is_one_hot else actions
+
+
 def targets_of(actions: np.ndarray, space: spaces.Space | None) -> Choices | Numbers:
     """Without a `space`, actions are discrete if they are a few whole numbers."""
-    flat = actions.reshape(len(actions), -1).astype(float)
+    flat = without_one_hot(actions, space).reshape(len(actions), -1).astype(float)
     seems_discrete = not (flat % 1).any() and len(np.unique(flat)) <= _MOST_CLASSES
     return (Choices if (seems_discrete if space is None else not isinstance(space, spaces.Box)) else Numbers)(
         flat

@@ -20,6 +20,7 @@ from probe.store.columns import Column, starts_of, take
 from probe.store.provenance import digest
 from probe.tasks.names import split_options
 from probe.tasks.task import Task
+from probe.training.cloning.actions import without_one_hot
 from probe.training.heads.inputs import survey
 
 logger = logging.getLogger(__name__)
@@ -122,9 +123,16 @@ def _first_episodes(dataset: Dataset, name: str, wanted: int | None) -> np.ndarr
         raise ProbeError(f"{name} holds no actions, so there is nothing to imitate. Add an array `actions`.")
     episodes = np.flatnonzero(dataset.steps)
     if len(episodes) < 2:
+        seen, (_, steps, *_) = dataset.observations.shape, (*dataset.labels[ACTIONS].shape, 0)
+        has_axis = len(seen) > 2 and steps > 1 and seen[1] - steps in (0, 1)
+        flatten = (
+            f" But if its arrays are (episodes, steps, ...), as their shapes suggest, save each x as "
+            f"x[:, :{steps}].reshape(-1, *x.shape[2:]), and add --episode-cap {steps}."
+        )
         raise ProbeError(
             f"{name} does not hold two episodes, and cloning holds out whole ones. "
             "Add an array `episodes` with each row's episode, or give their length with --episode-cap N."
+            + (flatten if has_axis else "")
         )
     if len(episodes) < (wanted or 0):
         raise ProbeError(f"{name} holds {len(episodes):,} episodes, and --demos asks for {wanted:,}.")
@@ -206,7 +214,7 @@ def check_fit(demonstrations: Demonstrations, task: Task) -> None:
             f"The pixels of {name} run to {own.white}, but those of {task.id} run to {theirs.white}. "
             "Record them as the environment gives them."
         )
-    if not _are_actions_of(actions, space):
+    if not _are_actions_of(without_one_hot(actions, space), space):
         raise ProbeError(
             f"The actions of {name} have shape {actions.shape[1:]} and run from {actions.min():g} to "
             f"{actions.max():g}, but {task.id} takes {space}. Use the environment that they were recorded in."
