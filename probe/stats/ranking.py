@@ -37,7 +37,8 @@ class Row(NamedTuple):
 def _encoder_names(encoders: pd.DataFrame, by_spec: bool | None) -> pd.Series:
     """Specs are rows only if one has several seeds, and with `by_spec` None only if there are two specs."""
     adapters = encoders["adapter"]
-    marks = (" (" + adapters + ")").where((adapters != FROZEN) & (adapters.nunique() > 1), "")
+    is_unsaid = (adapters != FROZEN) & (encoders["learner"] != RAINBOW)  # Rainbow's specs spell it out
+    marks = (" (" + adapters + ")").where(is_unsaid & (adapters.nunique() > 1), "")
     units, specs = encoders["unit"] + marks, encoders["spec"] + marks
     trainings = encoders["series"].astype(object).fillna(units)
     # Where a seed has several checkpoints, those of each step are a spec of their own.

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from stats.runs import board, cases, runs, table
 
 from probe.errors import ProbeError
+from probe.stats.ranking import Ranking
 from probe.stats.scoreboard import step_size_choices
 from probe.stats.scores import near_and_far, own_scores, ranked_protocols, relative_to_scratch
 
@@ -170,3 +171,15 @@ def test_choosing_the_step_size_on_other_seeds_removes_the_flattery():
 def test_a_tie_is_no_win_for_the_edge_of_the_grid():
     tied = (runs("relu-a-s0", [10], step_size=size) for size in (1e-2, 1e-3, 1e-4))
     assert step_size_choices(board(*tied)).loc[0, "share_at_grid_edge"] == 0
+
+
+def test_a_rainbow_row_says_once_that_it_is_fine_tuned():
+    def names(learner, *specs):
+        parts = (
+            runs(f"{spec}-s0", [1], adapter=one)
+            for spec, one in zip(specs, ("frozen", "fine-tuned"), strict=True)
+        )
+        return list(Ranking(table(*parts).assign(learner=learner)).rows)
+
+    assert names("rainbow", "k3-frozen", "k3-fine-tuned") == ["k3-frozen", "k3-fine-tuned"]
+    assert names("dqn", "a", "b") == ["a-s0", "b-s0 (fine-tuned)"]
