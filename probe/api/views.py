@@ -149,7 +149,7 @@ class Comparison(dict[str, Any]):
         """Each row's score, with its interval."""
         from probe.report.figures.scores import ranking
 
-        return figure_of(lambda: ranking(self["ranking"]))
+        return figure_of(lambda: ranking(self["ranking"], self.get("score_label") or self["metric"]))
 
     def _repr_html_(self) -> str:
         table = self.to_frame().set_index("name").filter(_RANKING_COLUMNS)

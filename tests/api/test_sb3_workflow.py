@@ -184,6 +184,8 @@ def test_runs_and_rankings_have_a_frame_a_figure_and_a_view():
         "score_interval": [1, 4],
         "rank_interval": None,
     }
-    ranking = Comparison(ranking=[row], answer="Use a.", meaning="", notes={})
+    ranking = Comparison(ranking=[row], answer="Use a.", meaning="", notes={}, metric="logme")
+    assert ranking.plot().axes[0].get_xlabel() == "logme"
+    assert done.ranking().plot().axes[0].get_xlabel() == "return while learning"
     assert ranking.plot().axes[0].lines[0].get_xdata().tolist() == [1, 4]
     assert ranking.to_frame().loc[0, "score_high"] == 4 and "Use a." in ranking._repr_html_()
