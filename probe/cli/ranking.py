@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from probe.cli.output import cell, print_table, stdout
+from probe.report.wording import number
 
 
 def span(ends: Sequence[float | None] | None) -> str:
     """A number, or a range. Ends that round alike are given once."""
     if not ends or ends[0] is None:
         return cell(None)
-    texts = (f"{end:.3g}" if abs(end) < 100 else f"{end:,.0f}" for end in ends if end is not None)
+    texts = (number(end) if isinstance(end, float) else f"{end:,}" for end in ends if end is not None)
     return " to ".join(dict.fromkeys(texts))
 
 

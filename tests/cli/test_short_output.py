@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from encoders.references import VECTORS, mlp, saved
 
+from probe.cli.ranking import span
+
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "checkpoints" / "example-fta.pt"
 BREAKOUT = [ROOT / "examples/encoders/ppo-breakout.zip", "--env", "MinAtar/Breakout-v1", "--transitions", 100]
@@ -71,3 +73,16 @@ def test_the_next_step_of_train_runs(probe):
 def test_tasks_lists_its_goals_only_with_details(probe):
     assert len(probe("tasks").out.splitlines()) <= 25
     assert len(rows_of(probe("tasks", "--details").out)) == 173
+
+
+@pytest.mark.parametrize(
+    ("ends", "text"),
+    [
+        ([7.895 + 1e-15], "7.89"),
+        ([7.9, 1234.0], "7.90 to 1,234"),
+        ([2, np.int64(6)], "2 to 6"),
+        ([1, 1], "1"),
+    ],
+)
+def test_a_table_gives_a_score_as_a_sentence_does_and_a_rank_whole(ends, text):
+    assert span(ends) == text
