@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from probe.networks.inputs import ShapeMismatch, prepare
 from probe.networks.network import Agent, Shape
+from probe.networks.traced import Traced
 
 
 class EncoderModule(nn.Module):
@@ -20,18 +21,18 @@ class EncoderModule(nn.Module):
         super().__init__()
         self.conventions, self.layer = agent.conventions, layer
         network = agent.network.for_runs(layer, frozen=False)
+        if isinstance(network, Traced) and network.weights():  # the user's own module must not be frozen
+            network = network.copy()
         self.features_dim = int(np.prod(network.shapes[layer]))
         self.weights, self._networks = network.module(), [network]  # in a list, to register it once
-        self.requires_grad_(False).eval()
+        self.requires_grad_(False).training = False
 
     def train(self, mode: bool = True) -> Self:
-        return super().train(False)
+        return self  # its network always runs in evaluation mode
 
     def _features(self, observations: np.ndarray) -> Tensor:
         weights = list(self.parameters())
         inputs = prepare(observations, self.conventions).to(weights[0].device if weights else "cpu")
-        # A traced network gives layers with a gradient only for inputs that ask for one.
-        inputs.requires_grad_(torch.is_grad_enabled() and any(one.requires_grad for one in weights))
         features = self._networks[0].run(inputs, [self.layer])[self.layer]
         width = -1 if inputs.ndim == 4 else self.features_dim  # convolutions take images of other sizes too
         return features.reshape(len(inputs), width).float()

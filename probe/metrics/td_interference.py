@@ -45,9 +45,10 @@ def _estimate(agent: Agent, transitions: Transitions, seed: int = 0) -> float:
     actions, rewards, discounts = _outcomes(agent, transitions)
     if len(actions) < 2 * BATCH:
         raise Undefined(f"needs {2 * BATCH} transitions or more")
-    if (trainable := agent.network.trainable_copy()) is None:
+    if not agent.network.weights():
         raise Undefined("needs gradients, which only a PyTorch module gives")
-    network, weights = trainable
+    network = agent.network.copy()
+    weights = [weight.requires_grad_() for weight in network.weights() if weight.is_floating_point()]
     random = np.random.default_rng(seed)
     chosen = random.permutation(len(actions))[:_MOST_TRANSITIONS]
     actions, rewards, discounts = actions[chosen], rewards[chosen], discounts[chosen]
@@ -58,7 +59,7 @@ def _estimate(agent: Agent, transitions: Transitions, seed: int = 0) -> float:
     )
 
     def q_values(observations: np.ndarray) -> Tensor:
-        return network(prepare(observations, agent.conventions))
+        return network.features(prepare(observations, agent.conventions), OUTPUT).cpu()
 
     def taken(rows: np.ndarray) -> Tensor:
         return q_values(states[rows]).gather(1, actions[rows, None])[:, 0]

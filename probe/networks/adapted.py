@@ -56,13 +56,10 @@ class Adapted(Network):
         weights = base.module()
         self._module = None if weights is None else nn.ModuleList([weights, change])
         with torch.no_grad():
-            self.shapes = {
-                OUTPUT: tuple(self.run(torch.zeros(2, *self.input_shape), [OUTPUT])[OUTPUT].shape[1:])
-            }
+            self.shapes = {OUTPUT: tuple(self.features(torch.zeros(2, *self.input_shape), OUTPUT).shape[1:])}
 
     def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
-        features = self.base.run(inputs, [self.layer])[self.layer].reshape(len(inputs), -1).float()
-        return {OUTPUT: self.change(features, inputs)}
+        return {OUTPUT: self.change(self.base.features(inputs, self.layer), inputs)}
 
     def module(self) -> nn.Module | None:
         return self._module

@@ -1,7 +1,6 @@
 """The one architecture that imported weights are loaded into: a trunk, perhaps two streams, and a readout."""
 
-import copy
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -126,22 +125,22 @@ class Chain(nn.Module, Network):
         return self
 
     def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
-        found = {}
+        """It stops at the last of `layers`."""
+        found, wanted = {}, set(layers)
         if EXTRACTOR in layers and self._parts():
             found[EXTRACTOR] = self._parts()[0](inputs)
-            if len(layers) == 1:
-                return found
 
         def through(stack: nn.Module, x: Tensor) -> Tensor:
             for layer in stack.children():
-                x = found[str(layer.name)] = layer(x)
+                if not wanted <= found.keys():
+                    x = found[str(layer.name)] = layer(x)
             return x
 
         shared = through(self.trunk, inputs)
         ends = {name: through(stream, shared) for name, stream in self.streams.items()}
-        if ADVANTAGE in ends:
+        if OUTPUT in layers and ADVANTAGE in ends:
             found[OUTPUT] = self.readout(ends[ADVANTAGE], ends[VALUE])
-        else:
+        elif OUTPUT in layers:
             found[OUTPUT] = self.readout(ends.get(POLICY, shared).flatten(1))
         if CRITIC in layers:
             found[CRITIC] = ends[VALUE]
@@ -164,7 +163,7 @@ class Chain(nn.Module, Network):
         return {one.name: ", ".join(names(one.activation)) for one in layers if one.activation is not None}
 
     def up_to(self, layer: str) -> nn.Module:
-        """The layers that `layer` depends on. For the output, or a join of the streams, that is all."""
+        """For the output, or a join of the streams, that is all its layers."""
         for stream in (nn.Sequential(), *self.streams.values()):
             path = [*self.trunk, *stream.children()]
             names = [one.name for one in path]
@@ -173,7 +172,7 @@ class Chain(nn.Module, Network):
         return self
 
     def untrained(self, seed: int) -> "Chain":
-        twin = copy.deepcopy(self)
+        twin = self.copy()
         gains: dict[nn.Module, float] = {}
         for name, stack in [(POLICY, twin.trunk), *twin.streams.items()]:
             for layer in stack.children():
@@ -193,12 +192,8 @@ class Chain(nn.Module, Network):
     def remembering(self) -> "Chain":
         if not self.is_recurrent:
             return self
-        twin = copy.deepcopy(self)
+        twin = self.copy()
         for module in twin.modules():
             if isinstance(module, Memory):
                 module.remembers, module.state = True, None
         return twin
-
-    def trainable_copy(self) -> tuple[Callable[[Tensor], Tensor], Sequence[Tensor]]:
-        twin = copy.deepcopy(self)
-        return twin, list(twin.parameters())

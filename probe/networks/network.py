@@ -1,12 +1,13 @@
 """What measuring needs of a network, whatever runs it."""
 
+import copy
 import hashlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -48,6 +49,10 @@ class Network(ABC):
     def run(self, inputs: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
         """Each of `layers` after its activation, with one row per input."""
 
+    def features(self, inputs: Tensor, layer: str) -> Tensor:
+        """`layer`, as one flat float32 row per input."""
+        return self.run(inputs, [layer])[layer].reshape(len(inputs), -1).float()
+
     @abstractmethod
     def untrained(self, seed: int) -> "Network":
         """The same architecture with new random weights, drawn as its library would draw them."""
@@ -56,6 +61,21 @@ class Network(ABC):
         """The PyTorch module that holds its weights. An ONNX graph and a plain function have none."""
         return None
 
+    def weights(self) -> list[nn.Parameter]:
+        module = self.module()
+        return [] if module is None else list(module.parameters())
+
+    def up_to(self, layer: str) -> nn.Module | None:
+        """The part of `module` that `layer` depends on, or all of it where that is not known."""
+        return self.module()
+
+    def copy(self) -> Self:
+        """One with a `module` of its own, which can be trained or moved."""
+        try:
+            return copy.deepcopy(self)
+        except Exception as error:  # the user's own module may hold anything
+            raise ProbeError(f"The network cannot be copied ({error}).") from error
+
     def for_runs(self, layer: str, frozen: bool) -> "Network":
         """The network that heads learn from. It may be a faster one that gives `layer` less exactly."""
         return self
@@ -63,10 +83,6 @@ class Network(ABC):
     def remembering(self) -> "Network":
         """For one episode: a network that takes one input at a time, and keeps its memory between them."""
         return self
-
-    def trainable_copy(self) -> tuple[Callable[[Tensor], Tensor], Sequence[Tensor]] | None:
-        """A differentiable copy, from inputs to the output, and its weights."""
-        return None
 
     def first_input(self, inputs: Tensor) -> Tensor | None:
         """What the first layer gets, after any scaling that the network does itself; None if unknown."""

@@ -69,12 +69,12 @@ class _Counting(TorchDispatchMode):
 class Capture(_Counting):
     """Keeps copies of the `wanted` values, since a later operation may overwrite them in place.
 
-    A copy made here would have no gradient, so if `inputs` asks for one, the values themselves are kept.
+    A copy made here would have no gradient, so in a network that `learns`, the values themselves are kept.
     """
 
-    def __init__(self, wanted: Collection[str], inputs: Tensor) -> None:
+    def __init__(self, wanted: Collection[str], inputs: Tensor, learns: bool) -> None:
         super().__init__()
-        self.wanted, self._copies = wanted, not inputs.requires_grad
+        self.wanted, self._copies = wanted, not learns
         self.values = {INPUT: inputs.clone()} if INPUT in wanted else {}
 
     def saw(self, name: str, func: Any, inputs: list[Tensor], outputs: dict[str, Tensor]) -> None:

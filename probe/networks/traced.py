@@ -1,8 +1,7 @@
 """Any PyTorch module or Python function as a network with layers. It is left exactly as it was found."""
 
-import copy
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -18,7 +17,7 @@ from probe.networks.conventions import FEATURES, Q_VALUES
 from probe.networks.graph import Computation, GraphNetwork, Layers, Returned, find_layers
 from probe.networks.initialising import gain_by_name, redraw
 from probe.networks.inputs import TRIAL_ROWS
-from probe.networks.network import OUTPUT, in_fixed_batches
+from probe.networks.network import OUTPUT, Network, in_fixed_batches
 from probe.networks.recording import Capture, Recording, code_identity, computation, tensors_in
 from probe.networks.threads import exact_convolutions
 
@@ -40,10 +39,11 @@ def bare(function: Function) -> Function:
     return bare(function._orig_mod) if hasattr(function, "_orig_mod") else function
 
 
-def move(module: nn.Module, device: str) -> None:
-    """`module.to(device)`, with its plain tensors too, and the devices that an exported graph names."""
-    module.to(device)
-    for part in module.modules():
+def move(network: Network, device: str) -> None:
+    """Move its module, with that one's plain tensors too, and the devices that an exported graph names."""
+    module = network.module()
+    assert module is not None
+    for part in module.to(device).modules():
         vars(part).update({name: one.to(device) for name, one in vars(part).items() if torch.is_tensor(one)})
         if isinstance(part, torch.fx.GraphModule):
             for node in part.graph.nodes:
@@ -182,6 +182,13 @@ class Traced(GraphNetwork):
         if self.named_output or function is not module or POOLED_KEY in dict(arrays):
             self.choose_default(FEATURES_KEY if self.named_output else OUTPUT)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy of a TorchScript module has weights that are computed from the original's, until this."""
+        vars(self).update(state)
+        for weight in module_of(self.function).parameters():
+            if not weight.is_leaf:
+                weight.detach_().requires_grad_()
+
     def module(self) -> nn.Module | None:
         module = module_of(self.function)
         return module if list(module.parameters()) else None
@@ -209,7 +216,8 @@ class Traced(GraphNetwork):
 
     def _run_batch(self, inputs: Tensor, layers: Mapping[str, tuple[str, ...]]) -> dict[str, Tensor]:
         inputs = self._placed(inputs)
-        capture = Capture({value for values in layers.values() for value in values}, inputs)
+        learns = torch.is_grad_enabled() and any(weight.requires_grad for weight in self.weights())
+        capture = Capture({value for values in layers.values() for value in values}, inputs, learns)
         with capture if layers else nullcontext():
             results = self._call(inputs)
         self._forget()
@@ -264,16 +272,8 @@ class Traced(GraphNetwork):
     def remembering(self) -> "Traced":
         if not self.is_recurrent:
             return self
-        twin = self._copy()
+        twin = self.copy()
         twin._empty_memory = {}
-        return twin
-
-    def _copy(self) -> "Traced":
-        twin = copy.copy(self)
-        try:
-            twin.function = copy.deepcopy(self.function)
-        except Exception as error:
-            raise ProbeError(f"The network cannot be copied ({error}).") from error
         return twin
 
     def untrained(self, seed: int) -> "Traced":
@@ -281,8 +281,8 @@ class Traced(GraphNetwork):
             raise ProbeError(
                 "An untrained twin needs a torch.nn.Module with weights, and this has none to draw."
             )
-        twin = self._copy()
-        device = next(module_of(twin.function).parameters()).device
+        twin = self.copy()
+        device = twin.weights()[0].device
         with seeded(seed), torch.no_grad():
             for name, part in module_of(twin.function).cpu().named_modules():
                 _reset(part)
@@ -291,11 +291,6 @@ class Traced(GraphNetwork):
                     redraw(self.init, own["weight"], own.get("bias"), gain_by_name(name))
         module_of(twin.function).to(device)
         return twin
-
-    def trainable_copy(self) -> tuple[Callable[[Tensor], Tensor], Sequence[Tensor]] | None:
-        twin = self._copy()
-        weights = [w.requires_grad_() for w in module_of(twin.function).parameters() if w.is_floating_point()]
-        return (lambda inputs: twin.run(inputs, [OUTPUT])[OUTPUT].float().cpu(), weights) if weights else None
 
 
 def _row_shape(shapes: list[tuple[int, ...]], rows: int) -> tuple[int, ...]:

@@ -53,8 +53,7 @@ def _by_actions(candidates: Candidates, observations: np.ndarray, actions: np.nd
 
 def _is_as_drawn(agent: Agent) -> bool:
     """Whether no weight has left the range that PyTorch draws from. It then plays well only by luck."""
-    module = agent.network.module()
-    matrices = [one for one in module.parameters() if one.ndim == 2] if module else []
+    matrices = [one for one in agent.network.weights() if one.ndim == 2]
     return all(one.abs().max() <= one.shape[1] ** -0.5 for one in matrices)
 
 

@@ -20,7 +20,7 @@ from probe.training.rainbow.settings import CANONICAL, DATA_EFFICIENT, MLP, Sett
 # Channels, kernel and stride.
 _CONVOLUTIONS = {DATA_EFFICIENT: [(32, 5, 5), (64, 5, 5)], CANONICAL: [(32, 8, 4), (64, 4, 2), (64, 3, 1)]}
 _SMALLEST_IMAGE = {DATA_EFFICIENT: 25, CANONICAL: 36}
-_OF_INPUTS = ("scale", "mean", "std", "clip", "one-hot", "channels", "stored", "layout", "resize")
+_OF_INPUTS = ("scale", "mean", "std", "clip", "stack", "one-hot", "channels", "stored", "layout", "resize")
 _MOST_WEIGHTS = 200_000_000
 _USE_TRANSFER = "`probe transfer --env ID` puts a new head on any encoder."
 

@@ -11,13 +11,14 @@ from torch import nn
 from probe import memory
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.errors import ProbeError
+from probe.networks.adapted import adapted, fit_change
 from probe.networks.inputs import Example
 from probe.tasks.registry import find_task
 from probe.tasks.user_envs import GivenEnv
 from probe.training.heads.baselines import UnfrozenDqn, random_policy
 from probe.training.heads.dqn import FrozenDqn
 from probe.training.heads.inputs import Scaling, raw_features, survey
-from probe.training.heads.networks import frozen_features
+from probe.training.heads.networks import TrainableEncoder, frozen_features
 from probe.training.heads.returns import Returns
 from probe.training.heads.sb3 import FrozenPpo, UnfrozenPpo, ppo_settings
 from probe.training.heads.settings import FeatureSettings, head_settings
@@ -182,6 +183,45 @@ def test_an_unfrozen_run_trains_a_copy_and_leaves_the_users_alone():
         assert torch.equal(learner.target[0](encoder.inputs(observations)), before)
     assert not torch.equal(encoder(encoder.inputs(observations)), before)
     assert np.array_equal(agent.run(observations, ["0"])["0"], users)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_torchscript_encoder_learns_as_its_module_does():
+    task, own = find_task("CartPole-v1"), nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+    learned = []
+    for module in (own, torch.jit.script(own)):
+        agent = load_agent(module, LoadOptions(), Example(survey(task).observations[:16]))
+        runs = UnfrozenDqn(task, agent, "0", head_settings(task.family, 40, {}), 40)
+        learner = runs.new_learner(3, runs.settings)
+        list(zip(range(40), learner.steps(task.make_env(), 3), strict=False))
+        learned.append(next(learner.network.parameters()))
+    torch.testing.assert_close(*learned)
+    assert not torch.equal(learned[0], own[0].weight)
+
+
+def test_a_repaired_module_is_trained_through_its_change():
+    task = find_task("CartPole-v1")
+    agent, rows = agent_for(task, nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2)), survey(task).observations
+    change = fit_change("whitened", agent, "0", rows, is_sample=True)
+    unscaled = FeatureSettings(centre=False, feature_norm=0)
+    encoder = TrainableEncoder(adapted(agent, "0", change), "output", rows, unscaled)
+    encoder(encoder.inputs(rows)).sum().backward()
+    own = agent.network.module()
+    change(own[:2](torch.from_numpy(rows)), None).sum().backward()
+    torch.testing.assert_close(next(encoder.parameters()).grad, own[0].weight.grad)
+
+
+def test_ppo_leaves_the_statistics_of_a_checkpoints_batch_norm_alone(tmp_path):
+    task = find_task("CartPole-v1")
+    network = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 2))
+    torch.save(network.state_dict(), tmp_path / "agent.pt")
+    rows = survey(task).observations
+    agent = load_agent(tmp_path / "agent.pt", LoadOptions(), Example(rows[:16]))
+    encoder = TrainableEncoder(agent, "0", rows, FeatureSettings())
+    before = encoder(encoder.inputs(rows))
+    nn.Sequential(encoder).train()  # as PPO does before its updates
+    assert torch.equal(encoder(encoder.inputs(rows)), before)
+    assert torch.equal(encoder.eval()(encoder.inputs(rows)), before)
 
 
 @pytest.mark.parametrize("scratch", [False, True])
