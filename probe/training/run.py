@@ -8,6 +8,7 @@ import numpy as np
 
 from probe.constants import (
     ANNEALING_STEPS,
+    BATCH,
     DRAWS_PER_STEP,
     EPSILON,
     LOG_PERIOD,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from probe.training.auxiliary.base import AuxiliaryLoss
 
 DIVERGED_VALUE = 1e6  # true values lie in [0, 1]
+UNIFORMS_PER_STEP = 32 * BATCH
 
 
 @dataclass(frozen=True)
@@ -72,12 +74,17 @@ class Draws:
 
     def __init__(self, run: DqnRun) -> None:
         self._bits = generator(run.stream, "steps").bit_generator
+        self._for_losses = generator(run.stream, "losses")
         self.first_state = start_state(run, self.take(1)[0])
 
     def take(self, steps: int) -> np.ndarray:
         return (
             self._bits.random_raw(steps * DRAWS_PER_STEP // 2).view(np.uint32).reshape(steps, DRAWS_PER_STEP)
         )
+
+    def uniforms(self, steps: int) -> np.ndarray:
+        """The losses' random numbers: a stream of their own, so that a loss leaves the DQN's alone."""
+        return self._for_losses.random((steps, UNIFORMS_PER_STEP))
 
 
 def check_steps(steps: int, most: int = MAX_STEPS) -> None:

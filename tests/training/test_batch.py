@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from probe.errors import ProbeError
-from probe.training.auxiliary.batch import UNIFORMS_PER_STEP, Batch, MazeTensors, Replay, render
+from probe.training.auxiliary.batch import Batch, MazeTensors, Replay, render
+from probe.training.run import UNIFORMS_PER_STEP
 
 STEPS = 1000
 

@@ -40,14 +40,13 @@ def mean_gradients(engine, place):
     """The first moments of each of an agent's Adams, under the names of its weights."""
     if isinstance(engine, PlainDQN | StackedDQN):
         plain = isinstance(engine, PlainDQN)
-        adams = [engine.adam, *engine.own_adams] if plain else engine.adams
         return [
             {
                 name: adam.state[weight]["exp_avg"][() if plain else place].cpu().numpy()
                 for name, weight in engine.networks.online.named_parameters()
                 if weight in adam.state
             }
-            for adam in adams
+            for adam in engine.networks.adams
         ]
     agent = engine.agents[place]
     if isinstance(agent, CompiledHead):

@@ -23,12 +23,10 @@ VALUES = torch.tensor(
 )
 
 
-class Tables:
-    def features(self, observations, which):
+def tables(output, observations, which):
+    if output == "features":
         return TABLES[which][observations]
-
-    def values(self, observations, which):
-        return VALUES[observations] * (1 if which == "online" else 0.1)
+    return VALUES[observations] * (1 if which == "online" else 0.1)
 
 
 def two_transitions(pairs=None, others=None):
@@ -37,7 +35,7 @@ def two_transitions(pairs=None, others=None):
         torch.tensor(MAZE.next_state.ravel()), torch.tensor(network_input(MAZE.images)), MAZE.goal
     )
     replay = Replay(torch.tensor([4 * 0 + RIGHT, 4 * 2 + DOWN]), None, None, torch.tensor(2))
-    batch = Batch(Tables(), world, replay, torch.tensor([0, 1]), torch.ones(64))
+    batch = Batch(tables, world, replay, torch.tensor([0, 1]), torch.ones(64))
     batch.sample_pairs = batch.sample_discounted_pairs = lambda _: tuple(map(torch.tensor, pairs))
     batch.sample_states = lambda: torch.tensor(others.pop(0))
     return batch
@@ -161,7 +159,7 @@ def test_cr_o():
 def after_some_steps(aux, maze=MAZE, **settings):
     dqn = PlainDQN(new_run(make_spec("relu", aux, settings=settings), 0, maze))
     dqn.advance(12)
-    uniforms = torch.from_numpy(dqn.uniforms.take(1)[0])
+    uniforms = torch.from_numpy(dqn.draws.uniforms(1)[0])
     dqn.networks.online.zero_grad()
     dqn.objective.zero_grad()
     return dqn, Batch(dqn.networks, dqn.world, dqn.replay, torch.arange(32) % 12, uniforms)

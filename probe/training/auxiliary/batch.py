@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,18 +11,13 @@ from torch.nn import functional
 
 from probe.constants import BATCH, MAX_SHIFT, SHIFT_SIDE
 from probe.errors import ProbeError
+from probe.training.run import UNIFORMS_PER_STEP
 
 Which = Literal["online", "target", "momentum"]
-UNIFORMS_PER_STEP = 32 * BATCH
+Output = Literal["features", "values", "convolved"]
+# An engine's networks, as a function of observations (..., n). Only the online one takes a gradient.
+Networks = Callable[[Output, Tensor, Which], Tensor]
 _TRIES = 4
-
-
-class Networks(Protocol):
-    """An engine's networks, as functions of observations (..., n). Only the online one takes a gradient."""
-
-    def features(self, observations: Tensor, which: Which) -> Tensor: ...
-    def values(self, observations: Tensor, which: Which) -> Tensor: ...
-    def convolved(self, observations: Tensor, which: Which) -> Tensor: ...
 
 
 class MazeTensors(NamedTuple):
@@ -97,15 +92,15 @@ class Batch:
 
     def features(self, states: Tensor, network: Which = "online") -> Tensor:
         """(..., n, d)."""
-        return self._networks.features(states, network)
+        return self._networks("features", states, network)
 
     def values(self, states: Tensor, network: Which = "online") -> Tensor:
         """(..., n, 4): the action values."""
-        return self._networks.values(states, network)
+        return self._networks("values", states, network)
 
     def convolved(self, states: Tensor, network: Which = "online") -> Tensor:
         """(..., n, c): the convolutions' flattened output."""
-        return self._networks.convolved(states, network)
+        return self._networks("convolved", states, network)
 
     def images(self, states: Tensor) -> Tensor:
         """(..., n, 3, height, width), in [-1, 1], of unshifted states."""

@@ -12,7 +12,7 @@ from probe.kernels.convolved import convolved_backward, convolved_forward
 from probe.kernels.network import Network, forward
 from probe.kernels.products import add_rows
 from probe.networks.agent import ACTIONS, MazeTrunk
-from probe.training.auxiliary.batch import Which
+from probe.training.auxiliary.batch import Output, Which
 from probe.training.engines.buffers import MAX_SHIFTED
 from probe.training.engines.compiled import CompiledNetwork
 from probe.training.engines.objective import no_momentum
@@ -68,13 +68,11 @@ class KernelNetworks:
         self._returns.append(give_back)
         return leaf.requires_grad_(which == "online")
 
-    def features(self, observations: Tensor, which: Which) -> Tensor:
-        return self._outputs(observations, which, "features", self._encoder.width)
-
-    def values(self, observations: Tensor, which: Which) -> Tensor:
-        return self._outputs(observations, which, "q", ACTIONS)
-
-    def convolved(self, observations: Tensor, which: Which) -> Tensor:
+    def __call__(self, output: Output, observations: Tensor, which: Which) -> Tensor:
+        if output == "features":
+            return self._outputs(observations, which, "features", self._encoder.width)
+        if output == "values":
+            return self._outputs(observations, which, "q", ACTIONS)
         each = zip(self._agents, self._networks(which), self._checked(observations), strict=True)
         outputs = [self._convolve(agent, network, row) for agent, network, row in each]
         return torch.stack(outputs).view(*observations.shape, -1)

@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Sequence
+from itertools import chain
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,18 +11,22 @@ from probe.errors import ProbeError
 from probe.networks.stacking import stack_modules
 from probe.tasks.maze import network_input
 from probe.training.auxiliary.base import AuxiliaryLoss
-from probe.training.auxiliary.batch import UNIFORMS_PER_STEP, Batch, MazeTensors
-from probe.training.run import DqnRun, generator
+from probe.training.auxiliary.batch import Batch, MazeTensors
+from probe.training.run import DqnRun
 
 
 class Objective(nn.Module):
-    """`joint` losses are added to the TD loss. Each `separate` one has its own Adam, and updates after it."""
+    """The losses of a step's `updates`, each of which has its own Adam, at one of `step_sizes`.
 
-    def __init__(self, losses: Sequence[AuxiliaryLoss]) -> None:
+    The first is the TD update, with the losses that join it. A loss with a `step_size` has one to itself.
+    """
+
+    def __init__(self, losses: Sequence[AuxiliaryLoss], step_size: float) -> None:
         super().__init__()
         self.all = nn.ModuleList(losses)
-        self.joint = [loss for loss in losses if "step_size" not in loss.settings]
-        self.separate = [loss for loss in losses if "step_size" in loss.settings]
+        separate = [loss for loss in losses if "step_size" in loss.settings]
+        self.updates = [[loss for loss in losses if loss not in separate], *([loss] for loss in separate)]
+        self.step_sizes = [step_size, *(loss.settings["step_size"] for loss in separate)]
         self.uses_td = not any(loss.replaces_td for loss in losses)
         self.momentum = next(
             (loss.settings["momentum"] for loss in losses if "momentum" in loss.settings), None
@@ -32,16 +36,17 @@ class Objective(nn.Module):
     def of(cls, runs: Sequence[DqnRun]) -> "Objective":
         """Copies of the runs' losses, as one stack. If a loss does not stack, there must be one run."""
         if all(loss.stacks for loss in runs[0].losses):
-            return cls([stack_modules(same) for same in zip(*(run.losses for run in runs), strict=True)])
+            stacks = [stack_modules(same) for same in zip(*(run.losses for run in runs), strict=True)]
+            return cls(stacks, runs[0].step_size)
         (run,) = runs
-        return cls([copy.deepcopy(loss) for loss in run.losses])
+        return cls([copy.deepcopy(loss) for loss in run.losses], run.step_size)
 
     def refresh_targets(self) -> None:
-        for loss in self.joint + self.separate:
+        for loss in chain(*self.updates):
             loss.refresh_targets()
 
     def after_update(self) -> None:
-        for loss in self.joint + self.separate:
+        for loss in chain(*self.updates):
             loss.after_update()
 
 
@@ -69,13 +74,3 @@ def world_of(run: DqnRun, device: torch.device | str = "cpu") -> MazeTensors:
 
 def no_momentum() -> ProbeError:
     return ProbeError('A loss asked for the "momentum" network. Add "momentum": 0.01 to its defaults.')
-
-
-class Uniforms:
-    """The losses' random numbers: a stream of their own, so that adding a loss leaves the DQN's alone."""
-
-    def __init__(self, run: DqnRun) -> None:
-        self._random = generator(run.stream, "losses")
-
-    def take(self, steps: int) -> np.ndarray:
-        return self._random.random((steps, UNIFORMS_PER_STEP))

@@ -2,84 +2,71 @@
 
 import copy
 from collections import deque
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from probe.constants import (
-    ACTION_DRAW,
-    EXPLORE_DRAW,
-    FIRST_BATCH_DRAW,
-    GAMMA,
-    RECENT_EPISODES,
-)
-from probe.networks.agent import ACTIONS, MazeTrunk, QNetwork
+from probe.constants import ACTION_DRAW, EXPLORE_DRAW, FIRST_BATCH_DRAW, GAMMA, RECENT_EPISODES
+from probe.networks.agent import ACTIONS, QNetwork
 from probe.networks.stacking import follow, frozen_copy
-from probe.training.auxiliary.batch import Batch, Replay, Which, render
-from probe.training.engines.objective import (
-    Objective,
-    Uniforms,
-    no_momentum,
-    trainable,
-    weighted_sum,
-    world_of,
-)
+from probe.training.auxiliary.batch import Batch, Output, Replay, Which, render
+from probe.training.engines.objective import Objective, no_momentum, trainable, weighted_sum, world_of
 from probe.training.run import DqnRun, Draws, below, start_state
 
 
 class TorchNetworks:
-    """The online, target and momentum networks, as a loss uses them."""
+    """The online, target and momentum networks, as a loss uses them, and their updates.
 
-    def __init__(self, online: QNetwork, images: Tensor, with_momentum: bool) -> None:
-        self.online, self.target = online, frozen_copy(online)
-        self.momentum = frozen_copy(online) if with_momentum else None
-        self._images = images
-
-    def _network(self, which: Which) -> QNetwork:
-        if (
-            network := {"online": self.online, "target": self.target, "momentum": self.momentum}[which]
-        ) is None:
-            raise no_momentum()
-        return network
-
-    def features(self, observations: Tensor, which: Which) -> Tensor:
-        return self._network(which).encoder(render(self._images, observations))
-
-    def values(self, observations: Tensor, which: Which) -> Tensor:
-        return self._network(which).head(self.features(observations, which))
-
-    def convolved(self, observations: Tensor, which: Which) -> Tensor:
-        encoder = self._network(which).encoder
-        assert isinstance(encoder, MazeTrunk)
-        return encoder.convolve(render(self._images, observations))
-
-
-class _SharingTheBatch(TorchNetworks):
-    """The TD loss's features serve the other losses too, so that the batch is encoded once."""
+    Attributes:
+        shared: The TD loss's states and features, for the losses that join it, so that they are encoded once.
+    """
 
     shared: tuple[Tensor, Tensor] | None = None
 
-    def features(self, observations: Tensor, which: Which) -> Tensor:
+    def __init__(self, online: QNetwork, images: Tensor, objective: Objective, **adam: Any) -> None:
+        self.online, self.target = online, frozen_copy(online)
+        self.momentum = None if objective.momentum is None else frozen_copy(online)
+        self._images, self._objective = images, objective
+        self.adams = [
+            torch.optim.Adam(trainable([online, *losses]), step_size, **adam)
+            for losses, step_size in zip(objective.updates, objective.step_sizes, strict=True)
+        ]
+
+    def __call__(self, output: Output, observations: Tensor, which: Which) -> Tensor:
+        if (network := getattr(self, which)) is None:
+            raise no_momentum()
+        if output == "convolved":
+            return network.encoder.convolve(render(self._images, observations))
         if self.shared and which == "online" and observations is self.shared[0]:
-            return self.shared[1]
-        return super().features(observations, which)
+            features = self.shared[1]
+        else:
+            features = network.encoder(render(self._images, observations))
+        return features if output == "features" else network.head(features)
+
+    def update(self, td_loss: Tensor | None, batch: Batch | None) -> None:
+        """Make a step's updates. Only auxiliary losses need the `batch`."""
+        terms = [] if td_loss is None else [td_loss]
+        for adam, losses in zip(self.adams, self._objective.updates, strict=True):
+            terms += [weighted_sum(losses, batch)] if losses and batch else []
+            adam.zero_grad()
+            sum(terms[1:], terms[0]).backward()
+            adam.step()
+            terms, self.shared = [], None
+        if self.momentum is not None and self._objective.momentum is not None:
+            follow(self.momentum, self.online, self._objective.momentum)
+        self._objective.after_update()
 
 
 class PlainDQN:
     def __init__(self, run: DqnRun) -> None:
         self.run, self.world = run, world_of(run)
         self.inputs = self.world.images if run.table is None else torch.tensor(run.table)
-        self.objective = Objective([copy.deepcopy(loss) for loss in run.losses])
-        online = copy.deepcopy(run.network)
-        self.networks = _SharingTheBatch(online, self.world.images, self.objective.momentum is not None)
-        self.adam = torch.optim.Adam(trainable([online, *self.objective.joint]), lr=run.step_size)
-        self.own_adams = [
-            torch.optim.Adam(trainable([online, loss]), lr=loss.settings["step_size"])
-            for loss in self.objective.separate
-        ]
-        self.draws, self.uniforms = Draws(run), Uniforms(run)
+        self.objective = Objective([copy.deepcopy(loss) for loss in run.losses], run.step_size)
+        self.networks = TorchNetworks(copy.deepcopy(run.network), self.world.images, self.objective)
+        self.draws = Draws(run)
         moves, episodes, episode_ends = torch.zeros(3, run.capacity, dtype=torch.long)
         self.replay = Replay(moves, episodes, episode_ends, steps=torch.tensor(0))
         self.state, self.step, self.episode, self.episode_steps = self.draws.first_state, 0, 0, 0
@@ -122,16 +109,9 @@ class PlainDQN:
         return functional.mse_loss(values, batch.rewards + GAMMA * following * ~batch.terminated)
 
     def _learn(self, places: Tensor) -> None:
-        uniforms = torch.from_numpy(self.uniforms.take(1)[0]) if self.run.losses else torch.empty(0)
+        uniforms = torch.from_numpy(self.draws.uniforms(1)[0]) if self.run.losses else torch.empty(0)
         batch = Batch(self.networks, self.world, self.replay, places, uniforms)
-        loss = self._td_loss(batch) if self.objective.uses_td else torch.tensor(0.0)
-        descend(self.adam, loss + weighted_sum(self.objective.joint, batch) if self.objective.joint else loss)
-        self.networks.shared = None
-        for adam, separate in zip(self.own_adams, self.objective.separate, strict=True):
-            descend(adam, weighted_sum([separate], batch))
-        if self.networks.momentum is not None and self.objective.momentum is not None:
-            follow(self.networks.momentum, self.networks.online, self.objective.momentum)
-        self.objective.after_update()
+        self.networks.update(self._td_loss(batch) if self.objective.uses_td else None, batch)
 
     def successes(self) -> list[bool]:
         return list(self.recent)
@@ -141,9 +121,3 @@ class PlainDQN:
 
     def weights(self) -> dict[str, np.ndarray]:
         return {name: tensor.numpy().copy() for name, tensor in self.networks.online.state_dict().items()}
-
-
-def descend(adam: torch.optim.Adam, loss: Tensor) -> None:
-    adam.zero_grad()
-    loss.backward()
-    adam.step()

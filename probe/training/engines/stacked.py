@@ -13,11 +13,11 @@ from torch import Tensor
 from probe.constants import BATCH, DRAWS_PER_STEP, FIRST_BATCH_DRAW, GAMMA, TARGET_PERIOD
 from probe.errors import ProbeError
 from probe.networks.stacking import follow, stack_modules
-from probe.training.auxiliary.batch import UNIFORMS_PER_STEP, Batch, Networks, Replay, Which
+from probe.training.auxiliary.batch import Batch, Output, Replay, Which
 from probe.training.engines.device_maze import DeviceMazes, below
-from probe.training.engines.objective import Objective, Uniforms, trainable, weighted_sum, world_of
-from probe.training.engines.plain import TorchNetworks, descend
-from probe.training.run import DqnRun, Draws
+from probe.training.engines.objective import Objective, world_of
+from probe.training.engines.plain import TorchNetworks
+from probe.training.run import UNIFORMS_PER_STEP, DqnRun, Draws
 
 
 class Replayed:
@@ -57,26 +57,19 @@ class StackedDQN:
         self._stacked_losses = all(loss.stacks for loss in first.losses)
         self.objective = Objective.of(runs).to(device)
         self.online = stack_modules([run.network for run in runs]).to(device)
-        self.networks = TorchNetworks(self.online, self.world.images, self.objective.momentum is not None)
-        updates = [(self.objective.joint, first.step_size)]
-        updates += [([loss], loss.settings["step_size"]) for loss in self.objective.separate]
         on_gpu = device.type == "cuda"
-        self.adams = [
-            torch.optim.Adam(trainable([self.online, *losses]), lr=size, fused=on_gpu, capturable=on_gpu)
-            for losses, size in updates
-        ]
-        self._inputs, self._first_row = _input_table(runs, self.world.images)
-        self._draws, self._uniforms = (
-            [Draws(run) for run in runs],
-            [Uniforms(run) for run in runs if run.losses],
+        self.networks = TorchNetworks(
+            self.online, self.world.images, self.objective, fused=on_gpu, capturable=on_gpu
         )
+
+        self._inputs, self._first_row = _input_table(runs, self.world.images)
+        self._draws = [Draws(run) for run in runs]
         self.mazes = DeviceMazes(runs, [draws.first_state for draws in self._draws], self.world.next_state)
         self._period_draws = torch.zeros(
             len(runs), TARGET_PERIOD, DRAWS_PER_STEP, dtype=torch.int32, device=device
         )
-        self._period_uniforms = torch.zeros(
-            len(self._uniforms), TARGET_PERIOD, UNIFORMS_PER_STEP, dtype=torch.float64, device=device
-        )
+        shape = len(runs) if first.losses else 0, TARGET_PERIOD, UNIFORMS_PER_STEP
+        self._period_uniforms = torch.zeros(shape, dtype=torch.float64, device=device)
         self._every_state = torch.arange(first.maze.n_states, device=device).expand(len(runs), -1)
         self.target_q = self._values_in_every_state()
         self._period_tables: dict[object, Tensor] = {}
@@ -89,8 +82,8 @@ class StackedDQN:
             stretch = min(steps, TARGET_PERIOD - self.step % TARGET_PERIOD)
             draws = np.stack([draws.take(stretch) for draws in self._draws]).view(np.int32)
             self._period_draws[:, :stretch].copy_(torch.from_numpy(draws))
-            if self._uniforms:
-                uniforms = np.stack([uniforms.take(stretch) for uniforms in self._uniforms])
+            if self.objective.all:
+                uniforms = np.stack([draws.uniforms(stretch) for draws in self._draws])
                 self._period_uniforms[:, :stretch].copy_(torch.from_numpy(uniforms))
             self.step, steps = self.step + stretch, steps - stretch
             if stretch == TARGET_PERIOD:
@@ -116,7 +109,9 @@ class StackedDQN:
             states = torch.cat([self.mazes.moves_at(places) >> 2, self.mazes.states[:, None]], dim=1)
             values = self.online(self._inputs[self._first_row + states])  # acting rides in the last row
             self.mazes.act(values[:, BATCH].detach(), draws)
-            self._learn(values[:, :BATCH], places, self._period_uniforms[:, row])
+            td_loss = self._td_loss(values[:, :BATCH], places) if self.objective.uses_td else None
+            batch = self._batch(places, self._period_uniforms[:, row]) if self.objective.all else None
+            self.networks.update(td_loss, batch)
 
     def _td_loss(self, values: Tensor, places: Tensor) -> Tensor:
         moves = self.mazes.moves_at(places)
@@ -126,26 +121,15 @@ class StackedDQN:
         return (values.gather(2, (moves & 3)[..., None])[..., 0] - targets).square().sum() / BATCH
 
     def _batch(self, places: Tensor, uniforms: Tensor) -> Batch:
-        networks: Networks = self.networks
         replay = self.mazes.replay
-        if not self._stacked_losses:
-            networks, places, uniforms = _Alone(self.networks), places[0], uniforms[0]
-            replay = Replay(replay.moves[0], replay.episodes[0], replay.episode_ends[0], replay.steps)
-        return Batch(networks, self.world, replay, places, uniforms, self._period_tables)
+        if self._stacked_losses:
+            return Batch(self.networks, self.world, replay, places, uniforms, self._period_tables)
+        replay = Replay(replay.moves[0], replay.episodes[0], replay.episode_ends[0], replay.steps)
+        return Batch(self._alone, self.world, replay, places[0], uniforms[0], self._period_tables)
 
-    def _learn(self, values: Tensor, places: Tensor, uniforms: Tensor) -> None:
-        terms = [self._td_loss(values, places)] if self.objective.uses_td else []
-        if not self._uniforms:
-            descend(self.adams[0], terms[0])
-            return
-        batch = self._batch(places, uniforms)
-        terms += [weighted_sum(self.objective.joint, batch)] if self.objective.joint else []
-        descend(self.adams[0], sum(terms[1:], terms[0]))
-        for adam, separate in zip(self.adams[1:], self.objective.separate, strict=True):
-            descend(adam, weighted_sum([separate], batch))
-        if self.networks.momentum is not None and self.objective.momentum is not None:
-            follow(self.networks.momentum, self.online, self.objective.momentum)
-        self.objective.after_update()
+    def _alone(self, output: Output, observations: Tensor, which: Which) -> Tensor:
+        """The networks of a stack of one, for a loss that knows no axis of agents."""
+        return self.networks(output, observations[None], which)[0]
 
     def _values_in_every_state(self) -> Tensor:
         parts = self._every_state.split(BATCH, dim=1)  # no more memory than a batch takes
@@ -168,22 +152,6 @@ def _input_table(runs: Sequence[DqnRun], images: Tensor) -> tuple[Tensor, Tensor
     starts = {key: place * len(images) for place, key in enumerate(tables)}
     first_rows = torch.tensor([[starts[id(run.table)]] for run in runs], device=images.device)
     return torch.from_numpy(np.concatenate(list(tables.values()))).to(images.device), first_rows
-
-
-@dataclass(frozen=True)
-class _Alone:
-    """A stack of one, for a loss that knows no axis of agents."""
-
-    stack: TorchNetworks
-
-    def features(self, observations: Tensor, which: Which) -> Tensor:
-        return self.stack.features(observations[None], which)[0]
-
-    def values(self, observations: Tensor, which: Which) -> Tensor:
-        return self.stack.values(observations[None], which)[0]
-
-    def convolved(self, observations: Tensor, which: Which) -> Tensor:
-        return self.stack.convolved(observations[None], which)[0]
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,12 @@ from probe.constants import TARGET_PERIOD
 from probe.kernels.adam import Adam, adam_step
 from probe.kernels.network import restart
 from probe.kernels.training import begin_step, update
-from probe.training.auxiliary.base import AuxiliaryLoss
 from probe.training.auxiliary.batch import Batch, Replay
 from probe.training.engines import buffers
 from probe.training.engines.bridge import KernelNetworks
 from probe.training.engines.compiled import CompiledNetwork
 from probe.training.engines.layout import flat_views
-from probe.training.engines.objective import Objective, Uniforms, trainable, weighted_sum, world_of
+from probe.training.engines.objective import Objective, trainable, weighted_sum, world_of
 from probe.training.run import DqnRun
 
 _SHARED = ("moves", "episodes", "episode_ends", "batch")  # what the losses read of each agent's experience
@@ -57,11 +56,9 @@ class FlatParameters:
 class _Agent(CompiledNetwork):
     def __init__(self, run: DqnRun, objective: Objective) -> None:
         super().__init__(run)
-        self.uniforms = Uniforms(run)
         self.momentum = None if objective.momentum is None else buffers.new_network(run.maze, run.network)
-        own_step_sizes = [loss.settings["step_size"] for loss in objective.separate]
-        self.adams: list[Adam] = [self.learner.adam]
-        self.adams += [buffers.new_adam(self.online.weights, size) for size in own_step_sizes]
+        own = [buffers.new_adam(self.online.weights, size) for size in objective.step_sizes[1:]]
+        self.adams = [self.learner.adam, *own]
         self.td_gradient = (
             self.gradient.layers.q if objective.uses_td else np.zeros_like(self.gradient.layers.q)
         )
@@ -75,13 +72,9 @@ class CompiledWithLosses:
         self.objective = Objective.of(runs)
         self.agents = [_Agent(run, self.objective) for run in runs]
         self._world = world_of(runs[0])
-        self._updates: list[list[AuxiliaryLoss]] = [
-            self.objective.joint,
-            *([s] for s in self.objective.separate),
-        ]
         self._heads = [
-            FlatParameters(trainable(losses), self._stacked, adam.step_size)
-            for losses, adam in zip(self._updates, self.agents[0].adams, strict=True)
+            FlatParameters(trainable(losses), self._stacked, step_size)
+            for losses, step_size in zip(self.objective.updates, self.objective.step_sizes, strict=True)
         ]
         self._period_tables: dict[object, Tensor] = {}
         self._connect()
@@ -102,7 +95,7 @@ class CompiledWithLosses:
         while steps:
             stretch = min(steps, TARGET_PERIOD - self.agents[0].step % TARGET_PERIOD)
             draws = np.stack([agent.draws.take(stretch) for agent in self.agents], axis=1)
-            uniforms = np.stack([agent.uniforms.take(stretch) for agent in self.agents], axis=1)
+            uniforms = np.stack([agent.draws.uniforms(stretch) for agent in self.agents], axis=1)
             for step_draws, step_uniforms in zip(draws, uniforms, strict=True):
                 self._step(step_draws, self._tensor(step_uniforms))
             steps -= stretch
@@ -118,7 +111,7 @@ class CompiledWithLosses:
         step = self.agents[0].step
         self._replay.steps.fill_(step)
         batch = Batch(self._networks, self._world, self._replay, self._places, uniforms, self._period_tables)
-        for i, (losses, heads) in enumerate(zip(self._updates, self._heads, strict=True)):
+        for i, (losses, heads) in enumerate(zip(self.objective.updates, self._heads, strict=True)):
             if losses:
                 weighted_sum(losses, batch).backward()
                 self._networks.give_back_gradients()
