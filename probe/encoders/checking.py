@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from probe.encoders.playing import Actor, acting, exceeds, finite_returns, policy_of, returns, spread
 from probe.errors import ProbeError
-from probe.networks.conventions import SQUASHES, TANH, UNSQUASHED, Convention
+from probe.networks.conventions import SQUASHES, TANH, UNSQUASHED
 from probe.networks.network import Agent
 from probe.store.text import listed
 from probe.tasks.registry import atari_game, find_task
@@ -102,7 +102,7 @@ def check(actor: Actor, episodes: int, seed: int = 0) -> dict[str, Any]:
     at_random = _returns(nobody, episodes, seed, "random actions")
     judgements, changes = [], {}
     for name, values in alternatives.items():
-        trials = [Trial(Convention(*settled[name]).text, actor, current)]
+        trials = [Trial(settled[name].text, actor, current)]
         for value in values:
             if value != trials[0].value:
                 other = _assuming(actor, name, value)

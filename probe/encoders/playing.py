@@ -16,10 +16,11 @@ import scipy
 from gymnasium import spaces
 
 from probe.data.collecting import Step, save_transitions
+from probe.encoders.encoder import read_encoder
 from probe.encoders.formats import LoadOptions, load_agent, recorded_keys, sb3
-from probe.encoders.maze_checkpoint import read_checkpoint
+from probe.encoders.formats.own import read_own
 from probe.encoders.policies import Greedy, Sampled, squash_doubt, why_not_sampled
-from probe.encoders.rainbow_checkpoint import rainbow_env
+from probe.encoders.sources import Source
 from probe.errors import ProbeError
 from probe.networks.conventions import parse_overrides
 from probe.networks.inputs import EXAMPLE_ROWS, Example, check_observations
@@ -65,10 +66,9 @@ def actor_for(
     """An agent in `env_id`, or else where it was trained."""
     if not (checkpoint or options.model):
         raise ProbeError("Name a checkpoint to play, or a factory with --model FILE.py:FACTORY.")
-    if env_id is None and checkpoint:
-        env_id = rainbow_env(checkpoint, options.trust)
-        if env_id is None and (own := read_checkpoint(checkpoint)):
-            env_id, maze = MAZE_ID, maze or own.maze
+    if env_id is None and checkpoint and (saved := read_own(checkpoint)):
+        own = read_encoder(Source(str(checkpoint), saved, options))
+        env_id, maze = (MAZE_ID, maze or own.maze) if own.maze else (own.home_env(), maze)
     if env_id is None:
         raise ProbeError("Only probe's own agents record their environment. Add --env ID.")
     return Actor(env_id, checkpoint, options, epsilon, maze)

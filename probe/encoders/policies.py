@@ -16,15 +16,6 @@ from probe.networks.network import OUTPUT, Agent
 _LOG_STD_RANGE = (-20, 2)  # as SAC clips it
 
 
-def output_width(space: gymnasium.Space) -> int | None:
-    """How many outputs a policy has for these actions."""
-    if isinstance(space, spaces.Discrete):
-        return int(space.n)
-    if isinstance(space, spaces.MultiDiscrete):
-        return int(space.nvec.sum())
-    return math.prod(space.shape) if isinstance(space, spaces.Box | spaces.MultiBinary) else None
-
-
 def squash_doubt(agent: Agent, space: gymnasium.Space) -> str | None:
     """A program shows its own tanh, so only the scaling is in doubt, and not if the bounds are −1 and 1."""
     squash = agent.conventions["squash"]
@@ -44,7 +35,7 @@ class Greedy:
     def __init__(self, agent: Agent, env: gymnasium.Env) -> None:
         space, output = env.action_space, agent.conventions["output"]
         width = math.prod(agent.network.shapes[OUTPUT])
-        if width != output_width(space):
+        if width != spaces.flatdim(space):
             raise ProbeError(
                 f"The network has {width} outputs, but the environment's actions are {space}. "
                 "Use the environment that it was trained on."

@@ -16,7 +16,6 @@ from probe.networks.rainbow import Architecture, build
 from probe.store.containers import reading
 from probe.store.provenance import digest
 from probe.store.weights import Arrays, export_weights, read_weights, save_weights
-from probe.tasks.names import check_recorded_id
 
 FORMAT = "probe-rainbow"
 
@@ -131,10 +130,3 @@ def read_rainbow(path: Path) -> RainbowCheckpoint | None:
         return RainbowCheckpoint(
             Architecture(**content["architecture"]), content["weights"], content["record"]
         )
-
-
-def rainbow_env(path: Path, trust: bool) -> str | None:
-    """Where a Rainbow agent of ours was trained."""
-    rainbow = read_rainbow(path)
-    with reading(path):
-        return check_recorded_id(rainbow.record["env"], trust) if rainbow else None

@@ -68,10 +68,10 @@ class Goal(Task):
     def table_or_reason(self) -> TaskTable:
         maze = self.maze
         goal = maze.state_at(self.row, self.col)
-        reached = maze.next_state == goal
-        starts = (np.arange(maze.n_states) != goal) / (maze.n_states - 1)
-        return TaskTable.deterministic(
-            maze.images, maze.next_state, reached.astype(float), reached, starts, maze.episode_cap
+        moves = maze.next_state[..., None]  # each has one outcome
+        reached, starts = moves == goal, (np.arange(maze.n_states) != goal) / (maze.n_states - 1)
+        return TaskTable(
+            maze.images, moves, reached.astype(float), reached, np.ones(moves.shape), starts, maze.episode_cap
         )
 
 

@@ -144,16 +144,17 @@ def list_states(env: gymnasium.Env, shown: Callable[[Any], Any], listing: Listin
         if state[2] is None and state[4] == waiting[0][4]:  # with empty hands, and the doors as they were
             may_start[room.coded(state)] = number
     # A state that is only ever reached as an episode ends keeps these values, and is never left.
-    next_states = np.repeat(np.arange(len(numbers))[:, None], actions, axis=1)
+    next_states = np.repeat(np.arange(len(numbers))[:, None, None], actions, axis=1)
     rewards, ends = np.zeros(next_states.shape), np.ones(next_states.shape, bool)
     for number, action, *outcome in moves:
         next_states[number, action], rewards[number, action], ends[number, action] = outcome
     starts = np.eye(1, len(numbers))[0]
-    table = TaskTable.deterministic(
+    table = TaskTable(
         np.array(observations),
         next_states + listing.states,
         rewards,
         ends,
+        np.ones(next_states.shape),
         starts,
         game.max_steps,
         _REWARD_DECAY,

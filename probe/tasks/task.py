@@ -36,21 +36,6 @@ class TaskTable:
     time_limit: int
     reward_decay: float = 0.0
 
-    @classmethod
-    def deterministic(
-        cls,
-        observations: np.ndarray,
-        next_states: np.ndarray,
-        rewards: np.ndarray,
-        terminated: np.ndarray,
-        starts: np.ndarray,
-        time_limit: int,
-        reward_decay: float = 0.0,
-    ) -> Self:
-        """From arrays of shape (S, A), where each action has one outcome."""
-        outcomes = next_states[..., None], rewards[..., None], terminated[..., None]
-        return cls(observations, *outcomes, np.ones(outcomes[0].shape), starts, time_limit, reward_decay)
-
     def arrays(self) -> dict[str, np.ndarray]:
         """Those with a row for each state, by name."""
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}

@@ -85,7 +85,7 @@ def holds_network(path: Path) -> bool:
         return container in (*_WEIGHTS, *_PROGRAMS)
     with suppress(ProbeError), reading(path):
         if path.stat().st_size <= _MOST_SEARCHED_BYTES:
-            return bool(weights_in(_ARRAYS[container](path), Conventions(), True).layers())
+            return bool(weights_in(_ARRAYS[container](path), True).layers())
     return False
 
 
@@ -142,7 +142,9 @@ def _from_file(path: Path, options: LoadOptions, conventions: Conventions, examp
     saved, settings = _saved(path, container, options.trust)
     if isinstance(saved, nn.Module) and not options.model:
         return fit(python_program(saved, "a pickled module"), conventions, example)
-    weights = weights_in(saved, conventions, ordered=container not in _SORTED)
+    weights = weights_in(saved, ordered=container not in _SORTED)
+    if conventions["part"]:
+        weights.keep_part(conventions.assume("part", None))
     zip_settings = settings if container == "sb3" else None
     if zip_settings:
         sb3.read_init(weights, zip_settings, conventions)

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from probe.encoders.formats.pickles import walk
 from probe.encoders.formats.weights import MAX_TENSORS, Weights, as_tensor
-from probe.networks.conventions import Conventions
 from probe.networks.roles import container, natural, shared_depth
 
 _MOST_NODES = 20 * MAX_TENSORS
@@ -74,23 +73,17 @@ def _in_pytorchs_form(module: str, leaves: Mapping[str, Tensor]) -> dict[str, Te
     return {f"{module}.{leaf}".lstrip("."): array for leaf, array in found.items()}
 
 
-def _has(leaf: str, arrays: Mapping[str, Tensor]) -> bool:
-    return any(f".{name}".endswith(f".{leaf}") for name in arrays)
+def _has(arrays: Mapping[str, Tensor], *leaves: str) -> bool:
+    return any(f".{name}".endswith(f".{leaf}") for name in arrays for leaf in leaves)
 
 
-def weights_in(saved: object, conventions: Conventions, ordered: bool) -> Weights:
+def weights_in(saved: object, ordered: bool) -> Weights:
     """The networks in what any container held. `ordered` says that it lists layers as they were made."""
     arrays = _arrays(saved)
-    if not _has("kernel", arrays):
-        if (
-            any("weight" in name for name in arrays)
-            and not _has("w", arrays)
-            and not _has("weights.0", arrays)
-        ):
-            return Weights(saved, conventions, ordered)
-        arrays = _named_pairs(arrays)
-        if not (_has("kernel", arrays) or _has("weight", arrays)):
-            return Weights(saved, conventions, ordered)
+    if not _has(arrays, "kernel"):
+        is_torch = any("weight" in name for name in arrays) and not _has(arrays, "w", "weights.0")
+        if is_torch or not _has(arrays := _named_pairs(arrays), "kernel", "weight"):
+            return Weights(saved, ordered)
     modules: dict[str, dict[str, Tensor]] = {}
     beside = {}
     homes = {container(name) for name in arrays if name.rpartition(".")[2] in ("kernel", "weight", "scale")}
@@ -103,7 +96,7 @@ def weights_in(saved: object, conventions: Conventions, ordered: bool) -> Weight
             beside[name] = arrays[name]
     tensors = {name: one for pair in modules.items() for name, one in _in_pytorchs_form(*pair).items()}
     depth = shared_depth([*tensors, *modules])
-    weights = Weights({name.split(".", depth)[-1]: one for name, one in tensors.items()}, conventions)
+    weights = Weights({name.split(".", depth)[-1]: one for name, one in tensors.items()})
     weights.loose |= dict(islice(beside.items(), MAX_TENSORS))
-    weights.channels_last = _has("kernel", arrays)
+    weights.channels_last = _has(arrays, "kernel")
     return weights

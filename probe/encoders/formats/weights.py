@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from probe.encoders.formats.pickles import Inert, as_data
 from probe.errors import ProbeError
 from probe.networks.blocks import GRU_GATES, LSTM_GATES
-from probe.networks.conventions import Conventions
 from probe.networks.roles import container, natural, unwrapped
 from probe.store.text import listed
 
@@ -91,7 +90,7 @@ class Weights:
         channels_last: Whether they are from a library that keeps an image's channels last.
     """
 
-    def __init__(self, saved: object, conventions: Conventions, ordered: bool = True) -> None:
+    def __init__(self, saved: object, ordered: bool = True) -> None:
         """`ordered` says that the file lists its tensors as the module did."""
         self.tensors: dict[str, Tensor] = {}
         self.loose: dict[str, Tensor] = {}
@@ -117,8 +116,6 @@ class Weights:
             )
             raise ProbeError(f"It holds no network's weights.{held}")
         check_weight_count(tensor.shape for tensor in self.tensors.values())
-        if conventions["part"]:
-            self._keep_part(conventions.assume("part", None))
 
     def _add(self, tensors: Mapping[str, Tensor]) -> None:
         if len(self.tensors) + len(tensors) > MAX_TENSORS:
@@ -129,7 +126,7 @@ class Weights:
                     f"Two tensors are both named {unwrapped(name)} once `module.` and `_orig_mod.` go."
                 )
 
-    def _keep_part(self, part: str) -> None:
+    def keep_part(self, part: str) -> None:
         """`part` may leave out the dict that the weights are wrapped in."""
         starts = tuple(f"{wrapper}{unwrapped(part.rstrip('.') + '.')}" for wrapper in ["", *self._wrappers])
         if not any(name.startswith(starts) for name in self.tensors):

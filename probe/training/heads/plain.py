@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 import gymnasium
@@ -19,9 +18,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from probe.constants import ACTION_DRAW, BATCH, EXPLORE_DRAW, FIRST_BATCH_DRAW
+from probe.encoders.playing import walk
 from probe.kernels.dqn import Rules
 from probe.kernels.replay import draw
-from probe.tasks.task import LONGEST_EPISODE
 from probe.training.heads.policies import Inputs, Policy, greedy_policy
 from probe.training.heads.returns import BAD_REWARD, RunFailure
 from probe.training.heads.settings import HeadSettings, ReplaySettings
@@ -102,22 +101,21 @@ class PlainLearner(ABC):
 
     def steps(self, env: gymnasium.Env, seed: int) -> Iterator[tuple[float, bool]]:
         """Act and learn without end. Yields each step's reward, and whether it ended its episode."""
-        observation, length = np.array(env.reset(seed=seed)[0]), 0
-        for step in count(1):
-            action, sent = self.act(observation, step - 1)
-            following, reward, terminated, truncated, _ = env.step(sent)
-            if not math.isfinite(reward):
+        number, action = 0, None
+
+        def act(observation: np.ndarray) -> Any:
+            nonlocal action
+            action, sent = self.act(observation, number)
+            return sent
+
+        for number, step in enumerate(walk(env, act, 0, seed), 1):
+            if not math.isfinite(step.reward):
                 raise RunFailure(BAD_REWARD)
-            length += 1
-            truncated = truncated or length == LONGEST_EPISODE
-            newest = Transition(self.observations, observation, action, np.array(following))
-            self.remember(newest, float(reward), terminated, truncated)
-            if step >= self.settings.learning_starts and self.buffer:
-                self.learn(step)
-            observation = newest.following
-            if terminated or truncated:
-                observation, length = np.array(env.reset()[0]), 0
-            yield float(reward), terminated or truncated
+            newest = Transition(self.observations, step.observation, action, step.next_observation)
+            self.remember(newest, step.reward, step.terminated, step.truncated)
+            if number >= self.settings.learning_starts and self.buffer:
+                self.learn(number)
+            yield step.reward, step.terminated or step.truncated
 
 
 class PlainHead(PlainLearner):

@@ -3,7 +3,6 @@
 The kernels are tested against it, and an encoder that learns with its head runs on it.
 """
 
-import copy
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -25,6 +24,7 @@ from probe.kernels.sac import (
     fill_normal,
 )
 from probe.networks.agent import mlp, seeded
+from probe.networks.stacking import follow, frozen_copy
 from probe.training.heads.compiled import stream_of
 from probe.training.heads.plain import PlainLearner
 from probe.training.heads.policies import Inputs, Policy, mean_policy, within_bounds
@@ -70,7 +70,7 @@ class PlainSac(PlainLearner):
         self.space, self.size, self._within_bounds = space, space.low.size, within_bounds(space)
         self.encoder, self.head = encoder, ActorCritic(width, self.size, seed)
         self.followed = nn.ModuleList([encoder, *self.head.critics])
-        self.target = copy.deepcopy(self.followed).requires_grad_(False)
+        self.target = frozen_copy(self.followed)
         weights = [*encoder.parameters(), *self.head.parameters()]
         self.optimizer = torch.optim.Adam(weights, settings.learning_rate, fused=True)
 
@@ -124,6 +124,4 @@ class PlainSac(PlainLearner):
 
         entropy, wanted_entropy = -log_densities.detach().mean(), -self.size
         self.descend(critic_loss + actor_loss + head.log_temperature[0] * (entropy - wanted_entropy))
-        with torch.no_grad():
-            for old, new in zip(self.target.parameters(), self.followed.parameters(), strict=True):
-                old.lerp_(new, self.settings.tau)
+        follow(self.target, self.followed, self.settings.tau)

@@ -117,8 +117,8 @@ def test_live(actions, width, signed, n_step, update_period):
 @pytest.mark.parametrize(("terminates", "value"), [(True, 1), (False, 1 / (1 - 0.8))])
 def test_a_time_limit_bootstraps_and_an_ending_does_not(terminates, value):
     """One state that pays 1, in episodes of one step."""
-    one = np.ones((1, 1))
-    table = TaskTable.deterministic(one, 0 * one, one, one * terminates, one[0], time_limit=1)
+    one, outcome = np.ones((1, 1)), np.ones((1, 1, 1))
+    table = TaskTable(one, 0 * outcome, outcome, outcome * terminates, outcome, one[0], time_limit=1)
     runs = TableRuns(table, np.zeros(1), one, Scaling(0 * one[0], 0 * one[0], 1), reward_unit=0)
     learner = runs.start(HeadSettings(gamma=0.8, target_period=100, learning_starts=0), 5000, 0)
     runs.advance(learner, 5000)
