@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from analysis.claims.accuracy import ENDS, accuracy, coverage_by
 from analysis.claims.rules import SEEDS, planned_verdicts, second_verdicts, verdict_tables
 from analysis.manual.markdown import markdown
 from analysis.thesis.candidates import STUDY, fit_line
@@ -17,18 +18,7 @@ from probe.report.wording import fixed, with_interval
 from probe.stats.correlation import correlation
 from probe.stats.intervals import MIN_GROUPS, Estimate
 from probe.stats.models import predict_held_out, r2_gain
-from probe.stats.reference import (
-    ENDS,
-    FIT,
-    LEVEL,
-    Reference,
-    Values,
-    accuracy,
-    conformal_reach,
-    coverage_by,
-    out_of_range,
-    with_bounds,
-)
+from probe.stats.reference import FIT, LEVEL, Reference, Values, conformal_reach, out_of_range, with_bounds
 from probe.store.results_reader import read_tables
 from probe.store.spreadsheet import write_csv
 from probe.store.summary import write_summary

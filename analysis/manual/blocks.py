@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.atari import page as atari_page
+from analysis.claims.accuracy import ENDS, left_out
 from analysis.claims.page import prediction_table
 from analysis.claims.rules import SEEDS
 from analysis.manual.markdown import markdown
@@ -22,7 +23,7 @@ from probe.report.tables import Table
 from probe.report.wording import fixed, with_interval
 from probe.stats import published_specs
 from probe.stats.intervals import Estimate, with_ties
-from probe.stats.reference import ENDS, REFERENCE
+from probe.stats.reference import REFERENCE
 from probe.store.summary import read_summary
 
 ROOT = Path(__file__).parents[2]
@@ -113,7 +114,7 @@ def beside_the_authors() -> str:
 
 
 def accuracy() -> str:
-    return prediction_table(REFERENCE.fitted.join(REFERENCE.left_out[ENDS]), {})
+    return prediction_table(REFERENCE.fitted.join(left_out(REFERENCE)[ENDS]), {})
 
 
 def families() -> str:

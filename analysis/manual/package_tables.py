@@ -1,15 +1,16 @@
-"""Writes the two tables that the package takes from the published studies of the maze."""
+"""Writes the tables that the package takes from the published studies of the maze."""
 
 from pathlib import Path
 
 import pandas as pd
 
+from analysis.claims.accuracy import accuracy_table
 from analysis.claims.rules import SEEDS
 from analysis.thesis.candidates import STUDY as SMALLER_STUDY
 from probe import population
 from probe.encoders.stored_agents import FOLDER
 from probe.stats import published_specs
-from probe.stats.reference import REFERENCE
+from probe.stats.reference import ACCURACY_FILE, REFERENCE, Reference
 from probe.store.spreadsheet import write_csv
 
 CLAIMS = Path(__file__).parents[2] / FOLDER
@@ -31,6 +32,7 @@ def reference() -> pd.DataFrame:
 
 def write_tables(folder: Path) -> None:
     write_csv(folder / REFERENCE.path.name, reference())
+    write_csv(folder / ACCURACY_FILE, accuracy_table(Reference(folder / REFERENCE.path.name)))
     scores = _representations(SMALLER_STUDY)[["name", "spec", "activation", "auc"]]
     write_csv(folder / published_specs.PATH.name, scores)
 

@@ -25,7 +25,7 @@ from probe.metrics.sample import own_metric
 from probe.networks.network import ALL_LAYERS
 from probe.runs.measurement import NORMALIZATIONS, Measurement, normalize
 from probe.runs.measuring import MeasureOptions, measure_sources
-from probe.runs.prediction import document_of
+from probe.runs.prediction import with_prediction
 from probe.runs.results import Results
 from probe.runs.tables import Tables, check_rebuildable, write_tables
 from probe.stats.cases import is_identifier
@@ -135,8 +135,8 @@ def _where(transitions: Data | None) -> dict[str, Any]:
 
 def _result(layers: Sequence[Measurement], all_layers: bool) -> Measured:
     """One encoder's, which is that of its default layer."""
-    each = {"layers": {one.layer: document_of(one) for one in layers}} if all_layers else {}
-    return Measured(document_of(max(layers, key=lambda one: one.default_layer)) | each)
+    each = {"layers": {one.layer: one.document() for one in layers}} if all_layers else {}
+    return Measured(max(layers, key=lambda one: one.default_layer).document() | each)
 
 
 def sampling_of(
@@ -211,7 +211,7 @@ def measurements_of(
         layer, normalization, listed(labels), vs_random, td_interference, resamples, sampling.seed, offline
     )
     options = replace(options, own_metrics=_own_metrics(metrics or ()))
-    return measure_all(sources, sampling, options, path_of(out))
+    return list(map(with_prediction, measure_all(sources, sampling, options, path_of(out))))
 
 
 @with_keywords(measurements_of)

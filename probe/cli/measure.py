@@ -89,14 +89,13 @@ def measure(
 
     from probe.api.measuring import measurements_of
     from probe.cli import measure_output as output
-    from probe.runs.prediction import document_of
     from probe.store.spreadsheet import csv_text
 
     encoders = paths or ([] if shared["model"] else [CHECKPOINTS])
     measurements = measurements_of(encoders, given.pop("data"), **given)
     output.print_notes(measurements, details)
     if as_json:
-        print_json(list(map(document_of, measurements)))
+        print_json([one.document() for one in measurements])
     elif as_csv:
         print(csv_text(output.csv_rows(measurements)), end="")
     else:

@@ -20,8 +20,8 @@ from probe.report.glossary import meanings
 from probe.report.measure_findings import MOST_NAMED, measure_findings, next_step
 from probe.report.measured import PropertyEvidence
 from probe.runs.measurement import Measurement
-from probe.runs.prediction import PREDICTED, predict
-from probe.stats.reference import INPUTS, LEVEL, REFERENCE, coverage_by
+from probe.runs.prediction import PREDICTED, PREDICTED_COLUMNS
+from probe.stats.reference import INPUTS, LEVEL, REFERENCE
 from probe.store.text import listed
 
 _SIDE_BY_SIDE = 4
@@ -63,11 +63,15 @@ def _with_spread(value: float | None, spread: float | None) -> str:
     return f"{cell(value)} ± {spread:.2g}" if spread < 10 else f"{cell(value)} ± {spread:,.0f}"
 
 
+def _predicted_columns(one: Measurement) -> dict[str, Any]:
+    return {name: one.details[name] for name in PREDICTED_COLUMNS}
+
+
 def csv_rows(measurements: Sequence[Measurement]) -> pd.DataFrame:
     """An untrained twin follows its network, as a row of its own."""
     rows: list[dict[str, Any]] = []
     for one in measurements:
-        rows.append(one.row() | predict(one).columns())
+        rows.append(one.row() | _predicted_columns(one))
         if "untrained" in one.details:
             rows.append(
                 {"name": f"{one.label.name} untrained", "layer": one.layer, **one.details["untrained"]}
@@ -91,14 +95,14 @@ def _shown(measurements: Sequence[Measurement], details: bool) -> list[str]:
 
 
 def _predicted(one: Measurement) -> str | None:
-    score = predict(one).score
-    return "{:.1f} ({:.1f} to {:.1f})".format(*score) if score else None
+    score, low, high = _predicted_columns(one).values()
+    return None if score is None else f"{score:.1f} ({low:.1f} to {high:.1f})"
 
 
 def _columns(one: Measurement, title: str, names: Sequence[str]) -> Iterator[list[str]]:
     """Its values, then their yardsticks."""
     yield [title, *(_with_spread(one.values.get(name), one.spreads.get(name)) for name in names)]
-    percentiles, untrained = predict(one).percentiles, one.details.get("untrained")
+    percentiles, untrained = one.details["percentiles"], one.details.get("untrained")
     if percentiles:
         yield ["percentile", *(f"{percentiles[n]:.0f}" if n in percentiles else "" for n in names)]
     if untrained:
@@ -168,7 +172,7 @@ def _print_meanings(measurements: Sequence[Measurement], names: Sequence[str]) -
 
 def _prediction(measurements: Sequence[Measurement]) -> Iterator[str]:
     pairs = _titled(measurements, with_layers=True)
-    scores = {title: score for title, one in pairs if (score := predict(one).score)}
+    scores = {title: list(_predicted_columns(one).values()) for title, one in pairs if _predicted(one)}
     if scores:
         title = max(scores, key=scores.__getitem__)
         mean, low, high = scores[title]
@@ -195,9 +199,7 @@ def _movement(measurements: Sequence[Measurement]) -> Iterator[str]:
 
 def print_results(measurements: Sequence[Measurement], out: Path, details: bool) -> None:
     """The findings, then the numbers, and then what to do next."""
-    # Not `document_of`, whose account of the predictions' accuracy takes longer than the measuring.
-    documents = [one.document() | {"percentiles": predict(one).percentiles} for one in measurements]
-    evidence = PropertyEvidence.of_documents(documents)
+    evidence = PropertyEvidence.of_documents([one.document() for one in measurements])
     names = _shown(measurements, details)
     shown = replace(evidence, properties=[name for name in evidence.properties if name in names])
     for finding in [*_movement(measurements), *_prediction(measurements), *measure_findings(shown)]:
@@ -226,9 +228,9 @@ def _print_cka(measurements: Sequence[Measurement]) -> None:
 
 
 def _print_reference(measurements: Sequence[Measurement]) -> None:
-    if not any(predict(one).percentiles for one in measurements):
+    if not any(one.details["percentiles"] for one in measurements):
         return
-    model, covered = REFERENCE.summary(), coverage_by("activation", REFERENCE.left_out)
+    model, covered = REFERENCE.summary(), REFERENCE.accuracy["coverage"].drop("all")
     stdout.print(
         f"\nPercentiles are among up to {model['n_agents']} reference agents.\n"
         f"A prediction is of the mean score over all goals, and follows from {listed(INPUTS)}.\n"
@@ -250,15 +252,14 @@ def print_notes(measurements: Sequence[Measurement], details: bool) -> None:
         guesses = assumptions(one.details.get("conventions", {}))
         if set(guesses.split()).difference(() if details else _NO_CHANGE):
             assumed[f"{one.details['format']}, assuming {guesses}"][one.label.name] = None
-        notes, why_not = dict(one.notes), predict(one).why_not
-        # Nobody expects a prediction outside the maze, or for every layer.
-        if why_not and (details or (one.in_maze and one.default_layer)) and not one.data:
-            notes[PREDICTED] = why_not
         # Doubts about a network were given as it was loaded.
-        topics = {*one.values, "untrained", PREDICTED, *_FINE_PRINT}
+        topics = {*one.values, "untrained", *_FINE_PRINT}
         if not details:
             topics -= {*_FINE_PRINT, *_UNASKED.difference(shown)}
-        for name, note in notes.items():
+        # Nobody expects a prediction outside the maze, or for every layer.
+        if (details or (one.in_maze and one.default_layer)) and not one.data:
+            topics.add(PREDICTED)
+        for name, note in one.notes.items():
             if name in topics:
                 owners[note][0][title] = owners[note][1][name] = None
     for reading, readers in assumed.items():

@@ -19,12 +19,12 @@ from probe.store.provenance import digest
 # None of these needs action values, which a bare encoder lacks.
 FIT = "tangent_fit"
 INPUTS = [FIT, "orthogonality", "feature_norm"]
-_LENGTH_SCALES = [0.25, 5, 4]  # about three standard deviations of each, as `_positions` has them
+_LENGTH_SCALES = [0.25, 5, 4]  # about three standard deviations of each, as `positions_of` has them
 _LEAST_ORTHOGONALITY = 1e-3  # keeps its logarithm finite
 _SHAPE = ["dynamics_awareness", "orthogonality", "sparsity"]
 _SHAPE_MARGIN, _NORM_FACTOR = 0.05, 2
 _FIT_MARGIN = 0.01  # many agents are within this of a perfect fit, which is no reason to decline
-ENDS = ["predicted", "low", "high"]
+ACCURACY_FILE = "reference_accuracy.csv"
 
 Values = Mapping[str, float | None]
 
@@ -32,14 +32,6 @@ LEVEL = 0.9
 HIGHEST_SCORE = 10
 # Variances, as multiples of the Matérn kernel's. The mean's is so large that it is all but free.
 MEAN_VARIANCE, NOISE_VARIANCE = 100, 0.015
-
-
-class Accuracy(NamedTuple):
-    """Of predictions for specs that neither the model nor its interval had seen."""
-
-    rmse: float
-    r2: float
-    coverage: float
 
 
 def _covariance(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -73,10 +65,6 @@ class Forecaster:
     y: np.ndarray
     specs: np.ndarray
 
-    def without(self, spec: object) -> "Forecaster":
-        kept = self.specs != spec
-        return Forecaster(self.x[kept], self.y[kept], self.specs[kept])
-
     @cached_property
     def _precision(self) -> np.ndarray:
         return np.linalg.inv(_covariance(self.x, self.x) + NOISE_VARIANCE * np.eye(len(self.x)))
@@ -97,12 +85,6 @@ class Forecaster:
         weights = covariance @ self._precision
         variances = 1 + MEAN_VARIANCE + NOISE_VARIANCE - (weights * covariance).sum(axis=1)
         return with_bounds(weights @ self.y, self.reach * np.sqrt(variances))
-
-
-def accuracy(predictions: np.ndarray, y: np.ndarray) -> Accuracy:
-    scores, low, high = predictions
-    squared = float(np.square(scores - y).mean())
-    return Accuracy(squared**0.5, 1 - squared / float(y.var()), float(((low <= y) & (y <= high)).mean()))
 
 
 def out_of_range(values: Values, width: int, among: pd.DataFrame) -> list[str]:
@@ -126,12 +108,7 @@ def out_of_range(values: Values, width: int, among: pd.DataFrame) -> list[str]:
     return phrases
 
 
-def coverage_by(column: str, agents: pd.DataFrame) -> pd.Series:
-    """For each value of `column`, the share of its agents whose `auc` is within their interval."""
-    return agents["auc"].between(agents["low"], agents["high"]).groupby(agents[column]).mean()
-
-
-def _positions(agents: pd.DataFrame) -> np.ndarray:
+def positions_of(agents: pd.DataFrame) -> np.ndarray:
     fit, orthogonality, norm = agents[INPUTS].to_numpy(float).T
     return np.column_stack([fit, np.log(orthogonality + _LEAST_ORTHOGONALITY), np.log(norm)]) / _LENGTH_SCALES
 
@@ -163,40 +140,31 @@ class Reference:
         return found
 
     @cached_property
-    def _forecaster(self) -> Forecaster:
+    def forecaster(self) -> Forecaster:
         table = self.fitted
-        return Forecaster(_positions(table), table["auc"].to_numpy(), table["spec"].to_numpy())
+        return Forecaster(positions_of(table), table["auc"].to_numpy(), table["spec"].to_numpy())
 
     def predict(self, values: Values) -> list[float]:
         """The transfer score, and the ends of its interval."""
-        return self._forecaster.predict(_positions(pd.DataFrame([values])))[:, 0].tolist()
-
-    @cached_property
-    def left_out(self) -> pd.DataFrame:
-        """The agents that would get a prediction, with its `ENDS`, had their spec not been among them."""
-        table, parts = self.fitted, []
-        for spec, own in table.groupby("spec"):
-            others = table[table["spec"] != spec]
-            given = own[[not out_of_range(row, row["width"], others) for row in own.to_dict("records")]]
-            ends = self._forecaster.without(spec).predict(_positions(given))
-            parts.append(given.assign(**dict(zip(ENDS, ends, strict=True))))
-        return pd.concat(parts)
+        return self.forecaster.predict(positions_of(pd.DataFrame([values])))[:, 0].tolist()
 
     @cached_property
     def id(self) -> str:
         return digest(self.path.read_text(encoding="utf-8"))
 
+    @cached_property
+    def accuracy(self) -> pd.DataFrame:
+        """With each spec left out of the fit in turn. It has a row for `all`, and one for each activation."""
+        return pd.read_csv(self.path.with_name(ACCURACY_FILE), index_col="activation")
+
     def summary(self) -> dict[str, Any]:
-        """The accuracy is of `left_out`."""
-        table, given = self.fitted, self.left_out
         return {
             "id": self.id,
             "n_agents": len(self.agents),
-            "n_fitted": len(table),
-            "n_fitted_specs": table["spec"].nunique(),
+            "n_fitted": len(self.fitted),
+            "n_fitted_specs": self.fitted["spec"].nunique(),
             "level": LEVEL,
-            "declined": 1 - len(given) / len(table),
-            **accuracy(given[ENDS].to_numpy().T, given["auc"].to_numpy())._asdict(),
+            **self.accuracy.loc["all"].to_dict(),
         }
 
 

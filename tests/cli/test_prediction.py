@@ -9,11 +9,12 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
 import probe as api
+from analysis.claims.accuracy import left_out
 from probe.encoders.encoder import on_maze, open_encoder
 from probe.encoders.maze_checkpoint import read_checkpoint
 from probe.encoders.sources import Source
 from probe.networks.agent import MazeTrunk, seeded
-from probe.stats.reference import REFERENCE, out_of_range
+from probe.stats.reference import REFERENCE, Forecaster, out_of_range
 
 EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example-fta.pt"
 QUICKLY = ["--resamples", 0]
@@ -44,7 +45,7 @@ def test_a_maze_agent_gets_percentiles_and_a_prediction(probe):
     text = probe("measure", EXAMPLE, *QUICKLY, "--details").out
     assert "percentile" in text and f"{low:.1f} to {high:.1f}" in text
     assert f"the error is {result['reference']['rmse']:.2f}" in text
-    narrow = REFERENCE.left_out.query("activation == 'relu'")
+    narrow = left_out(REFERENCE).query("activation == 'relu'")
     assert f"lowest for relu encoders, at {narrow.eval('low <= auc <= high').mean():.0%}" in text
     row = pd.read_csv(io.StringIO(probe("measure", EXAMPLE, *QUICKLY, "--csv").out)).iloc[0]
     assert (row["predicted_transfer"], row["predicted_transfer_high"]) == pytest.approx((score, high))
@@ -131,7 +132,7 @@ def test_left_out_specs_of_the_population_fall_in_their_intervals_as_often_as_cl
 
 
 def test_left_out_agents_are_ranked_the_right_way_round_within_every_activation():
-    for _, own in REFERENCE.left_out.groupby("activation"):
+    for _, own in left_out(REFERENCE).groupby("activation"):
         assert own["predicted"].corr(own["auc"], method="spearman") > 0.6
 
 
@@ -143,7 +144,11 @@ def test_an_untrained_encoder_is_unlike_the_trained_ones_and_gets_no_prediction(
     assert result["percentiles"]["value_fit"] == 0
 
 
-def test_the_table_needs_no_cross_validation_of_the_reference(probe, monkeypatch):
-    monkeypatch.setattr("probe.stats.reference.Reference.left_out", property(pytest.fail))
-    shown = probe("measure", EXAMPLE, *QUICKLY)
-    assert "is predicted to score" in shown.out
+def test_a_measurement_is_predicted_once_and_with_no_cross_validation(probe, monkeypatch):
+    predicted, predict = [], Forecaster.predict
+    monkeypatch.setattr(
+        Forecaster, "predict", lambda self, new: predicted.append(len(new)) or predict(self, new)
+    )
+    shown = probe("measure", EXAMPLE, *QUICKLY, "--details")
+    assert "is predicted to score" in shown.out and "the error is" in shown.out
+    assert predicted == [1]

@@ -11,7 +11,7 @@ from analysis.manual.blocks import BLOCKS, PAGES, filled
 from analysis.manual.package_tables import CLAIMS, write_tables
 from probe import report
 from probe.stats import published_specs
-from probe.stats.reference import REFERENCE
+from probe.stats.reference import ACCURACY_FILE, REFERENCE
 
 NUMBER = re.compile(r"\d+\.\d+")
 
@@ -45,7 +45,7 @@ def test_the_archive_of_records_gives_the_published_tables(probe, tmp_path, stud
 
 def test_the_package_ships_the_published_tables(tmp_path):
     write_tables(tmp_path)
-    for path in (REFERENCE.path, published_specs.PATH):
+    for path in (REFERENCE.path, REFERENCE.path.with_name(ACCURACY_FILE), published_specs.PATH):
         assert path.read_bytes() == (tmp_path / path.name).read_bytes(), "Run `make docs-figures`."
 
 

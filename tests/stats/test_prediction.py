@@ -5,7 +5,8 @@ from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 from sklearn.metrics import r2_score, root_mean_squared_error
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-from probe.stats.reference import LEVEL, MEAN_VARIANCE, NOISE_VARIANCE, Forecaster, accuracy
+from analysis.claims.accuracy import accuracy, without
+from probe.stats.reference import LEVEL, MEAN_VARIANCE, NOISE_VARIANCE, Forecaster
 
 PROCESS = GaussianProcessRegressor(
     Matern(nu=1.5) + MEAN_VARIANCE + WhiteKernel(NOISE_VARIANCE), optimizer=None
@@ -22,7 +23,7 @@ def made_up(rng, n_specs, n_seeds=3):
 
 def held_out(model):
     return np.hstack(
-        [model.without(spec).predict(model.x[model.specs == spec]) for spec in np.unique(model.specs)]
+        [without(model, spec).predict(model.x[model.specs == spec]) for spec in np.unique(model.specs)]
     )
 
 
