@@ -1,7 +1,6 @@
 """`probe.train`."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +10,7 @@ from probe.api.running import documents_of
 from probe.constants import TRAINING_STEPS
 from probe.errors import ProbeError
 from probe.runs.learner import Options
-from probe.runs.learners.maze_training import sweep, training_runs
+from probe.runs.learners.maze_training import training_runs
 from probe.runs.learners.rainbow.learner import Rainbow
 from probe.runs.plan import Lineage
 from probe.runs.results import AgentFolder
@@ -84,7 +83,7 @@ def train(
         steps = TRAINING_STEPS if steps is None else steps
         recipe = Recipe(request.spec(), load_maze(Path(maze) if maze else None), steps, full)
         runs = training_runs(recipe, parse_seeds(seeds))
-        lineage = Lineage(runs, sweep=partial(sweep, request) if select else None)
+        lineage = Lineage(runs, sweep=request if select else None)
         return [_maze_row(one, folder) for one in _train(lineage, folder, jobs, device)]
 
     from probe.tasks.registry import find_task  # here, as the maze needs no Gymnasium

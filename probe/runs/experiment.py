@@ -101,6 +101,10 @@ class Experiment:
             raise ProbeError("None of these encoders can see the maze. Name their environment with --env ID.")
         return dict(found.values())
 
+    def arms_over(self, agent: Arm) -> list[Arm]:
+        """An agent that a study trains, at its own layer behind each of the adapters."""
+        return [replace(agent, adapter=replace(one, layer=agent.adapter.layer)) for one in self.adapters]
+
     def baselines_of(self, arms: Iterable[Arm]) -> list[Arm]:
         found: dict[Arm, None] = {}
         for kind in self.baselines:

@@ -17,11 +17,10 @@ from probe.encoders.sources import Source
 from probe.errors import ProbeError
 from probe.metrics import Sample, Values, array_metrics, compute_metrics
 from probe.metrics.linear_probe import label_probe
-from probe.networks.adapted import Change, adapted, fit_change
+from probe.networks.adapted import Change, adapted
 from probe.networks.inputs import Example
 from probe.networks.network import Agent
 from probe.runs.experiment import Experiment
-from probe.runs.learners.maze_transfer import MazeTransfer
 from probe.runs.progress import Workload
 from probe.runs.race import Race
 from probe.runs.run import Arm
@@ -39,7 +38,6 @@ from probe.tasks.goals import Goal
 
 PROPERTIES = ["effective_rank", "orthogonality", "sparsity", "dynamics_awareness"]
 _WIDEST_LAYER, _MOST_LAYERS = 4096, 6
-_CONFIRMING_GOALS = 20  # in the maze, where a gain differs much from goal to goal
 _FRESH_SEEDS = 500_000
 _NO_STATE = ("actions", "rewards", "terminated", "truncated", "returns")
 _READABLE = 0.2  # how much better a probe must do with the raw observation, for a variable to count as lost
@@ -100,16 +98,8 @@ class Subject:
 
     def change(self, adapter: Adapter) -> Change:
         """The very one that its runs have."""
-        task = self.experiment.tasks[0]
-        if self.experiment.learner is MazeTransfer:
-            assert isinstance(task, Goal)
-            return fit_change(
-                adapter.change, self.agent, str(adapter.layer), task.maze.images, is_sample=False
-            )
-        from probe.runs.network_arms import change_of
-        from probe.tasks.registry import with_frames
-
-        return change_of(replace(self.arm, adapter=adapter), with_frames(task.base, self.arm.frames))
+        experiment = self.experiment
+        return experiment.learner.change(self.agent, replace(self.arm, adapter=adapter), experiment.tasks[0])
 
     def repaired(self, adapter: Adapter) -> Repaired:
         """A copy of its checkpoint behind `adapter`, to be saved."""
@@ -203,12 +193,8 @@ class Inquiry:
 
     def _check_of(self, remedy: str) -> Race:
         """The encoder as it is and with `remedy`, on seeds that had no part in choosing it."""
-        experiment, trials = (
-            self._subject.experiment,
-            confirming_trials(self.found.standings.count(remedy), self._most),
-        )
-        if experiment.learner is MazeTransfer:
-            trials = max(trials, _CONFIRMING_GOALS)
+        experiment, searched = self._subject.experiment, self.found.standings.count(remedy)
+        trials = max(confirming_trials(searched, self._most), experiment.learner.confirming_trials)
         both = replace(
             experiment, adapters=[self.adapters[self.found.base], self.adapters[remedy]], baselines=[]
         )

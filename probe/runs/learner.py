@@ -11,6 +11,8 @@ from probe.constants import COMPARING_STEPS, MAX_STEPS, RANDOM_POLICY, RAW, TRAN
 from probe.encoders.adapter import Adapter
 from probe.encoders.encoder import Encoder, Representation
 from probe.encoders.labels import Label
+from probe.networks.adapted import Change
+from probe.networks.network import Agent
 from probe.runs.record import RunRecord, columns_of
 from probe.runs.run import Arm, Key, Outcome, Run, TrainedAgent, arm_of
 from probe.store.provenance import digest
@@ -91,6 +93,8 @@ class Learner(ABC):
         usual_baselines: Those that `--baselines` adds.
         needed_baselines: Those without which its runs have no outcome.
         racing_steps: The usual length of a run in `probe compare`. With None, it is as in `probe transfer`.
+        racing_head: The head of every encoder there, whichever it was trained with.
+        confirming_trials: The fewest in which `probe explain` checks a remedy.
         slots_are_tasks: Whether a record holds one seed's tasks, and not one task's seeds.
         steps_worth_timing: With less work than this, no time is estimated.
     """
@@ -101,6 +105,8 @@ class Learner(ABC):
     usual_baselines: ClassVar[tuple[str, ...]] = ()
     needed_baselines: ClassVar[tuple[str, ...]] = ()
     racing_steps: ClassVar[int | None] = COMPARING_STEPS
+    racing_head: ClassVar[str | None] = None
+    confirming_trials: ClassVar[int] = 0
     most_steps: ClassVar[int] = MAX_STEPS
     gives_agents: ClassVar[bool] = False
     slots_are_tasks: ClassVar[bool] = False
@@ -123,6 +129,14 @@ class Learner(ABC):
         from probe.runs.network_arms import network_arms  # here, as the maze needs no Gymnasium
 
         return dict.fromkeys(network_arms(encoder, adapter, task))
+
+    @classmethod
+    def change(cls, agent: Agent, arm: Arm, task: Task) -> Change:
+        """The fitted change of the features that the runs of `arm` have. `agent` is its network."""
+        from probe.runs.network_arms import change_of
+        from probe.tasks.registry import with_frames
+
+        return change_of(arm, with_frames(task.base, arm.frames))
 
     @classmethod
     def baseline(cls, kind: str, arm: Arm) -> Arm | None:

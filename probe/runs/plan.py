@@ -1,22 +1,18 @@
 """The runs that a command or a study asks for, and one of several shares of them."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from probe.errors import ProbeError
-from probe.runs.learners.maze_training import Choice
-from probe.runs.record import RunRecord
+from probe.runs.experiment import Experiment
 from probe.runs.run import Arm, Run
 from probe.runs.run_set import RunSet
+from probe.training.selection import Request
 
 STAGES = ("train", "transfer")
 Item = TypeVar("Item")
-
-
-def _no_children(parent: Run, agent: Arm) -> Iterable[Run]:
-    return ()
 
 
 @dataclass(frozen=True)
@@ -25,17 +21,24 @@ class Lineage:
 
     Attributes:
         parents: The training runs, as they were asked for.
-        children: From one of `parents` and its agent, the runs over that agent.
-        sweep: Chooses the parents' settings first, from them and a function that gives a trial's result.
+        experiments: By a parent's seed, those to run over its agent. They have no encoders of their own.
+        sweep: With this, the settings that it leaves open are chosen before the parents are trained.
         others: Runs that wait for nothing, such as baselines. They are done after the children.
         whole_records: Whether `others` that share a record share their work, and so stay in one part.
     """
 
     parents: Sequence[Run] = ()
-    children: Callable[[Run, Arm], Iterable[Run]] = _no_children
-    sweep: Callable[[Sequence[Run], Callable[[Run], RunRecord | None]], Choice] | None = None
+    experiments: Mapping[int, Sequence[Experiment]] = field(default_factory=dict)
+    sweep: Request | None = None
     others: Collection[Run] = ()
     whole_records: bool = False
+
+    def children(self, seed: int, agent: Arm) -> RunSet:
+        """The runs over the `agent` of the parent with that seed."""
+        runs = RunSet()
+        for experiment in self.experiments.get(seed, ()):
+            runs.update(experiment.runs(experiment.arms_over(agent)))
+        return runs
 
     def lots(self) -> Sequence[Sequence[Run]]:
         """`others`, as they are dealt out among the parts."""

@@ -17,7 +17,6 @@ from probe.constants import BASELINES, RANDOM_POLICY, SCRATCH
 from probe.encoders.labels import Label, told_apart
 from probe.errors import ProbeError
 from probe.runs.experiment import Experiment
-from probe.runs.learners.maze_transfer import MazeTransfer
 from probe.runs.record import RunRecord
 from probe.runs.results import Results
 from probe.runs.run import Arm, Key, Run
@@ -43,14 +42,11 @@ def for_racing(experiment: Experiment, baselines: Sequence[str] | None = None) -
     """With a race's shorter runs, one kind of head, and by default the baselines that cost little."""
     learner, options = experiment.learner, experiment.options
     steps = options.steps or learner.needed_steps(experiment.tasks[0]) or learner.racing_steps
-    options = replace(options, steps=steps)
-    if learner is MazeTransfer:
-        options = replace(options, head="nonlinear")
     usual = [name for name in learner.usual_baselines if name != SCRATCH]
     chance = [RANDOM_POLICY] if experiment.tests else []  # to tell whether the heads learned at all
     return replace(
         experiment,
-        options=options,
+        options=replace(options, steps=steps, head=learner.racing_head),
         baselines=[*experiment.baselines, *(usual if baselines is None else baselines), *chance],
     )
 

@@ -52,11 +52,11 @@ class Schedule:
         lineages = [lineage for lineage in self.plan if lineage.parents]
         return self.part.of(lineages) if "train" in self.stages else lineages
 
-    def _children(self, survey: Survey, lineage: Lineage, training: Training) -> RunSet:
+    def _children(self, survey: Survey, training: Training) -> RunSet:
         """Its share of those that are left."""
         if "transfer" not in self.stages:
             return RunSet()
-        children = survey.children(lineage, training)
+        children = survey.children(training)
         if "train" in self.stages:
             return self._before.left(children)
         parents = [run for one in self.plan for run in one.parents]
@@ -88,7 +88,7 @@ class Schedule:
                 if trains and training.state == LEFT and not training.record:
                     left.update([training.run or training.requested])
                 if trains or training.record:
-                    left.update(self._children(before, lineage, training))
+                    left.update(self._children(before, training))
         for share in self._others:
             left.update(share)
         return Workload(left)
@@ -143,12 +143,9 @@ class Schedule:
             tried |= {run.key for run in trials}
             yield jobs_for(self.results, trials, self.device)
             survey = Survey(self.plan, self.results.reread())
-        untrained = [
-            one.run for one in survey.trainings(lineage) if self._before.needs_training(lineage, one)
-        ]
-        yield jobs_for(
-            self.results, {run.key: run for run in untrained if run}.values(), self.device, workers
-        )
+        untrained = filter(self._before.needs_training, survey.trainings(lineage))
+        runs = RunSet(one.run for one in untrained if one.run)
+        yield jobs_for(self.results, runs, self.device, workers)
 
     def _pipeline(self, lineages: Sequence[Lineage], workers: int) -> Pipeline:
         survey = self._before
@@ -159,8 +156,8 @@ class Schedule:
         ready, waiting = list[Run](), 0
         for lineage in lineages:
             for training in survey.trainings(lineage):
-                children = self._children(survey, lineage, training)
-                if children and training.record and not self._before.needs_training(lineage, training):
+                children = self._children(survey, training)
+                if children and training.record and not self._before.needs_training(training):
                     ready += children
                 else:
                     waiting += len(children)

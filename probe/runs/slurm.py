@@ -70,7 +70,7 @@ def _parts(study: Study, stage: str) -> list[Part]:
     busy = {
         place % count
         for place, lineage in enumerate(lineages)
-        if any(survey.needs_training(lineage, one) for one in survey.trainings(lineage))
+        if any(map(survey.needs_training, survey.trainings(lineage)))
     }
     return [Part(index, count) for index in sorted(busy)]
 

@@ -57,7 +57,7 @@ class Study:
         results, status, named, histories = survey.results, survey.status(), {}, {}
         slots = defaultdict(set, {key: set(runs) for key, runs in survey.runs.records.items()})
         learners = {run.learner.name for run in survey.runs.examples}
-        for _, training in survey.all_trainings:
+        for training in survey.all_trainings:
             run, record = training.run or training.requested, training.record
             slots[run.key.record].add("")
             learners.add(MAZE_LEARNER if isinstance(run.learner, MazeTraining) else run.learner.name)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from probe.errors import ProbeError, unknown
 from probe.networks.conventions import parse_overrides
 from probe.runs.experiment import MOST_RUNS, Experiment, experiment_of
 from probe.runs.learner import Options, trainer_of
-from probe.runs.learners.maze_training import sweep, training_runs
+from probe.runs.learners.maze_training import training_runs
 from probe.runs.learners.maze_transfer import parse_step_sizes
 from probe.runs.learners.rainbow.learner import Rainbow
 from probe.runs.plan import Lineage, Plan
@@ -194,38 +193,28 @@ def _stand_in(parent: Run) -> Arm:
     return trainer_of(parent).trained_arm(parent, None, None)
 
 
-def _runs_over(experiments: Iterable[Experiment], requested: Run, agent: Arm) -> RunSet:
-    """The runs of experiments that have no encoders of their own, over the agent that the study trained."""
-    runs, layer = RunSet(), agent.adapter.layer
-    for one in experiments:
-        runs.update(one.runs([replace(agent, adapter=replace(way, layer=layer)) for way in one.adapters]))
-    return runs
-
-
-def _transfers(tables: Sequence[tuple[Transfer, Experiment]], requested: Run, agent: Arm) -> RunSet:
-    """Patterns match the name as requested, which selection may since have lengthened."""
-    label = _stand_in(requested).label
-    return _runs_over([one for table, one in tables if _covers(table, label)], requested, agent)
-
-
 def maze_plan(
     study: StudyFile, maze: Maze, entries: Sequence[Entry], encoders: ByLayer
 ) -> tuple[Plan, list[Experiment], dict[str, Any]]:
     """For the tables that follow the thesis: the plan, the experiments on `encoders`, and the settings."""
     tables = [(one, _experiment(one, [], None, maze=maze)) for one in study.transfer if one.follows_thesis]
-    agents = [(run, _stand_in(run)) for entry in entries for run in entry.runs()]
+    agents = [_stand_in(run) for entry in entries for run in entry.runs()]
     baselines: dict[str | None, RunSet] = defaultdict(RunSet)
+    over: dict[str, list[Experiment]] = defaultdict(list)  # by the name of an agent
     outside, experiments, count = RunSet(), list[Experiment](), 0
     for table, experiment in tables:
         own = [_experiment(table, sources, layer, maze=maze) for layer, sources in encoders.items()]
         given = [arm for one in own for arm in one.fitted]
-        arms = [*(arm for _, arm in agents), *given]
+        arms = [*agents, *given]
         beside = experiment.baselines_of(arms)
         _check_patterns(table, [arm.label for arm in (*arms, *beside)])
-        covered = [(run, arm) for run, arm in agents if _covers(table, arm.label)]
-        count += len(covered) * len(_runs_over([experiment], *covered[0])) if covered else 0
+        # Patterns match the name as requested, which selection may later lengthen.
+        covered = [arm for arm in agents if _covers(table, arm.label)]
+        count += len(covered) * len(experiment.runs(experiment.arms_over(covered[0]))) if covered else 0
         if count > MOST_RUNS:
             raise ProbeError(f"A study can have up to {MOST_RUNS:,} transfer runs.")
+        for arm in covered:
+            over[arm.label.name].append(experiment)
         outside.update(experiment.runs([arm for arm in given if _covers(table, arm.label)]))
         for arm in (arm for arm in beside if _covers(table, arm.label)):
             baselines[arm.label.activation].update(experiment.runs([arm]))
@@ -238,10 +227,15 @@ def maze_plan(
             runs.update(baselines.pop(activation, ()))
         return runs
 
-    plan, children = [], partial(_transfers, tables)
-    for entry in entries:
-        choose = partial(sweep, entry.request) if entry.select else None
-        plan.append(Lineage(entry.runs(), children, choose, baselines_after(entry.spec.activation)))
+    plan = [
+        Lineage(
+            entry.runs(),
+            {run.seed: over[run.name] for run in entry.runs()},
+            entry.request if entry.select else None,
+            baselines_after(entry.spec.activation),
+        )
+        for entry in entries
+    ]
     outside.update(baselines_after(*list(baselines)))
     specs = [
         spec_identity(one.spec)
@@ -285,10 +279,10 @@ def games_plan(study: StudyFile, runs_code: bool) -> tuple[Plan, dict[str, Any]]
         count += 1 + sum(len(one.adapters) * len(one.seeds or ()) for one in experiments)
         if max(count, len(games) * len(study.parents.seeds)) > MAX_GAME_RUNS:
             raise ProbeError(f"A study can have up to {MAX_GAME_RUNS:,} Rainbow runs.")
-        _runs_over(experiments, parent, stand_in := _stand_in(parent))  # refuses what could not run
+        plan.append(Lineage([parent], {seed: experiments}))
+        plan[-1].children(seed, stand_in := _stand_in(parent))  # refuses what could not run
         for one in experiments:
-            scratch.update(one.runs(one.baselines_of([replace(stand_in, adapter=one.adapters[0])])))
-        plan.append(Lineage([parent], partial(_runs_over, experiments)))
+            scratch.update(one.runs(one.baselines_of(one.arms_over(stand_in)[:1])))
     for lineage in plan:
         scratch.records.pop(lineage.parents[0].key.record, None)
     return [*plan, Lineage(others=scratch)], study.model_dump(mode="json", include=GAMES_KEYS)

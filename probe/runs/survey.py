@@ -4,12 +4,12 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from probe.runs.learner import trainer_of
-from probe.runs.learners.maze_training import Choice
+from probe.runs.learners.maze_training import Choice, sweep
 from probe.runs.plan import Lineage, Plan
 from probe.runs.record import DONE, FAILED, LEFT, STATES, RunRecord
 from probe.runs.results import Results
@@ -30,6 +30,7 @@ class Training(NamedTuple):
         state: That is `LEFT` too while the agent's measurement is missing.
     """
 
+    lineage: Lineage
     requested: Run
     run: Run | None
     state: str = LEFT
@@ -49,29 +50,33 @@ class Survey:
     results: Results
 
     def choice(self, lineage: Lineage) -> Choice:
-        return (
-            lineage.sweep(lineage.parents, self.results.ended) if lineage.sweep else Choice(lineage.parents)
-        )
+        if lineage.sweep:
+            return sweep(lineage.sweep, lineage.parents, self.results.ended)
+        return Choice(lineage.parents)
 
     def trainings(self, lineage: Lineage) -> list[Training]:
         """One for each parent, or more where a merge brought different weights together."""
         chosen, trials, _ = self.choice(lineage)
         if chosen is None and trials:
             raised = [record.error for record in map(self.results.record, trials) if record]
-            return [Training(run, None, LEFT, raised[0] if raised else None) for run in lineage.parents]
+            return [
+                Training(lineage, run, None, LEFT, raised[0] if raised else None) for run in lineage.parents
+            ]
         if chosen is None:
             error = "no setting that selection tried solved the task on every seed"
-            return [Training(run, None, FAILED, error) for run in lineage.parents]
-        return [one for pair in zip(lineage.parents, chosen, strict=True) for one in self._trainings(*pair)]
+            return [Training(lineage, run, None, FAILED, error) for run in lineage.parents]
+        pairs = zip(lineage.parents, chosen, strict=True)
+        return [one for pair in pairs for one in self._trainings(lineage, *pair)]
 
-    def _trainings(self, requested: Run, run: Run) -> list[Training]:
+    def _trainings(self, lineage: Lineage, requested: Run, run: Run) -> list[Training]:
         found = self.results.found(run)
         finished = {record.label.fingerprint: record for record in found if record.state == DONE}
         if not finished:
             record = found[0] if found else None
-            return [Training(requested, run, *((record.state, record.error) if record else ()))]
+            return [Training(lineage, requested, run, *((record.state, record.error) if record else ()))]
+        is_left = partial(self.results.lacks_measurement, run)
         return [
-            Training(requested, run, LEFT if self.results.lacks_measurement(run, one) else DONE, None, one)
+            Training(lineage, requested, run, LEFT if is_left(one) else DONE, None, one)
             for one in finished.values()
         ]
 
@@ -81,10 +86,10 @@ class Survey:
         path = self.results.agent_path(run, record) if record else None
         return trainer_of(run).trained_arm(run, record, path)
 
-    def children(self, lineage: Lineage, training: Training) -> RunSet:
+    def children(self, training: Training) -> RunSet:
         if training.state == FAILED:
             return RunSet()
-        return RunSet(lineage.children(training.requested, self.arm(training)))
+        return training.lineage.children(training.requested.seed, self.arm(training))
 
     def left(self, runs: Iterable[Run]) -> RunSet:
         """A run whose agent should be kept, and is gone, is left too."""
@@ -115,15 +120,15 @@ class Survey:
         return first_run(runs).is_ended_by(record)
 
     @cached_property
-    def all_trainings(self) -> list[tuple[Lineage, Training]]:
-        return [(lineage, one) for lineage in self.plan for one in self.trainings(lineage)]
+    def all_trainings(self) -> list[Training]:
+        return [one for lineage in self.plan for one in self.trainings(lineage)]
 
     @cached_property
     def runs(self) -> RunSet:
         """All but the parents."""
         runs = RunSet()
-        for lineage, training in self.all_trainings:
-            runs.update(self.children(lineage, training))
+        for training in self.all_trainings:
+            runs.update(self.children(training))
         for lineage in self.plan:
             runs.update(lineage.others)
         return runs
@@ -131,8 +136,8 @@ class Survey:
     @cached_property
     def _tally(self) -> tuple[Counter[tuple[str, str]], list[tuple[str, str]]]:
         """The count of each stage and state; and each error as a sentence, with its run's state."""
-        counts = Counter(("training", one.state) for _, one in self.all_trainings)
-        errors = [(f"{one.name}: {one.error}", one.state) for _, one in self.all_trainings if one.error]
+        counts = Counter(("training", one.state) for one in self.all_trainings)
+        errors = [(f"{one.name}: {one.error}", one.state) for one in self.all_trainings if one.error]
         later = []
         for key, runs in self.runs.records.items():
             stage = "training" if first_run(runs).is_training else "transfer"
@@ -148,7 +153,7 @@ class Survey:
     @property
     def damaged(self) -> list[Path]:
         """Records, and the files of agents that are there but are cut short."""
-        trained = [(one.run, one.record) for _, one in self.all_trainings if one.run and one.record]
+        trained = [(one.run, one.record) for one in self.all_trainings if one.run and one.record]
         files = (path for pair in trained for path in self.results.agent_files(*pair))
         return self.results.damaged + [path for path in files if path.exists() and not looks_whole(path)]
 
@@ -171,13 +176,13 @@ class Survey:
     def finished(self) -> bool:
         return not any(state == LEFT for _, state in self._tally[0])
 
-    def needs_training(self, lineage: Lineage, training: Training) -> bool:
+    def needs_training(self, training: Training) -> bool:
         """It mends an agent's files and measurement on the way. Lost weights matter only if needed."""
         run, record = training.run, training.record
         if run is None or record is None:
             return training.state == LEFT
         files = self.results.agent_files(run, record)
-        is_needed = training.state == LEFT or bool(self.left(self.children(lineage, training)))
+        is_needed = training.state == LEFT or bool(self.left(self.children(training)))
         if not is_needed and all(looks_whole(path) == files[0].exists() == path.exists() for path in files):
             return False
         agent = self.results.usable_agent(run, record)

@@ -30,9 +30,9 @@ from probe.encoders.labels import Label
 from probe.encoders.maze_checkpoint import Checkpoint, tabulate
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
-from probe.networks.adapted import adapted, fit_change
+from probe.networks.adapted import Change, adapted, fit_change
 from probe.networks.agent import MazeTrunk, QNetwork, feature_width, seeded, value_head
-from probe.networks.network import OUTPUT
+from probe.networks.network import OUTPUT, Agent
 from probe.runs.learner import Demand, Learner, Options, Work, cached_digest
 from probe.runs.record import RunRecord
 from probe.runs.run import Arm, Key, Outcome, Run, arm_of
@@ -122,7 +122,8 @@ class MazeTransfer(Learner):
     name = MAZE_LEARNER
     takes = ("head", "step_sizes", "fine_tune", "change")
     baselines = usual_baselines = (SCRATCH, UNTRAINED, RAW)
-    racing_steps = TRANSFER_STEPS
+    racing_steps, racing_head = TRANSFER_STEPS, "nonlinear"
+    confirming_trials = 20  # as a gain differs much from goal to goal
     slots_are_tasks = True
 
     @classmethod
@@ -135,18 +136,14 @@ class MazeTransfer(Learner):
         found: dict[Arm, Representation | None] = {}
         for one in on_maze(encoder, task.maze, adapter.layer):
             assert one.table is not None
-            label, head, table = one.label, "nonlinear", one.table
+            label, own, table = one.label, replace(adapter, layer=one.layer), one.table
             if adapter.change:
-                agent, images = one.agent or encoder.agent(None), task.maze.images
-                change = fit_change(adapter.change, agent, one.layer, images, is_sample=False)
-                table = adapted(agent, one.layer, change).run(images)[OUTPUT]
-            source = Source(label.name, LabelledFeatures(Features(table), {}))
-            if (
-                isinstance(encoder, MazeEncoder)
-                and one.training
-                and task.maze == encoder.maze
-                and not adapter.change
-            ):
+                agent = one.agent or encoder.agent(None)
+                change = cls.change(agent, Arm(label, own), task)
+                table = adapted(agent, one.layer, change).run(task.maze.images)[OUTPUT]
+            head, source = "nonlinear", Source(label.name, LabelledFeatures(Features(table), {}))
+            is_as_trained = one.training and task.maze == encoder.maze and not adapter.change
+            if isinstance(encoder, MazeEncoder) and is_as_trained:
                 head, source = encoder.checkpoint.spec.head, Source(label.name, encoder.checkpoint)
             elif adapter.fine_tune:
                 raise ProbeError(
@@ -156,15 +153,17 @@ class MazeTransfer(Learner):
             if one.agent and not found:
                 one.agent.announce(encoder.source.name)
             doubts = tuple(one.agent.doubts.values()) if one.agent else ()
-            # Someone else's encoder is set beside the baselines of `relu`.
-            shape = (
-                replace(adapter, layer=one.layer),
-                ENCODER_KIND,
-                table.shape[1],
-                label.activation or "relu",
-            )
-            found[Arm(label, *shape, facts={"head": head}, source=source, doubts=doubts)] = one
+            architecture = label.activation or "relu"  # someone else's encoder meets the baselines of `relu`
+            arm = Arm(label, own, ENCODER_KIND, table.shape[1], architecture, facts={"head": head})
+            found[replace(arm, source=source, doubts=doubts)] = one
         return found
+
+    @classmethod
+    def change(cls, agent: Agent, arm: Arm, task: Task) -> Change:
+        assert isinstance(task, Goal)
+        return fit_change(
+            arm.adapter.change, agent, str(arm.adapter.layer), task.maze.images, is_sample=False
+        )
 
     @classmethod
     def baseline(cls, kind: str, arm: Arm) -> Arm:
