@@ -5,27 +5,17 @@ from typer import Option
 import probe
 from probe import constants
 from probe.api.keywords import with_keywords
-from probe.cli.importing import ENV_HELP, of_transitions
-from probe.cli.options import (
-    Baseline,
-    FineTune,
-    Json,
-    Layers,
-    Paths,
-    RaceSeed,
-    Running,
-    encoder_paths,
-    keywords,
-)
+from probe.cli import options
 from probe.cli.output import print_json, print_table, stdout
 from probe.cli.ranking import print_answer, print_ranking, span
 
 
-@with_keywords(Running)
+@with_keywords(options.Running)
 def compare(
-    paths: Paths = None,
+    paths: options.Paths = None,
     env: Annotated[
-        list[str] | None, Option(metavar="ID", help=f"{ENV_HELP} May repeat.", show_default="the maze")
+        list[str] | None,
+        Option(metavar="ID", help=f"{options.ENV_HELP} May repeat.", show_default="the maze"),
     ] = None,
     against: Annotated[
         str | None,
@@ -50,34 +40,32 @@ def compare(
     ] = None,
     steps: Annotated[
         int | None,
-        Option(
-            metavar="N",
-            help="The length of each run.",
+        options.run_length(
             show_default=f"{constants.COMPARING_STEPS}; {constants.COMPARING_SAC_STEPS} with sac; "
-            f"{constants.LAYOUT_SET_STEPS} with dqn on a layout set; {constants.TRANSFER_STEPS} in the maze",
+            f"{constants.LAYOUT_SET_STEPS} with dqn on a layout set; {constants.TRANSFER_STEPS} in the maze"
         ),
     ] = None,
     by: Annotated[
         str | None,
         Option(metavar="UNIT", help="encoder or spec.", show_default="spec, where specs have seeds"),
     ] = None,
-    layer: Layers = None,
-    fine_tune: FineTune = False,
-    baselines: Baseline = None,
+    layer: options.Layers = None,
+    fine_tune: options.FineTune = False,
+    baselines: options.Baseline = None,
     offline: Annotated[
         bool,
-        of_transitions(
+        options.of_transitions(
             "--offline",
             help="Give metrics that need no run, and say how well each has predicted real transfer.",
         ),
     ] = False,
     rank_by: Annotated[
         str | None,
-        of_transitions(metavar="METRIC", help="With --offline, rank by this metric, such as logme."),
+        options.of_transitions(metavar="METRIC", help="With --offline, rank by this metric, such as logme."),
     ] = None,
     count: Annotated[
         int | None,
-        of_transitions(
+        options.of_transitions(
             "--transitions",
             min=2,
             max=100_000,
@@ -87,12 +75,12 @@ def compare(
             f"{constants.VISION_TRANSITIONS} for timm: and hf: models",
         ),
     ] = None,
-    seed: RaceSeed = 0,
-    as_json: Json = False,
+    seed: options.RaceSeed = 0,
+    as_json: options.Json = False,
     **shared: Any,
 ) -> None:
     """Which encoder should I use? Rank them by a race of real runs, which drops clear losers."""
-    found = probe.compare(encoder_paths(paths, shared), **keywords(locals()))
+    found = probe.compare(options.encoder_paths(paths, shared), **options.keywords(locals()))
     if as_json:
         print_json(found)
     elif offline:

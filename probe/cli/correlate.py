@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import probe
 from probe.api.keywords import with_keywords
-from probe.cli.options import ANALYSIS, Json
+from probe.cli import options
 from probe.cli.output import print_json, print_meanings, print_table, stderr, stdout
 
 if TYPE_CHECKING:
@@ -86,9 +86,9 @@ class Relating:
 
 @with_keywords(Relating)
 def correlate(
-    source: Source = ANALYSIS,
+    source: Source = options.ANALYSIS,
     details: Annotated[bool, Option("--details", help="Show every finding, test and table.")] = False,
-    as_json: Json = False,
+    as_json: options.Json = False,
     **shared: Any,
 ) -> None:
     """Find which properties go with transfer, and whether they predict it."""

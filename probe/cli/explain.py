@@ -5,17 +5,16 @@ from typer import Option
 
 import probe
 from probe.api.keywords import with_keywords
-from probe.cli.importing import EnvOrMaze
-from probe.cli.options import Json, Paths, RaceSeed, Running, encoder_paths, keywords
+from probe.cli import options
 from probe.cli.output import print_json, print_table, stdout
 from probe.cli.ranking import span
 from probe.constants import COMPARING_MINUTES, FINE_TUNED
 
 
-@with_keywords(Running)
+@with_keywords(options.Running)
 def explain(
-    paths: Paths = None,
-    env: EnvOrMaze = None,
+    paths: options.Paths = None,
+    env: options.EnvOrMaze = None,
     against: Annotated[
         str | None,
         Option(metavar="NAME", help="A better encoder. Say how much of the gap each change closes."),
@@ -35,19 +34,14 @@ def explain(
     layer: Annotated[str | None, Option(metavar="NAME", help="The layer that you use now.")] = None,
     fine_tune: Annotated[bool, Option("--fine-tune", help="Also try fine-tuning, however slow.")] = False,
     steps: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help="The length of each run.",
-            show_default="50,000 in the maze, or as in `probe compare`",
-        ),
+        int | None, options.run_length(show_default="50,000 in the maze, or as in `probe compare`")
     ] = None,
-    seed: RaceSeed = 0,
-    as_json: Json = False,
+    seed: options.RaceSeed = 0,
+    as_json: options.Json = False,
     **shared: Any,
 ) -> None:
     """Why does an encoder score as it does, and what repairs it? Change one thing at a time, and see."""
-    found = probe.explain(encoder_paths(paths, shared), **keywords(locals()))
+    found = probe.explain(options.encoder_paths(paths, shared), **options.keywords(locals()))
     if as_json:
         print_json(found)
         return

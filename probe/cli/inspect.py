@@ -6,31 +6,30 @@ from typer import Argument, Option
 
 import probe
 from probe.api.keywords import with_keywords
-from probe.cli.importing import Env, Observing, OneNetwork, Recorded
-from probe.cli.options import Json, MazeFile, Seed, keywords
+from probe.cli import options
 from probe.cli.output import print_json, print_table, stdout
 
 
-@with_keywords(OneNetwork, Recorded, Observing)
+@with_keywords(options.OneNetwork, options.Recorded, options.Observing)
 def inspect(
     path: Annotated[
         Path | None, Argument(metavar="FILE", help="A checkpoint or a dataset.", show_default=False)
     ] = None,
-    env: Env = None,
+    env: options.Env = None,
     check: Annotated[
         bool, Option("--check", help="Play each alternative to each guess in --env, and compare the returns.")
     ] = False,
     episodes: Annotated[
         int, Option(min=2, max=100_000, metavar="N", help="Episodes for each alternative of --check.")
     ] = 10,
-    maze: MazeFile = None,
-    seed: Seed = 0,
-    as_json: Json = False,
+    maze: options.MazeFile = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
     **shared: Any,
 ) -> None:
     """Show what a checkpoint or dataset is, its layers, and what was read or assumed."""
     # FILE may be a dataset, which takes the key as --data does.
-    found = probe.inspect(**keywords(locals()) | {"observation_key": shared["observation_key"]})
+    found = probe.inspect(**options.keywords(locals()) | {"observation_key": shared["observation_key"]})
     if as_json:
         print_json(found)
     elif "check" in found:

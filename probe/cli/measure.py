@@ -5,8 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from probe.api.keywords import with_keywords
-from probe.cli.importing import Env, Epsilon, Networks, Observing, Policy, Recorded, Sample, of_transitions
-from probe.cli.options import ANALYSIS, CHECKPOINTS, Details, Json, MazeFile, Out, Seed, keywords
+from probe.cli import options
 from probe.cli.output import print_json
 from probe.constants import COLLECTING_EPSILON
 from probe.errors import ProbeError
@@ -14,7 +13,7 @@ from probe.errors import ProbeError
 _further = partial(Option, rich_help_panel="Further measures")
 
 
-@with_keywords(Recorded, Observing, Networks)
+@with_keywords(options.Recorded, options.Observing, options.Networks)
 def measure(
     paths: Annotated[
         list[Path] | None,
@@ -36,14 +35,15 @@ def measure(
             show_default="thesis in its maze, else population",
         ),
     ] = None,
-    env: Env = None,
-    maze: MazeFile = None,
+    env: options.Env = None,
+    maze: options.MazeFile = None,
     count: Annotated[
-        int, of_transitions("--transitions", min=2, max=100_000, metavar="N", help="How many to draw.")
+        int,
+        options.of_transitions("--transitions", min=2, max=100_000, metavar="N", help="How many to draw."),
     ] = 1000,
-    policy: Policy = None,
-    sample: Sample = None,
-    epsilon: Epsilon = COLLECTING_EPSILON,
+    policy: options.Policy = None,
+    sample: options.Sample = None,
+    epsilon: options.Epsilon = COLLECTING_EPSILON,
     labels: Annotated[
         list[str] | None,
         _further("--label", metavar="NAME", help="Probe a label of the data, or all. May repeat."),
@@ -75,15 +75,15 @@ def measure(
         int | None,
         _further(min=0, max=1000, metavar="N", help="For each spread; 0 for none.", show_default="20"),
     ] = None,
-    seed: Seed = 0,
-    out: Out = ANALYSIS,
-    details: Details = False,
-    as_json: Json = False,
+    seed: options.Seed = 0,
+    out: options.Out = options.ANALYSIS,
+    details: options.Details = False,
+    as_json: options.Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV instead of a table.")] = False,
     **shared: Any,
 ) -> None:
     """Compute the properties of each representation, exactly over all pairs of transitions."""
-    given = keywords(locals())
+    given = options.keywords(locals())
     if as_json and as_csv:
         raise ProbeError("Give --json or --csv, but not both.")
 
@@ -91,7 +91,7 @@ def measure(
     from probe.cli import measure_output as output
     from probe.store.spreadsheet import csv_text
 
-    encoders = paths or ([] if shared["model"] else [CHECKPOINTS])
+    encoders = paths or ([] if shared["model"] else [options.CHECKPOINTS])
     measurements = measurements_of(encoders, given.pop("data"), **given)
     output.print_notes(measurements, details)
     if as_json:

@@ -8,14 +8,18 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from probe.cli.importing import Networks, Observing, Policy, Recorded, of_transitions
 from probe.errors import ProbeError
 from probe.tasks.names import read_value, with_flavour, with_options
 
 CHECKPOINTS = Path("checkpoints")
 ANALYSIS = Path("analysis")
 _ONLY_OF_COMMANDS = ("context", "paths", "details", "as_json", "as_csv")
+ENV_HELP = "A Gymnasium, MiniGrid, MinAtar or Atari environment, or FILE.py:make_env."
+_of_networks = partial(Option, rich_help_panel="Other people's networks")
+_of_rainbow = partial(Option, rich_help_panel="Rainbow")
 _of_tasks = partial(Option, rich_help_panel="Tasks and learners")
+of_transitions = partial(Option, rich_help_panel="Transitions")
+run_length = partial(Option, metavar="N", help="The length of each run.")
 
 Paths = Annotated[
     list[Path] | None, Argument(help="Checkpoints, or folders of them.", show_default="checkpoints")
@@ -59,6 +63,114 @@ Baseline = Annotated[
     list[str] | None,
     Option("--baseline", metavar="NAME", help="Run untrained, raw, random-policy or scratch. May repeat."),
 ]
+RainbowEnv = Annotated[
+    str | None, _of_rainbow(metavar="ID", help="An Atari or Gymnasium environment with discrete actions.")
+]
+Flavour = Annotated[int | None, _of_rainbow(min=0, max=9999, metavar="N", help="Of an Atari game.")]
+RainbowNetwork = Annotated[
+    str | None,
+    _of_rainbow(
+        metavar="NAME",
+        help="data-efficient, canonical or mlp, each with its own settings.",
+        show_default="data-efficient for images, else mlp",
+    ),
+]
+Assume = Annotated[
+    list[str] | None,
+    _of_networks(
+        metavar="NAME=VALUE",
+        help="Override a convention that `probe inspect` lists, such as scale=255. May repeat.",
+    ),
+]
+Trust = Annotated[
+    bool, _of_networks("--trust", help="Let the checkpoint run code: pickles, TorchScript, .pt2.")
+]
+Env = Annotated[str | None, of_transitions(metavar="ID", help=ENV_HELP)]
+EnvOrMaze = Annotated[str | None, Option(metavar="ID", help=ENV_HELP, show_default="the maze")]
+RequiredEnv = Annotated[str, Option(metavar="ID", help=ENV_HELP, show_default=False)]
+Policy = Annotated[
+    Path | None, of_transitions(metavar="CKPT", help="The agent that acts.", show_default="random")
+]
+Epsilon = Annotated[
+    float, of_transitions(min=0, max=1, metavar="P", help="The agent's share of random actions.")
+]
+Sample = Annotated[
+    bool | None,
+    of_transitions(
+        "--sample/--greedy",
+        help="Draw each action from the agent's policy, or take the likeliest.",
+        show_default="as its library does",
+    ),
+]
+
+
+@dataclass
+class OneNetwork:
+    """How to load an agent."""
+
+    assume: Assume = None
+    model: Annotated[
+        str | None,
+        _of_networks(
+            metavar="FILE.py:FACTORY",
+            help="A function that builds the network. A checkpoint, if named, fills it.",
+        ),
+    ] = None
+    trust: Trust = False
+
+
+@dataclass
+class Networks:
+    """How to load any number of encoders."""
+
+    pattern: Annotated[
+        str | None,
+        _of_networks(
+            metavar="PATH",
+            help="Where paths hold the spec, seed and step, as in '{spec}/seed{seed}/model_{step}.zip'.",
+        ),
+    ] = None
+    assume: Assume = None
+    model: Annotated[
+        list[str] | None,
+        _of_networks(
+            metavar="FILE.py:FACTORY",
+            help="A function that builds the network, which a checkpoint fills. Without one, it may repeat.",
+        ),
+    ] = None
+    trust: Trust = False
+
+
+@dataclass
+class Recorded:
+    """A dataset to read."""
+
+    data: Annotated[
+        Path | None,
+        of_transitions(metavar="FILE", help="Minari, D4RL, d3rlpy, robomimic, npz, or from `probe collect`."),
+    ] = None
+    episode_cap: Annotated[
+        int | None,
+        of_transitions(
+            min=0, max=10**9, metavar="N", help="The time limit, if the data does not mark it; 0 for none."
+        ),
+    ] = None
+
+
+@dataclass
+class Observing:
+    """How an environment is made, and how it or a dataset is observed."""
+
+    observation_key: Annotated[
+        str | None, of_transitions(metavar="KEY", help="The part of a dict observation, or several: a,b.")
+    ] = None
+    frame_stack: Annotated[
+        int | None, of_transitions(min=1, metavar="N", help="Join each episode's last N observations.")
+    ] = None
+    env_arg: Annotated[
+        list[str] | None,
+        of_transitions(metavar="NAME=VALUE", help="A keyword argument of the environment. May repeat."),
+    ] = None
 
 
 @dataclass

@@ -5,8 +5,7 @@ from typer import Argument, Option
 
 import probe
 from probe.api.keywords import with_keywords
-from probe.cli.importing import ENV_HELP, Epsilon, Observing, OneNetwork, Sample
-from probe.cli.options import Json, MazeFile, Seed, Tests, keywords
+from probe.cli import options
 from probe.cli.output import print_json, print_table, stdout
 from probe.cli.ranking import span
 
@@ -47,25 +46,25 @@ def _print_agents(agents: list[dict[str, Any]]) -> None:
                 break
 
 
-@with_keywords(Observing, OneNetwork)
+@with_keywords(options.Observing, options.OneNetwork)
 def play(
     paths: Annotated[
         list[Path] | None, Argument(metavar="CKPT...", help="Agents, or folders of them.", show_default=False)
     ] = None,
     env: Annotated[
-        str | None, Option(metavar="ID", help=ENV_HELP, show_default="a probe agent's own")
+        str | None, Option(metavar="ID", help=options.ENV_HELP, show_default="a probe agent's own")
     ] = None,
-    test: Tests = None,
+    test: options.Tests = None,
     episodes: Annotated[int, Option(min=1, max=1_000_000, metavar="N", help="Episodes to play.")] = 10,
-    sample: Sample = None,
-    epsilon: Epsilon = 0.0,
-    maze: MazeFile = None,
-    seed: Seed = 0,
-    as_json: Json = False,
+    sample: options.Sample = None,
+    epsilon: options.Epsilon = 0.0,
+    maze: options.MazeFile = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
     **shared: Any,
 ) -> None:
     """Play agents, and give their returns, and their gaps on test tasks."""
-    played = probe.play(paths[0] if paths and len(paths) == 1 else paths, **keywords(locals()))
+    played = probe.play(paths[0] if paths and len(paths) == 1 else paths, **options.keywords(locals()))
     if as_json:
         print_json(played)
     elif isinstance(played, list):

@@ -5,14 +5,14 @@ from typer import Option
 
 import probe
 from probe.api.keywords import with_keywords
+from probe.cli import options
 from probe.cli.correlate import Relating, Source
-from probe.cli.options import ANALYSIS
 from probe.cli.output import stderr, stdout
 
 
 @with_keywords(Relating)
 def report(
-    folder: Source = ANALYSIS,
+    folder: Source = options.ANALYSIS,
     out: Annotated[
         Path | None,
         Option(

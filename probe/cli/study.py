@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import probe
-from probe.cli.options import ANALYSIS, Device, DryRun, Jobs, Json, Out, keywords
+from probe.cli import options
 from probe.cli.output import print_estimate, print_json, print_table, stdout
 from probe.errors import ProbeError
 from probe.store.text import counted
@@ -39,26 +39,26 @@ def study(
     init: Annotated[
         bool, Option("--init", help="Write a commented study file, by default study.toml.")
     ] = False,
-    dry_run: DryRun = False,
+    dry_run: options.DryRun = False,
     status: Annotated[
         bool, Option("--status", help="Show what is done, failed and left. It runs no code.")
     ] = False,
     shard: Annotated[str | None, Option(metavar="I/N", help="Run one of N parts, as in a job array.")] = None,
     stage: Annotated[Stage | None, Option(help="Run only this stage.", show_default="all, in order")] = None,
     executor: Annotated[Where, Option(help="Where the work runs.")] = Where.LOCAL,
-    out: Out = ANALYSIS,
-    jobs: Jobs = None,
-    device: Device = "cpu",
+    out: options.Out = options.ANALYSIS,
+    jobs: options.Jobs = None,
+    device: options.Device = "cpu",
     trust: Annotated[
         bool,
         Option(
             "--trust", help="Let the checkpoints of [[encoders]] run code, and --status import environments."
         ),
     ] = False,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Train, measure, transfer and report. Repeat the command to resume."""
-    given = keywords(locals())
+    given = options.keywords(locals())
     if given.pop("init"):
         from probe.runs.study_file import write_template
 

@@ -1,9 +1,11 @@
 import probe
-from probe.cli.options import Details, Json, MazeFile
+from probe.cli import options
 from probe.cli.output import print_json, print_next, print_table, stdout
 
 
-def tasks(maze: MazeFile = None, details: Details = False, as_json: Json = False) -> None:
+def tasks(
+    maze: options.MazeFile = None, details: options.Details = False, as_json: options.Json = False
+) -> None:
     """Rank every goal by its similarity to the training goal."""
     goals = probe.tasks(maze)
     if as_json:

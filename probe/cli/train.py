@@ -4,8 +4,7 @@ from typing import Annotated
 from typer import Context, Option
 
 import probe
-from probe.cli import rainbow
-from probe.cli.options import CHECKPOINTS, Device, Jobs, Json, MazeFile, keywords, refuse_given
+from probe.cli import options
 from probe.cli.output import print_json, print_next, print_table, refuse_failures, stdout
 from probe.errors import ProbeError, unknown
 from probe.store.text import counted
@@ -46,27 +45,29 @@ def train(
     select: Annotated[
         bool, Option("--select", help="First choose the step size, weight and β by the thesis's protocol.")
     ] = False,
-    maze: MazeFile = None,
-    env: rainbow.Env = None,
-    mode: rainbow.Mode = None,
-    difficulty: rainbow.Difficulty = None,
-    network: rainbow.Network = None,
-    out: Annotated[Path, Option(metavar="DIR", help="Where to write NAME.pt and NAME.h5.")] = CHECKPOINTS,
-    jobs: Jobs = None,
-    device: Device = "cpu",
-    as_json: Json = False,
+    maze: options.MazeFile = None,
+    env: options.RainbowEnv = None,
+    mode: options.Flavour = None,
+    difficulty: options.Flavour = None,
+    network: options.RainbowNetwork = None,
+    out: Annotated[
+        Path, Option(metavar="DIR", help="Where to write NAME.pt and NAME.h5.")
+    ] = options.CHECKPOINTS,
+    jobs: options.Jobs = None,
+    device: options.Device = "cpu",
+    as_json: options.Json = False,
 ) -> None:
     """Train DQN agents on the maze, each until it solves the task; or Rainbow agents in any environment."""
-    given = keywords(locals())
+    given = options.keywords(locals())
     agent = (given.pop("agent") or ("rainbow" if env else "dqn")).strip().lower()
     if agent not in ("dqn", "rainbow"):
         raise unknown("agent", agent, ("dqn", "rainbow"))
     if agent == "rainbow":
-        refuse_given(context, _OF_DQN, "is for the maze's DQN, and does not go with Rainbow")
+        options.refuse_given(context, _OF_DQN, "is for the maze's DQN, and does not go with Rainbow")
         if not env:
             raise ProbeError("Rainbow needs an environment, such as --env CartPole-v1 or --env ALE/Krull-v5.")
     else:
-        refuse_given(context, ["env", "mode", "difficulty", "network"], "goes with --agent rainbow")
+        options.refuse_given(context, ["env", "mode", "difficulty", "network"], "goes with --agent rainbow")
     runs = probe.train(**given)
     if as_json:
         print_json(runs if env else [run for run in runs if not run["error"]])

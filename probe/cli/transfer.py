@@ -5,28 +5,15 @@ from typer import Argument, Context, Option
 
 import probe
 from probe.api.keywords import with_keywords
-from probe.cli import rainbow
-from probe.cli.importing import EnvOrMaze
-from probe.cli.options import (
-    Baseline,
-    Details,
-    DryRun,
-    FineTune,
-    Json,
-    Layers,
-    Running,
-    encoder_paths,
-    keywords,
-    refuse_given,
-)
+from probe.cli import options
 from probe.cli.output import print_estimate, print_json, refuse_failures, stdout
-from probe.cli.ranking import print_ranking
+from probe.cli.ranking import print_ending, print_ranking, print_runs
 from probe.constants import LAYOUT_SET_STEPS, MAZE_LEARNER, TRANSFER_STEPS
 
 _THESIS = "The thesis's protocol"
 
 
-@with_keywords(Running)
+@with_keywords(options.Running)
 def transfer(
     context: Context,
     paths: Annotated[
@@ -36,13 +23,11 @@ def transfer(
             show_default="checkpoints, or what was measured",
         ),
     ] = None,
-    env: EnvOrMaze = None,
+    env: options.EnvOrMaze = None,
     steps: Annotated[
         int | None,
-        Option(
-            metavar="N",
-            help="The length of each run.",
-            show_default=f"{TRANSFER_STEPS}; {LAYOUT_SET_STEPS} with dqn on a layout set; Rainbow's own",
+        options.run_length(
+            show_default=f"{TRANSFER_STEPS}; {LAYOUT_SET_STEPS} with dqn on a layout set; Rainbow's own"
         ),
     ] = None,
     seed: Annotated[
@@ -56,9 +41,9 @@ def transfer(
         ),
     ] = None,
     baselines: Annotated[bool, Option("--baselines", help="Also run the learner's usual baselines.")] = False,
-    baseline: Baseline = None,
-    layer: Layers = None,
-    fine_tune: FineTune = False,
+    baseline: options.Baseline = None,
+    layer: options.Layers = None,
+    fine_tune: options.FineTune = False,
     step_sizes: Annotated[
         str,
         Option(
@@ -76,25 +61,25 @@ def transfer(
             rich_help_panel=_THESIS,
         ),
     ] = None,
-    mode: rainbow.Mode = None,
-    difficulty: rainbow.Difficulty = None,
-    network: rainbow.Network = None,
-    dry_run: DryRun = False,
-    details: Details = False,
-    as_json: Json = False,
+    mode: options.Flavour = None,
+    difficulty: options.Flavour = None,
+    network: options.RainbowNetwork = None,
+    dry_run: options.DryRun = False,
+    details: options.Details = False,
+    as_json: options.Json = False,
     **shared: Any,
 ) -> None:
     """Learn new goals, or an --env, with a new head on each frozen encoder. No run is done twice."""
-    given = keywords(locals())
+    given = options.keywords(locals())
     if not env:
-        refuse_given(
+        options.refuse_given(
             context, ["mode", "difficulty", *["observation_key"] * (not shared["data"])], "goes with --env"
         )
 
     from probe.runs.experiment import USUAL
 
     given["baselines"] = [USUAL] * baselines + (given.pop("baseline") or [])
-    found = probe.transfer(encoder_paths(paths, shared), **given)
+    found = probe.transfer(options.encoder_paths(paths, shared), **given)
     if as_json:
         print_json(found)
     elif dry_run:
@@ -107,9 +92,9 @@ def transfer(
         print_ranking(ranking)
         if details:
             stdout.print()
-            rainbow.print_runs(found)
+            print_runs(found)
             stdout.print()
-        rainbow.print_ending(found, shared["out"])
+        print_ending(found, shared["out"])
     # In the maze, a sweep is meant to reach step sizes that fail.
     if not dry_run and found[0]["learner"] != MAZE_LEARNER:
         refuse_failures(found)

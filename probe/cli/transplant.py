@@ -4,16 +4,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 import probe
-from probe.cli import rainbow
-from probe.cli.importing import Assume, RequiredEnv, Trust
-from probe.cli.options import ANALYSIS, Device, Jobs, Json, Out, Seed, Settings, keywords
+from probe.cli import options
 from probe.cli.output import print_json, refuse_failures, stdout
+from probe.cli.ranking import print_ending, print_runs
 from probe.errors import ProbeError
 
 
 def transplant(
     parent: Annotated[Path, Argument(help="A Rainbow or a DQN, ours or imported.", show_default=False)],
-    env: RequiredEnv,
+    env: options.RequiredEnv,
     layers: Annotated[
         str,
         Option(metavar="K", help="How many of the first layers to move, or last for all the hidden ones."),
@@ -26,26 +25,26 @@ def transplant(
     baselines: Annotated[
         bool, Option("--baselines", help="Also train the same network from scratch.")
     ] = False,
-    mode: rainbow.Mode = None,
-    difficulty: rainbow.Difficulty = None,
-    settings: Settings = None,
-    assume: Assume = None,
-    trust: Trust = False,
-    seed: Seed = 0,
-    out: Out = ANALYSIS,
-    jobs: Jobs = None,
-    device: Device = "cpu",
-    as_json: Json = False,
+    mode: options.Flavour = None,
+    difficulty: options.Flavour = None,
+    settings: options.Settings = None,
+    assume: options.Assume = None,
+    trust: options.Trust = False,
+    seed: options.Seed = 0,
+    out: options.Out = options.ANALYSIS,
+    jobs: options.Jobs = None,
+    device: options.Device = "cpu",
+    as_json: options.Json = False,
 ) -> None:
     """Train a Rainbow child whose first layers are its parent's. Repeat the command to resume."""
-    given = keywords(locals())
+    given = options.keywords(locals())
     if given.pop("frozen") == fine_tune:
         raise ProbeError("Say what becomes of the transplanted layers: give one of --frozen and --fine-tune.")
     runs = probe.transplant(**given)
     if as_json:
         print_json(runs[0])
     else:
-        rainbow.print_runs(runs)
+        print_runs(runs)
         stdout.print()
-        rainbow.print_ending(runs, out)
+        print_ending(runs, out)
     refuse_failures(runs)
