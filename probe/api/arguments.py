@@ -21,7 +21,7 @@ from probe.encoders.formats import LoadOptions
 from probe.encoders.live_sb3 import is_sb3_model, model_source
 from probe.encoders.series import PathPattern
 from probe.encoders.sources import Source, describe_reading, factory_source, file_sources, named_apart
-from probe.errors import ProbeError
+from probe.errors import ProbeError, flag_of
 from probe.networks.conventions import parse_overrides
 from probe.tasks.maze import Maze, load_maze
 
@@ -87,7 +87,7 @@ def refuse_unused(reason: str, **given: object) -> None:
     """An argument that would be ignored is a mistake."""
     for name, value in given.items():
         if value:
-            raise ProbeError(f"`{name}` {reason}.")
+            raise ProbeError(f"{flag_of(name)} {reason}.")
 
 
 def path_of(file: File | None) -> Path | None:

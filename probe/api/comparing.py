@@ -106,15 +106,10 @@ def compare(
     sources, adapters = options.sources(encoders), arguments.adapters_of(layer, fine_tune)
     envs: list[str | None] = [*arguments.env_ids(env)] or [None]
     if offline:
-        asked = {name: shared.get(name) for name in _OF_RUNS} | {"layouts": options.layouts is not None}
-        asked |= {
-            "against": against,
-            "tolerance": tolerance,
-            "by": by,
-            "fine_tune": fine_tune,
-            "rounds": rounds,
-        }
-        refuse_unused("is for real runs, and does not go with `offline`", **asked, baselines=baselines)
+        reason = "is for real runs, and does not go with --offline"
+        refuse_unused(reason, **{name: shared.get(name) for name in _OF_RUNS})
+        refuse_unused(reason, against=against, tolerance=tolerance, by=by, rounds=rounds)
+        refuse_unused(reason, fine_tune=fine_tune, baselines=baselines, layouts=options.layouts is not None)
         if len(envs) > 1 or len(adapters) > 1:
             raise ProbeError("An offline ranking takes one environment, and one layer or all.")
         drawing = {name: shared[name] for name in _OF_TRANSITIONS if name in shared}
@@ -122,9 +117,9 @@ def compare(
         sampling = replace(sampling, count=whole("count", count, 2) or default_count(sources, sampling))
         out = arguments.path_of(options.out)
         return Comparison(rank_offline(sources, sampling, adapters[0].layer, rank_by, out))
-    refuse_unused("goes with `offline`", count=count, rank_by=rank_by)
+    refuse_unused("goes with --offline", count=count, rank_by=rank_by)
     if not options.learner:
-        reason = "goes with `offline`, or with --learner clone"
+        reason = "goes with --offline, or with --learner clone"
         refuse_unused(reason, data=options.data is not None, policy=options.policy)
     baselines = None if baselines is None else arguments.listed(baselines)
     experiments = [for_racing(options.experiment(sources, one, adapters=adapters), baselines) for one in envs]

@@ -87,7 +87,7 @@ class RunOptions:
             found["policy"] = Source(escaped(path.name), path, arguments.load_options(None, self.trust))
         reading = arguments.read_options(self.episode_cap, self.observation_key, self.frame_stack)
         if self.data is None:
-            refuse_unused("goes with `data`", **vars(reading))
+            refuse_unused("goes with --data", **vars(reading))
             return found
         from probe.training.cloning.demonstrations import Recording  # here, as the maze needs no Gymnasium
 

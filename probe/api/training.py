@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from probe.api.arguments import File, Result, env_id, refuse_unused, whole
+from probe.api.arguments import File, Result, env_id, path_of, refuse_unused, whole
 from probe.api.running import documents_of
 from probe.constants import TRAINING_STEPS
 from probe.errors import ProbeError
@@ -78,10 +78,10 @@ def train(
     """
     folder, steps, jobs = AgentFolder(Path(out)), whole("steps", steps, 0), whole("jobs", jobs, 1)
     if env is None:
-        refuse_unused("goes with `env`", network=network)
+        refuse_unused("goes with --env", network=network)
         request = Request(activation, aux, eta, head, step_size, settings or {})
         steps = TRAINING_STEPS if steps is None else steps
-        recipe = Recipe(request.spec(), load_maze(Path(maze) if maze else None), steps, full)
+        recipe = Recipe(request.spec(), load_maze(path_of(maze)), steps, full)
         runs = training_runs(recipe, parse_seeds(seeds))
         lineage = Lineage(runs, sweep=request if select else None)
         return [_maze_row(one, folder) for one in _train(lineage, folder, jobs, device)]
@@ -89,7 +89,8 @@ def train(
     from probe.tasks.registry import find_task  # here, as the maze needs no Gymnasium
 
     unusual = {"activation": activation != "relu", "aux": aux != "none", "head": head != "nonlinear"}
-    refuse_unused("is for the maze's DQN", **unusual, full=full, eta=eta, select=select, maze=maze)
+    unusual |= {"eta": eta is not None, "full": full, "select": select, "maze": bool(maze)}
+    refuse_unused("is for the maze's DQN, and does not go with Rainbow", **unusual)
     changes = dict(settings or {}) | ({} if step_size is None else {"step_size": step_size})
     task, options = find_task(str(env_id(env))), Options(steps, changes, network=network)
     runs = [

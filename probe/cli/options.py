@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from probe.errors import ProbeError
 from probe.tasks.names import read_value, with_flavour, with_options
 
 CHECKPOINTS = Path("checkpoints")
 ANALYSIS = Path("analysis")
-_ONLY_OF_COMMANDS = ("context", "paths", "details", "as_json", "as_csv")
+_ONLY_OF_COMMANDS = ("paths", "details", "as_json", "as_csv")
 ENV_HELP = "A Gymnasium, MiniGrid, MinAtar or Atari environment, or FILE.py:make_env."
 _of_networks = partial(Option, rich_help_panel="Other people's networks")
 _of_rainbow = partial(Option, rich_help_panel="Rainbow")
@@ -234,6 +234,8 @@ def keywords(options: Mapping[str, Any]) -> dict[str, Any]:
         found["settings"] = _named_values(found["settings"], "--set", "weight=0.1 or n_step=3")
     if "mode" in found:
         mode, difficulty = found.pop("mode"), found.pop("difficulty")
+        if not found["env"] and (mode, difficulty) != (None, None):
+            raise ProbeError("--mode and --difficulty go with --env.")
         found["env"] = found["env"] and with_flavour(found["env"], mode, difficulty)
     return _with_whole_ids(found) if "env_arg" in found else found
 
@@ -265,11 +267,3 @@ def encoder_paths(paths: list[Path] | None, shared: Mapping[str, Any]) -> list[P
 
     labels = [label for some in Results(out).labels.values() for label in some if not label.replaced]
     return sorted({Path(one.path) for one in labels if one.path and Path(one.path).exists()}) or [CHECKPOINTS]
-
-
-def refuse_given(context: Context, names: list[str], reason: str) -> None:
-    """An option that would be ignored is a mistake."""
-    for option in context.command.params:
-        source = context.get_parameter_source(option.name or "")
-        if option.name in names and source and source.name == "COMMANDLINE":
-            raise ProbeError(f"{option.opts[0]} {reason}.")

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Option
 
 import probe
 from probe.cli import options
@@ -9,11 +9,8 @@ from probe.cli.output import print_json, print_next, print_table, refuse_failure
 from probe.errors import ProbeError, unknown
 from probe.store.text import counted
 
-_OF_DQN = ["activation", "aux", "full", "eta", "head", "select", "maze"]
-
 
 def train(
-    context: Context,
     agent: Annotated[
         str | None,
         Option(metavar="KIND", help="dqn or rainbow.", show_default="rainbow with --env, else dqn"),
@@ -62,12 +59,10 @@ def train(
     agent = (given.pop("agent") or ("rainbow" if env else "dqn")).strip().lower()
     if agent not in ("dqn", "rainbow"):
         raise unknown("agent", agent, ("dqn", "rainbow"))
-    if agent == "rainbow":
-        options.refuse_given(context, _OF_DQN, "is for the maze's DQN, and does not go with Rainbow")
-        if not env:
-            raise ProbeError("Rainbow needs an environment, such as --env CartPole-v1 or --env ALE/Krull-v5.")
-    else:
-        options.refuse_given(context, ["env", "mode", "difficulty", "network"], "goes with --agent rainbow")
+    if agent == "rainbow" and not env:
+        raise ProbeError("Rainbow needs an environment, such as --env CartPole-v1 or --env ALE/Krull-v5.")
+    if agent == "dqn" and env:
+        raise ProbeError("--env goes with --agent rainbow.")
     runs = probe.train(**given)
     if as_json:
         print_json(runs if env else [run for run in runs if not run["error"]])

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import probe
 from probe.api.keywords import with_keywords
@@ -9,13 +9,13 @@ from probe.cli import options
 from probe.cli.output import print_estimate, print_json, refuse_failures, stdout
 from probe.cli.ranking import print_ending, print_ranking, print_runs
 from probe.constants import LAYOUT_SET_STEPS, MAZE_LEARNER, TRANSFER_STEPS
+from probe.errors import ProbeError
 
 _THESIS = "The thesis's protocol"
 
 
 @with_keywords(options.Running)
 def transfer(
-    context: Context,
     paths: Annotated[
         list[Path] | None,
         Argument(
@@ -71,10 +71,8 @@ def transfer(
 ) -> None:
     """Learn new goals, or an --env, with a new head on each frozen encoder. No run is done twice."""
     given = options.keywords(locals())
-    if not env:
-        options.refuse_given(
-            context, ["mode", "difficulty", *["observation_key"] * (not shared["data"])], "goes with --env"
-        )
+    if shared["observation_key"] and not (env or shared["data"]):
+        raise ProbeError("--observation-key goes with --env.")
 
     from probe.runs.experiment import USUAL
 

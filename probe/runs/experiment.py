@@ -14,7 +14,7 @@ from probe.constants import BASELINES
 from probe.encoders.adapter import Adapter
 from probe.encoders.encoder import Representation, open_encoder
 from probe.encoders.sources import Source
-from probe.errors import ProbeError, unknown
+from probe.errors import ProbeError, flag_of, unknown
 from probe.runs.learner import Learner, Options
 from probe.runs.learners import LEARNERS
 from probe.runs.learners.cloning import Cloning
@@ -33,7 +33,7 @@ from probe.training.spec import one_of
 logger = logging.getLogger(__name__)
 USUAL = "usual"  # among the baselines, stands for the learner's usual ones
 MOST_RUNS = 5_000_000
-_FLAGS = {"settings": "--set", "moved": "A transplant", "change": "A change of the features"}
+_WITHOUT_FLAGS = {"moved": "A transplant", "change": "A change of the features"}
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,11 @@ class Experiment:
         for name in [*asked, *self.baselines]:
             able = [one.name for one in LEARNERS.values() if name in (*one.takes, *one.baselines)]
             if name not in (*self.learner.takes, *self.learner.baselines):
-                what = f"The baseline {name}" if name in BASELINES else _FLAGS.get(name, f"--{name}")
+                what = (
+                    f"The baseline {name}" if name in BASELINES else _WITHOUT_FLAGS.get(name, flag_of(name))
+                )
                 raise ProbeError(
-                    f"{what.replace('_', '-')} does not go with the learner {self.learner.name}. "
+                    f"{what} does not go with the learner {self.learner.name}. "
                     f"Leave it out, or use --learner {listed(able, last='or')}."
                 )
 

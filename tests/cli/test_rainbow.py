@@ -146,6 +146,10 @@ def test_a_head_on_any_encoder_comes_with_scratch(probe, tmp_path):
         (["--env", CARTPOLE, "--set", "gamma=2"], ["gamma", "less than or equal to 1"]),
         (["--env", CARTPOLE, "--aux", "xy"], ["--aux"]),
         (["--env", KRULL, "--steps", 10**9, "--set", f"capacity={10**9}"], ["replay buffer needs 7,1"]),
+        (["--env", CARTPOLE, "--eta", 0], ["--eta is for the maze's DQN"]),
+        (["--agent", "dqn", "--env", CARTPOLE], ["--env goes with --agent rainbow"]),
+        (["--mode", 0], ["--mode", "go with --env"]),
+        (["--network", "mlp"], ["--network goes with --env"]),
         (["--agent", "rainbow"], ["needs an environment"]),
     ],
 )

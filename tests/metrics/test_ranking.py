@@ -185,7 +185,8 @@ def test_the_command_ranks_on_a_dataset_and_keeps_the_metrics(probe):
     printed = probe(*command, "--offline").out
     assert all(text in printed for text in ("not been tested", "half untrained", "(chance)"))
     assert probe(*command).refused("data", "offline")
-    assert probe(*command, "--offline", "--steps", 100).refused("steps", "offline")
+    assert probe(*command, "--offline", "--steps", 100).refused("--steps", "--offline")
+    assert probe(*command, "--transitions", 100).refused("--transitions goes with --offline")
     assert probe(*command, "--offline", "--rank-by", "state_prob").refused("state_probe")
 
 
