@@ -20,6 +20,7 @@ from probe.runs.learners.maze_transfer import MazeTransfer
 from probe.runs.race import Race, for_racing
 from probe.runs.results import Results
 from probe.stats import published_specs
+from probe.store.summary import RANKINGS
 from probe.tasks.goals import select_goals
 from probe.tasks.maze import thesis_maze
 from probe.training.spec import one_of
@@ -138,5 +139,5 @@ def compare(
             arms = [arm for some in race.rows[row["name"]] for arm in some if arm.kind == ENCODER_KIND]
             row["warnings"] = list(dict.fromkeys(doubt for arm in arms for doubt in arm.doubts))
         asked = asked_of(race.experiments, against=against, seed=seed)
-        keep_answer(results, "rankings", found, asked, race.rounds if race.wanted() and not rounds else None)
+        keep_answer(results, RANKINGS, found, asked, race.rounds if race.wanted() and not rounds else None)
         return Comparison(found)

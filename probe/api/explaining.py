@@ -35,6 +35,7 @@ from probe.runs.race import Race, for_racing
 from probe.runs.results import Results
 from probe.stats.ranking import Ranking
 from probe.store.atomic import prepare_folder
+from probe.store.summary import EXPLANATIONS
 from probe.store.text import listed
 from probe.tasks.names import MAZE_ID
 from probe.tracking import quietly
@@ -173,7 +174,7 @@ def explain(
                 entry = _entry(subject, inquiry, score)
             entries.append(entry | ({"against": {"name": against, "score": score}} if against else {}))
             asked = asked_of(inquiry.race.experiments, against=None, seed=seed)
-            keep_answer(Results(folder), "explanations", entries[-1], asked)
+            keep_answer(Results(folder), EXPLANATIONS, entries[-1], asked)
     if save:
         subject.repaired(inquiry.adapters[inquiry.remedy or inquiry.found.base]).save(Path(save))
     names = [f"{entry['name']}: " * (len(entries) > 1) for entry in entries]

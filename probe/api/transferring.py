@@ -19,6 +19,7 @@ from probe.runs.results import Results
 from probe.runs.run_set import RunSet
 from probe.seeds import parse_seeds
 from probe.store.provenance import COMMAND
+from probe.store.summary import TRANSFERS
 from probe.training.engines.choice import COMPILED
 
 
@@ -76,7 +77,7 @@ def transfer(
             return schedule_of(runs, results, options.jobs, options.device).estimate()
         found = run_experiment(experiment, runs, results, options.jobs, options.device)
         if COMMAND.get():
-            keep_answer(results, "transfers", {"runs": len(found)}, asked_of([experiment]))
+            keep_answer(results, TRANSFERS, {"runs": len(found)}, asked_of([experiment]))
         return Runs(found)
 
 

@@ -10,6 +10,7 @@ from probe.runs.results import SHELVES, Results
 from probe.runs.tables import Tables, check_rebuildable, summary_of, write_tables
 from probe.store.atomic import prepare_folder, write_bytes
 from probe.store.containers import looks_whole, reading
+from probe.store.summary import ANSWERS
 
 
 def _lacking(source: Results, target: Results) -> Iterator[tuple[Path, bytes]]:
@@ -51,7 +52,7 @@ def merge_folders(folders: Sequence[Path], into: Path) -> int:
             hidden[key].update(slots)
             shown_runs[key].update(one.records[key].keys() - slots)
     said["runs_set_aside"] = {key: left for key in hidden if (left := sorted(hidden[key] - shown_runs[key]))}
-    for name in ("failed", "asked_for", "rankings", "explanations"):
+    for name in ("failed", "asked_for", *ANSWERS):
         items = [item for summary in summaries for item in summary.get(name, ())]
         said[name] = list({repr(item): item for item in items}.values())
     copied = 0

@@ -9,6 +9,7 @@ from probe.store.atomic import write_bytes
 from probe.store.provenance import FORMAT_VERSION, check_version, library_versions
 
 SUMMARY = "summary.json"
+RANKINGS, EXPLANATIONS, TRANSFERS = ANSWERS = ("rankings", "explanations", "transfers")  # kept for the page
 _MAPPINGS, _LISTS = (
     ("settings", "versions", "tables", "runs_set_aside"),
     ("unfinished", "failed", "set_aside", "asked_for"),

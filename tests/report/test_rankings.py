@@ -201,6 +201,9 @@ def test_the_methods_give_the_transfer_command_that_repeats_the_whole_ranking(pr
     assert "repeats the result" not in methods()
     probe(*command, "0-1")
     assert "--seeds 0-1` repeats the result" in methods()
+    Path("analysis").rename("part")
+    assert probe("merge", "part").code == 0
+    assert "--seeds 0-1` repeats the result" in methods()
 
 
 @pytest.mark.parametrize(("score", "text"), [(7.895 + 1e-15, "7.89"), (7.9, "7.90"), (1234.0, "1,234")])
