@@ -97,7 +97,7 @@ class Study:
 
 def _announce_code(file: StudyFile, path: Path) -> None:
     named = [aux for table in file.specs for aux in table.aux] + file.games
-    named += [split_options(env)[0] for table in file.transfer for env in table.env]
+    named += [split_options(env)[0] for table in file.transfer for env in (*table.env, *table.test)]
     named += [table.model for table in file.encoders if table.model]
     named += [env for table in file.children for env in (*table.sources, *table.targets)]
     modules = dict.fromkeys(part.strip().rpartition(":")[0] for one in named for part in one.split("+"))

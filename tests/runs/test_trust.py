@@ -66,6 +66,13 @@ def test_a_recorded_environment_imports_its_module_only_with_trust(probe, trap, 
     assert Path("IMPORTED").exists()
 
 
+def test_a_study_announces_the_code_of_its_test_tasks(probe, trap):
+    save_table("t.npz", 0)
+    transfer = f'env = "{CARTPOLE}"\ntest = "planted:{CARTPOLE}"'
+    Path("study.toml").write_text(f'[[encoders]]\npaths = "t.npz"\n[[transfer]]\n{transfer}')
+    assert "names code, which is now run: planted." in probe("study", "study.toml", "--dry-run").err
+
+
 def test_a_known_package_of_environments_needs_no_trust(probe, agents):
     assert probe("play", with_record(agents["rainbow"], "known.pt", env=f"gymnasium:{CARTPOLE}")).code == 0
 
