@@ -24,6 +24,7 @@ from probe.encoders.sources import Source, describe_reading, factory_source, fil
 from probe.errors import ProbeError, flag_of
 from probe.networks.conventions import parse_overrides
 from probe.tasks.maze import Maze, load_maze
+from probe.tasks.names import with_options
 
 logger = logging.getLogger(__name__)
 
@@ -123,6 +124,13 @@ def env_ids(given: object) -> list[str]:
     """Of none, one or a list, each once."""
     several = given if isinstance(given, list | tuple) else [given]
     return list(dict.fromkeys(filter(None, map(env_id, several))))
+
+
+def observed(env: str, reading: ReadOptions) -> str:
+    """The ID of `env`, seen as a dataset would be read. The word `shifts` is no ID, and stays."""
+    options = {"observation_key": reading.observation_key, "frame_stack": reading.frame_stack}
+    options = {name: one for name, one in options.items() if one}
+    return with_options(env, options) if options and env != "shifts" else env
 
 
 def _is_named_encoders(encoders: object) -> bool:

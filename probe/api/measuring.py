@@ -160,22 +160,19 @@ def sampling_of(
         if "env" in where:
             raise ProbeError("Give `transitions` or `env`, but not both.")
         where["env"] = env_id(env)
-    options = {"observation_key": observation_key, "frame_stack": frame_stack}
-    options = {name: one for name, one in options.items() if one}
+    reading = arguments.read_options(episode_cap, observation_key, frame_stack)
     if "env" in where:
-        where["env"] = with_options(where["env"], options)
+        where["env"] = arguments.observed(with_options(where["env"]), reading)  # in its one spelling
     return Sampling(
         **where,
         maze=arguments.maze_in(maze),
         count=whole("count", count, 2),
         seed=whole("seed", seed, 0),
-        reading=arguments.read_options(episode_cap, observation_key, frame_stack),
+        reading=reading,
         policy=path_of(policy),
         epsilon=epsilon,
         sample=sample,
-        tests=tuple(
-            one if one == "shifts" else with_options(one, options) for one in arguments.env_ids(test)
-        ),
+        tests=tuple(arguments.observed(one, reading) for one in arguments.env_ids(test)),
     )
 
 

@@ -58,6 +58,7 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         self.steps, self.jobs = whole("steps", self.steps, 1), whole("jobs", self.jobs, 1)
+        self._reading = arguments.read_options(self.episode_cap, self.observation_key, self.frame_stack)
 
     def sources(self, encoders: Encoders) -> list[Source]:
         return arguments.sources_of(encoders, self.assume, self.trust, self.model, self.pattern)
@@ -66,13 +67,17 @@ class RunOptions:
         self, sources: Sequence[Source], env: object, own: Mapping[str, Any] = {}, **fields: Any
     ) -> Experiment:
         """With a command's `own` fields of `Options`, and its further `fields` of `Experiment`."""
+        name, reading = arguments.env_id(env), self._reading
+        if self.data is None:
+            refuse_unused("goes with --data", episode_cap=reading.episode_cap)
+            refuse_unused("goes with --env or --data", **({} if name else vars(reading)))
         return experiment_of(
             sources,
-            arguments.env_id(env),
+            name and arguments.observed(name, reading),
             learner=self.learner,
             goals=arguments.listed(self.goals),
             layouts=self.layouts,
-            tests=arguments.env_ids(self.test),
+            tests=[arguments.observed(one, reading) for one in arguments.env_ids(self.test)],
             maze=arguments.maze_in(self.maze),
             options=Options(self.steps, self.settings or {}, **own, **self._demonstrations),
             **fields,
@@ -85,12 +90,12 @@ class RunOptions:
         if self.policy:
             path = Path(self.policy)
             found["policy"] = Source(escaped(path.name), path, arguments.load_options(None, self.trust))
-        reading = arguments.read_options(self.episode_cap, self.observation_key, self.frame_stack)
         if self.data is None:
-            refuse_unused("goes with --data", **vars(reading))
             return found
         from probe.training.cloning.demonstrations import Recording  # here, as the maze needs no Gymnasium
 
         if isinstance(self.data, Mapping):
-            return found | {"data": Recording("the given data", arguments.as_columns(self.data), reading)}
-        return found | {"data": Recording(escaped(str(self.data)), Path(self.data), reading)}
+            return found | {
+                "data": Recording("the given data", arguments.as_columns(self.data), self._reading)
+            }
+        return found | {"data": Recording(escaped(str(self.data)), Path(self.data), self._reading)}

@@ -89,7 +89,7 @@ def carry_out(
     workload: Workload,
     workers: int,
     device: str,
-    write_tables: Callable[[], object] = lambda: None,
+    write_tables: Callable[[], object],
 ) -> None:
     """`write_tables` is called now and then, for at most a hundredth of the time, and after Ctrl-C."""
     total, done = workload.runs, 0

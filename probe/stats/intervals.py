@@ -8,9 +8,8 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 ALPHA = 0.05
-
-# With fewer independent groups than this, results are descriptions: no intervals, tests or predictions.
 _ROUNDING = 1e-10  # of a value's size
+# With fewer independent groups than this, results are descriptions: no intervals, tests or predictions.
 MIN_GROUPS = 5
 
 

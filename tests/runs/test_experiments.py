@@ -136,6 +136,16 @@ def test_a_new_learner_is_one_class_and_one_entry(probe, monkeypatch):
     assert "broad" in page and "9.01" in page
 
 
+def test_the_keyword_frame_stack_gives_the_runs_that_the_flag_gives(probe):
+    path, test = save_network("a.pt", 0, inputs=8), f"{CARTPOLE}+shift=noise:0.1"
+    (flagged,) = probe("transfer", path, *POLE, "--frame-stack", 2, "--test", test, "--json").json
+    (run,) = transfer(path, env=CARTPOLE, steps=100, frame_stack=2, test=test)
+    assert run["task"] == f"{CARTPOLE}+frame_stack=2"
+    assert (run["curve"], run["tests"]) == (flagged["curve"], flagged["tests"])
+    with pytest.raises(ProbeError, match="--frame-stack goes with --env or --data"):
+        transfer(path, frame_stack=2)
+
+
 def test_fine_tuning_needs_no_learner_to_be_named(probe):
     (run,) = probe("transfer", save_network("a.pt", 0), *POLE, "--fine-tune", "--json").json
     assert (run["learner"], run["adapter"]) == ("dqn", "fine-tuned")
