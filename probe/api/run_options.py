@@ -95,7 +95,7 @@ class RunOptions:
         from probe.training.cloning.demonstrations import Recording  # here, as the maze needs no Gymnasium
 
         if isinstance(self.data, Mapping):
-            return found | {
-                "data": Recording("the given data", arguments.as_columns(self.data), self._reading)
-            }
-        return found | {"data": Recording(escaped(str(self.data)), Path(self.data), self._reading)}
+            data = Recording("the given data", arguments.as_columns(self.data), self._reading)
+        else:
+            data = Recording(escaped(str(self.data)), Path(self.data), self._reading)
+        return found | {"data": data}

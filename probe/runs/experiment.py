@@ -75,9 +75,8 @@ class Experiment:
         for name in [*asked, *self.baselines]:
             able = [one.name for one in LEARNERS.values() if name in (*one.takes, *one.baselines)]
             if name not in (*self.learner.takes, *self.learner.baselines):
-                what = (
-                    f"The baseline {name}" if name in BASELINES else _WITHOUT_FLAGS.get(name, flag_of(name))
-                )
+                option = _WITHOUT_FLAGS.get(name, flag_of(name))
+                what = f"The baseline {name}" if name in BASELINES else option
                 raise ProbeError(
                     f"{what} does not go with the learner {self.learner.name}. "
                     f"Leave it out, or use --learner {listed(able, last='or')}."
