@@ -45,7 +45,8 @@ def test_each_gap_has_a_paired_interval(probe, agents):
     assert colour["gap"] == pytest.approx((1 + partly["gap"]) / 2) == 1 - colour["test_return"]
     assert ["unlearned" in one["notes"] for one in (blind, colour, shape)] == [True, False, False]
     printed = " ".join(probe(*command).out.split())
-    assert "colour reversed.npz 0 1 1" in printed and "Note on blind: it does not clearly beat" in printed
+    assert "colour reversed.npz 0 1.00 1.00" in printed
+    assert "Note on blind: it does not clearly beat" in printed
 
 
 class Hungry(gymnasium.Env):

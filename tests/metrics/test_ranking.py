@@ -104,7 +104,7 @@ def test_the_maze_has_its_own_record_and_the_command_prints_it(probe, record):
     record(("value_fit", "maze", -0.1), ("effective_rank", "maze", 0.3), ("effective_rank", "minatar", 0.7))
     printed = probe("compare", ROOT / "checkpoints", "--offline").out
     (line,) = (line for line in printed.splitlines() if line.startswith("(ρ in Some Game)"))
-    assert [word for word in line.split() if word[0].isdigit()] == ["0.1", "0.5"]
+    assert [word for word in line.split() if word[0].isdigit()] == ["0.100", "0.500"]
     assert "not ranked" in printed and "The intervals are" not in printed
 
 
