@@ -1,7 +1,7 @@
 """With their defaults, the heads learn in each family."""
 
+import os
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +20,7 @@ from probe.training.heads.inputs import raw_features, survey
 from probe.training.heads.networks import frozen_features, untrained
 from probe.training.heads.settings import head_settings
 
-PONG_AGENT = Path(__file__).parents[4] / "shared/samples/other/a3c_pong.tar"
+PONG_AGENT = os.environ.get("PONG_AGENT")  # a copy of pong-v4/model.80.tar from greydanus/baby-a3c
 
 
 def curves(runs, seeds):
@@ -75,7 +75,7 @@ def test_a_trained_encoder_beats_an_untrained_one_on_minatar():
 
 
 class PongAgent(nn.Module):
-    """The sample's recurrent A3C agent. One frame shows no motion, so its memory runs over the last two."""
+    """baby-a3c's recurrent agent. One frame shows no motion, so its memory runs over the last two."""
 
     def __init__(self):
         super().__init__()
@@ -98,7 +98,7 @@ class PongAgent(nn.Module):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not PONG_AGENT.exists(), reason="the sample agent is not beside the repository")
+@pytest.mark.skipif(not PONG_AGENT, reason="PONG_AGENT does not name the agent's file")
 def test_a_trained_encoder_beats_an_untrained_one_on_pong():
     task, network = find_task("PongNoFrameskip-v4"), PongAgent()
     network.load_state_dict(torch.load(PONG_AGENT, map_location="cpu"))
