@@ -1,5 +1,6 @@
 """Networks written as their libraries write them, to give the answers that an import must match."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,8 @@ from torch.nn import functional
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.networks.inputs import Example
 
-SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
-needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the third-party sample files are absent")
+SAMPLES = Path(os.environ.get("PROBE_SAMPLES", "samples")).absolute()
+needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="PROBE_SAMPLES names no folder")
 FRAMES = np.random.default_rng(0).integers(0, 256, (5, 4, 84, 84), np.uint8)
 VECTORS = np.random.default_rng(0).normal(size=(40, 4)).astype(np.float32)
 ACTIONS, ATOMS, HIDDEN = 3, 5, 8

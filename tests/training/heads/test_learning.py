@@ -1,11 +1,11 @@
 """With their defaults, the heads learn in each family."""
 
-import os
 from contextlib import closing
 
 import numpy as np
 import pytest
 import torch
+from encoders.references import SAMPLES, needs_samples
 from torch import nn
 from torch.nn import functional
 from versions import latest
@@ -20,7 +20,7 @@ from probe.training.heads.inputs import raw_features, survey
 from probe.training.heads.networks import frozen_features, untrained
 from probe.training.heads.settings import head_settings
 
-PONG_AGENT = os.environ.get("PONG_AGENT")  # a copy of pong-v4/model.80.tar from greydanus/baby-a3c
+PONG_AGENT = SAMPLES / "other" / "a3c_pong.tar"  # pong-v4/model.80.tar from greydanus/baby-a3c
 
 
 def curves(runs, seeds):
@@ -98,7 +98,7 @@ class PongAgent(nn.Module):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not PONG_AGENT, reason="PONG_AGENT does not name the agent's file")
+@needs_samples
 def test_a_trained_encoder_beats_an_untrained_one_on_pong():
     task, network = find_task("PongNoFrameskip-v4"), PongAgent()
     network.load_state_dict(torch.load(PONG_AGENT, map_location="cpu"))
