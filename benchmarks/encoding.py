@@ -8,7 +8,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -60,8 +59,9 @@ def _prepare(folder: Path) -> None:
 
 def _command(*arguments: object) -> float:
     """CPU seconds of `probe measure`, past the imports."""
-    for module in ("cli.measure_output", "protocols.scoring", "protocols.sampling", "protocols.tables"):
-        import_module(f"probe.{module}")
+    import probe.api.measuring
+    import probe.cli.measure_output  # noqa: F401
+
     start = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         app(["measure", *map(str, arguments)], standalone_mode=False)

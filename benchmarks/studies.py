@@ -15,7 +15,7 @@ from benchmarks.gpu import EXAMPLES, example_runs
 from probe.cli.output import print_table
 from probe.encoders.labels import Label
 from probe.runs.jobs import jobs_for, run_pipelines
-from probe.runs.results import Results
+from probe.runs.results import RUNS, Results
 from probe.runs.run import Outcome, Run
 from probe.runs.study import open_study
 from probe.runs.study_file import find_study
@@ -23,7 +23,7 @@ from probe.store.provenance import digest
 from probe.training.curves import learning_curves
 from probe.training.engines.choice import COMPILED
 
-RUNS = 24
+RUN_COUNT = 24
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -66,11 +66,11 @@ def _planning(folder: Path) -> None:
 
 def _scheduling(folder: Path) -> None:
     """The shortest real runs, stored in the full folder, are the worst case."""
-    runs, results = example_runs(EXAMPLES[-1])[:RUNS], Results(folder)
+    runs, results = example_runs(EXAMPLES[-1])[:RUN_COUNT], Results(folder)
 
     def scheduled(workers: int, some: list[Run] = runs) -> None:
         run_pipelines([iter([jobs_for(results, some, COMPILED)])], workers, lambda _: None)
-        for path in results.shelf(runs[0].learner.shelf).read(runs[0].key.record).documents:
+        for path in dict(results.shelf(RUNS).contents(runs[0].key.record)):
             path.unlink()
 
     learning_curves([runs[0].learner.dqn_run(runs[0])], 10, COMPILED)
@@ -79,14 +79,14 @@ def _scheduling(folder: Path) -> None:
     one = _seconds(lambda: profile.runcall(scheduled, 1))
     learning = pstats.Stats(profile).get_stats_profile().func_profiles[learning_curves.__name__].cumtime
     two = _seconds(lambda: scheduled(2))
-    start_up = _seconds(lambda: scheduled(2, runs[:2])) - learning / RUNS
+    start_up = _seconds(lambda: scheduled(2, runs[:2])) - learning / RUN_COUNT
     rows = [
         ["learning", learning, ""],
         ["with scheduling and storage", one, f"{one / learning - 1:+.1%}"],
         ["in two processes, their start-up included", two, f"{one / two:.2f}× as fast"],
         ["the same, less their start-up", two - start_up, f"{one / (two - start_up):.2f}× as fast"],
     ]
-    print_table([f"{RUNS} relu transfer runs", "seconds", ""], rows)
+    print_table([f"{RUN_COUNT} relu transfer runs", "seconds", ""], rows)
 
 
 def run() -> None:

@@ -19,7 +19,8 @@ from benchmarks.timing import cpu_seconds
 from probe.cli.output import print_table
 from probe.encoders.formats import LoadOptions, load_agent, vision
 from probe.encoders.formats.vision_libraries import import_torchvision
-from probe.networks.inputs import Example, prepare
+from probe.networks.example import Example
+from probe.networks.inputs import prepare
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "reach.py"
 RESNET, DINO = "timm:resnet18.a1_in1k", "hf:facebook/dinov2-small"
