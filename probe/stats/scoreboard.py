@@ -116,7 +116,8 @@ class Scoreboard:
     @cached_property
     def bands(self) -> int:
         """Where each encoder ran its own draw of goals, the number of bands of ranks that they all cover."""
-        return band_count(self.all_runs[self.all_runs["protocol"] == self.protocol], len(self.ranks))
+        own = self.all_runs.loc[self.all_runs["protocol"] == self.protocol, ["name", "rank"]]
+        return band_count(own, len(self.ranks))
 
     @cached_property
     def runs(self) -> pd.DataFrame:

@@ -56,13 +56,15 @@ def read_table(path: Path, text: Collection[str] = (), most_rows: int | None = N
         if name in numeric:
             numbers = [parse(value, decimal) for value in values]
             if None not in numbers:
-                table[name] = np.array(numbers, dtype=float)[codes]
+                table[name] = pd.Series(np.array(numbers, dtype=float)[codes], lines, copy=False)
                 continue
             place = locate(name, values[numbers.index(None)])
             unreadable[name] = (
                 f"{place} is not a number that can be used. Correct it, or leave the cell empty."
             )
-        table[name] = np.array([from_text(value) or np.nan for value in values], dtype=object)[codes]
+        # As objects, equal cells share one string. Arrow's strings are copied with every choice of rows.
+        texts = np.array([from_text(value) or np.nan for value in values], dtype=object)
+        table[name] = pd.Series(texts[codes], lines, dtype=object, copy=False)
     rows = pd.DataFrame(table, index=lines, copy=False)
     return Sheet(_without_unnamed(path, rows), unreadable, notes)
 
