@@ -11,7 +11,7 @@ import numpy as np
 from probe.data.returns import discounted_returns, time_limit_of
 from probe.data.transitions import ACTIONS, REWARDS, TERMINATED, Past, Transitions, read_rows
 from probe.errors import ProbeError
-from probe.networks.inputs import check_observations
+from probe.networks.example import check_observations
 from probe.store.columns import Column, LazyColumn, is_label, starts_of
 from probe.store.containers import reading
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from probe.data.transitions import Transitions
 from probe.errors import ProbeError
-from probe.networks.inputs import check_observations
+from probe.networks.example import check_observations
 from probe.store.columns import LazyColumn, take
 
 _CHECKED_ROWS = 64

@@ -12,7 +12,7 @@ import numpy as np
 
 from probe.data.vectorised import count_jumps
 from probe.errors import ProbeError
-from probe.networks.inputs import EXAMPLE_ROWS, Contest, Example
+from probe.networks.example import EXAMPLE_ROWS, Contest, Example
 from probe.store.columns import Column, take
 from probe.store.containers import reading
 from probe.store.provenance import digest

@@ -19,7 +19,7 @@ from probe.encoders.maze_checkpoint import Checkpoint, Training, recipe_digest, 
 from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, recipe_of
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.networks.network import ALL_LAYERS, Agent
 from probe.store.containers import container_of, reading
 from probe.store.provenance import digest

@@ -23,7 +23,7 @@ from probe.encoders.policies import Greedy, Sampled, squash_doubt, why_not_sampl
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
 from probe.networks.conventions import parse_overrides
-from probe.networks.inputs import EXAMPLE_ROWS, Example, check_observations
+from probe.networks.example import EXAMPLE_ROWS, Example, check_observations
 from probe.networks.network import Agent
 from probe.networks.threads import one_thread
 from probe.store.atomic import prepare_folder

@@ -10,7 +10,7 @@ import numpy as np
 
 from probe.errors import ProbeError
 from probe.networks.adapted import Change, adapted
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.networks.network import Agent
 from probe.store.weights import read_weights, save_weights
 

@@ -18,7 +18,7 @@ from probe.errors import ProbeError
 from probe.metrics import Sample, Values, array_metrics, compute_metrics
 from probe.metrics.linear_probe import label_probe
 from probe.networks.adapted import Change, adapted
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.networks.network import Agent
 from probe.runs.experiment import Experiment
 from probe.runs.progress import Workload

@@ -14,7 +14,8 @@ from probe.encoders.playing import env_example, walk
 from probe.errors import ProbeError
 from probe.networks.adapted import Change, adapted, fit_change
 from probe.networks.chain import Chain
-from probe.networks.inputs import Example, prepare
+from probe.networks.example import Example
+from probe.networks.inputs import prepare
 from probe.networks.network import OUTPUT, Agent, failing_as, fingerprint_of
 from probe.networks.traced import Traced
 from probe.runs.run import Arm

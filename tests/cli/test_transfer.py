@@ -176,3 +176,8 @@ def test_help_and_the_maze_path_import_little():
         import probe.api.training, probe.api.transferring
     """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=False).stderr == b""
+
+
+def test_correlate_and_report_start_without_pytorch():
+    script = "import sys, probe.api.analysing, probe.report.page; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

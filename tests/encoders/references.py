@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from probe.encoders.formats import LoadOptions, load_agent
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 
 SAMPLES = Path(os.environ.get("PROBE_SAMPLES", "samples")).absolute()
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="PROBE_SAMPLES names no folder")

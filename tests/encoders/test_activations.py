@@ -14,7 +14,7 @@ from probe import ProbeError
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.encoders.playing import best_players
 from probe.networks.conventions import ACTIVATIONS
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 
 ROWS = np.random.default_rng(0).normal(size=(500, 4)).astype(np.float32)
 

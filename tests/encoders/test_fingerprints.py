@@ -8,7 +8,7 @@ import torch
 from encoders.references import saved
 
 from probe.encoders.formats import LoadOptions, load_agent
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 
 
 def three_layers(name, outputs):

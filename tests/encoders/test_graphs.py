@@ -12,7 +12,7 @@ from torch import nn
 
 from probe import ProbeError
 from probe.encoders.formats import LoadOptions, load_agent
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 
 X = torch.tensor(VECTORS)
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 20, 20, 3), np.uint8)

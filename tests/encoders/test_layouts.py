@@ -28,7 +28,7 @@ from torch import nn
 
 from probe import ProbeError
 from probe.encoders.formats import LoadOptions, load_agent
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 
 RAW = torch.tensor(FRAMES).float()
 SCALED = RAW / 255

@@ -27,7 +27,7 @@ from probe.encoders.playing import env_example
 from probe.encoders.policies import Greedy
 from probe.encoders.repaired import Repaired
 from probe.networks.adapted import fit_change
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.tasks.wrappers import FrameStack, with_array_observations
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 40, 40, 3), np.uint8)

@@ -14,7 +14,7 @@ from torch import nn
 
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.encoders.live_sb3 import model_source
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 
 PICTURES = Pictures.observation_space
 

@@ -12,7 +12,7 @@ from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.models.torch.fcnet import FullyConnectedNetwork
 
 from probe.encoders.formats import LoadOptions, load_agent
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 
 CHOICE, TORQUES = spaces.Discrete(3), spaces.Box(-1, 1, (2,))
 

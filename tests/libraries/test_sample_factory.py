@@ -11,7 +11,7 @@ from sample_factory.model.actor_critic import create_actor_critic
 from sample_factory.model.model_utils import get_rnn_size
 
 from probe.encoders.formats import LoadOptions, load_agent
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 
 CHOICE, TORQUES = spaces.Discrete(3), spaces.Box(-1, 1, (2,))
 IMAGES = {"obs_scale": 255.0, "use_rnn": False, "nonlinearity": "relu"}

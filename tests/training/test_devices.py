@@ -11,7 +11,7 @@ from torch import nn
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.encoders.formats.vision_libraries import import_torchvision
 from probe.networks.blocks import Part, Parts
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.networks.threads import one_thread
 from probe.tasks.maze import parse_maze
 from probe.training.engines import stacked

@@ -35,7 +35,8 @@ from probe.encoders.rainbow_checkpoint import RainbowCheckpoint
 from probe.encoders.repaired import Loader, Repaired, read_repaired
 from probe.errors import ProbeError
 from probe.networks.conventions import Conventions
-from probe.networks.inputs import Example, shape_mismatch, takes
+from probe.networks.example import Example
+from probe.networks.inputs import shape_mismatch, takes
 from probe.networks.network import Agent
 from probe.networks.traced import Function
 from probe.store.containers import Container, container_of, reading

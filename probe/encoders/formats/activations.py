@@ -9,7 +9,7 @@ import numpy as np
 
 from probe.errors import ProbeError
 from probe.networks.conventions import ACTIONS, LOGITS, Q_VALUES, Convention
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.networks.network import OUTPUT, Agent
 
 CANDIDATES = ("relu", "tanh", "elu", "silu")

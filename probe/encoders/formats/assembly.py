@@ -34,7 +34,7 @@ from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.chain import Chain, Layer, Readout
 from probe.networks.conventions import ACTIONS, ACTIVATIONS, EMBEDDING, LOGITS, UNSQUASHED, Conventions
-from probe.networks.inputs import Example, check_observations
+from probe.networks.example import Example, check_observations
 from probe.networks.network import OUTPUT, Agent, fingerprint_of, last_line
 from probe.networks.roles import ADVANTAGE, VALUE
 from probe.store.text import listed

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from probe.encoders.formats.geometry import Geometry, Pool
 from probe.encoders.formats.weights import Weights
 from probe.networks.conventions import ACTIONS, LOGITS, Q_VALUES, UNSQUASHED, Conventions
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.networks.network import Shape, Spread
 from probe.networks.roles import POLICY, VALUE
 

@@ -6,7 +6,8 @@ import torch
 from probe.errors import ProbeError
 from probe.networks.chain import Chain
 from probe.networks.conventions import EMBEDDING, FEATURES, Q_VALUES
-from probe.networks.inputs import DIMMEST_PIXELS, TRIAL_ROWS, Example, prepare
+from probe.networks.example import DIMMEST_PIXELS, Example
+from probe.networks.inputs import TRIAL_ROWS, prepare
 from probe.networks.network import OUTPUT, Agent
 
 _GAMMA = 0.99

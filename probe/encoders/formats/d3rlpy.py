@@ -22,7 +22,7 @@ from probe.networks.conventions import (
     TANH_SCALED,
     Conventions,
 )
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 
 _ENCODER = r"_encoder\.(_layers|_cnn_layers|_last_layers)\.\d+"
 _FIRST_Q = r"q_funcs\.0"

@@ -10,7 +10,7 @@ from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.agent import seeded
 from probe.networks.conventions import Conventions
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.networks.network import failing_as
 from probe.networks.roles import shared_depth, unwrapped
 from probe.networks.traced import Function, module_of

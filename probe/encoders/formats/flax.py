@@ -7,8 +7,8 @@ from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint
 from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.conventions import ACTIONS, Q_VALUES, TANH_SCALED, Conventions
+from probe.networks.example import Example
 from probe.networks.initialising import LECUN, ORTHOGONAL
-from probe.networks.inputs import Example
 from probe.networks.roles import ACTION_VALUE, VALUE, container, roles
 
 _RECURRENT_GATE = r"(.+\.)?(h[ifgorzn]|dense_h)"

@@ -18,7 +18,7 @@ from probe.networks.conventions import (
     UNSQUASHED,
     Conventions,
 )
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.networks.network import Spread
 from probe.networks.roles import (
     ACTION_VALUE,

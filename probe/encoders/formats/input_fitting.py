@@ -6,7 +6,8 @@ from probe.encoders.formats.blueprint import Blueprint
 from probe.encoders.formats.geometry import Convolutions, Geometry, Pool, published
 from probe.errors import ProbeError
 from probe.networks.conventions import SAME, Conventions
-from probe.networks.inputs import Example, ShapeMismatch, prepare, settle_inputs, shape_mismatch
+from probe.networks.example import Example
+from probe.networks.inputs import ShapeMismatch, prepare, settle_inputs, shape_mismatch
 from probe.networks.network import Shape
 from probe.store.text import listed
 

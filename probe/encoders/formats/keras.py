@@ -35,8 +35,8 @@ from probe.networks.conventions import (
     TANH_SCALED,
     Conventions,
 )
+from probe.networks.example import Example
 from probe.networks.initialising import GLOROT
-from probe.networks.inputs import Example
 from probe.networks.roles import container, natural
 from probe.store.arrays import hdf5_columns
 from probe.store.columns import Column

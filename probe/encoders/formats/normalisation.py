@@ -11,7 +11,7 @@ from torch import Tensor
 from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.conventions import Conventions
-from probe.networks.inputs import Example, stored_layout
+from probe.networks.example import Example, stored_layout
 from probe.networks.roles import container, words
 from probe.store.text import listed
 

@@ -10,7 +10,8 @@ from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, read_rainbow
 from probe.networks.agent import MazeTrunk
 from probe.networks.chain import Chain, Layer, Readout
 from probe.networks.conventions import Q_VALUES, Conventions
-from probe.networks.inputs import Example, prepare, shape_mismatch, takes
+from probe.networks.example import Example
+from probe.networks.inputs import prepare, shape_mismatch, takes
 from probe.networks.network import Agent
 
 REPRESENTATION = "representation"

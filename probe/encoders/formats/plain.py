@@ -17,7 +17,7 @@ from probe.networks.conventions import (
     EMBEDDING,
     Conventions,
 )
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.networks.roles import ADVANTAGE, POLICY, SPREAD, VALUE, container, distinguishing, role, words
 from probe.store.text import listed
 

@@ -31,17 +31,9 @@ from probe.networks.conventions import (
     UNSQUASHED,
     Conventions,
 )
+from probe.networks.example import DIMMEST_PIXELS, Example, check_observations
 from probe.networks.graph import SOFTMAX, TANH, GraphNetwork
-from probe.networks.inputs import (
-    DIMMEST_PIXELS,
-    TRIAL_ROWS,
-    Example,
-    ShapeMismatch,
-    check_observations,
-    prepare,
-    settle_inputs,
-    shape_mismatch,
-)
+from probe.networks.inputs import TRIAL_ROWS, ShapeMismatch, prepare, settle_inputs, shape_mismatch
 from probe.networks.network import OUTPUT, Agent, Network, fingerprint_of, last_line
 from probe.networks.threads import one_thread
 from probe.networks.traced import Function, Traced, bare, module_of

@@ -7,7 +7,7 @@ from probe.encoders.formats.configs import Config, known_activation
 from probe.encoders.formats.normalisation import are_declined
 from probe.encoders.formats.weights import Weights
 from probe.networks.conventions import ACTIVATIONS, Q_VALUES, SCALED, TANH_SCALED, Conventions
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.networks.roles import ADVANTAGE, VALUE
 
 _MLP = r"\.net\.mlp\.\d+"

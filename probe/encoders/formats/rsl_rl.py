@@ -4,7 +4,7 @@ from probe.encoders.formats.blueprint import USE_A_FACTORY, Blueprint, give_acti
 from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.conventions import TANH_SCALED, Conventions
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.networks.network import Spread
 
 _ENTRIES = {"iter", "infos"}

@@ -4,7 +4,7 @@ from probe.encoders.formats.blueprint import Blueprint, actor_critic, give_actio
 from probe.encoders.formats.configs import Config, known_activation
 from probe.encoders.formats.weights import Weights
 from probe.networks.conventions import Conventions
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.networks.network import Spread
 
 _HEAD, _LOG_STD = "action_parameterization.distribution_linear", "action_parameterization.learned_stddev"

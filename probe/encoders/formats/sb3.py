@@ -30,8 +30,8 @@ from probe.networks.conventions import (
     UNSQUASHED,
     Conventions,
 )
+from probe.networks.example import Example
 from probe.networks.initialising import ORTHOGONAL, PYTORCH
-from probe.networks.inputs import Example
 from probe.networks.network import EXTRACTOR, OUTPUT, Agent, Spread
 from probe.networks.roles import POLICY, VALUE, container
 from probe.networks.traced import FEATURES_KEY, Traced

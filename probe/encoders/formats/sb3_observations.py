@@ -21,7 +21,8 @@ from probe.encoders.formats.weights import Weights
 from probe.errors import ProbeError
 from probe.networks.blocks import Part, Parts
 from probe.networks.conventions import Conventions
-from probe.networks.inputs import Example, ShapeMismatch, stored_layout
+from probe.networks.example import Example, stored_layout
+from probe.networks.inputs import ShapeMismatch
 from probe.store.containers import reading
 
 NATURE_STRIDES = [4, 2, 1]

@@ -18,7 +18,8 @@ from probe.encoders.formats.vision_libraries import USUAL_SIDE, Preprocess, down
 from probe.errors import ProbeError
 from probe.networks.agent import seeded
 from probe.networks.conventions import FEATURES, Conventions
-from probe.networks.inputs import TRIAL_ROWS, Example, ShapeMismatch, prepare
+from probe.networks.example import Example
+from probe.networks.inputs import TRIAL_ROWS, ShapeMismatch, prepare
 from probe.networks.network import OUTPUT, Agent, Network, fingerprint_of, last_line
 from probe.networks.traced import Traced, evaluating
 from probe.store.provenance import digest

@@ -15,7 +15,7 @@ from probe.data.formats import dataset_in, open_dataset
 from probe.data.stacks import stacked
 from probe.data.transitions import ACTIONS, REWARDS, Transitions
 from probe.errors import ProbeError
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.store.columns import Column, starts_of, take
 from probe.store.provenance import digest
 from probe.tasks.names import split_options

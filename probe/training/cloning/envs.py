@@ -21,7 +21,7 @@ from probe.data.stacks import stacked
 from probe.encoders.playing import Actor, acting, action_count, policy_of, walk
 from probe.encoders.sources import Source
 from probe.errors import ProbeError
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.store.provenance import digest
 from probe.tasks.task import DerivedTask, Task
 from probe.tracking import meter

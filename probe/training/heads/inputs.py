@@ -15,7 +15,8 @@ from gymnasium import spaces
 
 from probe.encoders.playing import walk
 from probe.errors import ProbeError
-from probe.networks.inputs import MOST_RAW_PIXELS, check_observations, flat_observations
+from probe.networks.example import check_observations
+from probe.networks.inputs import MOST_RAW_PIXELS, flat_observations
 from probe.networks.network import last_line
 from probe.tasks.task import Task
 from probe.training.heads.settings import FeatureSettings

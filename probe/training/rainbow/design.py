@@ -11,7 +11,8 @@ from probe.errors import ProbeError
 from probe.networks.blocks import NoisyLinear
 from probe.networks.chain import Chain, Layer
 from probe.networks.conventions import ACTIVATIONS, Q_VALUES, Conventions
-from probe.networks.inputs import Example, prepare
+from probe.networks.example import Example
+from probe.networks.inputs import prepare
 from probe.networks.network import JOINED, OUTPUT, Agent
 from probe.networks.rainbow import STREAMS, Architecture, Hidden, Stage, layers_of, stages
 from probe.networks.roles import ADVANTAGE, POLICY

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from torch import nn
 
 from probe.encoders.formats import LoadOptions, load_agent
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.tasks.registry import find_task
 from probe.tasks.user_envs import GivenEnv
 from probe.training.heads.algorithms import frozen_runs, settings_of, unfrozen_runs

@@ -12,7 +12,7 @@ from probe import memory
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.errors import ProbeError
 from probe.networks.adapted import adapted, fit_change
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.tasks.registry import find_task
 from probe.tasks.user_envs import GivenEnv
 from probe.training.heads.baselines import UnfrozenDqn, random_policy

@@ -13,7 +13,7 @@ from torch import distributions, nn
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.errors import ProbeError
 from probe.kernels.sac import NEXT_NOISE, NOISE, fill_normal
-from probe.networks.inputs import Example
+from probe.networks.example import Example
 from probe.tasks.registry import find_task
 from probe.tasks.user_envs import GivenEnv
 from probe.training.heads.baselines import UnfrozenSac

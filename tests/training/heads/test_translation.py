@@ -15,8 +15,8 @@ from torch.nn import functional
 from probe.encoders.formats import LoadOptions, load_agent
 from probe.networks import translation
 from probe.networks.blocks import Residual
+from probe.networks.example import Example
 from probe.networks.fta import FTA
-from probe.networks.inputs import Example
 from probe.networks.translation import translated
 from probe.training.heads import networks
 

@@ -5,7 +5,8 @@ import torch
 from torch import nn
 
 from probe.encoders.formats import LoadOptions, load_agent
-from probe.networks.inputs import Example, prepare
+from probe.networks.example import Example
+from probe.networks.inputs import prepare
 from probe.networks.rainbow import build
 from probe.training.rainbow import design
 from probe.training.rainbow.settings import Settings

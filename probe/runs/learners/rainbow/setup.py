@@ -11,7 +11,8 @@ from probe.encoders.adapter import Adapter
 from probe.encoders.formats.own import own_rainbow
 from probe.encoders.rainbow_checkpoint import RainbowCheckpoint, as_run
 from probe.errors import ProbeError
-from probe.networks.inputs import Example, shape_mismatch
+from probe.networks.example import Example
+from probe.networks.inputs import shape_mismatch
 from probe.networks.network import Agent
 from probe.networks.rainbow import Architecture, build, weights_of
 from probe.runs.learner import Trainer
