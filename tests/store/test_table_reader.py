@@ -17,7 +17,7 @@ from probe.store.table_reader import read_table
 CLEAN = "algo,effective_rank,score\nppo,12.5,-0.25\ndqn é,1500,\nppo,3,1e-3\n"
 EXPECTED = pd.DataFrame(
     {"algo": ["ppo", "dqn é", "ppo"], "effective_rank": [12.5, 1500, 3], "score": [-0.25, np.nan, 0.001]}
-)
+).astype({"algo": object})
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
